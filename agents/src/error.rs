@@ -1,0 +1,72 @@
+//! The ways in which a call to an agent fails.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+
+/// Why a call to an agent gave no complete answer. No variant holds a secret.
+#[derive(Debug, thiserror::Error)]
+pub enum AgentError {
+    /// The request never got to the agent.
+    #[error("could not be reached: {0}")]
+    Unreachable(String),
+    /// The agent took too long.
+    #[error("{0} within {1:?}")]
+    TimedOut(Wait, Duration),
+    /// The agent answered with an error status.
+    #[error("answered with status {}", .0.status.as_u16())]
+    Refused(Box<Refusal>),
+    /// The agent accepted the request and then reported an error in its answer.
+    #[error("reported an error: {0}")]
+    Reported(String),
+    /// The connection ended before the protocol's end marker.
+    #[error("closed the connection before its answer was complete")]
+    Cut,
+    /// The answer broke the protocol, or a limit on its size.
+    #[error("sent an answer that cannot be used: {0}")]
+    Unusable(String),
+}
+
+impl AgentError {
+    /// Whether the agent may have started on the request, and so may charge for it.
+    pub fn may_have_worked(&self) -> bool {
+        !matches!(self, Self::Unreachable(_) | Self::TimedOut(Wait::Connect, _) | Self::Refused(_))
+    }
+}
+
+/// An agent's own error reply.
+#[derive(Debug)]
+pub struct Refusal {
+    /// The status that the agent chose.
+    pub status: StatusCode,
+    /// Those of its headers that say when to try again.
+    pub retry_headers: HeaderMap,
+    /// The reply as an OpenAI error object, with the agent's credentials blanked out.
+    pub body: Bytes,
+}
+
+/// What a call was waiting for when it timed out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wait {
+    /// Name lookup, the TCP connection or the TLS handshake.
+    Connect,
+    /// The start of the answer.
+    FirstByte,
+    /// More of an answer that had started.
+    Idle,
+    /// The end of the answer.
+    Total,
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Connect => "did not accept a connection",
+            Self::FirstByte => "did not start its answer",
+            Self::Idle => "sent nothing more",
+            Self::Total => "did not finish its answer",
+        })
+    }
+}

@@ -1,0 +1,127 @@
+//! Reads an agent's answer. Dropping it closes the connection, which cancels the call.
+
+use std::io::Write;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use flate2::write::MultiGzDecoder;
+use http::{HeaderName, HeaderValue, StatusCode, header};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Connection;
+use crate::buffer::Buffer;
+use crate::{AgentError, Wait};
+
+/// Deflate expands a thousandfold at most, so one step of this size yields about a megabyte.
+const GZIP_STEP: usize = 1024;
+/// How long the end of a body may trail its last event before the connection is given up.
+const TRAILER_WAIT: Duration = Duration::from_millis(50);
+
+/// An answer whose head has arrived.
+pub struct Response<'a> {
+    connection: Connection<'a>,
+    started: Instant,
+    body_started: bool,
+    gzip: Option<Box<Gzip>>,
+}
+
+/// One decoder for the whole body, for an agent that compresses though it was asked not to.
+struct Gzip {
+    decoder: MultiGzDecoder<Vec<u8>>,
+    undecoded: Bytes,
+}
+
+impl<'a> Response<'a> {
+    pub(super) fn new(connection: Connection<'a>, started: Instant) -> Result<Self, AgentError> {
+        let mut response = Self { connection, started, body_started: false, gzip: None };
+        let encoding = response.header(&header::CONTENT_ENCODING).map(HeaderValue::as_bytes);
+        match encoding.unwrap_or_default().to_ascii_lowercase().as_slice() {
+            b"" | b"identity" => {}
+            b"gzip" | b"x-gzip" => {
+                let decoder = MultiGzDecoder::new(Vec::new());
+                response.gzip = Some(Box::new(Gzip { decoder, undecoded: Bytes::new() }));
+            }
+            _ => return Err(AgentError::Unusable("its encoding is not gzip or identity".into())),
+        }
+        Ok(response)
+    }
+
+    /// The answer's status.
+    pub fn status(&self) -> StatusCode {
+        self.connection.session.get_status().unwrap_or(StatusCode::BAD_GATEWAY)
+    }
+
+    /// One of the answer's headers.
+    pub fn header(&self, name: &HeaderName) -> Option<&HeaderValue> {
+        self.connection.session.resp_header()?.headers.get(name)
+    }
+
+    /// Whether the content type is `essence`, whatever its parameters.
+    pub fn has_content_type(&self, essence: &str) -> bool {
+        let value = self.header(&header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let found = value.and_then(|value| value.split(';').next());
+        found.is_some_and(|found| found.trim().eq_ignore_ascii_case(essence))
+    }
+
+    /// The next piece of the decoded body, or `None` at its end.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, AgentError> {
+        loop {
+            if let Some(gzip) = &mut self.gzip
+                && !gzip.undecoded.is_empty()
+            {
+                let step = gzip.undecoded.len().min(GZIP_STEP);
+                let decoder = &mut gzip.decoder;
+                decoder
+                    .write_all(&gzip.undecoded[..step])
+                    .and_then(|()| decoder.flush())
+                    .map_err(|error| AgentError::Unusable(format!("bad gzip data: {error}")))?;
+                gzip.undecoded.advance(step);
+                return Ok(Some(std::mem::take(decoder.get_mut()).into()));
+            }
+            match (self.raw_chunk().await?, &mut self.gzip) {
+                (Some(bytes), Some(gzip)) => gzip.undecoded = bytes,
+                (bytes, _) => return Ok(bytes),
+            }
+        }
+    }
+
+    async fn raw_chunk(&mut self) -> Result<Option<Bytes>, AgentError> {
+        let timeouts = self.connection.timeouts;
+        let now = Instant::now();
+        let (mut deadline, mut wait, mut allowed) = if self.body_started {
+            (now + timeouts.idle, Wait::Idle, timeouts.idle)
+        } else {
+            (self.started + timeouts.first_byte, Wait::FirstByte, timeouts.first_byte)
+        };
+        if self.started + timeouts.total < deadline {
+            (deadline, wait, allowed) =
+                (self.started + timeouts.total, Wait::Total, timeouts.total);
+        }
+        self.body_started = true;
+        match timeout_at(deadline, self.connection.session.read_body_bytes()).await {
+            // An agent that never pauses would never let the timer fire.
+            Ok(read) if now < deadline => read.map_err(|_| AgentError::Cut),
+            _ => Err(AgentError::TimedOut(wait, allowed)),
+        }
+    }
+
+    /// Reads the whole body into `buffer`, and frees the connection for another call.
+    pub async fn collect(mut self, mut buffer: Buffer) -> Result<Bytes, AgentError> {
+        while let Some(piece) = self.chunk().await? {
+            buffer.push(piece).map_err(|overflow| AgentError::Unusable(overflow.to_string()))?;
+        }
+        self.connection.release().await;
+        Ok(buffer.finish())
+    }
+
+    /// Frees the connection for another call, if the rest of the body comes at once.
+    pub async fn recycle(mut self) {
+        for _ in 0..4 {
+            match timeout(TRAILER_WAIT, self.connection.session.read_body_ref()).await {
+                Ok(Ok(Some(_))) => {}
+                Ok(Ok(None)) => return self.connection.release().await,
+                _ => return,
+            }
+        }
+    }
+}

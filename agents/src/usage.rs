@@ -1,0 +1,182 @@
+//! What one call used: as the agent reported it, or else as estimated from what was seen.
+
+use serde::{Deserialize, Serialize};
+
+use crate::tokens;
+
+/// Output kept for the tokenizer. A longer answer is estimated from this much of it.
+const OUTPUT_SAMPLE: usize = 16 * 1024;
+
+/// Tokens in buckets that never overlap, so that each can have its own price.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Input that was neither read from a cache nor written to one.
+    pub fresh_input: u64,
+    /// Input read from the agent's cache.
+    pub cached_input: u64,
+    /// Input written to the agent's cache.
+    pub cache_write: u64,
+    /// Output, reasoning included.
+    pub output: u64,
+}
+
+impl Usage {
+    /// Usage with no caching.
+    pub fn new(input: u64, output: u64) -> Self {
+        Self { fresh_input: input, output, ..Self::default() }
+    }
+
+    /// Input of every kind.
+    pub fn input(&self) -> u64 {
+        self.fresh_input.saturating_add(self.cached_input).saturating_add(self.cache_write)
+    }
+
+    /// Input and output together.
+    pub fn total(&self) -> u64 {
+        self.input().saturating_add(self.output)
+    }
+}
+
+/// Usage, and whether any of it is an estimate.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Metered {
+    /// The tokens.
+    pub usage: Usage,
+    /// Set when the agent did not report all of them.
+    pub estimated: bool,
+}
+
+/// An agent's own counts. Either side may be missing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Report {
+    /// All input, cached or not.
+    pub(crate) input: Option<u64>,
+    pub(crate) cached_input: u64,
+    pub(crate) cache_write: u64,
+    pub(crate) output: Option<u64>,
+}
+
+/// Watches one call, so that its usage is known however it ends.
+#[derive(Debug, Clone, Default)]
+pub struct Meter {
+    report: Report,
+    /// Some agents send running totals, which are final only once the answer has ended.
+    answer_ended: bool,
+    sample: String,
+    output_bytes: u64,
+}
+
+impl Meter {
+    pub(crate) fn report(&mut self, report: Report) {
+        self.report = report;
+    }
+
+    pub(crate) fn saw_output(&mut self, text: &str) {
+        self.answer_ended = false;
+        self.output_bytes += text.len() as u64;
+        let room = OUTPUT_SAMPLE.saturating_sub(self.sample.len());
+        self.sample.push_str(&text[..text.floor_char_boundary(room)]);
+    }
+
+    pub(crate) fn saw_end(&mut self) {
+        self.answer_ended = true;
+    }
+
+    /// Whether the agent reported any count at all.
+    pub fn has_report(&self) -> bool {
+        self.report.input.is_some() || self.report.output.is_some()
+    }
+
+    /// The agent's own final counts, when it gave them all.
+    pub fn reported(&self) -> Option<Metered> {
+        let usage = self.usage(self.report.input?, self.report.output?);
+        self.answer_ended.then_some(Metered { usage, estimated: false })
+    }
+
+    /// Fills in what the agent did not report. This runs the tokenizer, so it blocks.
+    pub fn estimate(&self, count_input: impl FnOnce() -> u64) -> Metered {
+        self.fill_in(count_input, || {
+            let sampled = tokens::count([self.sample.as_str()]);
+            tokens::scale(sampled, self.sample.len() as u64, self.output_bytes)
+        })
+    }
+
+    /// Like [`Meter::estimate`], but from lengths alone, so it never blocks.
+    pub fn rough_estimate(&self, input: u64) -> Metered {
+        self.fill_in(|| input, || tokens::rough(self.output_bytes))
+    }
+
+    fn fill_in(&self, input: impl FnOnce() -> u64, output: impl FnOnce() -> u64) -> Metered {
+        if let Some(reported) = self.reported() {
+            return reported;
+        }
+        // A zero in a running total is a placeholder, not a count.
+        let input =
+            self.report.input.filter(|count| self.answer_ended || *count > 0).unwrap_or_else(input);
+        let output = match self.report.output {
+            Some(count) if self.answer_ended => count,
+            so_far => output().max(so_far.unwrap_or(0)),
+        };
+        Metered { usage: self.usage(input, output), estimated: true }
+    }
+
+    fn usage(&self, input: u64, output: u64) -> Usage {
+        let cached_input = self.report.cached_input.min(input);
+        let cache_write = self.report.cache_write.min(input - cached_input);
+        Usage { fresh_input: input - cached_input - cache_write, cached_input, cache_write, output }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn report(input: Option<u64>, output: Option<u64>) -> Report {
+        Report { input, output, ..Report::default() }
+    }
+
+    #[test]
+    fn a_reported_zero_is_zero() {
+        let mut meter = Meter::default();
+        meter.saw_output("some words");
+        meter.report(report(Some(0), Some(0)));
+        meter.saw_end();
+        assert_eq!(meter.estimate(|| 99), Metered::default());
+    }
+
+    #[test]
+    fn a_running_total_is_only_a_floor() {
+        let mut meter = Meter::default();
+        meter.report(report(Some(12), Some(1)));
+        meter.saw_output("one two three");
+        assert_eq!(meter.estimate(|| 99), Metered { usage: Usage::new(12, 3), estimated: true });
+    }
+
+    #[test]
+    fn the_missing_half_of_a_report_is_estimated() {
+        let mut meter = Meter::default();
+        meter.saw_output(&" word".repeat(10_000));
+        meter.report(report(Some(7), None));
+        meter.saw_end();
+        let Metered { usage, estimated } = meter.estimate(|| 99);
+        assert!(estimated && usage.input() == 7 && usage.output.abs_diff(10_000) < 10, "{usage:?}");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn input_buckets_add_up_to_the_reported_input(input: u32, cached: u32, written: u32) {
+            let mut meter = Meter::default();
+            meter.report(Report {
+                cached_input: cached.into(),
+                cache_write: written.into(),
+                ..report(Some(input.into()), Some(0))
+            });
+            meter.saw_end();
+            prop_assert_eq!(meter.reported().unwrap().usage.input(), u64::from(input));
+        }
+    }
+}
