@@ -1,0 +1,160 @@
+//! The agents and skills that a request can be routed to.
+
+use std::fmt;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::{Mistake, SkillConfig, suggestion};
+
+const MAX_NAME_BYTES: usize = 200;
+
+/// An agent, as far as routing is concerned.
+#[derive(Debug, Clone, Default)]
+pub struct AgentSkills {
+    /// Its name.
+    pub name: String,
+    /// Its skills, by name.
+    pub skills: IndexMap<String, SkillConfig>,
+}
+
+/// An agent, or one skill of it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Target {
+    /// The agent's position in the list that the router was built from.
+    pub agent_index: usize,
+    /// The agent's name.
+    pub agent: Arc<str>,
+    /// The skill's name, unless the agent was chosen as a whole.
+    pub skill: Option<Arc<str>>,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.agent)?;
+        self.skill.iter().try_for_each(|skill| write!(f, "/{skill}"))
+    }
+}
+
+/// The agents that a request may go to, by position. The default is all of them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct AgentSet(Option<Arc<[usize]>>);
+
+impl AgentSet {
+    /// Only these agents.
+    pub fn only(agents: impl IntoIterator<Item = usize>) -> Self {
+        let mut agents: Vec<usize> = agents.into_iter().collect();
+        agents.sort_unstable();
+        Self(Some(agents.into()))
+    }
+
+    /// Whether the agent at `index` is in the set.
+    pub fn contains(&self, index: usize) -> bool {
+        self.0.as_ref().is_none_or(|agents| agents.binary_search(&index).is_ok())
+    }
+}
+
+/// Checks that `name` can be told apart in a `model` field and shown on one line.
+pub fn check_name(name: &str) -> Result<(), &'static str> {
+    match name {
+        "" => Err("a name cannot be empty"),
+        "auto" => Err("`auto` cannot be a name, since it asks for routing"),
+        _ if name.contains('/') => Err("a name cannot contain `/`"),
+        _ if name.contains(char::is_control) => Err("a name cannot contain control characters"),
+        _ if name.trim() != name => Err("a name cannot start or end with a space"),
+        _ if name.len() > MAX_NAME_BYTES => Err("a name can be at most 200 bytes long"),
+        _ => Ok(()),
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Skill {
+    pub(crate) target: Target,
+    pub(crate) config: SkillConfig,
+}
+
+impl Skill {
+    /// The texts that stand for this skill.
+    pub(crate) fn triggers(&self) -> impl Iterator<Item = &str> {
+        self.config.triggers.iter().chain(&self.config.description).map(|text| text.trim())
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Catalog {
+    /// Each agent's skills, as positions in `skills`.
+    agents: IndexMap<Arc<str>, IndexMap<Arc<str>, usize>>,
+    pub(crate) skills: Vec<Skill>,
+}
+
+pub(crate) enum Unresolved {
+    Agent,
+    Skill { agent_index: usize, message: String },
+}
+
+impl Catalog {
+    pub(crate) fn new(agents: &[AgentSkills], mistakes: &mut Vec<Mistake>) -> Self {
+        let mut catalog = Self { agents: IndexMap::new(), skills: Vec::new() };
+        for (agent_index, agent) in agents.iter().enumerate() {
+            let agent_name = Arc::<str>::from(agent.name.as_str());
+            let mut positions = IndexMap::new();
+            for (name, config) in &agent.skills {
+                let name = Arc::<str>::from(name.as_str());
+                positions.insert(Arc::clone(&name), catalog.skills.len());
+                let target = Target {
+                    agent_index,
+                    agent: Arc::clone(&agent_name),
+                    skill: Some(Arc::clone(&name)),
+                };
+                let skill = Skill { target, config: config.clone() };
+                if let Err(cause) = check_name(&name).and_then(|()| check_triggers(&skill)) {
+                    mistakes.push(Mistake::new(&["agents", &agent.name, "skills", &name], cause));
+                }
+                catalog.skills.push(skill);
+            }
+            let repeated =
+                catalog.agents.insert(agent_name, positions).map(|_| "this name is used twice");
+            if let Some(cause) = check_name(&agent.name).err().or(repeated) {
+                mistakes.push(Mistake::new(&["agents", &agent.name], cause));
+            }
+        }
+        catalog
+    }
+
+    /// Finds `agent` or `agent/skill`.
+    pub(crate) fn resolve(&self, name: &str) -> Result<Target, Unresolved> {
+        let (agent, skill) = name.split_once('/').map_or((name, None), |(a, s)| (a, Some(s)));
+        let (agent_index, agent, skills) = self.agents.get_full(agent).ok_or(Unresolved::Agent)?;
+        let Some(skill) = skill else {
+            return Ok(Target { agent_index, agent: Arc::clone(agent), skill: None });
+        };
+        skills.get(skill).map(|&position| self.skills[position].target.clone()).ok_or_else(|| {
+            let skill = &skill[..skill.floor_char_boundary(MAX_NAME_BYTES)];
+            let hint = suggestion(skill, skills.keys().map(AsRef::as_ref));
+            let message = format!("agent `{agent}` has no skill `{skill}`{hint}");
+            Unresolved::Skill { agent_index, message }
+        })
+    }
+
+    /// [`Catalog::resolve`] for a name that the policy itself uses at `path`.
+    pub(crate) fn reference(&self, name: &str, path: &[&str]) -> Result<Target, Mistake> {
+        self.resolve(name).map_err(|unresolved| match unresolved {
+            Unresolved::Skill { message, .. } => Mistake::new(path, message),
+            Unresolved::Agent => {
+                let agent = name.split('/').next().unwrap_or(name);
+                let hint = suggestion(agent, self.agents.keys().map(AsRef::as_ref));
+                Mistake::new(path, format!("there is no agent `{agent}`{hint}"))
+            }
+        })
+    }
+}
+
+fn check_triggers(skill: &Skill) -> Result<(), &'static str> {
+    if skill.triggers().next().is_none() {
+        Err("a skill needs a description, triggers or both")
+    } else if skill.triggers().any(str::is_empty) {
+        Err("a trigger or description cannot be blank")
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! Finds a model's files, in a folder or on the hub.
+
+use std::fmt::Display;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+
+use super::EncoderError;
+use super::hub::HubModel;
+
+/// The files of one model.
+pub struct ModelFiles {
+    name: String,
+    place: Place,
+}
+
+enum Place {
+    Folder(PathBuf),
+    Hub(HubModel),
+}
+
+impl ModelFiles {
+    /// Takes `name` as a folder, relative to `base`, if there is one, and else as a hub name.
+    pub fn find(name: &str, base: &Path) -> Result<Self, EncoderError> {
+        let folder = base.join(name);
+        let place = if folder.is_dir() {
+            Place::Folder(folder)
+        } else {
+            let model = HubModel::open(name);
+            Place::Hub(model.map_err(|cause| EncoderError::Load { model: name.to_owned(), cause })?)
+        };
+        Ok(Self { name: name.to_owned(), place })
+    }
+
+    /// The path of a file that the model must have. It is downloaded if need be.
+    pub fn required(&self, file: &str) -> Result<PathBuf, EncoderError> {
+        self.optional(file)?.ok_or_else(|| self.error(format_args!("it has no {file}")))
+    }
+
+    fn optional(&self, file: &str) -> Result<Option<PathBuf>, EncoderError> {
+        match &self.place {
+            Place::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.is_file())),
+            Place::Hub(model) => model.file(file).map_err(|cause| self.error(cause)),
+        }
+    }
+
+    /// A JSON file, if the model has it.
+    pub(super) fn json<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>, EncoderError> {
+        let Some(path) = self.optional(file)? else { return Ok(None) };
+        let damaged = |cause: &dyn Display| self.error(format_args!("{}: {cause}", path.display()));
+        let bytes = fs::read(&path).map_err(|error| damaged(&error))?;
+        serde_json::from_slice(&bytes).map_err(|error| damaged(&error))
+    }
+
+    pub(super) fn error(&self, cause: impl Display) -> EncoderError {
+        EncoderError::Load { model: self.name.clone(), cause: cause.to_string() }
+    }
+}

@@ -1,0 +1,49 @@
+//! Text in, decision out: chooses the agent and skill for a request.
+//!
+//! The crate stands alone. Describe the agents, build a [`Router`] once, and ask it about each
+//! request:
+//!
+//! ```
+//! use usher_router::{AgentSkills, Query, Router, RoutingConfig, Setup, Stage};
+//!
+//! # tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+//! let rules = r#"{"rules": [{"name": "refunds", "keywords": ["refund"], "to": "billing"}]}"#;
+//! let config: RoutingConfig = serde_json::from_str(rules).unwrap();
+//! let agents = [AgentSkills { name: "billing".into(), ..AgentSkills::default() }];
+//! let router = Router::build(&config, &agents, &Setup::default()).unwrap();
+//!
+//! let decision = router.route(&Query::new(&"Where is my refund?")).await.unwrap();
+//! assert_eq!(decision.stage, Stage::Rule);
+//! assert_eq!(&*decision.target.unwrap().agent, "billing");
+//! # });
+//! ```
+
+pub mod encoder;
+
+mod catalog;
+mod config;
+mod decision;
+mod error;
+mod index;
+mod keywords;
+mod query;
+mod router;
+mod rules;
+mod semantic;
+mod text;
+mod vector_cache;
+mod vectors;
+mod workers;
+
+pub use catalog::{AgentSet, AgentSkills, Target, check_name};
+pub use config::{Engine, OneOrMany, RoutingConfig, RuleConfig, SkillConfig};
+pub use decision::{Candidate, Decision, Stage};
+pub use error::{BuildError, Mistake, RouteError, suggestion};
+pub use query::{Conversation, Query};
+pub use router::{Router, Setup};
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

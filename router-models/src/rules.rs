@@ -1,0 +1,138 @@
+//! The `rule` stage: the first rule, in file order, whose conditions all hold.
+
+use std::borrow::Cow;
+use std::cell::LazyCell;
+use std::sync::Arc;
+
+use http::HeaderName;
+use regex::{Regex, RegexSet};
+
+use crate::catalog::Catalog;
+use crate::keywords::Keywords;
+use crate::{Mistake, Query, RuleConfig, Target, text};
+
+/// Rules read this much of a message, taken from both ends.
+const MAX_SCANNED_BYTES: usize = 256 * 1024;
+
+#[derive(Debug)]
+pub(crate) struct Rule {
+    pub(crate) name: Arc<str>,
+    pub(crate) target: Target,
+    has_keywords: bool,
+    /// The position of its pattern in the set.
+    regex: Option<usize>,
+    callers: Option<Vec<String>>,
+    headers: Vec<(HeaderName, String)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Rules {
+    rules: Vec<Rule>,
+    keywords: Keywords,
+    regexes: RegexSet,
+}
+
+impl Rules {
+    pub(crate) fn new(configs: &[RuleConfig], catalog: &Catalog) -> Result<Self, Vec<Mistake>> {
+        let (mut rules, mut mistakes) = (Vec::new(), Vec::new());
+        let (mut keywords, mut patterns) = (Vec::new(), Vec::new());
+        for (position, config) in configs.iter().enumerate() {
+            match Rule::new(
+                position,
+                config,
+                catalog,
+                config.regex.as_ref().map(|_| patterns.len()),
+            ) {
+                Ok(rule) => rules.push(rule),
+                Err(mistake) => mistakes.push(mistake),
+            }
+            let words = config.keywords.iter().flat_map(|words| &words.0);
+            keywords.extend(words.map(|word| (position, word.as_str())));
+            patterns.extend(&config.regex);
+        }
+        if !mistakes.is_empty() {
+            return Err(mistakes);
+        }
+        let too_large =
+            |error: &dyn std::error::Error| vec![Mistake::new(&["routing", "rules"], error)];
+        Ok(Self {
+            rules,
+            keywords: Keywords::new(&keywords).map_err(|error| too_large(&error))?,
+            regexes: RegexSet::new(patterns).map_err(|error| too_large(&error))?,
+        })
+    }
+
+    /// Each kind of scan runs at most once, and only if a rule gets as far as needing it.
+    pub(crate) fn first_match(&self, query: &Query<'_>) -> Option<&Rule> {
+        let whole = LazyCell::new(|| text::joined(query.conversation.latest_user_turn()));
+        let text: LazyCell<Cow<'_, str>, _> =
+            LazyCell::new(|| text::ends(&whole, MAX_SCANNED_BYTES));
+        let with_keyword = LazyCell::new(|| self.keywords.rules_matching(&text));
+        let with_regex = LazyCell::new(|| self.regexes.matches(&text));
+        let found = self.rules.iter().enumerate().find(|(position, rule)| {
+            rule.applies_to(query)
+                && (!rule.has_keywords || with_keyword.binary_search(position).is_ok())
+                && rule.regex.is_none_or(|pattern| with_regex.matched(pattern))
+        });
+        found.map(|(_, rule)| rule)
+    }
+}
+
+impl Rule {
+    fn new(
+        position: usize,
+        config: &RuleConfig,
+        catalog: &Catalog,
+        regex: Option<usize>,
+    ) -> Result<Self, Mistake> {
+        let index = position.to_string();
+        let mistake =
+            |key: &str, cause: &str| Mistake::new(&["routing", "rules", &index, key], cause);
+        let lists = [("keywords", &config.keywords), ("caller", &config.caller)];
+        if lists.iter().all(|(_, list)| list.is_none())
+            && regex.is_none()
+            && config.header.is_empty()
+        {
+            let cause = "a rule needs `keywords`, `regex`, `caller` or `header`; \
+                         to catch everything else, set `routing.fallback`";
+            return Err(Mistake::new(&["routing", "rules", &index], cause));
+        }
+        for (key, list) in lists {
+            if let Some(list) = list
+                && (list.0.is_empty() || list.0.iter().any(|item| item.trim().is_empty()))
+            {
+                return Err(mistake(key, "this cannot be empty, or hold a blank item"));
+            }
+        }
+        if let Some(Err(error)) = config.regex.as_deref().map(Regex::new) {
+            let error = error.to_string();
+            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            return Err(mistake("regex", &format!("this is not a valid pattern: {cause}")));
+        }
+        let header = |(name, value): (&String, &String)| match HeaderName::try_from(name) {
+            Ok(name) => Ok((name, value.clone())),
+            Err(_) => Err(mistake("header", "this is not a header name")),
+        };
+        Ok(Self {
+            name: config.name.clone().unwrap_or_else(|| format!("#{}", position + 1)).into(),
+            target: catalog.reference(&config.to, &["routing", "rules", &index, "to"])?,
+            has_keywords: config.keywords.is_some(),
+            regex,
+            callers: config.caller.clone().map(|callers| callers.0),
+            headers: config.header.iter().map(header).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// The conditions that need no look at the text.
+    fn applies_to(&self, query: &Query<'_>) -> bool {
+        let has_header = |(name, wanted): &(HeaderName, String)| {
+            let mut values = query.headers.into_iter().flat_map(|headers| headers.get_all(name));
+            values.any(|value| wanted == "*" || value == wanted)
+        };
+        let has_caller =
+            |callers: &Vec<String>| callers.iter().any(|name| Some(&**name) == query.caller);
+        query.allowed.contains(self.target.agent_index)
+            && self.callers.as_ref().is_none_or(has_caller)
+            && self.headers.iter().all(has_header)
+    }
+}
