@@ -1,0 +1,140 @@
+//! Compiles agents and their prices.
+
+use usher_agents::http::Timeouts;
+use usher_agents::openai::OpenAiAgent;
+
+use super::{Compiler, or_seconds};
+use crate::file::{AgentSection, PriceList, PriceSection};
+use crate::{Agent, Limits, Policy, Price, Scope, ScopeKind, Usd};
+
+/// Real prices lie well within these bounds, and a price in the wrong unit lies outside them.
+const LOWEST_PER_MILLION: Usd = Usd::from_nanos(1_000_000);
+const HIGHEST_PER_MILLION: Usd = Usd::dollars(100_000);
+const HIGHEST_PER_CALL: Usd = Usd::dollars(10_000);
+
+impl Compiler<'_> {
+    pub(super) fn agents(&mut self) -> Vec<Agent> {
+        if self.file.agents.is_empty() {
+            self.warn(&["agents"], "there are no agents, so no request can be served");
+        }
+        self.file.agents.iter().filter_map(|(name, section)| self.agent(name, section)).collect()
+    }
+
+    fn agent(&mut self, name: &str, section: &AgentSection) -> Option<Agent> {
+        let scope = Scope::new(ScopeKind::Agent, name);
+        let account = self.account(scope, &["agents", name], &section.rate, &section.budget);
+        let price = section.price.as_ref().map(|price| match price {
+            PriceSection::Free => Price::default(),
+            PriceSection::Listed(list) => self.price(name, list),
+        });
+        let cheaper = self.cheaper(name, section);
+        let (own, shared) = (&section.timeouts, &self.file.timeouts);
+        let timeouts = Timeouts {
+            connect: or_seconds(own.connect.or(shared.connect), 5),
+            first_byte: or_seconds(own.first_byte.or(shared.first_byte), 300),
+            idle: or_seconds(own.idle.or(shared.idle), 120),
+            total: or_seconds(own.total.or(shared.total), 3600),
+        };
+        let openai = OpenAiAgent::new(&section.openai)
+            .map_err(|(key, cause)| self.mistake(&["agents", name, "openai", key], cause))
+            .ok()?;
+        let max_output_tokens = section.max_output_tokens.map_or(4096, |count| count.get().into());
+        Some(Agent { account, openai, price, max_output_tokens, cheaper, timeouts })
+    }
+
+    fn cheaper(&mut self, name: &str, section: &AgentSection) -> Option<usize> {
+        let (agents, path) = (&self.file.agents, ["agents", name, "cheaper"]);
+        let cheaper = section.cheaper.as_deref()?;
+        let chain =
+            std::iter::successors(Some(cheaper), |next| agents.get(*next)?.cheaper.as_deref());
+        if chain.take(agents.len()).any(|next| next == name) {
+            self.mistake(&path, format_args!("following `cheaper` leads back to `{name}`"));
+        }
+        if section.budget.0.is_empty() {
+            self.warn(&path, "this has no effect, since the agent has no `budget` of its own");
+        }
+        self.find("agent", cheaper, agents, &path)
+    }
+
+    fn price(&mut self, agent: &str, list: &PriceList) -> Price {
+        let per_million = [
+            ("input_per_million", list.input_per_million),
+            ("cached_input_per_million", list.cached_input_per_million),
+            ("cache_write_per_million", list.cache_write_per_million),
+            ("output_per_million", list.output_per_million),
+        ];
+        for (key, price) in per_million {
+            let is_plausible = |price| {
+                price == Usd::ZERO || (LOWEST_PER_MILLION..=HIGHEST_PER_MILLION).contains(&price)
+            };
+            if !price.is_none_or(is_plausible) {
+                let cause = format!(
+                    "this is implausible as dollars for a million tokens; \
+                     expected 0, or from {LOWEST_PER_MILLION} to {HIGHEST_PER_MILLION}"
+                );
+                self.mistake(&["agents", agent, "price", key], cause);
+            }
+        }
+        if list.per_call > Some(HIGHEST_PER_CALL) {
+            let cause = format!(
+                "this is implausible as dollars for one call; the most is {HIGHEST_PER_CALL}"
+            );
+            self.mistake(&["agents", agent, "price", "per_call"], cause);
+        }
+
+        let path = ["agents", agent, "price"];
+        match (list.input_per_million, list.output_per_million, list.per_call) {
+            (None, None, None) => self.mistake(
+                &path,
+                "give `input_per_million` and `output_per_million`, `per_call`, or `free`",
+            ),
+            (Some(_), None, _) => {
+                self.warn(&path, "output is free, since there is no `output_per_million`")
+            }
+            (None, Some(_), _) => {
+                self.warn(&path, "input is free, since there is no `input_per_million`")
+            }
+            _ => {}
+        }
+        let input = list.input_per_million.unwrap_or_default();
+        Price {
+            input_per_million: input,
+            cached_input_per_million: list.cached_input_per_million.unwrap_or(input),
+            cache_write_per_million: list.cache_write_per_million.unwrap_or(input),
+            output_per_million: list.output_per_million.unwrap_or_default(),
+            per_call: list.per_call.unwrap_or_default(),
+        }
+    }
+
+    /// An unknown price is not zero, so no dollar budget may reach an agent that has none.
+    pub(super) fn check_prices_are_known(&mut self, policy: &Policy) {
+        let in_dollars = |limits: &Limits| limits.budgets.iter().any(|budget| budget.usd.is_some());
+        let unpriced =
+            self.file.agents.iter().enumerate().filter(|(_, (_, agent))| agent.price.is_none());
+        for (position, (name, _)) in unpriced {
+            let own = policy
+                .agents
+                .iter()
+                .filter(|agent| **agent.name() == **name)
+                .map(|agent| &agent.account);
+            let mut payers: Vec<_> =
+                own.chain([&policy.gateway]).map(|a| (&a.scope, &a.limits)).collect();
+            for (caller_name, caller) in
+                policy.callers.iter().filter(|(_, c)| c.agents.contains(position))
+            {
+                let by_token =
+                    policy.issuers.iter().any(|issuer| issuer.may_choose_team_of(caller_name));
+                let teams = caller.team.iter().chain(policy.teams.values().filter(|_| by_token));
+                payers.extend(teams.chain([&caller.account]).map(|a| (&a.scope, &a.limits)));
+                payers.extend(caller.per_user.iter().map(|limits| (&caller.account.scope, limits)));
+            }
+            if let Some((scope, _)) = payers.into_iter().find(|(_, limits)| in_dollars(limits)) {
+                let cause = format!(
+                    "agent `{name}` has no price, but the dollar budget of {scope} applies to it; \
+                     give it a `price`, or `price: free`"
+                );
+                self.mistake(&["agents", name], cause);
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Compiles teams, callers and their keys.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use secrecy::ExposeSecret;
+use usher_router::{AgentSet, check_name};
+
+use super::Compiler;
+use crate::file::CallerSection;
+use crate::{Account, Caller, KeyHash, Scope, ScopeKind};
+
+type Callers = IndexMap<String, Arc<Caller>>;
+type Teams = IndexMap<String, Account>;
+
+const SHORTEST_SAFE_KEY: usize = 16;
+
+impl Compiler<'_> {
+    pub(super) fn teams(&mut self) -> Teams {
+        let mut teams = Teams::new();
+        for (name, section) in &self.file.teams {
+            let path = ["teams", name];
+            self.check_name(name, &path);
+            let scope = Scope::new(ScopeKind::Team, name.as_str());
+            teams.insert(name.clone(), self.account(scope, &path, &section.rate, &section.budget));
+        }
+        teams
+    }
+
+    pub(super) fn callers(&mut self, teams: &Teams) -> Callers {
+        if self.file.callers.is_empty() {
+            self.warn(&["callers"], "there are no callers, so every request will get 401");
+        }
+        let callers = self.file.callers.iter();
+        callers
+            .map(|(name, section)| (name.clone(), Arc::new(self.caller(name, section, teams))))
+            .collect()
+    }
+
+    fn caller(&mut self, name: &str, section: &CallerSection, teams: &Teams) -> Caller {
+        self.check_name(name, &["callers", name]);
+        let team = section.team.as_deref().and_then(|team| {
+            let path = ["callers", name, "team"];
+            // With no `teams` section, a team is only a label for reports. With one, a misspelt
+            // team would escape its budget.
+            if teams.is_empty() {
+                self.check_name(team, &path);
+                return Some(Account::unlimited_team(team));
+            }
+            self.find("team", team, teams, &path).map(|position| teams[position].clone())
+        });
+        let agents = section.agents.as_ref().map_or_else(AgentSet::default, |agents| {
+            let path = ["callers", name, "agents"];
+            AgentSet::only(
+                agents
+                    .iter()
+                    .filter_map(|agent| self.find("agent", agent, &self.file.agents, &path)),
+            )
+        });
+        let scope = Scope::new(ScopeKind::Caller, name);
+        let per_user = section.per_user.as_ref();
+        Caller {
+            account: self.account(scope, &["callers", name], &section.rate, &section.budget),
+            per_user: per_user
+                .map(|user| self.limits(&["callers", name, "per_user"], &user.rate, &user.budget)),
+            team,
+            agents,
+        }
+    }
+
+    pub(super) fn keys(
+        &mut self,
+        callers: &Callers,
+        admin: Option<KeyHash>,
+    ) -> HashMap<KeyHash, Arc<Caller>> {
+        let mut keys = HashMap::new();
+        for ((name, section), caller) in self.file.callers.iter().zip(callers.values()) {
+            let path = ["callers", name, "key"];
+            for key in &section.key.0 {
+                self.check_key(key.expose_secret(), &path);
+                let hash = KeyHash::of(key.expose_secret());
+                if let Some(other) = keys.insert(hash, Arc::clone(caller)) {
+                    self.mistake(&path, format_args!("{} has the same key", other.account.scope));
+                } else if Some(hash) == admin {
+                    self.mistake(&path, "this is also the admin key");
+                }
+            }
+        }
+        keys
+    }
+
+    pub(super) fn check_key(&mut self, key: &str, path: &[&str]) {
+        let key = key.trim();
+        if key.is_empty() || key.contains(char::is_control) {
+            self.mistake(path, "a key cannot be empty or hold a line break");
+        } else if key.len() < SHORTEST_SAFE_KEY {
+            self.warn(
+                path,
+                format_args!("a key of under {SHORTEST_SAFE_KEY} characters is easy to guess"),
+            );
+        }
+    }
+
+    pub(super) fn anonymous(&mut self, callers: &Callers) -> Option<Arc<Caller>> {
+        let mut names =
+            self.file.callers.iter().filter(|(_, caller)| caller.anonymous).map(|(name, _)| name);
+        let first = names.next()?;
+        for name in names {
+            self.mistake(
+                &["callers", name, "anonymous"],
+                format_args!("`{first}` is the anonymous caller already"),
+            );
+        }
+        callers.get(first).cloned()
+    }
+
+    pub(super) fn check_rule_callers(&mut self) {
+        for (position, rule) in self.file.routing.rules.iter().enumerate() {
+            for name in rule.caller.iter().flat_map(|callers| &callers.0) {
+                let path = ["routing", "rules", &position.to_string(), "caller"];
+                self.find("caller", name, &self.file.callers, &path);
+            }
+        }
+    }
+
+    fn check_name(&mut self, name: &str, path: &[&str]) {
+        if let Err(cause) = check_name(name) {
+            self.mistake(path, cause);
+        }
+    }
+}

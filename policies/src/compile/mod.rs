@@ -1,0 +1,191 @@
+//! Turns the file's sections into a [`Policy`], collecting every mistake on the way.
+
+mod agents;
+mod callers;
+mod issuers;
+
+use std::fmt::Display;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+use usher_agents::buffer::BufferLimits;
+use usher_router::{AgentSkills, Mistake, OneOrMany, Router, suggestion};
+
+use crate::file::{BudgetSection, PolicyFile, RateSection};
+use crate::{
+    Account, Address, Budget, Calendar, EdgeLimits, Inputs, KeyHash, Limits, Policy,
+    ProcessSettings, Scope, ScopeKind, Wait,
+};
+
+pub(crate) struct Compiler<'a> {
+    file: &'a PolicyFile,
+    folder: &'a Path,
+    inputs: &'a mut Inputs,
+    pub(crate) mistakes: Vec<Mistake>,
+    pub(crate) warnings: Vec<Mistake>,
+}
+
+impl<'a> Compiler<'a> {
+    pub(crate) fn new(file: &'a PolicyFile, folder: &'a Path, inputs: &'a mut Inputs) -> Self {
+        Self { file, folder, inputs, mistakes: Vec::new(), warnings: Vec::new() }
+    }
+
+    /// The result is usable only if no mistake was found.
+    pub(crate) fn policy(&mut self, version: Arc<str>) -> Policy {
+        let file = self.file;
+        if file.version != 1 {
+            self.mistake(&["version"], "this Usher reads only `version: 1`");
+        }
+        let agent_skills = |(name, agent): (&String, &crate::file::AgentSection)| AgentSkills {
+            name: name.clone(),
+            skills: agent.skills.clone(),
+        };
+        let skills: Vec<AgentSkills> = file.agents.iter().map(agent_skills).collect();
+        self.mistakes.extend(Router::check(&file.routing, &skills));
+
+        let admin_key = self.admin_key();
+        let teams = self.teams();
+        let callers = self.callers(&teams);
+        let policy = Policy {
+            version,
+            folder: self.folder.to_owned(),
+            process: self.process(),
+            admin_key,
+            timezone: file.timezone.clone().unwrap_or_default().0,
+            edge: self.edge(),
+            keys: self.keys(&callers, admin_key),
+            anonymous: self.anonymous(&callers),
+            issuers: self.issuers(),
+            agents: self.agents(),
+            gateway: self.account(Scope::gateway(), &[], &file.rate, &file.budget),
+            routing: file.routing.clone(),
+            warnings: Vec::new(),
+            skills,
+            callers,
+            teams,
+        };
+        self.check_rule_callers();
+        self.check_prices_are_known(&policy);
+        policy
+    }
+
+    fn mistake(&mut self, path: &[&str], message: impl Display) {
+        self.mistakes.push(Mistake::new(path, message));
+    }
+
+    fn warn(&mut self, path: &[&str], message: impl Display) {
+        self.warnings.push(Mistake::new(path, message));
+    }
+
+    /// The position of `name` among the things of one `kind`, or a mistake at `path`.
+    fn find<T>(
+        &mut self,
+        kind: &str,
+        name: &str,
+        among: &indexmap::IndexMap<String, T>,
+        path: &[&str],
+    ) -> Option<usize> {
+        let found = among.get_index_of(name);
+        if found.is_none() {
+            let hint = suggestion(name, among.keys().map(String::as_str));
+            self.mistake(path, format_args!("there is no {kind} `{name}`{hint}"));
+        }
+        found
+    }
+
+    fn admin_key(&mut self) -> Option<KeyHash> {
+        let key = self.file.admin.as_ref()?.key.expose_secret();
+        self.check_key(key, &["admin", "key"]);
+        Some(KeyHash::of(key))
+    }
+
+    fn process(&mut self) -> ProcessSettings {
+        let address = |given: Option<Address>, port| {
+            given.map_or(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), |a| a.0)
+        };
+        let listen = address(self.file.listen, 8080);
+        let admin_listen = self.file.admin.as_ref().map(|admin| address(admin.listen, 8081));
+        if admin_listen == Some(listen) && listen.port() != 0 {
+            self.mistake(&["admin", "listen"], "this is the same address as `listen`");
+        }
+        let storage = storage_path(self.file.storage.as_deref(), self.folder);
+        let storage = storage.map_err(|mistake| self.mistakes.push(mistake)).unwrap_or_default();
+        ProcessSettings { listen, admin_listen, storage }
+    }
+
+    fn edge(&mut self) -> EdgeLimits {
+        let (limits, timeouts) = (&self.file.limits, &self.file.timeouts);
+        let body = limits.max_body.map_or(32 << 20, |size| size.0);
+        let total = limits.max_buffered.map_or(body.max(512 << 20), |size| size.0);
+        if total < body {
+            self.mistake(&["limits", "max_buffered"], "this cannot be less than `max_body`");
+        }
+        EdgeLimits {
+            buffers: BufferLimits { body, total },
+            max_connections: limits.max_connections.map_or(10_000, |count| count.get() as usize),
+            caller_timeout: or_seconds(timeouts.caller, 30),
+            keep_alive: or_seconds(timeouts.keep_alive, 15),
+            drain: or_seconds(timeouts.drain, 30),
+        }
+    }
+
+    fn account(
+        &mut self,
+        scope: Scope,
+        path: &[&str],
+        rate: &RateSection,
+        budgets: &OneOrMany<BudgetSection>,
+    ) -> Account {
+        Account {
+            paced: scope.kind == ScopeKind::Caller,
+            scope,
+            limits: self.limits(path, rate, budgets),
+        }
+    }
+
+    fn limits(
+        &mut self,
+        path: &[&str],
+        rate: &RateSection,
+        budgets: &OneOrMany<BudgetSection>,
+    ) -> Arc<Limits> {
+        if budgets.0.iter().any(|budget| budget.tokens.is_none() && budget.usd.is_none()) {
+            self.mistake(&[path, &["budget"]].concat(), "a budget needs `tokens`, `usd` or both");
+        }
+        let budget = |section: &BudgetSection| {
+            let zone = section
+                .timezone
+                .clone()
+                .or_else(|| self.file.timezone.clone())
+                .unwrap_or_default()
+                .0;
+            Budget {
+                tokens: section.tokens,
+                usd: section.usd,
+                calendar: Calendar { period: section.per, zone },
+            }
+        };
+        Arc::new(Limits {
+            requests: rate.requests,
+            tokens: rate.tokens,
+            concurrent: rate.concurrent,
+            budgets: budgets.0.iter().map(budget).collect(),
+        })
+    }
+}
+
+fn or_seconds(given: Option<Wait>, seconds: u64) -> Duration {
+    given.map_or(Duration::from_secs(seconds), |wait| wait.0)
+}
+
+pub(crate) fn storage_path(storage: Option<&str>, folder: &Path) -> Result<PathBuf, Mistake> {
+    match storage.unwrap_or("usher.db") {
+        name if name.contains("://") || name.trim().is_empty() || name == ":memory:" => {
+            Err(Mistake::new(&["storage"], "expected the path of a SQLite file"))
+        }
+        name => Ok(folder.join(name)),
+    }
+}

@@ -1,0 +1,104 @@
+//! The `agents` section.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::num::NonZeroU32;
+
+use indexmap::IndexMap;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess, Unexpected, Visitor};
+use serde::{Deserialize, Deserializer};
+use usher_agents::openai::OpenAiConfig;
+use usher_router::{OneOrMany, SkillConfig};
+
+use super::{AgentTimeouts, BudgetSection, RateSection};
+use crate::Usd;
+
+/// A service that requests are forwarded to.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AgentSection {
+    /// How to call it.
+    pub openai: OpenAiConfig,
+    /// What it can do, by name. An agent with no skills is reached by name, rule or fallback.
+    #[serde(default)]
+    pub skills: IndexMap<String, SkillConfig>,
+    /// What it charges, or `free`. Without a price, its cost is unknown.
+    pub price: Option<PriceSection>,
+    /// The output cap sent under a budget when the caller sets none. The default is 4096.
+    pub max_output_tokens: Option<NonZeroU32>,
+    /// How fast it may be called, by all callers together.
+    #[serde(default)]
+    pub rate: RateSection,
+    /// How much may be spent on it, by all callers together.
+    #[serde(default)]
+    pub budget: OneOrMany<BudgetSection>,
+    /// The agent that takes over while this one's own budget has no room.
+    pub cheaper: Option<String>,
+    /// Exceptions to the gateway's `timeouts`.
+    #[serde(default)]
+    pub timeouts: AgentTimeouts,
+}
+
+/// `free`, or a list of prices.
+#[derive(Debug)]
+pub enum PriceSection {
+    /// Known to cost nothing.
+    Free,
+    /// Costs this much.
+    Listed(PriceList),
+}
+
+/// Prices in US dollars.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PriceList {
+    /// For a million input tokens.
+    pub input_per_million: Option<Usd>,
+    /// For a million input tokens read from a cache. The default is the input price.
+    pub cached_input_per_million: Option<Usd>,
+    /// For a million input tokens written to a cache. The default is the input price.
+    pub cache_write_per_million: Option<Usd>,
+    /// For a million output tokens.
+    pub output_per_million: Option<Usd>,
+    /// For each call.
+    pub per_call: Option<Usd>,
+}
+
+impl<'de> Deserialize<'de> for PriceSection {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(FreeOrListed)
+    }
+}
+
+struct FreeOrListed;
+
+impl<'de> Visitor<'de> for FreeOrListed {
+    type Value = PriceSection;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("`free`, or prices such as {input_per_million: 2.50, output_per_million: 10}")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<PriceSection, E> {
+        let is_free = text.eq_ignore_ascii_case("free");
+        is_free
+            .then_some(PriceSection::Free)
+            .ok_or_else(|| E::invalid_type(Unexpected::Other("text"), &self))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<PriceSection, A::Error> {
+        PriceList::deserialize(MapAccessDeserializer::new(map)).map(PriceSection::Listed)
+    }
+}
+
+impl JsonSchema for PriceSection {
+    fn schema_name() -> Cow<'static, str> {
+        "Price".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [{"const": "free"}, generator.subschema_for::<PriceList>()]})
+    }
+}

@@ -1,0 +1,74 @@
+//! The `callers` and `jwt` sections.
+
+use schemars::JsonSchema;
+use secrecy::SecretString;
+use serde::{Deserialize, Deserializer};
+use usher_agents::http::AgentUrl;
+use usher_router::OneOrMany;
+
+use super::{BudgetSection, LimitsSection, RateSection};
+
+/// A program or person that sends requests.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct CallerSection {
+    /// Its API key, or several during a rotation. It may instead use `usher keys` or JWTs.
+    #[schemars(with = "OneOrMany<String>")]
+    pub key: OneOrMany<SecretString>,
+    /// Serve requests that have no credential as this caller.
+    pub anonymous: bool,
+    /// The team whose limits it shares.
+    pub team: Option<String>,
+    /// The agents that it may use. The default is all.
+    #[serde(deserialize_with = "blank_means_none")]
+    pub agents: Option<Vec<String>>,
+    /// How fast it may call.
+    pub rate: RateSection,
+    /// How much it may spend.
+    pub budget: OneOrMany<BudgetSection>,
+    /// Limits for each of its end users, who are named by a JWT or by the request's `user`.
+    pub per_user: Option<LimitsSection>,
+}
+
+/// Deleting the last item under `agents:` must not grant every agent.
+fn blank_means_none<'de, D: Deserializer<'de>>(list: D) -> Result<Option<Vec<String>>, D::Error> {
+    Vec::deserialize(list).map(Some)
+}
+
+/// An issuer of JWTs. It needs one of `secret`, `public_key`, `public_key_file` and `jwks_url`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JwtSection {
+    /// What `iss` must be.
+    pub issuer: String,
+    /// What `aud` must include.
+    pub audience: OneOrMany<String>,
+    /// A shared secret of at least 32 bytes.
+    #[schemars(with = "Option<String>")]
+    pub secret: Option<SecretString>,
+    /// An RSA, EC or Ed25519 public key in PEM form.
+    pub public_key: Option<String>,
+    /// A file, relative to the policy, that holds such a key.
+    pub public_key_file: Option<String>,
+    /// Where the issuer publishes its keys.
+    pub jwks_url: Option<AgentUrl>,
+    /// The algorithms to accept, such as RS256. The default is all that suit the key.
+    pub algorithms: Option<Vec<String>>,
+    /// The caller that these tokens act as, unless `claims.caller` names one.
+    pub caller: Option<String>,
+    /// Which claims say who is calling.
+    #[serde(default)]
+    pub claims: ClaimNames,
+}
+
+/// The names of claims. A dot reaches into an object.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ClaimNames {
+    /// The claim that names a caller of this policy.
+    pub caller: Option<String>,
+    /// The claim that names a team, or lists groups of which one is a team.
+    pub team: Option<String>,
+    /// The claim that names the end user. The default is `sub`.
+    pub user: Option<String>,
+}

@@ -1,0 +1,71 @@
+//! The policy as people write it. These doc comments become the JSON Schema's descriptions.
+
+mod agents;
+mod callers;
+mod limits;
+mod server;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Deserialize;
+use usher_router::{OneOrMany, RoutingConfig};
+
+pub use self::agents::{AgentSection, PriceList, PriceSection};
+pub use self::callers::{CallerSection, ClaimNames, JwtSection};
+pub use self::limits::{BudgetSection, LimitsSection, RateSection};
+pub use self::server::{AdminSection, AgentTimeouts, CapacitySection, TimeoutsSection};
+use crate::{Address, Zone};
+
+/// An Usher policy. Any value may contain `${VAR}`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyFile {
+    /// The version of this format, which is 1.
+    #[schemars(range(min = 1, max = 1))]
+    pub version: u32,
+    /// Where callers connect. The default is 127.0.0.1:8080. A change needs a restart.
+    pub listen: Option<Address>,
+    /// The SQLite file, relative to this one. The default is usher.db. A change needs a restart.
+    pub storage: Option<String>,
+    /// A file of `NAME=value` lines, relative to this one, for variables that the environment lacks.
+    pub env_file: Option<String>,
+    /// The admin listener. Without this section there is none.
+    pub admin: Option<AdminSection>,
+    /// The zone of budget windows and of reports by day. The default is UTC.
+    pub timezone: Option<Zone>,
+    /// Who may call, by name.
+    #[serde(default)]
+    pub callers: IndexMap<String, CallerSection>,
+    /// Issuers whose JWTs are accepted.
+    #[serde(default)]
+    pub jwt: OneOrMany<JwtSection>,
+    /// Limits that all callers of a team share, by name.
+    #[serde(default)]
+    pub teams: IndexMap<String, LimitsSection>,
+    /// Where requests go, by name.
+    #[serde(default)]
+    pub agents: IndexMap<String, AgentSection>,
+    /// How a request finds its agent.
+    #[serde(default)]
+    pub routing: RoutingConfig,
+    /// Rate limits for the whole gateway.
+    #[serde(default)]
+    pub rate: RateSection,
+    /// Budgets for the whole gateway.
+    #[serde(default)]
+    pub budget: OneOrMany<BudgetSection>,
+    /// How much the gateway holds at once.
+    #[serde(default)]
+    pub limits: CapacitySection,
+    /// How long the gateway waits.
+    #[serde(default)]
+    pub timeouts: TimeoutsSection,
+}
+
+impl PolicyFile {
+    /// The JSON Schema, in the draft that editors know best.
+    pub fn schema() -> serde_json::Value {
+        SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>().to_value()
+    }
+}

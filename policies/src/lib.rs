@@ -1,0 +1,36 @@
+//! Usher's policy: who may call, what they may reach, and how much they may spend.
+//!
+//! [`file`] is the policy as people write it. [`load`] checks it whole and compiles it into a
+//! [`Policy`], which never changes. The counters that outlive a policy are in [`limiter`].
+
+pub mod file;
+pub mod jwt;
+pub mod limiter;
+
+mod compile;
+mod identity;
+mod limits;
+mod load;
+mod money;
+mod policy;
+mod price;
+mod problem;
+mod units;
+mod window;
+mod yaml;
+
+pub use identity::{Caller, Identity, KeyHash};
+pub use limits::{Account, Budget, Limits, Scope, ScopeKind, Spend};
+pub use load::{Inputs, Storage, load, load_storage, parse};
+pub use money::Usd;
+pub use policy::{Agent, EdgeLimits, Policy, ProcessSettings};
+pub use price::Price;
+pub use problem::{PolicyError, Problem};
+pub use units::{Address, ByteCount, Rate, Wait, Zone};
+pub use window::{Calendar, Period, Window};
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

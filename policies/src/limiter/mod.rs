@@ -1,0 +1,174 @@
+//! Rate limits and budgets: the counters that outlive any one policy.
+
+mod bucket;
+mod clock;
+mod counter;
+mod local;
+mod pacer;
+mod refusal;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+pub use self::clock::{Clock, SystemClock};
+pub use self::local::LocalLimiter;
+pub use self::refusal::{Refusal, Shortfall, Unit};
+use crate::{Account, Price, Scope, Spend, Window};
+
+/// Decides whether work may start.
+#[async_trait]
+pub trait Limiter: Send + Sync {
+    /// Takes a concurrency slot and one request from each account, in order. The requests stay
+    /// spent whatever follows; the slots last as long as the result.
+    async fn pace(&self, accounts: &[Account]) -> Result<Slot, Refusal>;
+
+    /// Takes every other limit and a hold on every budget, all or none.
+    async fn admit(&self, ask: &Ask<'_>) -> Result<Hold, Refusal>;
+
+    /// Loads what these accounts have spent, so that their first calls need not wait for it.
+    async fn prepare(&self, accounts: &[Account]) -> Result<(), Refusal>;
+
+    /// Reads spend from the ledger afresh, because it was corrected there.
+    fn forget_spend(&self);
+}
+
+/// A place in the order of the ledger's records.
+pub type LedgerPosition = u64;
+
+/// The ledger, as a limiter sees it.
+#[async_trait]
+pub trait SpendSource: Send + Sync {
+    /// What each scope spent in its window, and the position up to which that counts. It includes
+    /// every record made before this call.
+    async fn spent(
+        &self,
+        windows: &[(Scope, Window)],
+    ) -> Result<(Vec<Spend>, LedgerPosition), String>;
+}
+
+/// One call to one agent, as the limiter needs to know it.
+#[derive(Debug, Clone, Copy)]
+pub struct Ask<'a> {
+    /// Everyone who pays. When several have no room, the first is named.
+    pub accounts: &'a [Account],
+    /// The size of the input.
+    pub input: Input,
+    /// The caller's own cap on each choice, which is never lowered.
+    pub own_cap: Option<u64>,
+    /// The agent's cap for a request that has none.
+    pub default_cap: u64,
+    /// How many choices are asked for.
+    pub choices: u64,
+    /// The agent's price. No dollar budget applies to an agent that has none.
+    pub price: Price,
+}
+
+/// The size of a request's input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Input {
+    /// A cheap upper bound. It will do while no limit is near; otherwise the answer is
+    /// [`Refusal::NeedsCount`].
+    AtMost(u64),
+    /// A tokenizer's count.
+    Counted(u64),
+}
+
+impl Input {
+    fn tokens(self) -> u64 {
+        let (Self::AtMost(tokens) | Self::Counted(tokens)) = self;
+        tokens
+    }
+}
+
+/// The state of a rate limit, for `x-ratelimit-*` headers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Gauge {
+    /// The size of a full burst.
+    pub limit: u32,
+    /// How much of it is left.
+    pub remaining: u32,
+    /// How long until it is full again.
+    pub reset: Duration,
+}
+
+/// The tightest limits that a request met.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Gauges {
+    /// On requests.
+    pub requests: Option<Gauge>,
+    /// On tokens.
+    pub tokens: Option<Gauge>,
+}
+
+impl Gauges {
+    /// Keeps whichever of each kind has less left.
+    pub fn merge(&mut self, other: Self) {
+        let tighter =
+            |a: Option<Gauge>, b: Option<Gauge>| a.into_iter().chain(b).min_by_key(|g| g.remaining);
+        self.requests = tighter(self.requests, other.requests);
+        self.tokens = tighter(self.tokens, other.tokens);
+    }
+}
+
+/// What a call really cost, and where the ledger recorded it.
+#[derive(Debug, Clone, Copy)]
+pub struct Settlement {
+    /// The true usage, which may be above the hold.
+    pub spend: Spend,
+    /// The position of its record.
+    pub position: LedgerPosition,
+}
+
+/// Gives back what a limiter lent. It runs exactly once, at the latest when dropped.
+pub struct Release(Option<Box<dyn FnOnce(Option<Settlement>) + Send + Sync>>);
+
+impl Release {
+    /// `release` gets the settlement, or `None` if nothing was spent.
+    pub fn new(release: impl FnOnce(Option<Settlement>) + Send + Sync + 'static) -> Self {
+        Self(Some(Box::new(release)))
+    }
+
+    fn run(&mut self, settlement: Option<Settlement>) {
+        if let Some(release) = self.0.take() {
+            release(settlement);
+        }
+    }
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        self.run(None);
+    }
+}
+
+/// A request's concurrency slots.
+pub struct Slot {
+    /// The request rate that it met.
+    pub gauges: Gauges,
+    /// Frees the slots.
+    pub release: Release,
+}
+
+/// An admitted call's share of every limit and budget.
+pub struct Hold {
+    /// When it was admitted. Its spend belongs to the windows of this moment.
+    pub at: Timestamp,
+    /// The cap that must be added to the request for the hold to be enough.
+    pub added_cap: Option<u64>,
+    /// The rates that it met.
+    pub gauges: Gauges,
+    /// Frees the hold.
+    pub release: Release,
+}
+
+impl Hold {
+    /// Turns the hold into spend, in one step.
+    pub fn settle(&mut self, settlement: Settlement) {
+        self.release.run(Some(settlement));
+    }
+}

@@ -1,0 +1,188 @@
+//! Limits in force, and whom they apply to.
+
+use std::fmt;
+use std::num::NonZeroU32;
+use std::ops::{Add, Sub};
+use std::sync::Arc;
+
+use crate::{Calendar, Period, Rate, Usd};
+
+/// Tokens and money.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Spend {
+    /// Input and output tokens together.
+    pub tokens: u64,
+    /// Their cost.
+    pub usd: Usd,
+}
+
+impl Add for Spend {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { tokens: self.tokens.saturating_add(other.tokens), usd: self.usd + other.usd }
+    }
+}
+
+/// Stops at zero.
+impl Sub for Spend {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        let usd = (self.usd - other.usd).max(Usd::ZERO);
+        Self { tokens: self.tokens.saturating_sub(other.tokens), usd }
+    }
+}
+
+/// The most that may be spent in each window.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Budget {
+    /// The limit on tokens, if there is one.
+    pub tokens: Option<u64>,
+    /// The limit on money, if there is one.
+    pub usd: Option<Usd>,
+    /// When it starts afresh.
+    pub calendar: Calendar,
+}
+
+impl Budget {
+    /// Whether `amount` fits in what `used` leaves. What costs nothing always fits.
+    pub fn has_room(&self, used: Spend, amount: Spend) -> bool {
+        let left = self.left(used);
+        self.tokens.is_none_or(|_| amount.tokens <= left.tokens)
+            && self.usd.is_none_or(|_| amount.usd <= left.usd)
+    }
+
+    /// What `used` leaves. A unit with no limit reads as zero.
+    pub fn left(&self, used: Spend) -> Spend {
+        self.limit() - used
+    }
+
+    fn limit(&self) -> Spend {
+        Spend { tokens: self.tokens.unwrap_or(0), usd: self.usd.unwrap_or_default() }
+    }
+
+    /// `amount` in the units that this budget limits.
+    pub fn describe(&self, amount: Spend) -> String {
+        let usd = self.usd.map(|_| format!("${}", amount.usd));
+        let tokens = self.tokens.map(|_| format!("{} tokens", amount.tokens));
+        usd.into_iter().chain(tokens).collect::<Vec<_>>().join(" and ")
+    }
+}
+
+impl fmt::Display for Budget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.describe(self.limit()), self.calendar.period)?;
+        match self.calendar.zone.iana_name() {
+            Some(zone) if self.calendar.period != Period::Lifetime => write!(f, " ({zone})"),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Every limit of one scope.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Limits {
+    /// Requests in a period.
+    pub requests: Option<Rate>,
+    /// Tokens in a period.
+    pub tokens: Option<Rate>,
+    /// Calls at once.
+    pub concurrent: Option<NonZeroU32>,
+    /// Budgets, all of which must have room.
+    pub budgets: Vec<Budget>,
+}
+
+impl fmt::Display for Limits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rates = [
+            self.requests.map(|rate| format!("requests {rate}")),
+            self.tokens.map(|rate| format!("tokens {rate}")),
+            self.concurrent.map(|count| format!("{count} at once")),
+        ];
+        let budgets = self.budgets.iter().map(Budget::to_string);
+        let all: Vec<String> = rates.into_iter().flatten().chain(budgets).collect();
+        f.write_str(&if all.is_empty() { "no limits".to_owned() } else { all.join(", ") })
+    }
+}
+
+/// The kinds of thing that have limits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum ScopeKind {
+    /// One agent.
+    Agent,
+    /// One end user of one caller.
+    User,
+    /// One caller.
+    Caller,
+    /// All callers of one team.
+    Team,
+    /// Everything.
+    Gateway,
+}
+
+impl ScopeKind {
+    /// The name in messages and in the store.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Agent => "agent",
+            Self::User => "user",
+            Self::Caller => "caller",
+            Self::Team => "team",
+            Self::Gateway => "gateway",
+        }
+    }
+}
+
+/// Whose counters. They go by name, so they survive any change of policy that keeps the name.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Scope {
+    /// What kind of thing it is.
+    pub kind: ScopeKind,
+    /// Which one.
+    pub name: Arc<str>,
+}
+
+impl Scope {
+    /// The scope of the `kind` called `name`.
+    pub fn new(kind: ScopeKind, name: impl Into<Arc<str>>) -> Self {
+        Self { kind, name: name.into() }
+    }
+
+    /// The scope of the whole gateway.
+    pub fn gateway() -> Self {
+        Self::new(ScopeKind::Gateway, "")
+    }
+
+    /// One caller's end user. Requests that name no user share one scope.
+    pub fn user(caller: &str, user: Option<&str>) -> Self {
+        Self::new(ScopeKind::User, format!("{caller}/{}", user.unwrap_or_default()))
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            ScopeKind::Gateway => f.write_str("the gateway"),
+            kind => write!(f, "{} `{}`", kind.name(), self.name),
+        }
+    }
+}
+
+/// A scope with the limits that the current policy gives it.
+#[derive(Debug, Clone)]
+pub struct Account {
+    /// Whose limits.
+    pub scope: Scope,
+    /// The limits.
+    pub limits: Arc<Limits>,
+    /// Whether its request rate and concurrency are taken by pacing, and so not at admission.
+    pub paced: bool,
+}
+
+impl Account {
+    /// A team that is only a label.
+    pub(crate) fn unlimited_team(name: &str) -> Self {
+        Self { scope: Scope::new(ScopeKind::Team, name), limits: Arc::default(), paced: false }
+    }
+}

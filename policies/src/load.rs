@@ -1,0 +1,152 @@
+//! Reads a policy and the files that it refers to.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use jiff::tz::TimeZone;
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+use usher_router::Mistake;
+
+use crate::compile::{self, Compiler};
+use crate::file::PolicyFile;
+use crate::yaml::Document;
+use crate::{Policy, PolicyError, Problem, Zone};
+
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// The files that a policy was read from, as they were then.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Inputs(Vec<(PathBuf, Option<[i64; 6]>)>);
+
+impl Inputs {
+    /// The same files as they are now. Symbolic links are followed afresh, so an editor's rename
+    /// and a swapped link both show as a change.
+    pub fn now(&self) -> Self {
+        Self(self.0.iter().map(|(path, _)| (path.clone(), stamp(path))).collect())
+    }
+
+    pub(crate) fn read(&mut self, path: &Path) -> io::Result<String> {
+        self.0.push((path.to_owned(), stamp(path)));
+        let text = io::read_to_string(File::open(path)?.take(MAX_FILE_BYTES + 1))?;
+        if text.len() as u64 > MAX_FILE_BYTES {
+            return Err(io::Error::other("it is larger than 64 MiB"));
+        }
+        Ok(text)
+    }
+}
+
+fn stamp(path: &Path) -> Option<[i64; 6]> {
+    let file = fs::metadata(path).ok()?;
+    Some([
+        file.ino() as i64,
+        file.len() as i64,
+        file.mtime(),
+        file.mtime_nsec(),
+        file.ctime(),
+        file.ctime_nsec(),
+    ])
+}
+
+/// Reads and checks the policy at `path`. Every file that it opens is noted in `inputs`, also when
+/// the policy is refused, so that a fix to any of them can be noticed.
+pub fn load(path: &Path, inputs: &mut Inputs) -> Result<Policy, PolicyError> {
+    let text = read_policy(path, inputs)?;
+    parse(&text, path, inputs)
+}
+
+/// Checks `text` as if it were the policy at `path`.
+pub fn parse(text: &str, path: &Path, inputs: &mut Inputs) -> Result<Policy, PolicyError> {
+    let refuse = |problems| PolicyError { file: path.to_owned(), problems };
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let mut document = Document::parse(text).map_err(|problem| refuse(vec![problem]))?;
+    let from_file = env_file(&document, folder, inputs).map_err(refuse)?;
+    let file: PolicyFile = document.read(&|name| variable(name, &from_file)).map_err(refuse)?;
+
+    let mut compiler = Compiler::new(&file, folder, inputs);
+    let policy = compiler.policy(hex::encode(&Sha256::digest(text)[..6]).into());
+    let Compiler { mistakes, warnings, .. } = compiler;
+    if !mistakes.is_empty() {
+        return Err(refuse(document.place_all(mistakes)));
+    }
+    Ok(Policy { warnings: document.place_all(warnings), ..policy })
+}
+
+/// Where a policy keeps its data.
+#[derive(Debug, Clone)]
+pub struct Storage {
+    /// The SQLite file.
+    pub path: PathBuf,
+    /// The zone of reports by day.
+    pub timezone: TimeZone,
+}
+
+/// Reads only `storage` and `timezone`, so that a report needs none of the policy's secrets.
+pub fn load_storage(path: &Path) -> Result<Storage, PolicyError> {
+    #[derive(Deserialize)]
+    struct Keys {
+        storage: Option<String>,
+        timezone: Option<Zone>,
+    }
+
+    let refuse = |problems| PolicyError { file: path.to_owned(), problems };
+    let (folder, inputs) = (path.parent().unwrap_or(Path::new("")), &mut Inputs::default());
+    let document =
+        Document::parse(&read_policy(path, inputs)?).map_err(|problem| refuse(vec![problem]))?;
+    let from_file = env_file(&document, folder, inputs).unwrap_or_default();
+    let mut document = document.only(&["storage", "timezone"]);
+    let keys: Keys = document.read(&|name| variable(name, &from_file)).map_err(refuse)?;
+    let path = compile::storage_path(keys.storage.as_deref(), folder);
+    Ok(Storage {
+        path: path.map_err(|mistake| refuse(document.place_all(vec![mistake])))?,
+        timezone: keys.timezone.unwrap_or_default().0,
+    })
+}
+
+fn read_policy(path: &Path, inputs: &mut Inputs) -> Result<String, PolicyError> {
+    inputs.read(path).map_err(|error| {
+        let message = match error.kind() {
+            io::ErrorKind::NotFound => "there is no such file; `usher init` writes one".to_owned(),
+            io::ErrorKind::InvalidData => "this is not UTF-8 text; save it as UTF-8".to_owned(),
+            _ => format!("cannot read it: {error}"),
+        };
+        PolicyError { file: path.to_owned(), problems: vec![Problem::with_file(message)] }
+    })
+}
+
+fn variable(name: &str, from_file: &HashMap<String, String>) -> Option<String> {
+    std::env::var(name).ok().or_else(|| from_file.get(name).cloned())
+}
+
+fn env_file(
+    document: &Document,
+    folder: &Path,
+    inputs: &mut Inputs,
+) -> Result<HashMap<String, String>, Vec<Problem>> {
+    #[derive(Deserialize)]
+    struct Keys {
+        env_file: Option<String>,
+    }
+
+    let keys: Keys = document.only(&["env_file"]).read(&|name| std::env::var(name).ok())?;
+    let Some(path) = keys.env_file.map(|name| folder.join(name)) else { return Ok(HashMap::new()) };
+    let refuse = |cause: String| {
+        document.place_all(vec![Mistake::new(
+            &["env_file"],
+            format_args!("{}: {cause}", path.display()),
+        )])
+    };
+    let text = inputs.read(&path).map_err(|error| refuse(error.to_string()))?;
+    let entries = dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes());
+    // The library's own error quotes the line, which holds a secret.
+    let bad_entry = |index: usize| {
+        refuse(format!(
+            "entry {} is not NAME=value; put single quotes around a value with spaces",
+            index + 1
+        ))
+    };
+    entries.enumerate().map(|(index, entry)| entry.map_err(|_| bad_entry(index))).collect()
+}

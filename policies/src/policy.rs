@@ -1,0 +1,125 @@
+//! A policy that has been checked whole, in the form that requests use.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use jiff::tz::TimeZone;
+use usher_agents::buffer::BufferLimits;
+use usher_agents::http::Timeouts;
+use usher_agents::openai::OpenAiAgent;
+use usher_router::{AgentSkills, RoutingConfig};
+
+use crate::jwt::Issuer;
+use crate::{Account, Caller, KeyHash, Price, Problem};
+
+/// A valid policy.
+#[derive(Debug)]
+pub struct Policy {
+    /// The start of the hash of the file's text. Each ledger row carries it.
+    pub version: Arc<str>,
+    /// The folder that relative paths start from.
+    pub folder: PathBuf,
+    /// What only a restart can change.
+    pub process: ProcessSettings,
+    /// The admin listener's key.
+    pub admin_key: Option<KeyHash>,
+    /// The zone of reports by day.
+    pub timezone: TimeZone,
+    /// Bounds on callers' connections.
+    pub edge: EdgeLimits,
+    /// The callers, by name.
+    pub callers: IndexMap<String, Arc<Caller>>,
+    /// The callers, by the keys that the policy gives them.
+    pub keys: HashMap<KeyHash, Arc<Caller>>,
+    /// The caller that requests with no credential act as.
+    pub anonymous: Option<Arc<Caller>>,
+    /// The issuers of JWTs.
+    pub issuers: Vec<Issuer>,
+    /// The teams that have a section of their own, by name.
+    pub teams: IndexMap<String, Account>,
+    /// The agents, in file order. The router refers to them by position.
+    pub agents: Vec<Agent>,
+    /// The same agents, as the router needs them.
+    pub skills: Vec<AgentSkills>,
+    /// The `routing` section.
+    pub routing: RoutingConfig,
+    /// The limits of the whole gateway.
+    pub gateway: Account,
+    /// What is allowed, but probably not meant.
+    pub warnings: Vec<Problem>,
+}
+
+impl Policy {
+    /// Every account that the policy names.
+    pub fn accounts(&self) -> impl Iterator<Item = &Account> {
+        let callers = self.callers.values().map(|caller| &caller.account);
+        let agents = self.agents.iter().map(|agent| &agent.account);
+        callers.chain(self.teams.values()).chain(agents).chain([&self.gateway])
+    }
+}
+
+/// The settings that belong to one process.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ProcessSettings {
+    /// Where callers connect.
+    pub listen: SocketAddr,
+    /// Where operators connect.
+    pub admin_listen: Option<SocketAddr>,
+    /// The SQLite file.
+    pub storage: PathBuf,
+}
+
+impl ProcessSettings {
+    /// The keys whose values differ in `other`.
+    pub fn differences(&self, other: &Self) -> Vec<&'static str> {
+        let keys = [
+            ("listen", self.listen != other.listen),
+            ("admin.listen", self.admin_listen != other.admin_listen),
+            ("storage", self.storage != other.storage),
+        ];
+        keys.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| key).collect()
+    }
+}
+
+/// Bounds on callers' connections.
+#[derive(Debug, Clone, Copy)]
+pub struct EdgeLimits {
+    /// How much request bodies may hold.
+    pub buffers: BufferLimits,
+    /// The most open connections.
+    pub max_connections: usize,
+    /// How long a caller may take to send a request, or to take a piece of an answer.
+    pub caller_timeout: Duration,
+    /// How long a stream may be quiet before a comment is sent.
+    pub keep_alive: Duration,
+    /// How long calls in flight get after SIGTERM.
+    pub drain: Duration,
+}
+
+/// An agent of the policy.
+#[derive(Debug)]
+pub struct Agent {
+    /// Its name and limits.
+    pub account: Account,
+    /// How to call it.
+    pub openai: OpenAiAgent,
+    /// What it charges, if that is known.
+    pub price: Option<Price>,
+    /// The output cap for a request that has none.
+    pub max_output_tokens: u64,
+    /// The position of the agent that takes over when this one's budget has no room.
+    pub cheaper: Option<usize>,
+    /// How long to wait for it.
+    pub timeouts: Timeouts,
+}
+
+impl Agent {
+    /// Its name.
+    pub fn name(&self) -> &Arc<str> {
+        &self.account.scope.name
+    }
+}

@@ -1,0 +1,127 @@
+//! What an agent charges.
+
+use std::fmt;
+
+use usher_agents::Usage;
+
+use crate::Usd;
+
+const MILLION: u128 = 1_000_000;
+
+/// An agent's prices. The default is free.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Price {
+    /// For a million tokens of input that no cache was involved in.
+    pub input_per_million: Usd,
+    /// For a million tokens read from the agent's cache.
+    pub cached_input_per_million: Usd,
+    /// For a million tokens written to the agent's cache.
+    pub cache_write_per_million: Usd,
+    /// For a million tokens of output.
+    pub output_per_million: Usd,
+    /// For each call that the agent works on.
+    pub per_call: Usd,
+}
+
+fn times(tokens: u64, price: Usd) -> u128 {
+    u128::from(tokens) * u128::from(price.nanos().unsigned_abs())
+}
+
+impl Price {
+    /// The cost of one call, rounded up once to a whole nano-dollar.
+    pub fn cost(&self, usage: &Usage) -> Usd {
+        let buckets = [
+            times(usage.fresh_input, self.input_per_million),
+            times(usage.cached_input, self.cached_input_per_million),
+            times(usage.cache_write, self.cache_write_per_million),
+            times(usage.output, self.output_per_million),
+        ];
+        let nanos = buckets.into_iter().fold(0, u128::saturating_add).div_ceil(MILLION);
+        Usd::from_nanos(i64::try_from(nanos).unwrap_or(i64::MAX)) + self.per_call
+    }
+
+    /// The most that a call of this size can cost, whichever way its input is cached.
+    pub fn worst_cost(&self, input: u64, output: u64) -> Usd {
+        let cached = self.cached_input_per_million.max(self.cache_write_per_million);
+        let dearest = Self { input_per_million: self.input_per_million.max(cached), ..*self };
+        dearest.cost(&Usage::new(input, output))
+    }
+
+    /// How many output tokens `money` buys after the call and its `input` are paid for.
+    pub fn affordable_output(&self, input: u64, money: Usd) -> u64 {
+        let Ok(left) = u64::try_from((money - self.worst_cost(input, 0)).nanos()) else { return 0 };
+        let tokens = (u128::from(left) * MILLION).checked_div(times(1, self.output_per_million));
+        tokens.and_then(|tokens| u64::try_from(tokens).ok()).unwrap_or(u64::MAX)
+    }
+}
+
+/// The form that the ledger keeps beside each charge.
+impl fmt::Display for Price {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "input={} cached={} write={} output={} call={}",
+            self.input_per_million,
+            self.cached_input_per_million,
+            self.cache_write_per_million,
+            self.output_per_million,
+            self.per_call
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn any_price() -> impl Strategy<Value = Price> {
+        prop::array::uniform5((0..1_000_000_000_000_i64).prop_map(Usd::from_nanos)).prop_map(|p| {
+            Price {
+                input_per_million: p[0],
+                cached_input_per_million: p[1],
+                cache_write_per_million: p[2],
+                output_per_million: p[3],
+                per_call: Usd::from_nanos(p[4].nanos() / 1000),
+            }
+        })
+    }
+
+    #[test]
+    fn each_bucket_has_its_own_price() {
+        let usd = |text: &str| text.parse::<Usd>().unwrap();
+        let price = Price {
+            input_per_million: usd("2.50"),
+            cached_input_per_million: usd("0.25"),
+            cache_write_per_million: usd("3"),
+            output_per_million: usd("10"),
+            per_call: usd("0.02"),
+        };
+        let usage = Usage { fresh_input: 1000, cached_input: 9000, cache_write: 100, output: 50 };
+        assert_eq!(price.cost(&usage).to_string(), "0.02555");
+        assert_eq!(price.cost(&Usage::new(u64::MAX, u64::MAX)), Usd::from_nanos(i64::MAX));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn no_split_of_the_input_costs_more_than_was_held(price in any_price(), tokens: [u32; 4]) {
+            let [fresh_input, cached_input, cache_write, output] = tokens.map(u64::from);
+            let usage = Usage { fresh_input, cached_input, cache_write, output };
+            prop_assert!(price.cost(&usage) <= price.worst_cost(usage.input(), output));
+        }
+
+        #[test]
+        fn the_affordable_output_fits_and_is_nearly_the_most_that_does(
+            price in any_price(),
+            input in 0..100_000u64,
+            money in (0..1_000_000_000_000_i64).prop_map(Usd::from_nanos),
+        ) {
+            let output = price.affordable_output(input, money);
+            prop_assert!(output == 0 || price.worst_cost(input, output) <= money);
+            prop_assert!(price.worst_cost(input, output.saturating_add(1)) >= money);
+        }
+    }
+}
