@@ -1,0 +1,91 @@
+//! Works out who is calling, from a key in the policy, a key in the store or a JWT.
+
+mod jwks;
+mod stored_keys;
+
+use http::{HeaderMap, header};
+use jiff::Timestamp;
+use usher_policies::jwt::{KeySource, TokenError, Unverified};
+use usher_policies::{Identity, KeyHash};
+
+pub(crate) use self::jwks::KeySet;
+pub(crate) use self::stored_keys::{KEY_PREFIX, StoredKeys, new_key};
+use crate::path::Error;
+use crate::snapshot::Snapshot;
+
+/// Longer than any real token, and short enough that checking one is cheap.
+const MAX_CREDENTIAL_BYTES: usize = 16 * 1024;
+
+/// The bearer token, or else the `x-api-key`.
+pub(crate) fn credential(headers: &HeaderMap) -> Option<&str> {
+    let text = |name| str::from_utf8(headers.get(name)?.as_bytes()).ok().map(str::trim);
+    let bearer =
+        text(header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' ')).and_then(
+            |(scheme, token)| scheme.eq_ignore_ascii_case("bearer").then_some(token.trim_start()),
+        );
+    bearer
+        .or_else(|| text("x-api-key"))
+        .filter(|key| (1..=MAX_CREDENTIAL_BYTES).contains(&key.len()))
+}
+
+pub(crate) async fn authenticate(
+    snapshot: &Snapshot,
+    stored_keys: &StoredKeys,
+    headers: &HeaderMap,
+) -> Result<Identity, Error> {
+    let policy = &snapshot.policy;
+    let refuse = |cause: &str| Error::Unauthenticated(cause.to_owned());
+    let Some(credential) = credential(headers) else {
+        // A credential that cannot be read is a mistake to report, not a wish to be anonymous.
+        let sent_none =
+            !headers.contains_key(header::AUTHORIZATION) && !headers.contains_key("x-api-key");
+        let anonymous = policy.anonymous.as_ref().filter(|_| sent_none);
+        return anonymous
+            .map(Identity::of)
+            .ok_or_else(|| refuse("send a key as `Authorization: Bearer` or `x-api-key`"));
+    };
+
+    let hash = KeyHash::of(credential);
+    if let Some(caller) = policy.keys.get(&hash) {
+        return Ok(Identity::of(caller));
+    }
+    if credential.starts_with(KEY_PREFIX)
+        && let Some(key) = stored_keys.find(&hash).await
+    {
+        return match (key.state(Timestamp::now()), policy.callers.get(&key.caller)) {
+            ("active", Some(caller)) => Ok(Identity::of(caller)),
+            ("active", None) => Err(refuse("the key's caller is no longer in the policy")),
+            (state, _) => Err(refuse(&format!("the key is {state}"))),
+        };
+    }
+    match Unverified::read(credential) {
+        Some(token) => Box::pin(check_token(snapshot, &token)).await,
+        None => Err(refuse("the key is not known")),
+    }
+}
+
+/// One issuer may be listed twice while its secret is being changed, so each match gets a try.
+async fn check_token(snapshot: &Snapshot, token: &Unverified<'_>) -> Result<Identity, Error> {
+    let mut failure = TokenError::Invalid("is from an issuer that is not trusted".to_owned());
+    for issuer in snapshot.policy.issuers.iter().filter(|issuer| issuer.is_named_by(token)) {
+        let keys = match &issuer.keys {
+            KeySource::Fixed(key) => vec![key.clone()],
+            KeySource::Published(url) => match snapshot.key_sets.get(url) {
+                Some(set) => set.keys_for(token.key_id.as_deref()).await?,
+                None => Vec::new(),
+            },
+        };
+        if keys.is_empty() {
+            failure = TokenError::Invalid(
+                "is signed with a key that its issuer does not publish".to_owned(),
+            );
+        }
+        for key in keys {
+            match issuer.verify(token, &key) {
+                Ok(claims) => return Ok(issuer.identify(&claims, &snapshot.policy)?),
+                Err(error) => failure = error,
+            }
+        }
+    }
+    Err(failure.into())
+}

@@ -1,0 +1,61 @@
+//! The keys made at run time, held in memory so that no request waits for the store.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use tokio::sync::Mutex;
+use usher_policies::KeyHash;
+
+use crate::store::{Store, StoredKey};
+
+pub(crate) const KEY_PREFIX: &str = "usk_";
+
+/// How long a request with an unknown key may wait to learn whether it was made a moment ago.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A new key with 192 random bits, which is why a fast hash is safe for storing it.
+pub(crate) fn new_key() -> anyhow::Result<String> {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| anyhow::anyhow!("the system gave no random bytes: {error}"))?;
+    Ok(format!("{KEY_PREFIX}{}", hex::encode(bytes)))
+}
+
+pub(crate) struct StoredKeys {
+    store: Arc<dyn Store>,
+    keys: ArcSwap<HashMap<KeyHash, Arc<StoredKey>>>,
+    /// When the store was last asked, and the revision that it had.
+    last_read: Mutex<Option<(Instant, i64)>>,
+}
+
+impl StoredKeys {
+    pub(crate) fn new(store: Arc<dyn Store>) -> Self {
+        Self { store, keys: ArcSwap::default(), last_read: Mutex::new(None) }
+    }
+
+    pub(super) async fn find(&self, hash: &KeyHash) -> Option<Arc<StoredKey>> {
+        if !self.keys.load().contains_key(hash) {
+            tokio::time::timeout(LOOKUP_TIMEOUT, self.refresh()).await.ok()?.ok()?;
+        }
+        self.keys.load().get(hash).cloned()
+    }
+
+    /// Catches up with the store. Callers that wait together share one read, so a flood of bad
+    /// keys costs the store one small query at a time.
+    pub(crate) async fn refresh(&self) -> anyhow::Result<()> {
+        let asked = Instant::now();
+        let mut last_read = self.last_read.lock().await;
+        if last_read.is_some_and(|(began, _)| began > asked) {
+            return Ok(());
+        }
+        let (began, revision) = (Instant::now(), self.store.revisions().await?.keys);
+        if last_read.is_none_or(|(_, known)| known != revision) {
+            let keys = self.store.keys().await?.into_iter().map(|key| (key.hash, Arc::new(key)));
+            self.keys.store(Arc::new(keys.collect()));
+        }
+        *last_read = Some((began, revision));
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+//! Tables and CSV.
+
+use std::borrow::Cow;
+
+use comfy_table::{CellAlignment, Table, presets};
+use serde_json::Value;
+
+/// `println!` that returns an error instead of panicking when the reader has gone.
+macro_rules! say {
+    ($($argument:tt)*) => {
+        std::io::Write::write_fmt(&mut std::io::stdout(), format_args!("{}\n", format_args!($($argument)*)))
+            .map_err(anyhow::Error::from)
+    };
+}
+pub(crate) use say;
+
+/// Aligned columns with no borders. A heading that starts with `>` is aligned to the right.
+pub(crate) fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .set_header(headings.iter().map(|heading| heading.trim_start_matches('>')));
+    table.add_rows(
+        rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()),
+    );
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        column.set_padding((0, 2));
+        if heading.starts_with('>') {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+/// Callers choose some of what is shown, and must not be able to drive the terminal with it.
+pub(crate) fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// A name as a CSV cell. A spreadsheet would run one that starts like a formula.
+pub(crate) fn csv_text(text: &str) -> Cow<'_, str> {
+    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) {
+        format!("'{text}").into()
+    } else {
+        text.into()
+    }
+}
+
+/// A figure as a CSV cell.
+pub(crate) fn csv_figure(figure: &Value) -> String {
+    match figure {
+        Value::Null => String::new(),
+        Value::String(decimal) => decimal.clone(),
+        number => number.to_string(),
+    }
+}
+
+/// `1 call`, `2 calls`.
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,124 @@
+//! `usher route`.
+
+use std::io::{BufRead, Read};
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use usher_agents::openai::ChatRequest;
+use usher_router::{Candidate, Decision, Query, Stage, suggestion};
+
+use super::load_snapshot;
+use super::output::{printable, say, table};
+use crate::path::{Turns, decode_query};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// What a user says
+    #[arg(required_unless_present = "jsonl", conflicts_with = "jsonl")]
+    text: Vec<String>,
+    /// Read {"text":…} or {"messages":[…]} lines from standard input, and print a decision for each
+    #[arg(long)]
+    jsonl: bool,
+    /// Print the decision as JSON
+    #[arg(long)]
+    json: bool,
+    /// Route as this caller, with its agents and its rules
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+    /// A request header, for rules on headers
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = header)]
+    headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
+    let (name, value) = text.split_once(':').context("expected NAME: VALUE")?;
+    Ok((name.trim().parse()?, value.trim().parse()?))
+}
+
+pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
+    let snapshot = load_snapshot(config).await?;
+    let callers = &snapshot.policy.callers;
+    let caller = options.caller.as_deref().map(|name| {
+        let hint = || suggestion(name, callers.keys().map(String::as_str));
+        callers.get(name).with_context(|| format!("the policy has no caller `{name}`{}", hint()))
+    });
+    let allowed = caller.transpose()?.map(|caller| caller.agents.clone()).unwrap_or_default();
+    let headers = HeaderMap::from_iter(options.headers);
+    let decide = async |request: ChatRequest| {
+        let query = Query {
+            conversation: &Turns(&request),
+            model: request.model.as_deref(),
+            caller: options.caller.as_deref(),
+            headers: Some(&headers),
+            allowed: allowed.clone(),
+        };
+        anyhow::Ok(snapshot.router.explain(&query).await?)
+    };
+
+    if !options.jsonl {
+        let decision = decide(ChatRequest::from_text(&options.text.join(" "))?).await?;
+        return match options.json {
+            true => say!("{}", serde_json::to_string(&decision)?),
+            false => explain(&decision, snapshot.router.threshold()),
+        };
+    }
+    let (mut input, limit) = (std::io::stdin().lock(), snapshot.policy.edge.buffers.body);
+    for number in 1.. {
+        let mut line = Vec::new();
+        if input.by_ref().take(limit + 1).read_until(b'\n', &mut line)? == 0 {
+            break;
+        }
+        ensure!(line.len() as u64 <= limit, "line {number} is longer than `limits.max_body`");
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        if !line.is_empty() {
+            let decision = async { decide(decode_query(line.to_vec().into())?).await };
+            say!(
+                "{}",
+                serde_json::to_string(&decision.await.with_context(|| format!("line {number}"))?)?
+            )?;
+        }
+    }
+    Ok(())
+}
+
+/// Why the decision is what it is, in a phrase.
+pub(crate) fn reason(decision: &Decision, threshold: f32) -> String {
+    let best = decision.candidates.first();
+    let trigger =
+        best.and_then(|best| best.nearest_trigger.as_deref()).map(printable).unwrap_or_default();
+    match (decision.stage, best) {
+        (Stage::Explicit, _) => "the request named it".to_owned(),
+        (Stage::Rule, _) => {
+            format!("rule `{}` matched", decision.rule.as_deref().unwrap_or_default())
+        }
+        (Stage::Similarity, _) => format!("{:.2} to the trigger \"{trigger}\"", decision.score),
+        (_, Some(best)) => format!(
+            "the nearest skill, {}, scored {:.2}, under the threshold of {threshold}",
+            best.target, best.score
+        ),
+        (_, None) => "no rule matched, and there is no skill to compare with".to_owned(),
+    }
+}
+
+fn explain(decision: &Decision, threshold: f32) -> anyhow::Result<()> {
+    say!(
+        "Route:  {}",
+        decision.target.as_ref().map_or_else(|| "none".to_owned(), ToString::to_string)
+    )?;
+    say!("Stage:  {}", decision.stage)?;
+    say!("Score:  {:.3}", decision.score)?;
+    say!("Why:    {}", reason(decision, threshold))?;
+    if decision.trimmed {
+        say!("Note:   the text is long, so only its start and its end were compared")?;
+    }
+    let row = |candidate: &Candidate| {
+        let trigger = candidate.nearest_trigger.as_deref()?.to_owned();
+        Some(vec![candidate.target.to_string(), format!("{:.3}", candidate.score), trigger])
+    };
+    let rows: Vec<_> = decision.candidates.iter().filter_map(row).collect();
+    if rows.is_empty() {
+        return Ok(());
+    }
+    say!("\n{}", table(&["Candidate", ">Score", "Nearest trigger"], rows))
+}

@@ -1,0 +1,224 @@
+//! `usher usage`.
+
+use std::path::Path;
+
+use anyhow::Context;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde_json::{Value, json};
+use usher_policies::{Usd, Window, Zone};
+use usher_router::suggestion;
+
+use super::output::{count, csv_figure, csv_text, say, table};
+use super::{OpenStore, load_policy};
+use crate::ledger::correction::{self, Change};
+use crate::ledger::report::{self, Bound, Dimension, Report};
+use crate::ledger::totals::Totals;
+use crate::store::{Call, CallFilter};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// What to group by; several may be joined by commas
+    #[arg(long, value_delimiter = ',', default_value = "agent", ignore_case = true)]
+    by: Vec<Dimension>,
+    /// The first day (2026-12-01), or an exact time
+    #[arg(long, global = true, value_name = "WHEN")]
+    from: Option<Bound>,
+    /// The last day, or an exact time
+    #[arg(long, global = true, value_name = "WHEN")]
+    to: Option<Bound>,
+    /// The zone that days are counted in [default: the policy's]
+    #[arg(long, global = true, value_name = "ZONE", allow_hyphen_values = true)]
+    timezone: Option<Zone>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List single calls, newest first
+    Calls {
+        /// Only this request
+        id: Option<String>,
+        /// Only this agent's
+        #[arg(long)]
+        agent: Option<String>,
+        /// How many
+        #[arg(long, default_value_t = 20)]
+        limit: u16,
+    },
+    /// Set what one call cost
+    Correct {
+        /// The request's id, as in x-usher-request-id
+        id: String,
+        /// The right cost, in dollars
+        #[arg(long, value_name = "USD")]
+        cost: Usd,
+        /// Why, for the ledger
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Charge an agent's past calls again, at the price that the policy has now
+    Reprice {
+        /// The agent whose price was wrong; --from and --to say when
+        agent: String,
+        /// Why, for the ledger
+        #[arg(long)]
+        reason: Option<String>,
+        /// Show the change without recording it
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
+    let storage = usher_policies::load_storage(config)?;
+    let zone = options.timezone.map_or(storage.timezone, |zone| zone.0);
+    let window = report::window(options.from, options.to, &zone)?;
+    let opened = OpenStore::at(&storage.path).await?;
+    let store = &*opened.store;
+    opened.let_gateway_catch_up().await;
+
+    let (change, is_dry_run) = match options.command {
+        None => {
+            let report = Report::build(store, &options.by, window, &zone).await?;
+            return match (options.json, options.csv) {
+                (true, _) => say!("{:#}", report.to_json()),
+                (_, true) => print_csv(&report),
+                _ if report.rows.is_empty() && window == Window::FOREVER => {
+                    say!("No calls have been made yet.")
+                }
+                _ => say!("{}", report_table(&report)),
+            };
+        }
+        Some(Command::Calls { id, agent, limit }) => {
+            let calls = store
+                .calls(CallFilter { id, agent, window, ..CallFilter::newest(limit.into()) })
+                .await?;
+            return print_calls(&calls, &zone, options.json);
+        }
+        Some(Command::Correct { id, cost, reason }) => {
+            (correction::set_cost(store, &id, cost, reason.as_deref()).await?, false)
+        }
+        Some(Command::Reprice { agent, reason, dry_run }) => {
+            let policy = load_policy(config)?;
+            let hint = || suggestion(&agent, policy.agents.iter().map(|known| &**known.name()));
+            let known = policy.agents.iter().find(|known| **known.name() == *agent);
+            let known =
+                known.with_context(|| format!("the policy has no agent `{agent}`{}", hint()))?;
+            let price = known
+                .price
+                .with_context(|| format!("agent `{agent}` has no price in the policy"))?;
+            (
+                correction::reprice(store, &agent, window, &price, reason.as_deref(), dry_run)
+                    .await?,
+                dry_run,
+            )
+        }
+    };
+    opened.let_gateway_catch_up().await;
+    let Change { calls, before, after } = change;
+    match (options.json, is_dry_run) {
+        (true, _) => {
+            say!("{:#}", json!({"calls": calls, "before_usd": before, "after_usd": after}))
+        }
+        _ if calls == 0 => say!("There is nothing to correct."),
+        (_, true) => say!("Would correct {} from ${before} to ${after}.", count(calls, "call")),
+        (_, false) => say!("Corrected {} from ${before} to ${after}.", count(calls, "call")),
+    }
+}
+
+fn dollars(cost: Option<Usd>) -> String {
+    cost.map_or_else(|| "unpriced".to_owned(), |cost| format!("${cost}"))
+}
+
+pub(crate) fn report_table(report: &Report) -> String {
+    let row = |names: Vec<String>, totals: &Totals| {
+        let counts = [totals.requests, totals.errors, totals.input_tokens, totals.output_tokens];
+        let marks = [(totals.estimated, "estimated"), (totals.unpriced, "unpriced")];
+        let marks = marks
+            .iter()
+            .filter(|(calls, _)| *calls > 0)
+            .map(|(calls, mark)| format!("{calls} {mark}"));
+        let names =
+            names.into_iter().map(|name| if name.is_empty() { "-".to_owned() } else { name });
+        let last = [dollars(report::cost(totals)), marks.collect::<Vec<_>>().join(", ")];
+        names.chain(counts.map(|count| count.to_string())).chain(last).collect()
+    };
+    let total_label =
+        (0..report.by.len()).map(|column| if column == 0 { "total" } else { " " }.to_owned());
+    let rows = report.rows.iter().map(|(names, totals)| row(names.clone(), totals));
+    let figures = [">requests", ">errors", ">input tokens", ">output tokens", ">cost", ""];
+    let headings: Vec<&str> =
+        report.by.iter().map(|dimension| dimension.name()).chain(figures).collect();
+    table(&headings, rows.chain([row(total_label.collect(), &report.total())]))
+}
+
+fn print_csv(report: &Report) -> anyhow::Result<()> {
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    let figures = report::figures(&Totals::default()).map(|(name, _)| name);
+    csv.write_record(report.by.iter().map(|dimension| dimension.name()).chain(figures))?;
+    for (names, totals) in &report.rows {
+        let figures = report::figures(totals).map(|(_, figure)| csv_figure(&figure));
+        csv.write_record(names.iter().map(|name| csv_text(name).into_owned()).chain(figures))?;
+    }
+    say!("{}", String::from_utf8(csv.into_inner()?)?.trim_end_matches('\n'))
+}
+
+fn print_calls(calls: &[Call], zone: &TimeZone, json: bool) -> anyhow::Result<()> {
+    let time = |call: &Call| Timestamp::from_millisecond(call.record.at_ms).unwrap_or_default();
+    if json {
+        let describe = |call @ Call { record, .. }: &Call| {
+            json!({
+                "id": record.id,
+                "root": record.root,
+                "time": time(call),
+                "caller": record.caller,
+                "team": record.team,
+                "user": record.user,
+                "agent": record.agent,
+                "skill": record.skill,
+                "stage": record.stage,
+                "outcome": record.outcome,
+                "input_tokens": record.usage.input(),
+                "cached_input_tokens": record.usage.cached_input,
+                "cache_write_tokens": record.usage.cache_write,
+                "output_tokens": record.usage.output,
+                "estimated": record.estimated,
+                "cost_usd": call.cost,
+                "corrections": call.corrections,
+                "price": record.price,
+                "policy_version": record.policy_version,
+                "latency_ms": record.latency_us as f64 / 1000.0,
+            })
+        };
+        return say!("{:#}", json!({"calls": calls.iter().map(describe).collect::<Value>()}));
+    }
+    let row = |call @ Call { record, .. }: &Call| {
+        let marks = [(record.estimated, "estimated"), (call.corrections > 0, "corrected")];
+        vec![
+            record.id.clone(),
+            zone.to_datetime(time(call)).strftime("%F %T").to_string(),
+            record.caller.to_string(),
+            record.agent.to_string(),
+            record.outcome.name().to_owned(),
+            record.usage.input().to_string(),
+            record.usage.output.to_string(),
+            dollars(call.cost),
+            marks
+                .iter()
+                .filter(|(is_set, _)| *is_set)
+                .map(|(_, mark)| *mark)
+                .collect::<Vec<_>>()
+                .join(", "),
+        ]
+    };
+    let headings = ["id", "time", "caller", "agent", "outcome", ">input", ">output", ">cost", ""];
+    say!("{}", table(&headings, calls.iter().map(row)))
+}

@@ -1,0 +1,72 @@
+//! Serves the sample agents as OpenAI-compatible endpoints.
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use bytes::BytesMut;
+use http::header;
+use serde_json::{Value, json};
+use usher_agents::openai::{ChatRequest, DONE_EVENT};
+use usher_agents::sse::Event;
+use usher_agents::tokens;
+use usher_router::Conversation;
+
+use super::{calculator, clock, manual};
+use crate::path::{Error, Turns};
+
+type Skill = fn(&str) -> String;
+
+pub(super) fn routes() -> axum::Router {
+    let agents: [(&str, Skill); 3] =
+        [("calculator", calculator::answer), ("clock", clock::answer), ("manual", manual::answer)];
+    agents.into_iter().fold(axum::Router::new(), |routes, (name, answer)| {
+        let handle = async move |body: Bytes| {
+            let request = ChatRequest::decode(body)?;
+            let reply = tokio::task::spawn_blocking(move || complete(name, answer, &request)).await;
+            reply.map_err(|_| Error::Unavailable("the sample agent crashed"))
+        };
+        routes.route(&format!("/{name}/v1/chat/completions"), post(handle))
+    })
+}
+
+fn complete(name: &str, answer: Skill, request: &ChatRequest) -> Response {
+    let text = answer(&Turns(request).latest_user_turn().join(" "));
+    // A budget's promise rests on agents that stop at their cap, so these do.
+    let (mut words, mut output, mut finish_reason) = (Vec::new(), 0, "stop");
+    for word in text.split_inclusive(' ') {
+        let size = tokens::count([word.trim()]);
+        if request.output_cap.is_some_and(|cap| output + size > cap) {
+            finish_reason = "length";
+            break;
+        }
+        words.push(word);
+        output += size;
+    }
+    let input = request.count_input();
+    let usage = json!({"prompt_tokens": input, "completion_tokens": output, "total_tokens": input + output});
+    let (id, created) =
+        (format!("chatcmpl-{}", uuid::Uuid::now_v7().simple()), jiff::Timestamp::now().as_second());
+    let reply = |object: &str, choices: Value, usage: &Value| json!({"id": id, "object": object, "created": created, "model": name, "choices": choices, "usage": usage});
+    if !request.stream {
+        let message = json!({"role": "assistant", "content": words.concat()});
+        let choices = json!([{"index": 0, "message": message, "finish_reason": finish_reason}]);
+        return Json(reply("chat.completion", choices, &usage)).into_response();
+    }
+
+    let mut events = BytesMut::new();
+    let mut send = |choices, usage: &Value| {
+        Event::data(reply("chat.completion.chunk", choices, usage).to_string().as_bytes())
+            .write_to(&mut events);
+    };
+    send(json!([{"index": 0, "delta": {"role": "assistant"}}]), &Value::Null);
+    words
+        .iter()
+        .for_each(|word| send(json!([{"index": 0, "delta": {"content": word}}]), &Value::Null));
+    send(json!([{"index": 0, "delta": {}, "finish_reason": finish_reason}]), &Value::Null);
+    if request.wants_usage {
+        send(json!([]), &usage);
+    }
+    events.extend_from_slice(DONE_EVENT);
+    ([(header::CONTENT_TYPE, "text/event-stream")], events.freeze()).into_response()
+}

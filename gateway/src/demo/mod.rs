@@ -1,0 +1,115 @@
+//! `usher demo`: a real gateway in a temporary folder, with sample agents behind it.
+
+mod agents;
+mod calculator;
+mod clock;
+mod manual;
+
+use std::net::{Ipv4Addr, TcpListener};
+
+use anyhow::Context;
+use jiff::tz::TimeZone;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use usher_policies::Window;
+use usher_router::Query;
+
+use crate::auth::new_key;
+use crate::cli::init::create;
+use crate::cli::output::say;
+use crate::cli::route::reason;
+use crate::cli::usage::report_table;
+use crate::ledger::report::{Dimension, Report};
+use crate::server::{Server, StopSignals};
+
+const USUAL_PORT: u16 = 8080;
+
+const SAMPLES: [&str; 5] = [
+    "What's 17.5 * (3 + 9)?",
+    "Convert 26.2 miles into kilometres",
+    "What's the time in Tokyo right now?",
+    "How can I give my team a budget?",
+    "Does SIGTERM drain calls in flight?",
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// The port to listen on [default: 8080, or a free one if that is taken]
+    #[arg(long)]
+    port: Option<u16>,
+}
+
+pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
+    let mut stop = StopSignals::listen()?;
+    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let agents_address = listener.local_addr()?;
+    let mut agents = JoinSet::new();
+    agents.spawn(axum::serve(listener, agents::routes()).into_future());
+
+    let usual_port =
+        || TcpListener::bind((Ipv4Addr::LOCALHOST, USUAL_PORT)).map_or(0, |_| USUAL_PORT);
+    let (port, key) = (options.port.unwrap_or_else(usual_port), new_key()?);
+    let folder = tempfile::Builder::new().prefix("usher-demo-").tempdir()?;
+    let policy = folder.path().join("usher.yaml");
+    let variables = format!(
+        "DEMO_LISTEN=127.0.0.1:{port}\nDEMO_AGENTS=http://{agents_address}\nDEMO_KEY={key}\n"
+    );
+    create(&folder.path().join("usher.env"), &variables, 0o600)?;
+    create(&policy, include_str!("policy.yaml"), 0o666)?;
+
+    say!("Starting Usher with three sample agents. The first run downloads a 90 MB model.\n")?;
+    let server = tokio::select! {
+        server = Server::start(&policy) => server?,
+        () = stop.next() => return Ok(()),
+    };
+    let url = format!("http://{}/v1/chat/completions", server.address);
+    let client = reqwest::Client::builder().no_proxy().build()?;
+    for text in SAMPLES {
+        let response = client.post(&url).bearer_auth(&key).json(&request(text)).send().await?;
+        show(&server, text, response.error_for_status()?).await?;
+    }
+
+    server.gateway.ledger.flush().await?;
+    let report =
+        Report::build(&*server.gateway.store, &[Dimension::Agent], Window::FOREVER, &TimeZone::UTC)
+            .await?;
+    say!("What each agent cost, at example prices:\n\n{}\n", report_table(&report))?;
+    say!("Try it yourself:\n")?;
+    let body = request("What time is it in Paris?");
+    say!(
+        "curl -i {url} -H 'Authorization: Bearer {key}' -H 'Content-Type: application/json' -d '{body}'\n"
+    )?;
+    say!("The policy is {}. Edits take effect at once.", policy.display())?;
+    say!("Serving on http://{} until Ctrl-C.", server.address)?;
+    server.run(stop).await
+}
+
+fn request(text: &str) -> Value {
+    json!({"model": "auto", "messages": [{"role": "user", "content": text}]})
+}
+
+async fn show(server: &Server, text: &str, response: reqwest::Response) -> anyhow::Result<()> {
+    let header = |name| {
+        response
+            .headers()
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+            .unwrap_or_default()
+            .to_owned()
+    };
+    let [agent, skill, stage, cost] =
+        ["x-usher-agent", "x-usher-skill", "x-usher-stage", "x-usher-cost-usd"].map(header);
+    let completion: Value = response.json().await?;
+    let answer = completion["choices"][0]["message"]["content"]
+        .as_str()
+        .context("a sample agent gave no answer")?;
+    let router = &server.gateway.snapshot().router;
+    let why = reason(&router.route(&Query::new(&text)).await?, router.threshold());
+
+    say!("> {text}")?;
+    say!("  went to  {}", format!("{agent}/{skill}").trim_end_matches('/'))?;
+    say!("  by       {stage}: {why}")?;
+    say!("  cost     ${cost}")?;
+    let shown = &answer[..answer.floor_char_boundary(160)];
+    say!("  answer   {shown}{}\n", if shown.len() < answer.len() { "…" } else { "" })
+}

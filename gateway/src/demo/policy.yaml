@@ -1,0 +1,55 @@
+# The demo's policy. Edit it while the demo runs, and the change takes effect at once.
+version: 1
+listen: ${DEMO_LISTEN}
+env_file: usher.env
+
+callers:
+  demo:
+    key: ${DEMO_KEY}
+    rate: {requests: 600/min, concurrent: 20}
+    budget: {usd: 1, per: day}
+
+# The prices are examples. These agents run inside the demo, and cost nothing.
+agents:
+  calculator:
+    openai: {url: "${DEMO_AGENTS}/calculator/v1"}
+    price: {input_per_million: 0.15, output_per_million: 0.60}
+    skills:
+      arithmetic:
+        description: Works out sums, products, powers and percentages
+        triggers:
+          - What is 15% of 200?
+          - What is 12 times 34?
+          - Calculate 144 divided by 12
+          - What is the square root of 81?
+      units:
+        description: Converts between units of length, weight, volume and temperature
+        triggers:
+          - Convert 10 miles to kilometers
+          - How many pounds is 70 kilograms?
+          - What is 100 fahrenheit in celsius?
+  clock:
+    openai: {url: "${DEMO_AGENTS}/clock/v1"}
+    price: {per_call: 0.001}
+    skills:
+      time-zones:
+        description: Tells the time in a city, and converts between time zones
+        triggers:
+          - What time is it in Tokyo?
+          - What is the current time in London?
+          - When it is 9am in New York, what time is it in Berlin?
+  manual:
+    openai: {url: "${DEMO_AGENTS}/manual/v1"}
+    price: {input_per_million: 2.50, output_per_million: 10}
+    skills:
+      search:
+        description: Searches Usher's manual
+        triggers:
+          - How do I set a budget for a team?
+          - How do I create an API key?
+          - How does routing work?
+
+routing:
+  rules:
+    - {name: sums, regex: '\d\s*[*^×÷+]\s*[\d(]', to: calculator/arithmetic}
+  fallback: manual

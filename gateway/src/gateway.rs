@@ -1,0 +1,104 @@
+//! The live state that all requests share. It sits outside the snapshot, so a reload resets none of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tokio_util::sync::CancellationToken;
+use usher_agents::buffer::BufferPool;
+use usher_agents::http::Client;
+use usher_policies::limiter::{Limiter, LocalLimiter, SystemClock};
+
+use crate::auth::StoredKeys;
+use crate::ledger::Ledger;
+use crate::snapshot::Snapshot;
+use crate::store::Store;
+
+/// How often the store is asked whether another process has changed keys or charges.
+pub(crate) const STORE_POLL_INTERVAL: Duration = Duration::from_millis(200);
+const KEY_SET_CHECK_INTERVAL: Duration = Duration::from_secs(30);
+
+pub(crate) struct Gateway {
+    snapshot: ArcSwap<Snapshot>,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) limiter: Box<dyn Limiter>,
+    pub(crate) stored_keys: StoredKeys,
+    pub(crate) client: Client,
+    pub(crate) buffers: BufferPool,
+    /// Cancelled when no new work should start.
+    pub(crate) draining: CancellationToken,
+    /// Cancelled when the work in flight has had its time.
+    pub(crate) aborting: CancellationToken,
+}
+
+impl Gateway {
+    pub(crate) async fn new(
+        snapshot: Snapshot,
+        store: Arc<dyn Store>,
+        ledger: Ledger,
+    ) -> anyhow::Result<Self> {
+        let ledger = Arc::new(ledger);
+        let gateway = Self {
+            snapshot: ArcSwap::from_pointee(snapshot),
+            limiter: Box::new(LocalLimiter::new(ledger.clone(), Arc::new(SystemClock::default()))),
+            stored_keys: StoredKeys::new(Arc::clone(&store)),
+            client: Client::new()?,
+            buffers: BufferPool::default(),
+            draining: CancellationToken::new(),
+            aborting: CancellationToken::new(),
+            store,
+            ledger,
+        };
+        gateway.stored_keys.refresh().await?;
+        gateway.load_spend(&gateway.snapshot()).await;
+        Ok(gateway)
+    }
+
+    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.load_full()
+    }
+
+    pub(crate) async fn install(&self, snapshot: Snapshot) {
+        self.load_spend(&snapshot).await;
+        self.snapshot.store(Arc::new(snapshot));
+    }
+
+    async fn load_spend(&self, snapshot: &Snapshot) {
+        let accounts: Vec<_> = snapshot.policy.accounts().cloned().collect();
+        // This only saves time: after a failure, the first call on each budget reads it instead.
+        drop(self.limiter.prepare(&accounts).await);
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        !self.draining.is_cancelled() && self.ledger.is_healthy()
+    }
+
+    /// Picks up keys and corrections that the command line wrote. Failures need no report here,
+    /// since the ledger's writer meets the same ones.
+    pub(crate) async fn keep_up_with_store(&self) {
+        let mut known = None;
+        loop {
+            if let Ok(revisions) = self.store.revisions().await
+                && known != Some(revisions)
+                && self.stored_keys.refresh().await.is_ok()
+                && known
+                    .replace(revisions)
+                    .is_none_or(|known| known.corrections != revisions.corrections)
+            {
+                self.limiter.forget_spend();
+                self.load_spend(&self.snapshot()).await;
+            }
+            tokio::time::sleep(STORE_POLL_INTERVAL).await;
+        }
+    }
+
+    pub(crate) async fn keep_key_sets_fresh(&self) {
+        loop {
+            tokio::time::sleep(KEY_SET_CHECK_INTERVAL).await;
+            for key_set in self.snapshot().key_sets.values() {
+                key_set.refresh().await;
+            }
+        }
+    }
+}

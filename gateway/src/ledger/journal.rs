@@ -1,0 +1,194 @@
+//! The journal: records appended to local files, where they survive `kill -9` and a store outage.
+//!
+//! It is a row of numbered segments. Requests append to the newest; the writer seals it, folds it
+//! into the store and deletes it. A segment's number is the ledger position of all its records.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use usher_policies::limiter::LedgerPosition;
+
+use super::Record;
+
+/// A segment is sealed early at this size, which bounds what one fold holds in memory.
+const MAX_SEGMENT_BYTES: u64 = 8 << 20;
+/// With this much waiting for the store, about a million calls, new calls are refused.
+const MAX_SEALED_SEGMENTS: usize = 128;
+
+pub(super) struct Journal {
+    folder: PathBuf,
+    state: Mutex<State>,
+}
+
+struct State {
+    newest: Segment,
+    sealed: VecDeque<Arc<Segment>>,
+    is_failing: bool,
+}
+
+pub(super) struct Segment {
+    pub(super) position: LedgerPosition,
+    path: PathBuf,
+    /// Created by the first append, so an idle gateway writes nothing.
+    file: Option<File>,
+    length: u64,
+    /// Endings that the disk refused. There is at most one for each call that was in flight.
+    unwritten: Vec<Record>,
+}
+
+impl Journal {
+    /// Opens the journal in `folder`, with whatever an earlier process left there sealed.
+    pub(super) fn open(folder: &Path) -> io::Result<Self> {
+        fs::create_dir_all(folder)?;
+        let mut sealed = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            let name = entry?.file_name();
+            if let Some(position) =
+                name.to_str().and_then(|name| name.strip_suffix(".jsonl")?.parse().ok())
+            {
+                let path = folder.join(name);
+                let file = File::open(&path)?;
+                let length = file.metadata()?.len();
+                sealed.push(Arc::new(Segment {
+                    position,
+                    path,
+                    file: Some(file),
+                    length,
+                    unwritten: Vec::new(),
+                }));
+            }
+        }
+        sealed.sort_by_key(|segment| segment.position);
+        let newest = Segment::new(folder, sealed.last().map_or(1, |last| last.position + 1));
+        let state = State { newest, sealed: sealed.into(), is_failing: false };
+        Ok(Self { folder: folder.to_owned(), state: Mutex::new(state) })
+    }
+
+    /// Notes a call that is about to be sent. If this fails, it must not be.
+    pub(super) fn append_opening(&self, record: &Record) -> io::Result<()> {
+        let line = to_line(record)?;
+        let mut state = self.state.lock();
+        if state.sealed.len() >= MAX_SEALED_SEGMENTS {
+            return Err(io::Error::other(
+                "the journal is full, because the store is not taking its records",
+            ));
+        }
+        self.append(&mut state, &line)
+    }
+
+    /// Notes how a call ended. The money is spent by now, so a record that the disk refuses waits
+    /// in memory, while the call's opening record covers a crash.
+    pub(super) fn append_ending(&self, record: &Record) -> LedgerPosition {
+        let line = to_line(record);
+        let mut state = self.state.lock();
+        if line.and_then(|line| self.append(&mut state, &line)).is_err() {
+            state.newest.unwritten.push(record.clone());
+        }
+        state.newest.position
+    }
+
+    fn append(&self, state: &mut State, line: &[u8]) -> io::Result<()> {
+        if state.newest.length >= MAX_SEGMENT_BYTES {
+            state.seal(&self.folder);
+        }
+        let result = state.newest.append(line);
+        if let Err(error) = &result
+            && !state.is_failing
+        {
+            tracing::error!(folder = %self.folder.display(), %error, "cannot write the journal; calls get 503");
+        }
+        state.is_failing = result.is_err();
+        result
+    }
+
+    /// The position of the last record appended.
+    pub(super) fn position(&self) -> LedgerPosition {
+        let state = self.state.lock();
+        state.newest.position - u64::from(state.newest.is_empty())
+    }
+
+    /// The oldest segment up to `position` that is not in the store yet, sealed if need be.
+    pub(super) fn oldest_through(&self, position: LedgerPosition) -> Option<Arc<Segment>> {
+        let mut state = self.state.lock();
+        if state.sealed.is_empty() && state.newest.position <= position {
+            state.seal(&self.folder);
+        }
+        state.sealed.front().filter(|oldest| oldest.position <= position).cloned()
+    }
+
+    /// Forgets a segment that the store now has.
+    pub(super) fn retire(&self, segment: &Segment) {
+        self.state.lock().sealed.retain(|sealed| sealed.position != segment.position);
+        // If this fails, the next start folds the segment again, which changes nothing.
+        drop(fs::remove_file(&segment.path));
+    }
+
+    /// Whether a call could be journalled now. After a failure this tries the disk again, since a
+    /// gateway that is out of rotation gets no calls that would.
+    pub(super) fn is_writable(&self) -> bool {
+        let mut state = self.state.lock();
+        state.sealed.len() < MAX_SEALED_SEGMENTS
+            && (!state.is_failing || self.append(&mut state, &[b'\n'; 1024]).is_ok())
+    }
+}
+
+impl State {
+    fn seal(&mut self, folder: &Path) {
+        let next = Segment::new(folder, self.newest.position + 1);
+        self.sealed.push_back(Arc::new(std::mem::replace(&mut self.newest, next)));
+    }
+}
+
+impl Segment {
+    fn new(folder: &Path, position: LedgerPosition) -> Self {
+        let path = folder.join(format!("{position:012}.jsonl"));
+        Self { position, path, file: None, length: 0, unwritten: Vec::new() }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.length == 0 && self.unwritten.is_empty()
+    }
+
+    /// Writes at the known end, so that a half-written line is overwritten by the next.
+    fn append(&mut self, line: &[u8]) -> io::Result<()> {
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .open(&self.path)?,
+        };
+        self.file.insert(file).write_all_at(line, self.length)?;
+        self.length += line.len() as u64;
+        Ok(())
+    }
+
+    /// This blocks. A line that a power cut left damaged is reported and skipped.
+    pub(super) fn records(&self) -> io::Result<Vec<Record>> {
+        let mut bytes = Vec::with_capacity(self.length as usize);
+        if let Some(mut file) = self.file.as_ref() {
+            io::Seek::rewind(&mut file)?;
+            file.take(self.length).read_to_end(&mut bytes)?;
+        }
+        let parse = |line: &[u8]| {
+            let warn = |_: &_| tracing::warn!(segment = %self.path.display(), "skipped a damaged journal line");
+            serde_json::from_slice(line).inspect_err(warn).ok()
+        };
+        let lines = bytes.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
+        Ok(lines.filter_map(parse).chain(self.unwritten.iter().cloned()).collect())
+    }
+}
+
+fn to_line(record: &Record) -> io::Result<Vec<u8>> {
+    let mut line = Vec::with_capacity(640);
+    serde_json::to_writer(&mut line, record)?;
+    line.push(b'\n');
+    Ok(line)
+}

@@ -1,0 +1,123 @@
+//! One row of the ledger. The journal holds these as JSON lines.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use usher_agents::Usage;
+use usher_policies::{Scope, ScopeKind, Spend, Usd};
+
+/// What one attempt used and cost, or a later change to that cost.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    /// `<request id>.<attempt>`, and `.c<n>` after that for a correction. A record is stored once,
+    /// however often it is replayed.
+    pub(crate) id: String,
+    pub(crate) kind: Kind,
+    /// The request that began the work.
+    pub(crate) root: Arc<str>,
+    /// The attempt that caused this record, if another did.
+    pub(crate) parent: Option<String>,
+    pub(crate) attempt: u32,
+    /// When the attempt was admitted, in milliseconds since 1970.
+    pub(crate) at_ms: i64,
+    pub(crate) caller: Arc<str>,
+    pub(crate) team: Option<Arc<str>>,
+    pub(crate) user: Option<Arc<str>>,
+    pub(crate) agent: Arc<str>,
+    pub(crate) skill: Option<Arc<str>>,
+    pub(crate) stage: String,
+    pub(crate) score: f32,
+    pub(crate) outcome: Outcome,
+    pub(crate) usage: Usage,
+    pub(crate) estimated: bool,
+    /// `None` when the agent has no price. For a correction, this is the difference.
+    pub(crate) cost_nanos: Option<i64>,
+    pub(crate) price: Option<Arc<str>>,
+    pub(crate) policy_version: Arc<str>,
+    pub(crate) latency_us: u64,
+    /// Why a correction was made.
+    pub(crate) note: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kind {
+    /// An attempt to serve a caller's request.
+    Call,
+    /// A change to the cost of an attempt.
+    Correction,
+    /// A correction that gives an unpriced attempt its first cost.
+    Pricing,
+}
+
+impl Kind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Call => "call",
+            Self::Correction => "correction",
+            Self::Pricing => "pricing",
+        }
+    }
+
+    pub(crate) fn is_correction(self) -> bool {
+        matches!(self, Self::Correction | Self::Pricing)
+    }
+}
+
+/// How an attempt ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Outcome {
+    Ok,
+    /// The request never got to the agent.
+    Unsent,
+    /// The agent answered with an error status.
+    Refused,
+    /// The agent's answer was cut, unusable or an error.
+    Failed,
+    TimedOut,
+    /// The caller left, or the gateway was stopping.
+    Aborted,
+    /// The gateway died first. Each attempt is journalled like this before it is sent, and its
+    /// real ending then takes that record's place.
+    Interrupted,
+}
+
+impl Outcome {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Unsent => "unsent",
+            Self::Refused => "refused",
+            Self::Failed => "failed",
+            Self::TimedOut => "timed_out",
+            Self::Aborted => "aborted",
+            Self::Interrupted => "interrupted",
+        }
+    }
+}
+
+impl Record {
+    pub(crate) fn cost(&self) -> Option<Usd> {
+        self.cost_nanos.map(Usd::from_nanos)
+    }
+
+    pub(crate) fn spend(&self) -> Spend {
+        Spend { tokens: self.usage.total(), usd: self.cost().unwrap_or_default() }
+    }
+
+    /// Whether the agent charges for this attempt at all.
+    pub(crate) fn is_chargeable(&self) -> bool {
+        !matches!(self.outcome, Outcome::Unsent | Outcome::Refused) || self.usage.total() > 0
+    }
+
+    /// Everyone whose budgets this counts against, now or once they have one.
+    pub(crate) fn scopes(&self) -> impl Iterator<Item = Scope> {
+        let named = |kind, name: &Arc<str>| Scope::new(kind, Arc::clone(name));
+        let team = self.team.as_ref().map(|team| named(ScopeKind::Team, team));
+        let user = Scope::user(&self.caller, self.user.as_deref());
+        let always =
+            [named(ScopeKind::Agent, &self.agent), named(ScopeKind::Caller, &self.caller), user];
+        always.into_iter().chain(team).chain([Scope::gateway()])
+    }
+}

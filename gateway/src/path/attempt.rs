@@ -1,0 +1,225 @@
+//! One attempt at one agent, from its admission to its settlement.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use tokio::sync::Semaphore;
+use usher_agents::openai::ChatRequest;
+use usher_agents::{AgentError, Meter, Metered, Usage};
+use usher_policies::limiter::{Ask, Hold, Input, Refusal, Settlement};
+use usher_policies::{Account, Agent, Identity, ScopeKind, Usd};
+use usher_router::{Decision, Target};
+
+use super::{Context, Error, Exchange};
+use crate::ledger::{Kind, Ledger, Outcome, Record};
+
+/// Admitted work. It is settled exactly once: by [`Attempt::settle`], or else when it is dropped.
+pub(super) struct Attempt<'a> {
+    pub(super) agent: &'a Agent,
+    pub(super) request: &'a ChatRequest,
+    pub(super) meter: Meter,
+    ledger: &'a Ledger,
+    hold: Hold,
+    record: Record,
+    counted_input: Option<u64>,
+    started: Instant,
+    phase: Phase,
+}
+
+#[derive(PartialEq)]
+enum Phase {
+    Admitted,
+    Sent,
+    Settled,
+}
+
+/// What an attempt came to.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Charge {
+    pub(super) metered: Metered,
+    pub(super) cost: Option<Usd>,
+    pub(super) outcome: Outcome,
+}
+
+impl<'a> Attempt<'a> {
+    /// Takes every limit for the chosen agent or, if its own budget has no room, for a cheaper one.
+    pub(super) async fn admit(
+        context: Context<'a>,
+        identity: &Identity,
+        request: &'a ChatRequest,
+        decision: &Decision,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<Self, Error> {
+        let policy = &context.snapshot.policy;
+        let mut target =
+            decision.target.clone().ok_or_else(|| Error::NoRoute(decision.candidates.clone()))?;
+        let mut counted_input = None;
+        let (agent, hold) = loop {
+            let agent = &policy.agents[target.agent_index];
+            // The agent comes first, so that a refusal names it whenever a cheaper one could help.
+            let payers = identity.accounts(request.user.as_deref()).chain([policy.gateway.clone()]);
+            let accounts: Vec<Account> =
+                [agent.account.clone()].into_iter().chain(payers).collect();
+            let ask = Ask {
+                accounts: &accounts,
+                input: counted_input
+                    .map_or_else(|| Input::AtMost(request.input_ceiling()), Input::Counted),
+                own_cap: request.output_cap,
+                default_cap: agent.max_output_tokens,
+                choices: request.choices,
+                price: agent.price.unwrap_or_default(),
+            };
+            let cheaper = agent.cheaper.filter(|cheaper| identity.caller.agents.contains(*cheaper));
+            match (context.gateway.limiter.admit(&ask).await, cheaper) {
+                (Ok(hold), _) => break (agent, hold),
+                (Err(Refusal::NeedsCount), _) if counted_input.is_none() => {
+                    let copy = request.clone();
+                    let counted = exchange.wait(with_tokenizer(move || copy.count_input())).await?;
+                    counted_input = Some(counted.unwrap_or_else(|| request.input_ceiling()));
+                }
+                (Err(Refusal::OverBudget(short) | Refusal::Held(short)), Some(cheaper))
+                    if short.scope.kind == ScopeKind::Agent =>
+                {
+                    let skill = target
+                        .skill
+                        .filter(|skill| policy.skills[cheaper].skills.contains_key(&**skill));
+                    target = Target {
+                        agent_index: cheaper,
+                        agent: Arc::clone(policy.agents[cheaper].name()),
+                        skill,
+                    };
+                    exchange.note_takeover(&target);
+                }
+                (Err(refusal), _) => return Err(refusal.into()),
+            }
+        };
+        exchange.note_hold(&hold);
+
+        let record = Record {
+            id: format!("{}.1", exchange.id()),
+            kind: Kind::Call,
+            root: Arc::clone(exchange.id()),
+            parent: None,
+            attempt: 1,
+            at_ms: hold.at.as_millisecond(),
+            caller: Arc::clone(identity.name()),
+            team: identity.team.as_ref().map(|team| Arc::clone(&team.scope.name)),
+            user: identity.user(request.user.as_deref()).map(Arc::from),
+            agent: target.agent,
+            skill: target.skill,
+            stage: decision.stage.name().to_owned(),
+            score: decision.score,
+            outcome: Outcome::Interrupted,
+            usage: Usage::default(),
+            estimated: true,
+            cost_nanos: None,
+            price: context.snapshot.price_labels[target.agent_index].clone(),
+            policy_version: Arc::clone(&policy.version),
+            latency_us: 0,
+            note: None,
+        };
+        let (ledger, meter, started) = (&*context.gateway.ledger, Meter::default(), Instant::now());
+        Ok(Self {
+            agent,
+            request,
+            meter,
+            ledger,
+            hold,
+            record,
+            counted_input,
+            started,
+            phase: Phase::Admitted,
+        })
+    }
+
+    /// The cap to add to the request, if a budget needs one.
+    pub(super) fn added_cap(&self) -> Option<u64> {
+        self.hold.added_cap
+    }
+
+    /// Must succeed before the request is sent. If the gateway dies, nobody will know how much the
+    /// agent wrote, so this record assumes that it reached its cap.
+    pub(super) fn open(&mut self) -> Result<(), Error> {
+        let cap = self.request.output_cap.or(self.hold.added_cap).unwrap_or(0).min(u32::MAX.into());
+        self.record.usage =
+            Usage::new(self.rough_input(), cap.saturating_mul(self.request.choices));
+        self.record.cost_nanos =
+            self.agent.price.map(|price| price.cost(&self.record.usage).nanos());
+        self.ledger
+            .open(&self.record)
+            .map_err(|_| Error::Unavailable("the ledger cannot be written"))?;
+        self.phase = Phase::Sent;
+        Ok(())
+    }
+
+    pub(super) async fn settle(mut self, error: Option<&Error>) -> Charge {
+        let agent_error = error.and_then(Error::of_agent);
+        let may_have_worked =
+            self.phase == Phase::Sent && agent_error.is_none_or(AgentError::may_have_worked);
+        let outcome = match (error, agent_error) {
+            (None, _) => Outcome::Ok,
+            (_, Some(AgentError::Refused(_))) => Outcome::Refused,
+            _ if !may_have_worked => Outcome::Unsent,
+            (_, Some(AgentError::TimedOut(..))) => Outcome::TimedOut,
+            (_, Some(_)) => Outcome::Failed,
+            (Some(_), None) => Outcome::Aborted,
+        };
+        self.record.latency_us = self.started.elapsed().as_micros() as u64;
+        let metered = match self.meter.reported() {
+            Some(reported) => reported,
+            None if may_have_worked || self.meter.has_report() => self.estimate().await,
+            None => Metered::default(),
+        };
+        self.close(outcome, metered)
+    }
+
+    async fn estimate(&self) -> Metered {
+        let (meter, request, counted) =
+            (self.meter.clone(), self.request.clone(), self.counted_input);
+        let estimate = with_tokenizer(move || {
+            meter.estimate(|| counted.unwrap_or_else(|| request.count_input()))
+        });
+        estimate.await.unwrap_or_else(|| self.meter.rough_estimate(self.rough_input()))
+    }
+
+    fn rough_input(&self) -> u64 {
+        self.counted_input.unwrap_or_else(|| self.request.rough_input())
+    }
+
+    fn close(&mut self, outcome: Outcome, metered: Metered) -> Charge {
+        let record = &mut self.record;
+        (record.outcome, record.usage, record.estimated) =
+            (outcome, metered.usage, metered.estimated);
+        let cost = self.agent.price.map(|price| {
+            if record.is_chargeable() { price.cost(&metered.usage) } else { Usd::ZERO }
+        });
+        record.cost_nanos = cost.map(Usd::nanos);
+        let position = self.ledger.close(record);
+        self.hold.settle(Settlement { spend: record.spend(), position });
+        self.phase = Phase::Settled;
+        Charge { metered, cost, outcome }
+    }
+}
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        match self.phase {
+            Phase::Admitted => self.close(Outcome::Unsent, Metered::default()),
+            Phase::Sent => {
+                self.close(Outcome::Aborted, self.meter.rough_estimate(self.rough_input()))
+            }
+            Phase::Settled => return,
+        };
+    }
+}
+
+/// Runs `count` off the I/O threads, a core's worth at a time. `None` if it crashed.
+async fn with_tokenizer<T: Send + 'static>(
+    count: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    static TURNS: LazyLock<Semaphore> = LazyLock::new(|| {
+        Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from))
+    });
+    let turn = TURNS.acquire().await.ok()?;
+    tokio::task::spawn_blocking(move || (count(), turn).0).await.ok()
+}

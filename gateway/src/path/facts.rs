@@ -1,0 +1,139 @@
+//! What is known of a request so far, told in the reply's headers and in the log.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use usher_policies::limiter::{Gauge, Gauges};
+use usher_router::{Stage, Target};
+
+use super::Error;
+use super::attempt::Charge;
+
+pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-usher-request-id");
+
+/// All but RFC 3986's unreserved characters.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[derive(Default)]
+pub(super) struct Facts {
+    pub(super) id: Arc<str>,
+    pub(super) caller: Option<Arc<str>>,
+    pub(super) team: Option<Arc<str>>,
+    pub(super) decision: Option<(Stage, f32)>,
+    pub(super) rule: Option<Arc<str>>,
+    pub(super) trimmed: bool,
+    pub(super) target: Option<Target>,
+    /// The agent that was chosen, when a cheaper one took over.
+    pub(super) instead_of: Option<Arc<str>>,
+    pub(super) added_cap: Option<u64>,
+    pub(super) gauges: Gauges,
+    pub(super) charge: Option<Charge>,
+}
+
+impl Facts {
+    pub(super) fn headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::with_capacity(24);
+        let mut set = |name: &'static str, value: &dyn Display| {
+            if let Ok(value) = HeaderValue::try_from(value.to_string()) {
+                headers.insert(HeaderName::from_static(name), value);
+            }
+        };
+        set("x-usher-request-id", &self.id);
+        // The name under which OpenAI's clients report it.
+        set("x-request-id", &self.id);
+        for (header, name) in [
+            ("x-usher-agent", self.target.as_ref().map(|target| &target.agent)),
+            ("x-usher-skill", self.target.as_ref().and_then(|target| target.skill.as_ref())),
+            ("x-usher-rule", self.rule.as_ref()),
+            ("x-usher-instead-of", self.instead_of.as_ref()),
+        ] {
+            name.iter().for_each(|name| set(header, &utf8_percent_encode(name, ESCAPED)));
+        }
+        if let Some((stage, score)) = self.decision {
+            set("x-usher-stage", &stage);
+            set("x-usher-score", &format_args!("{score:.4}"));
+        }
+        if self.trimmed {
+            set("x-usher-trimmed", &true);
+        }
+        self.added_cap.iter().for_each(|cap| set("x-usher-max-tokens", cap));
+        if let Some(charge) = &self.charge {
+            charge.cost.iter().for_each(|cost| set("x-usher-cost-usd", cost));
+            if charge.metered.estimated {
+                set("x-usher-estimated", &true);
+            }
+        }
+        for (gauge, names) in [
+            (
+                self.gauges.requests,
+                [
+                    "x-ratelimit-limit-requests",
+                    "x-ratelimit-remaining-requests",
+                    "x-ratelimit-reset-requests",
+                ],
+            ),
+            (
+                self.gauges.tokens,
+                [
+                    "x-ratelimit-limit-tokens",
+                    "x-ratelimit-remaining-tokens",
+                    "x-ratelimit-reset-tokens",
+                ],
+            ),
+        ] {
+            if let Some(Gauge { limit, remaining, reset }) = gauge {
+                set(names[0], &limit);
+                set(names[1], &remaining);
+                set(names[2], &go_duration(reset));
+            }
+        }
+        headers
+    }
+
+    /// The request's one log line. It holds no text of the request or the answer.
+    pub(super) fn log(
+        &self,
+        endpoint: &str,
+        status: StatusCode,
+        error: Option<&Error>,
+        elapsed: Duration,
+    ) {
+        let charge = self.charge.as_ref();
+        tracing::info!(
+            request_id = &*self.id,
+            endpoint,
+            status = status.as_u16(),
+            duration_ms = elapsed.as_micros() as f64 / 1000.0,
+            caller = self.caller.as_deref(),
+            team = self.team.as_deref(),
+            agent = self.target.as_ref().map(|target| &*target.agent),
+            skill = self.target.as_ref().and_then(|target| target.skill.as_deref()),
+            instead_of = self.instead_of.as_deref(),
+            stage = self.decision.map(|(stage, _)| stage.name()),
+            score = self.decision.map(|(_, score)| (f64::from(score) * 1e4).round() / 1e4),
+            rule = self.rule.as_deref(),
+            outcome = charge.map(|charge| charge.outcome.name()),
+            input_tokens = charge.map(|charge| charge.metered.usage.input()),
+            output_tokens = charge.map(|charge| charge.metered.usage.output),
+            estimated = charge.map(|charge| charge.metered.estimated),
+            cost_usd = charge.and_then(|charge| charge.cost).map(tracing::field::display),
+            error = error.map(|error| error.status_and_code().1),
+            cause = error.and_then(Error::for_log),
+            "request"
+        );
+    }
+}
+
+/// OpenAI writes these as Go does: `20ms`, `1.5s`, `6m0s`.
+fn go_duration(duration: Duration) -> String {
+    let milliseconds = duration.as_micros().div_ceil(1000);
+    let seconds = (milliseconds % 60_000) as f64 / 1000.0;
+    match milliseconds / 60_000 {
+        0 if milliseconds < 1000 => format!("{milliseconds}ms"),
+        0 => format!("{seconds}s"),
+        minutes => format!("{minutes}m{seconds}s"),
+    }
+}

@@ -1,0 +1,77 @@
+//! The one path that every request takes:
+//!
+//! ```text
+//! authenticate → pace → read → decode → route → admit → forward → settle → deliver
+//! ```
+
+mod attempt;
+mod error;
+mod exchange;
+mod facts;
+mod forward;
+mod models;
+mod routing;
+
+use http::HeaderMap;
+use usher_agents::openai::ChatRequest;
+use usher_policies::Identity;
+use usher_policies::limiter::Slot;
+
+use self::attempt::Attempt;
+pub(crate) use self::error::Error;
+pub(crate) use self::exchange::{CallerLeft, Downstream, Exchange};
+pub(crate) use self::models::models;
+pub(crate) use self::routing::{Turns, decode_query};
+use crate::auth::authenticate;
+use crate::gateway::Gateway;
+use crate::snapshot::Snapshot;
+
+/// What stays fixed for the whole of one request.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub(crate) gateway: &'a Gateway,
+    pub(crate) snapshot: &'a Snapshot,
+    pub(crate) headers: &'a HeaderMap,
+}
+
+/// `POST /v1/chat/completions`.
+pub(crate) async fn chat(context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+    // A stranger, or a caller over its rate, costs no memory and no embedding.
+    let (identity, slot) = let_in(context, exchange).await?;
+    let request = ChatRequest::decode(exchange.read_body(context).await?)?;
+    let decision = routing::decide(context, &identity, &request, exchange).await?;
+
+    let mut attempt = Attempt::admit(context, &identity, &request, &decision, exchange).await?;
+    let result = forward::forward(context, &mut attempt, exchange).await;
+    // The record is in the journal, and every limit is given back, before the last byte goes out.
+    // So a delivered call survives a crash, and the caller's next one is never refused on its account.
+    exchange.note_charge(attempt.settle(result.as_ref().err()).await);
+    drop(slot);
+    forward::deliver(result?, exchange).await
+}
+
+/// `POST /v1/route`: the path as far as the decision.
+pub(crate) async fn route(context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+    let (identity, slot) = let_in(context, exchange).await?;
+    let request = decode_query(exchange.read_body(context).await?)?;
+    let decision = routing::decide(context, &identity, &request, exchange).await?;
+    drop(slot);
+    exchange.send_json(&decision).await
+}
+
+async fn identify(context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<Identity, Error> {
+    let identity =
+        authenticate(context.snapshot, &context.gateway.stored_keys, context.headers).await?;
+    exchange.note_identity(&identity);
+    Ok(identity)
+}
+
+async fn let_in(
+    context: Context<'_>,
+    exchange: &mut Exchange<'_>,
+) -> Result<(Identity, Slot), Error> {
+    let identity = identify(context, exchange).await?;
+    let slot = context.gateway.limiter.pace(&identity.paced_accounts()).await?;
+    exchange.note_gauges(slot.gauges);
+    Ok((identity, slot))
+}

@@ -1,0 +1,158 @@
+//! The embedded store. One connection writes; reads have their own, so neither waits for the other.
+
+mod keys;
+mod migrate;
+mod records;
+mod sums;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
+use tokio::sync::{Mutex, Semaphore};
+use tokio::task::spawn_blocking;
+use usher_policies::{Scope, Spend, Window};
+
+use super::{Call, CallFilter, Revisions, Store, StoredKey};
+use crate::ledger::Record;
+use crate::ledger::report::Dimension;
+use crate::ledger::totals::Totals;
+
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct SqliteStore {
+    writer: Arc<Mutex<Connection>>,
+    /// For the short reads that requests wait on.
+    lookups: Arc<Readers>,
+    /// For reports, which must never make a request wait.
+    reports: Arc<Readers>,
+}
+
+struct Readers {
+    path: PathBuf,
+    idle: parking_lot::Mutex<Vec<Connection>>,
+    turns: Arc<Semaphore>,
+}
+
+impl SqliteStore {
+    /// Opens the database, creating or migrating it as needed. This blocks.
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            std::fs::create_dir_all(path.parent().unwrap_or(Path::new("")))?;
+            let mut connection =
+                connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
+            migrate::migrate(&mut connection)?;
+            connection.pragma_update(None, "journal_mode", "WAL")?;
+            // A journal segment is deleted once its fold commits, so the commit must be durable.
+            connection.pragma_update(None, "synchronous", "FULL")?;
+            anyhow::Ok(connection)
+        };
+        let writer = open().with_context(|| format!("cannot open the store {}", path.display()))?;
+        let readers = |count| {
+            let turns = Arc::new(Semaphore::new(count));
+            Arc::new(Readers { path: path.to_owned(), idle: parking_lot::Mutex::default(), turns })
+        };
+        Ok(Self { writer: Arc::new(Mutex::new(writer)), lookups: readers(2), reports: readers(4) })
+    }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Transaction<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mut connection = Arc::clone(&self.writer).lock_owned().await;
+        spawn_blocking(move || {
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let result = work(&transaction)?;
+            transaction.commit()?;
+            Ok(result)
+        })
+        .await?
+    }
+}
+
+impl Readers {
+    /// Runs `work` on one consistent view of the database.
+    async fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = Arc::clone(&self.turns).acquire_owned().await?;
+        let readers = Arc::clone(self);
+        spawn_blocking(move || {
+            let idle = readers.idle.lock().pop();
+            let mut connection =
+                idle.map_or_else(|| connect(&readers.path, OpenFlags::SQLITE_OPEN_READ_ONLY), Ok)?;
+            let result = work(&*connection.transaction()?);
+            readers.idle.lock().push(connection);
+            drop(turn);
+            result
+        })
+        .await?
+    }
+}
+
+fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
+    let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    Ok(connection)
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn record(&self, records: Vec<Record>) -> Result<()> {
+        self.write(move |transaction| records::fold(transaction, &records)).await
+    }
+
+    async fn close_interrupted(&self) -> Result<usize> {
+        self.write(|transaction| records::close_interrupted(transaction)).await
+    }
+
+    async fn spent(&self, windows: Vec<(Scope, Window)>) -> Result<Vec<Spend>> {
+        let read = move |db: &Connection| {
+            windows.iter().map(|(scope, window)| sums::spent(db, scope, *window)).collect()
+        };
+        self.lookups.read(read).await
+    }
+
+    async fn totals(
+        &self,
+        by: Vec<Dimension>,
+        window: Window,
+        zone: TimeZone,
+    ) -> Result<BTreeMap<Vec<String>, Totals>> {
+        self.reports.read(move |db| sums::totals(db, &by, window, &zone)).await
+    }
+
+    async fn calls(&self, filter: CallFilter) -> Result<Vec<Call>> {
+        self.reports.read(move |db| records::calls(db, &filter)).await
+    }
+
+    async fn add_key(&self, key: StoredKey) -> Result<()> {
+        self.write(move |transaction| keys::add(transaction, &key)).await
+    }
+
+    async fn keys(&self) -> Result<Vec<StoredKey>> {
+        self.lookups.read(keys::all).await
+    }
+
+    async fn revoke_key(&self, id: String, at: Timestamp) -> Result<bool> {
+        self.write(move |transaction| keys::revoke(transaction, &id, at)).await
+    }
+
+    async fn revisions(&self) -> Result<Revisions> {
+        let read = |db: &Connection| {
+            let mut query = db.prepare_cached("SELECT keys, corrections FROM revisions")?;
+            Ok(query.query_row([], |row| {
+                Ok(Revisions { keys: row.get(0)?, corrections: row.get(1)? })
+            })?)
+        };
+        self.lookups.read(read).await
+    }
+}
