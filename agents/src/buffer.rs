@@ -82,7 +82,7 @@ impl Buffer {
 }
 
 /// Concatenates, with no copy when there is one piece.
-pub(crate) fn join(mut pieces: Vec<Bytes>) -> Bytes {
+fn join(mut pieces: Vec<Bytes>) -> Bytes {
     if pieces.len() <= 1 {
         return pieces.pop().unwrap_or_default();
     }

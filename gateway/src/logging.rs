@@ -1,13 +1,30 @@
 //! Logs go to standard error. `USHER_LOG` sets the level.
 
+use std::io::{self, Write};
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
 use tracing::level_filters::LevelFilter;
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{fmt, registry};
 
-/// Lines that may wait for a slow reader. Beyond that, lines are dropped rather than requests delayed.
-const BUFFERED_LINES: usize = 16 * 1024;
+/// What may wait for a slow reader. Beyond that, lines are dropped rather than requests delayed.
+const MAX_PENDING_BYTES: usize = 8 << 20;
+/// Under load, lines are written this often. Waking a thread for each cost a tenth of a request.
+const BATCH_INTERVAL: Duration = Duration::from_millis(20);
+const EXIT_WAIT: Duration = Duration::from_secs(1);
+
+static PENDING: Mutex<Pending> =
+    Mutex::new(Pending { lines: Vec::new(), dropped: 0, is_writing: false });
+static CHANGED: Condvar = Condvar::new();
+
+struct Pending {
+    lines: Vec<u8>,
+    dropped: u64,
+    is_writing: bool,
+}
 
 /// Only Usher's own crates may log: a library's messages can quote headers and bodies.
 fn filter(default: LevelFilter) -> Targets {
@@ -15,18 +32,67 @@ fn filter(default: LevelFilter) -> Targets {
     Targets::new().with_target("usher", level.unwrap_or(default))
 }
 
-/// One JSON object a line. Dropping the result writes what is still buffered.
-pub(crate) fn for_machines() -> WorkerGuard {
-    let (writer, guard) = NonBlockingBuilder::default()
-        .buffered_lines_limit(BUFFERED_LINES)
-        .finish(std::io::stderr());
-    let lines = fmt::layer().json().flatten_event(true).with_target(false).with_writer(writer);
+/// One JSON object a line. Dropping the result writes what is still pending.
+pub(crate) fn for_machines() -> io::Result<FlushOnDrop> {
+    thread::Builder::new().name("log".to_owned()).spawn(write_batches)?;
+    let lines = fmt::layer().json().flatten_event(true).with_target(false).with_writer(|| Batch);
     registry().with(lines).with(filter(LevelFilter::INFO)).init();
-    guard
+    Ok(FlushOnDrop)
 }
 
 /// Warnings alone, as plain text.
 pub(crate) fn for_people() {
     let lines = fmt::layer().without_time().with_target(false).with_writer(std::io::stderr);
     registry().with(lines).with(filter(LevelFilter::WARN)).init();
+}
+
+struct Batch;
+
+impl Write for Batch {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let mut pending = PENDING.lock();
+        if pending.lines.len() < MAX_PENDING_BYTES {
+            pending.lines.extend_from_slice(line);
+        } else {
+            pending.dropped += 1;
+        }
+        CHANGED.notify_all();
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn write_batches() {
+    loop {
+        let mut pending = PENDING.lock();
+        CHANGED.wait_while(&mut pending, |pending| pending.lines.is_empty());
+        let taken = std::mem::replace(
+            &mut *pending,
+            Pending { lines: Vec::new(), dropped: 0, is_writing: true },
+        );
+        drop(pending);
+        // With standard error closed there is nobody left to tell.
+        drop(io::stderr().write_all(&taken.lines));
+        if taken.dropped > 0 {
+            tracing::warn!(
+                lines = taken.dropped,
+                "log lines were dropped, because their reader fell behind"
+            );
+        }
+        PENDING.lock().is_writing = false;
+        CHANGED.notify_all();
+        thread::sleep(BATCH_INTERVAL);
+    }
+}
+
+pub(crate) struct FlushOnDrop;
+
+impl Drop for FlushOnDrop {
+    fn drop(&mut self) {
+        let is_busy = |pending: &mut Pending| pending.is_writing || !pending.lines.is_empty();
+        CHANGED.wait_while_for(&mut PENDING.lock(), is_busy, EXIT_WAIT);
+    }
 }

@@ -1,16 +1,18 @@
 //! Connects to an endpoint and sends it a request.
 
+use std::io::Write;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, header};
-use pingora_core::connectors::ConnectorOptions;
-use pingora_core::connectors::http::v1::Connector;
+use http::HeaderMap;
+use pingora_core::connectors::{ConnectorOptions, TransportConnector};
+use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_core::tls::{RootCertStore, load_platform_certs_incl_env_into_store};
-use pingora_core::upstreams::peer::HttpPeer;
+use pingora_core::upstreams::peer::{HttpPeer, Peer};
 use pingora_core::{Error, ErrorType};
-use pingora_http::RequestHeader;
+use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Endpoint, Response, Timeouts};
@@ -23,6 +25,9 @@ const POOL_IDLE_TIME: Duration = Duration::from_secs(4);
 /// How long to look for the refusal of an agent that hung up in the middle of a request.
 const EARLY_REPLY_WAIT: Duration = Duration::from_millis(100);
 
+/// Up to this size, one copy costs less than the extra writes that pieces would need.
+const COPIED_WITH_HEAD: usize = 32 * 1024;
+
 /// The system's certificate store could not be read.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot load the trusted certificates; check SSL_CERT_FILE and SSL_CERT_DIR: {0}")]
@@ -30,17 +35,33 @@ pub struct NoTrustRoots(String);
 
 /// The pool of connections to all agents.
 pub struct Client {
-    connector: Connector,
+    connector: TransportConnector,
 }
 
 /// A connection on which nothing has been sent for this call yet.
 pub struct Connection<'a> {
-    client: &'a Client,
+    lease: Lease<'a>,
     endpoint: &'a Endpoint,
-    pub(super) timeouts: Timeouts,
-    pub(super) session: Box<HttpSession>,
-    peer: Box<HttpPeer>,
-    reused: bool,
+    timeouts: Timeouts,
+    stream: Stream,
+    is_reused: bool,
+}
+
+/// Where a connection goes back to.
+#[derive(Clone, Copy)]
+pub(super) struct Lease<'a> {
+    client: &'a Client,
+    pool_key: u64,
+}
+
+impl Lease<'_> {
+    /// Returns the connection to the pool, if the exchange left it fit for another.
+    pub(super) async fn release(self, mut session: Box<HttpSession>) {
+        session.respect_keepalive();
+        if let Some(stream) = Box::pin(session.reuse()).await {
+            self.client.connector.release_stream(stream, self.pool_key, Some(POOL_IDLE_TIME));
+        }
+    }
 }
 
 impl Client {
@@ -49,7 +70,7 @@ impl Client {
         // The connector panics if this fails, so find out first.
         load_platform_certs_incl_env_into_store(&mut RootCertStore::empty())
             .map_err(|error| NoTrustRoots(error.root_cause().to_string()))?;
-        Ok(Self { connector: Connector::new(Some(ConnectorOptions::new(POOL_SIZE))) })
+        Ok(Self { connector: TransportConnector::new(Some(ConnectorOptions::new(POOL_SIZE))) })
     }
 
     /// Takes a pooled connection to `endpoint`, or opens one.
@@ -58,48 +79,51 @@ impl Client {
         endpoint: &'a Endpoint,
         timeouts: Timeouts,
     ) -> Result<Connection<'a>, AgentError> {
+        let connection = |stream, peer: &HttpPeer, is_reused| {
+            let lease = Lease { client: self, pool_key: peer.reuse_hash() };
+            Connection { lease, endpoint, timeouts, stream, is_reused }
+        };
+        if let Some(peer) = endpoint.fresh_address().map(|address| peer(endpoint, address))
+            && let Some(stream) = self.connector.reused_stream(&*peer).await
+        {
+            return Ok(connection(stream, &peer, true));
+        }
         // Boxed because a TLS handshake's state is large, and a call outlives it by minutes.
-        timeout(timeouts.connect, Box::pin(self.try_each_address(endpoint, timeouts)))
-            .await
-            .map_err(|_| AgentError::TimedOut(Wait::Connect, timeouts.connect))?
+        let opened = timeout(timeouts.connect, Box::pin(self.open(endpoint, timeouts))).await;
+        let (stream, peer) =
+            opened.map_err(|_| AgentError::TimedOut(Wait::Connect, timeouts.connect))??;
+        Ok(connection(stream, &peer, false))
     }
 
-    async fn try_each_address<'a>(
-        &'a self,
-        endpoint: &'a Endpoint,
+    async fn open(
+        &self,
+        endpoint: &Endpoint,
         timeouts: Timeouts,
-    ) -> Result<Connection<'a>, AgentError> {
+    ) -> Result<(Stream, Box<HttpPeer>), AgentError> {
         let unknown_host = || AgentError::Unreachable("its host name was not found".to_owned());
         let addresses = endpoint.addresses().await.map_err(|_| unknown_host())?;
         let mut failure = None;
         for &address in addresses.iter() {
-            let tls_name = endpoint.tls_name();
-            let mut peer =
-                Box::new(HttpPeer::new(address, tls_name.is_some(), tls_name.unwrap_or_default()));
+            let mut peer = peer(endpoint, address);
             if addresses.len() > 1 {
                 // An address that drops packets must leave time for the next.
                 peer.options.connection_timeout = Some(timeouts.connect / 2);
             }
-            match self.connector.get_http_session(&*peer).await {
-                Ok((session, reused)) => {
-                    if failure.is_some() {
-                        endpoint.prefer(address);
-                    }
-                    let session = Box::new(session);
-                    return Ok(Connection {
-                        client: self,
-                        endpoint,
-                        timeouts,
-                        session,
-                        peer,
-                        reused,
-                    });
+            match self.connector.new_stream(&*peer).await {
+                Ok(stream) => {
+                    endpoint.prefer(address);
+                    return Ok((stream, peer));
                 }
                 Err(error) => failure = Some(connect_error(&error, timeouts)),
             }
         }
         Err(failure.unwrap_or_else(unknown_host))
     }
+}
+
+fn peer(endpoint: &Endpoint, address: SocketAddr) -> Box<HttpPeer> {
+    let tls_name = endpoint.tls_name();
+    Box::new(HttpPeer::new(address, tls_name.is_some(), tls_name.unwrap_or_default()))
 }
 
 /// Callers read this, so it names the kind of failure and leaves out the address.
@@ -118,68 +142,79 @@ fn connect_error(error: &Error, timeouts: Timeouts) -> AgentError {
 impl<'a> Connection<'a> {
     /// Posts `body`, given in pieces, and waits for the head of the answer.
     pub async fn post(
-        mut self,
+        self,
         headers: HeaderMap,
         body: &[Bytes],
     ) -> Result<Response<'a>, AgentError> {
-        let started = Instant::now();
-        let (wait, allowed) = if self.timeouts.first_byte <= self.timeouts.total {
-            (Wait::FirstByte, self.timeouts.first_byte)
+        let (started, timeouts) = (Instant::now(), self.timeouts);
+        let (wait, allowed) = if timeouts.first_byte <= timeouts.total {
+            (Wait::FirstByte, timeouts.first_byte)
         } else {
-            (Wait::Total, self.timeouts.total)
+            (Wait::Total, timeouts.total)
         };
-        let exchange = async {
-            // The request is sent again only when it provably did not arrive whole.
-            while self.write(&headers, body).await.is_err() {
-                if let Ok(Ok(())) = timeout(EARLY_REPLY_WAIT, self.read_head()).await {
-                    return Ok(());
-                }
-                if !self.reused {
-                    return Err(AgentError::Unreachable(
-                        "it hung up during the request".to_owned(),
-                    ));
-                }
-                self = self.client.connect(self.endpoint, self.timeouts).await?;
-            }
-            self.read_head().await
-        };
-        timeout_at(started + allowed, exchange)
-            .await
-            .map_err(|_| AgentError::TimedOut(wait, allowed))??;
-        Response::new(self, started)
+        let answered = timeout_at(started + allowed, self.exchange(&headers, body)).await;
+        let (session, lease) = answered.map_err(|_| AgentError::TimedOut(wait, allowed))??;
+        Response::new(session, lease, timeouts, started)
     }
 
-    async fn write(&mut self, headers: &HeaderMap, body: &[Bytes]) -> pingora_core::Result<()> {
-        let path = self.endpoint.path_and_query().as_bytes();
-        let mut head = RequestHeader::build_no_case(Method::POST, path, Some(headers.len() + 3))?;
-        head.insert_header(header::HOST, self.endpoint.authority())?;
-        head.insert_header(header::CONTENT_LENGTH, body.iter().map(Bytes::len).sum::<usize>())?;
-        head.insert_header(header::ACCEPT_ENCODING, "identity")?;
-        for (name, value) in headers {
-            head.append_header(name, value)?;
-        }
-        self.session.write_request_header(Box::new(head)).await?;
-        for piece in body {
-            self.session.write_body(piece).await?;
-        }
-        self.session.finish_body().await.map(drop)
-    }
-
-    async fn read_head(&mut self) -> Result<(), AgentError> {
+    /// The request is sent again only when it provably did not arrive whole.
+    async fn exchange(
+        mut self,
+        headers: &HeaderMap,
+        body: &[Bytes],
+    ) -> Result<(Box<HttpSession>, Lease<'a>), AgentError> {
         loop {
-            self.session.read_response().await.map_err(|error| match error.etype() {
-                ErrorType::InvalidHTTPHeader => AgentError::Unusable("it is not HTTP".to_owned()),
-                _ => AgentError::Cut,
-            })?;
-            if !self.session.get_status().is_some_and(|status| status.is_informational()) {
-                return Ok(());
+            let written = self.write(headers, body).await;
+            let mut session = Box::new(HttpSession::new(self.stream));
+            if written.is_ok() {
+                return read_head(&mut session).await.map(|()| (session, self.lease));
+            }
+            match timeout(EARLY_REPLY_WAIT, read_head(&mut session)).await {
+                Ok(Ok(())) => return Ok((session, self.lease)),
+                _ if !self.is_reused => {
+                    return Err(AgentError::Unreachable("it hung up during the request".to_owned()));
+                }
+                _ => {
+                    self = Box::pin(self.lease.client.connect(self.endpoint, self.timeouts)).await?
+                }
             }
         }
     }
 
-    /// Returns the connection to the pool, if the exchange left it fit for another.
-    pub(super) async fn release(self) {
-        let Self { client, session, peer, .. } = self;
-        client.connector.release_http_session(*session, &*peer, Some(POOL_IDLE_TIME)).await;
+    /// pingora's session would flush the head alone, which costs both sides a packet and a wake-up.
+    async fn write(&mut self, headers: &HeaderMap, mut body: &[Bytes]) -> std::io::Result<()> {
+        let length: usize = body.iter().map(Bytes::len).sum();
+        let mut start = Vec::with_capacity(512 + length.min(COPIED_WITH_HEAD));
+        let (path, host) = (self.endpoint.path_and_query(), self.endpoint.authority());
+        write!(start, "POST {path} HTTP/1.1\r\nhost: {host}\r\ncontent-length: {length}\r\n")?;
+        for (name, value) in headers {
+            [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]
+                .iter()
+                .for_each(|part| start.extend_from_slice(part));
+        }
+        start.extend_from_slice(b"accept-encoding: identity\r\n\r\n");
+        while let [piece, rest @ ..] = body
+            && start.len() + piece.len() <= COPIED_WITH_HEAD
+        {
+            start.extend_from_slice(piece);
+            body = rest;
+        }
+        self.stream.write_all(&start).await?;
+        for piece in body {
+            self.stream.write_all(piece).await?;
+        }
+        self.stream.flush().await
+    }
+}
+
+async fn read_head(session: &mut HttpSession) -> Result<(), AgentError> {
+    loop {
+        session.read_response().await.map_err(|error| match error.etype() {
+            ErrorType::InvalidHTTPHeader => AgentError::Unusable("it is not HTTP".to_owned()),
+            _ => AgentError::Cut,
+        })?;
+        if !session.get_status().is_some_and(|status| status.is_informational()) {
+            return Ok(());
+        }
     }
 }

@@ -113,6 +113,12 @@ impl Endpoint {
         }
     }
 
+    /// The address that last worked, unless it is time to look the name up again.
+    pub(super) fn fresh_address(&self) -> Option<SocketAddr> {
+        let resolved = self.resolved.lock();
+        resolved.as_ref().filter(|(at, _)| at.elapsed() < ADDRESS_LIFETIME)?.1.first().copied()
+    }
+
     /// The addresses to try, in order. The last good ones outlive a failed lookup.
     pub(super) async fn addresses(&self) -> io::Result<Arc<[SocketAddr]>> {
         let known = {
@@ -143,7 +149,7 @@ impl Endpoint {
         }
     }
 
-    /// Tries `address` first from now on, because those before it failed.
+    /// Tries `address` first from now on.
     pub(super) fn prefer(&self, address: SocketAddr) {
         if let Some((_, addresses)) = &mut *self.resolved.lock() {
             Arc::make_mut(addresses).sort_by_key(|other| *other != address);

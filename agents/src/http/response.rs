@@ -6,9 +6,11 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use flate2::write::MultiGzDecoder;
 use http::{HeaderName, HeaderValue, StatusCode, header};
+use pingora_core::protocols::http::v1::client::HttpSession;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Connection;
+use super::Timeouts;
+use super::client::Lease;
 use crate::buffer::Buffer;
 use crate::{AgentError, Wait};
 
@@ -19,7 +21,9 @@ const TRAILER_WAIT: Duration = Duration::from_millis(50);
 
 /// An answer whose head has arrived.
 pub struct Response<'a> {
-    connection: Connection<'a>,
+    session: Box<HttpSession>,
+    lease: Lease<'a>,
+    timeouts: Timeouts,
     started: Instant,
     body_started: bool,
     gzip: Option<Box<Gzip>>,
@@ -32,8 +36,14 @@ struct Gzip {
 }
 
 impl<'a> Response<'a> {
-    pub(super) fn new(connection: Connection<'a>, started: Instant) -> Result<Self, AgentError> {
-        let mut response = Self { connection, started, body_started: false, gzip: None };
+    pub(super) fn new(
+        session: Box<HttpSession>,
+        lease: Lease<'a>,
+        timeouts: Timeouts,
+        started: Instant,
+    ) -> Result<Self, AgentError> {
+        let mut response =
+            Self { session, lease, timeouts, started, body_started: false, gzip: None };
         let encoding = response.header(&header::CONTENT_ENCODING).map(HeaderValue::as_bytes);
         match encoding.unwrap_or_default().to_ascii_lowercase().as_slice() {
             b"" | b"identity" => {}
@@ -48,12 +58,12 @@ impl<'a> Response<'a> {
 
     /// The answer's status.
     pub fn status(&self) -> StatusCode {
-        self.connection.session.get_status().unwrap_or(StatusCode::BAD_GATEWAY)
+        self.session.get_status().unwrap_or(StatusCode::BAD_GATEWAY)
     }
 
     /// One of the answer's headers.
     pub fn header(&self, name: &HeaderName) -> Option<&HeaderValue> {
-        self.connection.session.resp_header()?.headers.get(name)
+        self.session.resp_header()?.headers.get(name)
     }
 
     /// Whether the content type is `essence`, whatever its parameters.
@@ -86,7 +96,7 @@ impl<'a> Response<'a> {
     }
 
     async fn raw_chunk(&mut self) -> Result<Option<Bytes>, AgentError> {
-        let timeouts = self.connection.timeouts;
+        let timeouts = self.timeouts;
         let now = Instant::now();
         let (mut deadline, mut wait, mut allowed) = if self.body_started {
             (now + timeouts.idle, Wait::Idle, timeouts.idle)
@@ -98,7 +108,7 @@ impl<'a> Response<'a> {
                 (self.started + timeouts.total, Wait::Total, timeouts.total);
         }
         self.body_started = true;
-        match timeout_at(deadline, self.connection.session.read_body_bytes()).await {
+        match timeout_at(deadline, self.session.read_body_bytes()).await {
             // An agent that never pauses would never let the timer fire.
             Ok(read) if now < deadline => read.map_err(|_| AgentError::Cut),
             _ => Err(AgentError::TimedOut(wait, allowed)),
@@ -110,16 +120,16 @@ impl<'a> Response<'a> {
         while let Some(piece) = self.chunk().await? {
             buffer.push(piece).map_err(|overflow| AgentError::Unusable(overflow.to_string()))?;
         }
-        self.connection.release().await;
+        self.lease.release(self.session).await;
         Ok(buffer.finish())
     }
 
     /// Frees the connection for another call, if the rest of the body comes at once.
     pub async fn recycle(mut self) {
         for _ in 0..4 {
-            match timeout(TRAILER_WAIT, self.connection.session.read_body_ref()).await {
+            match timeout(TRAILER_WAIT, self.session.read_body_ref()).await {
                 Ok(Ok(Some(_))) => {}
-                Ok(Ok(None)) => return self.connection.release().await,
+                Ok(Ok(None)) => return self.lease.release(self.session).await,
                 _ => return,
             }
         }

@@ -5,10 +5,6 @@ use serde_json::{Map, Value};
 
 use super::request::Field;
 use super::{CapField, ChatRequest};
-use crate::buffer::join;
-
-/// Below this size, one copy costs less than the extra writes that pieces would need.
-const JOIN_BELOW: usize = 32 * 1024;
 
 /// What to change on the way to one agent.
 #[derive(Debug, Default)]
@@ -59,7 +55,7 @@ impl ChatRequest {
             kept_from = span.end;
         }
         pieces.push(self.body.slice(kept_from..));
-        if self.body.len() < JOIN_BELOW { vec![join(pieces)] } else { pieces }
+        pieces
     }
 }
 

@@ -72,7 +72,7 @@ pub(crate) fn run() -> anyhow::Result<()> {
     let _logs = match command {
         Command::Serve { threads } => {
             threads.map(|threads| runtime.worker_threads(threads.get().into()));
-            Some(logging::for_machines())
+            Some(logging::for_machines()?)
         }
         _ => {
             logging::for_people();

@@ -75,7 +75,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
             .await?;
     say!("What each agent cost, at example prices:\n\n{}\n", report_table(&report))?;
     say!("Try it yourself:\n")?;
-    let body = request("What time is it in Paris?");
+    let body = request("What time is it in London?");
     say!(
         "curl -i {url} -H 'Authorization: Bearer {key}' -H 'Content-Type: application/json' -d '{body}'\n"
     )?;

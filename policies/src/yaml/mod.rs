@@ -78,7 +78,10 @@ impl Document {
         let position = self.root.locate(&mistake.path);
         let hide = |message: String, (name, value): (&String, &String)| {
             // Messages quote names in backticks; a short value elsewhere is just a word.
-            let message = message.replace(&format!("`{value}`"), &format!("`${{{name}}}`"));
+            let quoted = [value.as_str()].into_iter().chain(value.split('/'));
+            let message = quoted.fold(message, |text, part| {
+                text.replace(&format!("`{part}`"), &format!("`${{{name}}}`"))
+            });
             if value.len() < 12 { message } else { message.replace(value, &format!("${{{name}}}")) }
         };
         Problem {
