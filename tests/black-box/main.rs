@@ -1,1 +1,20 @@
-//! x
+//! Tests of the real `usher` binary, from outside, against scripted agents on loopback.
+//!
+//! They are one program because each test binary costs a full link.
+
+#![expect(clippy::unwrap_used, clippy::panic, reason = "helpers fail a test as its assertions do")]
+
+mod bodies;
+mod budgets;
+mod callers;
+mod commands;
+mod ledger;
+mod lifecycle;
+mod policy;
+mod rates;
+mod reload;
+mod routing;
+mod streams;
+mod support;
+mod tokens;
+mod upstream;

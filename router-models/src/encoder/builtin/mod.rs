@@ -3,6 +3,8 @@
 mod attention;
 mod bert;
 mod linear;
+#[cfg(test)]
+mod tests;
 mod weights;
 
 use serde::Deserialize;

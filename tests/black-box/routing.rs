@@ -1,0 +1,181 @@
+//! Which agent gets a request, with the real model.
+
+use std::fs;
+
+use crate::support::*;
+
+fn shop(agent: &Agent, routing: &str) -> String {
+    let url = agent.url();
+    format!(
+        "callers:
+  app: {{key: {KEY}}}
+  batch: {{key: batch-key}}
+agents:
+  billing:
+    openai: {{url: '{url}'}}
+    skills:
+      refund: {{description: Refunds and disputed charges, triggers: [I want my money back, I was charged twice]}}
+  travel:
+    openai: {{url: '{url}'}}
+    skills:
+      flights: {{triggers: [Book me a flight to Paris, Change my seat]}}
+  PDF&退款: {{openai: {{url: '{url}'}}}}
+routing:
+  {routing}"
+    )
+}
+
+#[test]
+fn the_first_stage_that_decides_wins() {
+    let agent = Agent::ok();
+    let usher = Usher::start(&shop(
+        &agent,
+        "rules: [{name: invoices, regex: 'INV-\\d+', to: travel}]\n  fallback: billing",
+    ));
+    let route =
+        |model: &str, text| usher.chat(&ask_with(text, json!({"model": model}))).ok().route();
+    assert_eq!(route("billing/refund", "INV-1"), "billing/refund by explicit");
+    assert_eq!(route("PDF&退款", "INV-1"), "PDF%26%E9%80%80%E6%AC%BE by explicit");
+    assert_eq!(route("auto", "I was charged twice on INV-1"), "travel by rule");
+    assert_eq!(route("openai/gpt-5", "I got charged twice!"), "billing/refund by similarity");
+    assert_eq!(route("auto", "How tall do giraffes grow?"), "billing by fallback");
+    let unknown = usher.chat(&ask_with("hi", json!({"model": "billing/refnud"})));
+    assert!(unknown.error(404, "not_found").contains("did you mean `refund`"));
+}
+
+#[test]
+fn rules_match_on_keywords_callers_and_headers_in_file_order() {
+    let agent = Agent::ok();
+    let rules = "rules:
+    - {caller: batch, keywords: [urgent], to: travel/flights}
+    - {header: {X-Desk: travel}, to: travel}
+    - {name: refunds, keywords: [refund, 退款, VPN], to: billing/refund}";
+    let usher = Usher::start(&shop(&agent, rules));
+    for text in ["我想申请退款", "A REFUND, urgent", "我的vpn坏了"] {
+        let reply = usher.say(text).ok();
+        assert_eq!(
+            (reply.route().as_str(), reply.header("x-usher-rule")),
+            ("billing/refund by rule", "refunds")
+        );
+    }
+    assert_eq!(usher.chat_as("batch-key", &ask("urgent refund")).route(), "travel/flights by rule");
+    let with_header = usher
+        .post("/v1/chat/completions")
+        .bearer_auth(KEY)
+        .header("x-desk", "travel")
+        .json(&ask("refund"));
+    assert_eq!(Reply::from(with_header).route(), "travel by rule");
+    assert_ne!(usher.say("nonrefundable").header("x-usher-stage"), "rule");
+}
+
+#[test]
+fn off_topic_text_gets_no_route_and_the_nearest_candidates() {
+    let agent = Agent::ok();
+    let usher = Usher::start(&shop(&agent, "threshold: 0.75"));
+    for text in ["I want my sandwich toasted", "Book me a haircut", ""] {
+        let reply = usher.say(text);
+        reply.error(422, "no_route");
+        let nearest = &reply.json()["error"]["candidates"][0];
+        assert!(
+            nearest["score"].as_f64().unwrap() < 0.75 && nearest["nearest_trigger"].is_string(),
+            "{nearest}"
+        );
+    }
+    assert!(agent.calls().is_empty());
+}
+
+#[test]
+fn the_route_endpoint_and_command_agree_and_forward_nothing() {
+    let agent = Agent::ok();
+    let usher = Usher::start(&shop(&agent, "threshold: 0.75"));
+    let requests = [
+        ask("Book a flight to Paris for me"),
+        json!({"text": "I was charged twice"}),
+        json!({"text": "Sing a song"}),
+    ];
+    let input = format!("\u{feff}{}\r\n\r\n{}\n{}", requests[0], requests[1], requests[2]);
+    let printed = usher.run_with(&["route", "--jsonl"], &input);
+    let decisions: Vec<Value> =
+        printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+
+    assert_eq!(
+        decisions.iter().map(|decision| decision["skill"].clone()).collect::<Value>(),
+        json!(["flights", "refund", null])
+    );
+    for (request, decision) in requests.iter().zip(&decisions) {
+        assert_eq!(
+            Reply::from(usher.post("/v1/route").bearer_auth(KEY).json(request)).ok().json(),
+            *decision
+        );
+        assert_eq!(decision["candidates"].as_array().unwrap().len(), 2);
+    }
+    assert!(agent.calls().is_empty());
+
+    let explained = usher.run(&["route", "I got charged twice!"]);
+    for part in ["billing/refund", "similarity", "\"I was charged twice\"", "travel/flights"] {
+        assert!(explained.contains(part), "{explained}");
+    }
+    let broken = usher.output(&["route", "--jsonl"], "{\"text\": \"hi\"}\n{\"txet\": 1}\n");
+    assert!(!broken.status.success() && String::from_utf8_lossy(&broken.stderr).contains("line 2"));
+}
+
+#[test]
+fn other_languages_route_with_the_multilingual_model_and_are_not_guessed_without_it() {
+    let texts = ["I was charged two times", "我被扣了两次款", "Mir wurde zweimal Geld berechnet"];
+    let input = texts.map(|text| format!("{}\n", json!({"text": text}))).concat();
+    let agents = |routing| {
+        let printed =
+            Project::new(&shop(&Agent::ok(), routing)).run_with(&["route", "--jsonl"], &input);
+        printed
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap()["agent"].clone())
+            .collect::<Value>()
+    };
+    assert_eq!(
+        agents(
+            "model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2\n  threshold: 0.6"
+        ),
+        json!(["billing", "billing", "billing"])
+    );
+    assert_eq!(agents("threshold: 0.75"), json!(["billing", null, null]));
+}
+
+#[test]
+fn a_model_on_disk_needs_no_network_and_damaged_vectors_are_rebuilt() {
+    let (agent, hub) = (Agent::ok(), Agent::new(|_, wire| wire.reply(500, "", "")));
+    let policy = shop(&agent, "threshold: 0.75");
+    let expected = Project::new(&policy).json(&["route", "I got charged twice!"]);
+
+    let offline = Project::new(&policy).with_variable("HF_ENDPOINT", &hub.url());
+    assert_eq!(offline.json(&["route", "I got charged twice!"]), expected);
+    for file in fs::read_dir(offline.path("usher.db.state/vectors")).unwrap() {
+        let path = file.unwrap().path();
+        let mut bytes = fs::read(&path).unwrap();
+        bytes[100..400].fill(0x3f);
+        fs::write(path, bytes).unwrap();
+    }
+    assert_eq!(offline.json(&["route", "I got charged twice!"]), expected);
+    assert!(hub.calls().is_empty());
+}
+
+#[test]
+fn a_model_that_cannot_be_had_or_run_is_refused_with_the_cause() {
+    let (agent, hub) = (Agent::ok(), Agent::new(|_, wire| wire.reply(404, "", "")));
+    let isolated = |policy: &str| {
+        let project = Project::new(policy)
+            .with_variable("HF_HUB_CACHE", "hub")
+            .with_variable("HF_HUB_OFFLINE", "0");
+        project.with_variable("HF_ENDPOINT", &hub.url()).with_variable("HF_TOKEN", "hub-token")
+    };
+    isolated(&simple(&agent, "", "")).run(&["check"]);
+    assert!(hub.calls().is_empty(), "a policy with nothing to embed needs no model");
+
+    assert!(isolated(&shop(&agent, "model: no/such")).fail(&["check"]).contains("404"));
+    assert_eq!(hub.last_call().headers["authorization"], "Bearer hub-token");
+    let offline = isolated(&shop(&agent, "model: no/such")).with_variable("HF_HUB_OFFLINE", "1");
+    assert!(offline.fail(&["check"]).contains("HF_HUB_OFFLINE"));
+
+    let foreign = isolated(&shop(&agent, "model: ./mpnet"));
+    foreign.write("mpnet/config.json", r#"{"model_type": "mpnet"}"#);
+    assert!(foreign.fail(&["check"]).contains("model_type is \"mpnet\""));
+}

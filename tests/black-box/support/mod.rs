@@ -1,0 +1,59 @@
+//! A gateway process, a scripted agent, and the replies between them.
+
+mod agent;
+mod project;
+mod reply;
+mod usher;
+
+use std::time::{Duration, Instant};
+
+pub(crate) use serde_json::{Value, json};
+
+pub(crate) use self::agent::{Agent, Gate, Script, Wire, chunk, completion, usage};
+pub(crate) use self::project::Project;
+pub(crate) use self::reply::{Reply, read_until};
+pub(crate) use self::usher::{Process, Usher};
+
+pub(crate) const KEY: &str = "test-key-0123456789";
+pub(crate) const ADMIN_KEY: &str = "admin-key-0123456789";
+/// A dollar for a thousand tokens either way, which keeps sums easy to read.
+pub(crate) const PRICE: &str = "price: {input_per_million: 1000, output_per_million: 1000}";
+
+/// Far longer than anything should take. No test passes by waiting this long.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Waits for something that happens in its own time.
+#[track_caller]
+pub(crate) fn eventually(mut is_so: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_so() {
+        assert!(started.elapsed() < PATIENCE, "it never happened");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A policy with the caller `app` and the agent `echo`, each with some more keys.
+pub(crate) fn simple(agent: &Agent, caller_keys: &str, agent_keys: &str) -> String {
+    format!(
+        "callers:\n  app: {{key: {KEY}, {caller_keys}}}\n\
+         agents:\n  echo: {{openai: {{url: '{}'}}, {agent_keys}}}\n\
+         routing: {{fallback: echo}}\n",
+        agent.url()
+    )
+}
+
+/// A chat request.
+pub(crate) fn ask(text: &str) -> Value {
+    json!({"model": "auto", "messages": [{"role": "user", "content": text}]})
+}
+
+/// A chat request with some more fields.
+pub(crate) fn ask_with(text: &str, fields: Value) -> Value {
+    let mut request = ask(text);
+    request.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    request
+}
+
+pub(crate) fn ask_for_stream() -> Value {
+    ask_with("hello", json!({"stream": true}))
+}
