@@ -1,4 +1,4 @@
-"""Writes reference.json: fp32 vectors from sentence-transformers, which the int8 encoder must match.
+"""Writes reference.json: the fp32 vectors that the int8 encoder must match.
 
 Run it with the `sentence-transformers` package installed.
 """
