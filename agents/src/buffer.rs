@@ -60,17 +60,29 @@ impl Buffer {
 
     /// Appends a piece, unless that would pass a limit.
     pub fn push(&mut self, piece: Bytes) -> Result<(), Overflow> {
-        let size = piece.len() as u64;
-        if self.share.bytes + size > self.limits.body {
-            return Err(Overflow::Body(self.limits.body));
-        }
-        let grow = |used: u64| Some(used + size).filter(|total| *total <= self.limits.total);
-        self.share.pool.0.fetch_update(Relaxed, Relaxed, grow).map_err(|_| Overflow::Total)?;
-        self.share.bytes += size;
+        self.count(self.share.bytes + piece.len() as u64)?;
         self.pieces.push(piece);
         if self.pieces.len() == MAX_PIECES {
             let newer_half = self.pieces.split_off(MAX_PIECES / 2);
             self.pieces.push(join(newer_half));
+        }
+        Ok(())
+    }
+
+    /// Sets how many bytes this buffer stands for. A stream's parser keeps its own, and counts them so.
+    pub(crate) fn count(&mut self, bytes: u64) -> Result<(), Overflow> {
+        if bytes > self.limits.body {
+            return Err(Overflow::Body(self.limits.body));
+        }
+        if bytes != self.share.bytes {
+            let fits = |total: &u64| bytes < self.share.bytes || *total <= self.limits.total;
+            let resize = |used: u64| Some(used - self.share.bytes + bytes).filter(fits);
+            self.share
+                .pool
+                .0
+                .fetch_update(Relaxed, Relaxed, resize)
+                .map_err(|_| Overflow::Total)?;
+            self.share.bytes = bytes;
         }
         Ok(())
     }

@@ -4,9 +4,13 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
-use serde::Deserializer;
 use serde::de::Visitor;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+
+/// An object's key, copied only if it has an escape.
+#[derive(Deserialize)]
+pub(crate) struct Key<'a>(#[serde(borrow)] pub(crate) Cow<'a, str>);
 
 /// Where `piece`, which was borrowed from `document`, lies in it.
 pub(crate) fn span(document: &[u8], piece: &RawValue) -> Range<usize> {

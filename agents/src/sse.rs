@@ -5,6 +5,8 @@ use bytes::{BufMut, BytesMut};
 /// A comment that keeps a quiet stream from looking dead to a proxy.
 pub const KEEP_ALIVE: &[u8] = b": keep-alive\n\n";
 
+/// One huge event must not cost its size for the rest of the stream.
+const KEPT_CAPACITY: usize = 4096;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// One whole event. Its `id` and `retry` fields are dropped, since a relayed stream cannot resume.
@@ -83,7 +85,7 @@ impl Parser {
             }
             let end = memchr::memchr2(b'\n', b'\r', bytes);
             let line = &bytes[..end.unwrap_or(bytes.len())];
-            if self.data.len() + self.partial_line.len() + line.len() > self.limit {
+            if self.pending() + line.len() > self.limit {
                 return Err(EventTooLarge(self.limit));
             }
             let Some(end) = end else {
@@ -103,6 +105,11 @@ impl Parser {
         Ok(())
     }
 
+    /// The bytes held of an event that is not whole yet.
+    pub fn pending(&self) -> usize {
+        self.partial_line.len() + self.name.len() + self.data.len()
+    }
+
     fn read_line(&mut self, mut line: &[u8], on_event: &mut impl FnMut(Event<'_>)) {
         if std::mem::take(&mut self.at_start) {
             line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
@@ -111,8 +118,9 @@ impl Parser {
             if let Some(data) = self.data.strip_suffix(b"\n") {
                 on_event(Event { name: &self.name, data });
             }
-            self.name.clear();
+            self.name = Vec::new();
             self.data.clear();
+            self.data.shrink_to(KEPT_CAPACITY);
             return;
         }
         let (field, value) = match memchr::memchr(b':', line) {

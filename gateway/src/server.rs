@@ -61,9 +61,10 @@ impl Server {
         // Each call holds two sockets, and the usual soft limit is 1024.
         drop(rlimit::increase_nofile_limit(u64::MAX));
 
+        // The file must exist before a link to it can be followed to its folder.
+        let store: Arc<dyn Store> = Arc::new(SqliteStore::open(&process.storage)?);
         let state = StateFolder::beside(&process.storage);
         let ownership = own(&state, &process.storage).await?;
-        let store: Arc<dyn Store> = Arc::new(SqliteStore::open(&process.storage)?);
         let ledger = Ledger::recover(&state.journal(), Arc::clone(&store)).await?;
         let vectors_in = state.clone();
         let snapshot = spawn_blocking(move || Snapshot::build(policy, &vectors_in, None)).await??;

@@ -158,6 +158,11 @@ impl Scope {
     pub fn user(caller: &str, user: Option<&str>) -> Self {
         Self::new(ScopeKind::User, format!("{caller}/{}", user.unwrap_or_default()))
     }
+
+    /// The caller whose end user this is, if it is one.
+    pub(crate) fn caller_of_user(&self) -> Option<&str> {
+        self.name.split('/').next().filter(|_| self.kind == ScopeKind::User)
+    }
 }
 
 impl fmt::Display for Scope {

@@ -140,6 +140,21 @@ fn env_file(
         )])
     };
     let text = inputs.read(&path).map_err(|error| refuse(error.to_string()))?;
+    // The library would expand `$name` to nothing, and so shorten a key without a word.
+    let has_bare_dollar = |line: &str| {
+        let value = line
+            .split_once('=')
+            .filter(|(name, _)| !name.contains('#'))
+            .map_or("", |(_, value)| value.trim());
+        !value.starts_with('\'')
+            && value.split(" #").next().is_some_and(|value| value.contains('$'))
+    };
+    if let Some(index) = text.lines().position(has_bare_dollar) {
+        return Err(refuse(format!(
+            "line {}: put single quotes around a value that has a `$`",
+            index + 1
+        )));
+    }
     let entries = dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes());
     // The library's own error quotes the line, which holds a secret.
     let bad_entry = |index: usize| {

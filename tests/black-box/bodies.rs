@@ -117,3 +117,14 @@ fn bad_requests_are_told_why_and_reach_no_agent() {
     usher.get("/chat/completions").error(404, "not_found");
     assert!(agent.calls().is_empty());
 }
+
+#[test]
+fn bytes_after_a_body_do_not_cancel_its_call() {
+    let (agent, gate) = Agent::gated(1, 1);
+    let usher = Usher::start(&simple(&agent, "", ""));
+    let mut socket = usher.begin(&ask("hi"));
+    agent.wait_for_calls(1);
+    socket.write_all(b"\r\nGET /healthz HTTP/1.1\r\nhost: usher\r\n\r\n").unwrap();
+    gate.open();
+    assert!(read_until(&mut socket, r#"{"status":"ok"}"#).contains("chat.completion"));
+}

@@ -39,7 +39,9 @@ fn a_call_that_outlasts_the_drain_is_told_and_settled() {
 
 #[test]
 fn a_second_gateway_on_one_store_is_refused() {
-    let usher = Usher::start("");
+    let project = Project::new("");
+    std::os::unix::fs::symlink("not-there-yet.db", project.path("usher.db")).unwrap();
+    let usher = Usher::serve(project);
     assert!(usher.fail(&["serve"]).contains("already serving"));
     usher.get("/readyz").ok();
 }

@@ -118,6 +118,9 @@ fn a_key_rotated_in_the_env_file_takes_effect() {
     usher.after(|| usher.write("keys.env", "\u{feff}# rotated\r\nexport APP_KEY=\"second\"\r\n"));
     usher.chat_as("second", &ask("hi")).ok();
     usher.chat_as("first", &ask("hi")).error(401, "unauthenticated");
+
+    let verdict = usher.after(|| usher.write("keys.env", "APP_KEY=third$rest\n"));
+    assert!(verdict["error"].as_str().unwrap().contains("line 1: put single quotes"));
 }
 
 #[test]

@@ -184,3 +184,15 @@ fn a_caller_that_stops_reading_is_dropped() {
     let _never_read = usher.begin(&ask_for_stream());
     assert_eq!(usher.only_call()["outcome"], "aborted");
 }
+
+#[test]
+fn unfinished_events_count_against_the_total_buffered() {
+    let agent = streaming(|wire| {
+        wire.piece(format!("data: {}", "x".repeat(900_000)));
+        wire.wait_for_hangup();
+    });
+    let usher =
+        Usher::start(&(simple(&agent, "", "") + "limits: {max_body: 1MiB, max_buffered: 1MiB}"));
+    let _waiting = [(); 3].map(|()| usher.begin(&ask_for_stream()));
+    assert!(usher.logged("request", 1)[0]["cause"].as_str().unwrap().contains("buffering as much"));
+}

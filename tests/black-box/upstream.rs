@@ -161,3 +161,10 @@ fn https_agents_need_a_trusted_certificate_for_their_name() {
     usher.reload(&at("127.0.0.1"));
     assert!(usher.say("hi").error(502, "agent_unreachable").contains("TLS"));
 }
+
+#[test]
+fn a_key_in_the_url_is_not_shown_when_the_agent_quotes_its_path() {
+    let agent = Agent::new(|call, wire| wire.reply(404, "", &call.path));
+    let usher = Usher::start(&simple(&agent, "", "").replace("/v1", "/v1?code=hunter%2F2+2%3D"));
+    assert_eq!(usher.say("hi").error(404, "agent_error"), "/v1/chat/completions?code=[redacted]");
+}

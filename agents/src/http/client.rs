@@ -172,7 +172,9 @@ impl<'a> Connection<'a> {
             match timeout(EARLY_REPLY_WAIT, read_head(&mut session)).await {
                 Ok(Ok(())) => return Ok((session, self.lease)),
                 _ if !self.is_reused => {
-                    return Err(AgentError::Unreachable("it hung up during the request".to_owned()));
+                    return Err(AgentError::Unreachable(
+                        "it hung up during the request".to_owned(),
+                    ));
                 }
                 _ => {
                     self = Box::pin(self.lease.client.connect(self.endpoint, self.timeouts)).await?

@@ -5,6 +5,7 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use secrecy::ExposeSecret;
 
 use super::reply::{Reply, as_error_object, shortened};
+use super::request::Field;
 use super::rewrite::Changes;
 use super::{CapField, ChatRequest, ChatStream, OpenAiConfig};
 use crate::buffer::Buffer;
@@ -39,6 +40,8 @@ pub struct OpenAiAgent {
     headers: HeaderMap,
     forwarded: Vec<HeaderName>,
     cap_field: CapField,
+    /// Whether the policy says that it reads `max_tokens`, and so may ignore the newer name.
+    needs_max_tokens: bool,
     stream_usage: bool,
     secrets: Secrets,
 }
@@ -76,6 +79,8 @@ impl OpenAiAgent {
         for (_, value) in config.url.expose().query_pairs() {
             secrets.add(&value);
         }
+        let as_sent = config.url.expose().query().unwrap_or_default().split('&');
+        as_sent.filter_map(|pair| pair.split_once('=')).for_each(|(_, value)| secrets.add(value));
 
         let forwardable = |name: &String| match settable_header(name)? {
             name if CREDENTIAL_HEADERS.contains(&name.as_str()) => {
@@ -90,6 +95,7 @@ impl OpenAiAgent {
             headers,
             forwarded: forwarded.map_err(|cause| ("forward_headers", cause))?,
             cap_field: config.cap_field(),
+            needs_max_tokens: config.max_tokens_field == Some(CapField::MaxTokens),
             stream_usage: config.stream_usage.unwrap_or(true),
             secrets,
         })
@@ -111,8 +117,8 @@ impl OpenAiAgent {
         headers
     }
 
-    /// Sends `request`, with `output_cap` added if one is given. A whole answer, or one event of a
-    /// stream, must fit in `buffer`.
+    /// Sends `request`, making sure that it carries `output_cap` if one is given. A whole answer,
+    /// or one event of a stream, must fit in `buffer`.
     pub async fn chat<'a>(
         &'a self,
         connection: Connection<'a>,
@@ -122,9 +128,11 @@ impl OpenAiAgent {
         buffer: Buffer,
         meter: &mut Meter,
     ) -> Result<Answer<'a>, AgentError> {
+        let lacks_cap = request.output_cap.is_none()
+            || (self.needs_max_tokens && !request.has(Field::MaxTokens));
         let body = request.rewrite(&Changes {
             model: self.model.as_deref(),
-            output_cap: output_cap.map(|cap| (self.cap_field, cap)),
+            output_cap: output_cap.filter(|_| lacks_cap).map(|cap| (self.cap_field, cap)),
             ask_for_usage: self.stream_usage,
         });
         let response = connection.post(headers, &body).await?;
@@ -133,11 +141,9 @@ impl OpenAiAgent {
             return Err(self.refusal(response, buffer, meter).await);
         }
 
-        let max_event = buffer.limit() as usize;
-        let stream =
-            |response| ChatStream::new(response, max_event, request.wants_usage, &self.secrets);
         if request.stream && !response.has_content_type("application/json") {
-            return Ok(Answer::Stream(Box::new(stream(Some(response)))));
+            let stream = ChatStream::new(response, buffer, request.wants_usage, &self.secrets);
+            return Ok(Answer::Stream(Box::new(stream)));
         }
         let completion = response.collect(buffer).await?;
         let reply = Reply::parse(&completion)
@@ -147,7 +153,11 @@ impl OpenAiAgent {
             return Err(AgentError::Reported(shortened(self.secrets.blank_out(&message))));
         }
         Ok(if request.stream {
-            Answer::Stream(Box::new(stream(None).replay(&completion)))
+            Answer::Stream(Box::new(ChatStream::replay(
+                &completion,
+                request.wants_usage,
+                &self.secrets,
+            )))
         } else {
             Answer::Whole(completion)
         })

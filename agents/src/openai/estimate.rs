@@ -97,6 +97,13 @@ mod tests {
         assert!(ChatRequest::decode(body.to_string().into()).unwrap().count_input() > 500);
     }
 
+    #[test]
+    fn text_counts_in_any_field_of_a_message() {
+        let body =
+            json!({"messages": [{"role": "assistant", "reasoning_content": " word".repeat(500)}]});
+        assert!(ChatRequest::decode(body.to_string().into()).unwrap().count_input() > 500);
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
 

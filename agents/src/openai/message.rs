@@ -1,12 +1,14 @@
 //! The messages of a chat request, as places in the caller's bytes.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::ops::Range;
 
-use serde::Deserialize;
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::json;
+use crate::json::{self, Key};
 
 /// Who wrote a message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,16 +23,51 @@ pub enum Role {
     Other,
 }
 
+/// A short id or name is within what each message is allowed for its template.
+const SHORTEST_COUNTED_FIELD: usize = 48;
+const MAX_FIELDS: usize = 64;
+
 /// One message as it is on the wire.
-#[derive(Deserialize)]
-#[serde(expecting = "a message object")]
+#[derive(Default)]
 pub(super) struct WireMessage<'a> {
-    #[serde(borrow)]
     role: Option<&'a RawValue>,
-    #[serde(borrow)]
     content: Option<&'a RawValue>,
-    #[serde(borrow)]
-    tool_calls: Option<&'a RawValue>,
+    /// Whatever else the model may read: tool calls, reasoning, or a vendor's own fields.
+    others: Vec<(PartKind, &'a RawValue)>,
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for WireMessage<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(WireMessage::default())
+    }
+}
+
+impl<'de> Visitor<'de> for WireMessage<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a message object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((Key(key), value)) = map.next_entry::<_, &RawValue>()? {
+            match &*key {
+                "role" if self.role.is_none() => self.role = Some(value),
+                "content" if self.content.is_none() => self.content = Some(value),
+                "role" | "content" => {
+                    return Err(de::Error::custom(format_args!("duplicate field `{key}`")));
+                }
+                _ if value.get().len() < SHORTEST_COUNTED_FIELD => {}
+                _ if self.others.len() == MAX_FIELDS => {
+                    return Err(de::Error::custom("a message has too many fields"));
+                }
+                "images" => self.others.push((PartKind::Image, value)),
+                "audio" => self.others.push((PartKind::Audio, value)),
+                _ => self.others.push((PartKind::Structure, value)),
+            }
+        }
+        Ok(self)
+    }
 }
 
 #[derive(Deserialize)]
@@ -77,6 +114,7 @@ impl WireMessage<'_> {
         let first = parts.len();
         let mut add = |kind, value| parts.push(Part { kind, span: json::span(body, value) });
         match self.content {
+            Some(null) if null.get() == "null" => {}
             Some(text) if text.get().starts_with('"') => add(PartKind::Text, text),
             Some(content) => {
                 match serde_json::from_str::<super::request::Few<&RawValue>>(content.get()) {
@@ -88,10 +126,8 @@ impl WireMessage<'_> {
             }
             None => {}
         }
-        if let Some(calls) = self.tool_calls {
-            add(PartKind::Structure, calls);
-        }
-        let role = match json::text_of(self.role).as_deref() {
+        self.others.iter().for_each(|(kind, value)| add(*kind, value));
+        let role = match json::text_of(self.role).map(|role| role.to_ascii_lowercase()).as_deref() {
             Some("user") => Role::User,
             Some("assistant") => Role::Assistant,
             Some("tool" | "function") => Role::Tool,

@@ -11,10 +11,12 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::message::{Message, Outline, Part, WireMessage};
-use crate::json;
+use crate::json::{self, Key};
 
 /// The most messages in a request, and the most content parts in all of them.
 const MAX_ITEMS: usize = 100_000;
+/// As at OpenAI.
+const MAX_CHOICES: u64 = 128;
 const MAX_USER_BYTES: usize = 256;
 
 /// Why a body is not a chat request.
@@ -120,13 +122,17 @@ impl ChatRequest {
         if user.as_ref().is_some_and(|user| user.len() > MAX_USER_BYTES) {
             return Err(Field::User.invalid(&format!("at most {MAX_USER_BYTES} bytes long")));
         }
+        let choices = wire.count(Field::Choices)?.unwrap_or(1);
+        if choices > MAX_CHOICES {
+            return Err(Field::Choices.invalid(&format!("at most {MAX_CHOICES}")));
+        }
         Ok(Self {
             model: wire.text(Field::Model)?,
             stream: wire.parsed(Field::Stream, "true or false")?.unwrap_or(false),
             wants_usage: wire.wants_usage()?,
             // Agents differ on which of the two wins, so plan for the larger.
             output_cap: wire.count(Field::MaxTokens)?.max(wire.count(Field::MaxCompletionTokens)?),
-            choices: wire.count(Field::Choices)?.unwrap_or(1),
+            choices,
             user: user.filter(|user| !user.is_empty()),
             spans: wire.values.map(|value| value.map(|value| json::span(&body, value))),
             parts,
@@ -144,6 +150,11 @@ impl ChatRequest {
     /// The conversation, oldest message first.
     pub fn messages(&self) -> impl DoubleEndedIterator<Item = Message<'_>> {
         self.messages.iter().map(|outline| Message::new(outline, &self.body, &self.parts))
+    }
+
+    /// Whether a field is there and not `null`.
+    pub(super) fn has(&self, field: Field) -> bool {
+        self.span(field).is_some_and(|span| self.body[span] != *b"null")
     }
 
     /// Where a field's value is, `null` included.
@@ -220,9 +231,6 @@ impl<'de> Visitor<'de> for Wire<'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        #[derive(Deserialize)]
-        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
         let mut seen = [false; FIELDS.len()];
         while let Some(Key(key)) = map.next_key()? {
             let Some(&(field, name)) = FIELDS.iter().find(|(_, name)| same_to_go(&key, name))
@@ -316,6 +324,7 @@ mod tests {
             (r#""MAX_TOKENS":9999"#, "write `MAX_TOKENS` as `max_tokens`"),
             (r#""max_tokenſ":9999"#, "as `max_tokens`"),
             (r#""max_tokens":-1"#, "`max_tokens` must be a whole number"),
+            (r#""n":129"#, "`n` must be at most 128"),
             (r#""n":"3""#, "`n` must be a whole number"),
             (r#""stream":"yes""#, "`stream` must be true or false"),
             (r#""stream_options":[true]"#, "`stream_options` must be an object"),

@@ -4,6 +4,7 @@ use bytes::{Bytes, BytesMut};
 use serde_json::{Value, json};
 
 use super::reply::{Reply, shortened};
+use crate::buffer::Buffer;
 use crate::http::Response;
 use crate::secrets::Secrets;
 use crate::sse::{Event, Parser};
@@ -15,8 +16,8 @@ pub const DONE_EVENT: &[u8] = b"data: [DONE]\n\n";
 
 /// A streamed answer.
 pub struct ChatStream<'a> {
-    response: Option<Response<'a>>,
-    parser: Parser,
+    /// Absent when the whole answer is in hand.
+    source: Option<(Response<'a>, Parser, Buffer)>,
     relay: Relay<'a>,
 }
 
@@ -29,22 +30,24 @@ struct Relay<'a> {
 
 impl<'a> ChatStream<'a> {
     pub(super) fn new(
-        response: Option<Response<'a>>,
-        max_event_bytes: usize,
+        response: Response<'a>,
+        buffer: Buffer,
         wants_usage: bool,
         secrets: &'a Secrets,
     ) -> Self {
         let relay = Relay { wants_usage, secrets, events: BytesMut::new(), ending: None };
-        Self { response, parser: Parser::new(max_event_bytes), relay }
+        Self { source: Some((response, Parser::new(buffer.limit() as usize), buffer)), relay }
     }
 
     /// Streams a whole completion, for an agent that ignored `stream`. Clients would otherwise
     /// read it as an empty stream, with no error.
-    pub(super) fn replay(mut self, completion: &[u8]) -> Self {
+    pub(super) fn replay(completion: &[u8], wants_usage: bool, secrets: &'a Secrets) -> Self {
+        let mut relay =
+            Relay { wants_usage, secrets, events: BytesMut::new(), ending: Some(Ok(())) };
         let mut chunk: Value = serde_json::from_slice(completion).unwrap_or_default();
-        let Some(fields) = chunk.as_object_mut() else { return self };
+        let Some(fields) = chunk.as_object_mut() else { return Self { source: None, relay } };
         fields.insert("object".to_owned(), json!("chat.completion.chunk"));
-        let usage = fields.remove("usage").filter(|_| self.relay.wants_usage);
+        let usage = fields.remove("usage").filter(|_| wants_usage);
         let choices = fields.get_mut("choices").and_then(Value::as_array_mut).into_iter().flatten();
         for choice in choices.filter_map(Value::as_object_mut) {
             let mut delta = choice.remove("message").unwrap_or_else(|| json!({}));
@@ -56,14 +59,13 @@ impl<'a> ChatStream<'a> {
             }
             choice.insert("delta".to_owned(), delta);
         }
-        Event::data(chunk.to_string().as_bytes()).write_to(&mut self.relay.events);
+        Event::data(chunk.to_string().as_bytes()).write_to(&mut relay.events);
         if let Some(usage) = usage {
             chunk["choices"] = json!([]);
             chunk["usage"] = usage;
-            Event::data(chunk.to_string().as_bytes()).write_to(&mut self.relay.events);
+            Event::data(chunk.to_string().as_bytes()).write_to(&mut relay.events);
         }
-        self.relay.ending = Some(Ok(()));
-        self
+        Self { source: None, relay }
     }
 
     /// The events that have arrived, in wire form, or `None` once the agent has sent `[DONE]`.
@@ -75,16 +77,18 @@ impl<'a> ChatStream<'a> {
             if let Some(ending) = self.relay.ending.take() {
                 return ending.map(|()| None);
             }
-            let Some(response) = &mut self.response else { return Err(AgentError::Cut) };
+            let Some((response, parser, buffer)) = &mut self.source else {
+                return Err(AgentError::Cut);
+            };
             let pushed = match response.chunk().await? {
                 Some(bytes) => {
                     self.relay.events.reserve(bytes.len());
-                    self.parser.push(&bytes, |event| self.relay.on_event(event, meter))
+                    parser.push(&bytes, |event| self.relay.on_event(event, meter))
                 }
                 // Some agents end on `[DONE]` with no blank line. Any other loose end is a cut.
                 None => {
                     self.relay.ending = Some(Err(AgentError::Cut));
-                    self.parser.push(b"\n\n", |event| {
+                    parser.push(b"\n\n", |event| {
                         if is_done(event) {
                             meter.saw_end();
                             self.relay.ending = Some(Ok(()));
@@ -92,15 +96,17 @@ impl<'a> ChatStream<'a> {
                     })
                 }
             };
-            if let Err(too_large) = pushed {
-                self.relay.ending.get_or_insert(Err(AgentError::Unusable(too_large.to_string())));
+            let counted =
+                buffer.count(parser.pending() as u64).map_err(|overflow| overflow.to_string());
+            if let Err(cause) = pushed.map_err(|too_large| too_large.to_string()).and(counted) {
+                self.relay.ending.get_or_insert(Err(AgentError::Unusable(cause)));
             }
         }
     }
 
     /// Frees the connection of a finished stream for another call.
     pub async fn recycle(self) {
-        if let Some(response) = self.response {
+        if let Some((response, ..)) = self.source {
             response.recycle().await;
         }
     }

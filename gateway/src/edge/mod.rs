@@ -68,8 +68,12 @@ impl ServerApp for Edge {
         let is_one_too_many = self.connections.len() > limits.max_connections + 2;
         let mut patience =
             if is_one_too_many { Duration::from_secs(1) } else { limits.caller_timeout };
+        let mut read_ahead = None;
         loop {
             let mut http = Box::new(ServerSession::new_http1(stream));
+            // Otherwise any byte after a body, even a stray line end, reads as the caller leaving.
+            http.set_pipelining_enabled(true);
+            read_ahead.into_iter().for_each(|bytes| http.set_pipelined_prefix(bytes));
             self.read_head(&mut http, patience).await?;
             let snapshot = self.gateway.snapshot();
             let mut session =
@@ -79,7 +83,7 @@ impl ServerApp for Edge {
             }
             // Boxed, so that a connection holds a request's state only while it has one.
             Box::pin(routes::handle(&self.gateway, &snapshot, &mut session, is_one_too_many)).await;
-            stream = session.finish().await?;
+            (stream, read_ahead) = session.finish().await?;
             patience = Duration::from_secs(IDLE_CONNECTION_SECONDS);
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, HeaderValue, StatusCode, Version, header};
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::ServerSession;
@@ -53,8 +53,8 @@ impl<'a> Session<'a> {
         self.http.set_keepalive(None);
     }
 
-    /// Gives back the connection, if it can take another request.
-    pub(super) async fn finish(mut self) -> Option<Stream> {
+    /// Gives back the connection and what was read of its next request, if it can take one.
+    pub(super) async fn finish(mut self) -> Option<(Stream, Option<BytesMut>)> {
         if !self.is_answered {
             return None;
         }
@@ -64,7 +64,7 @@ impl<'a> Session<'a> {
             }
             return None;
         }
-        Some(timeout(self.patience, self.http.finish()).await.ok()?.ok()??.into_parts().0)
+        Some(timeout(self.patience, self.http.finish()).await.ok()?.ok()??.into_parts())
     }
 }
 

@@ -13,6 +13,11 @@ use usher_router::{Decision, Target};
 use super::{Context, Error, Exchange};
 use crate::ledger::{Kind, Ledger, Outcome, Record};
 
+/// A cap above this says nothing of what an agent wrote, and must not become a charge.
+const LONGEST_ANSWER: u64 = 128 * 1024;
+/// A cheaper agent is better than an answer that the end of a budget cuts shorter than this.
+const SHORTEST_USEFUL_CAP: u64 = 256;
+
 /// Admitted work. It is settled exactly once: by [`Attempt::settle`], or else when it is dropped.
 pub(super) struct Attempt<'a> {
     pub(super) agent: &'a Agent,
@@ -60,16 +65,17 @@ impl<'a> Attempt<'a> {
             let payers = identity.accounts(request.user.as_deref()).chain([policy.gateway.clone()]);
             let accounts: Vec<Account> =
                 [agent.account.clone()].into_iter().chain(payers).collect();
+            let cheaper = agent.cheaper.filter(|cheaper| identity.caller.agents.contains(*cheaper));
             let ask = Ask {
                 accounts: &accounts,
                 input: counted_input
                     .map_or_else(|| Input::AtMost(request.input_ceiling()), Input::Counted),
                 own_cap: request.output_cap,
                 default_cap: agent.max_output_tokens,
+                agents_least_cap: if cheaper.is_some() { SHORTEST_USEFUL_CAP } else { 1 },
                 choices: request.choices,
                 price: agent.price.unwrap_or_default(),
             };
-            let cheaper = agent.cheaper.filter(|cheaper| identity.caller.agents.contains(*cheaper));
             match (context.gateway.limiter.admit(&ask).await, cheaper) {
                 (Ok(hold), _) => break (agent, hold),
                 (Err(Refusal::NeedsCount), _) if counted_input.is_none() => {
@@ -93,7 +99,7 @@ impl<'a> Attempt<'a> {
                 (Err(refusal), _) => return Err(refusal.into()),
             }
         };
-        exchange.note_hold(&hold);
+        exchange.note_hold(hold.gauges, hold.cap.filter(|_| request.output_cap.is_none()));
 
         let record = Record {
             id: format!("{}.1", exchange.id()),
@@ -132,15 +138,16 @@ impl<'a> Attempt<'a> {
         })
     }
 
-    /// The cap to add to the request, if a budget needs one.
-    pub(super) fn added_cap(&self) -> Option<u64> {
-        self.hold.added_cap
+    /// The cap that the request must carry, if a budget relies on one.
+    pub(super) fn cap(&self) -> Option<u64> {
+        self.hold.cap
     }
 
     /// Must succeed before the request is sent. If the gateway dies, nobody will know how much the
     /// agent wrote, so this record assumes that it reached its cap.
     pub(super) fn open(&mut self) -> Result<(), Error> {
-        let cap = self.request.output_cap.or(self.hold.added_cap).unwrap_or(0).min(u32::MAX.into());
+        let cap = self.hold.cap.or(self.request.output_cap).unwrap_or(0);
+        let cap = cap.min(self.agent.max_output_tokens.max(LONGEST_ANSWER));
         self.record.usage =
             Usage::new(self.rough_input(), cap.saturating_mul(self.request.choices));
         self.record.cost_nanos =

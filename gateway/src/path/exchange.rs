@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use usher_agents::buffer::Buffer;
 use usher_agents::sse::{Event, KEEP_ALIVE};
 use usher_policies::Identity;
-use usher_policies::limiter::{Gauges, Hold};
+use usher_policies::limiter::Gauges;
 use usher_router::{Decision, Target};
 use uuid::Uuid;
 
@@ -179,9 +179,9 @@ impl<'a> Exchange<'a> {
         self.facts.instead_of = self.facts.instead_of.take().or(chosen);
     }
 
-    pub(super) fn note_hold(&mut self, hold: &Hold) {
-        self.facts.added_cap = hold.added_cap;
-        self.note_gauges(hold.gauges);
+    pub(super) fn note_hold(&mut self, gauges: Gauges, added_cap: Option<u64>) {
+        self.facts.added_cap = added_cap;
+        self.note_gauges(gauges);
     }
 
     pub(super) fn note_charge(&mut self, charge: Charge) {

@@ -16,7 +16,7 @@ pub(super) async fn forward<'a>(
     attempt: &mut Attempt<'a>,
     exchange: &mut Exchange<'_>,
 ) -> Result<Answer<'a>, Error> {
-    let (agent, request, added_cap) = (attempt.agent, attempt.request, attempt.added_cap());
+    let (agent, request, cap) = (attempt.agent, attempt.request, attempt.cap());
     let blame = |error| Error::Agent { name: Arc::clone(agent.name()), error };
     let connecting = context.gateway.client.connect(agent.openai.endpoint(), agent.timeouts);
     let connection = exchange.wait(connecting).await?.map_err(blame)?;
@@ -30,8 +30,7 @@ pub(super) async fn forward<'a>(
     if request.stream {
         exchange.keep_alive_every(context.snapshot.policy.edge.keep_alive);
     }
-    let calling =
-        agent.openai.chat(connection, headers, request, added_cap, buffer, &mut attempt.meter);
+    let calling = agent.openai.chat(connection, headers, request, cap, buffer, &mut attempt.meter);
     let mut answer = exchange.wait(calling).await?.map_err(blame)?;
 
     if let Answer::Stream(stream) = &mut answer {

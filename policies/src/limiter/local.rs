@@ -13,8 +13,8 @@ use super::state::{Claim, State};
 use super::{Ask, Clock, Gauges, Hold, Input, Limiter, Refusal, Release, Slot, SpendSource};
 use crate::{Account, Scope, ScopeKind, Spend, Window};
 
-/// End users come and go, so their number is capped. The policy bounds the other scopes.
-const MAX_SCOPES: usize = 200_000;
+/// End users come and go, so each caller's are capped. The policy bounds the other scopes.
+const MAX_USERS: usize = 100_000;
 /// A scope that has been idle this long is forgotten. Its spend is read again if it returns.
 const IDLE_LIFETIME: Duration = Duration::from_secs(600);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -32,6 +32,8 @@ pub struct LocalLimiter {
 struct Scopes {
     clock: Arc<dyn Clock>,
     states: HashMap<Scope, State>,
+    /// How many of those are each caller's users.
+    users: HashMap<String, usize>,
     counters_made: u64,
     last_sweep: Duration,
 }
@@ -46,8 +48,13 @@ struct Unread {
 impl LocalLimiter {
     /// A limiter that starts with every rate full.
     pub fn new(ledger: Arc<dyn SpendSource>, clock: Arc<dyn Clock>) -> Self {
-        let scopes =
-            Scopes { clock, states: HashMap::new(), counters_made: 0, last_sweep: Duration::ZERO };
+        let scopes = Scopes {
+            clock,
+            states: HashMap::new(),
+            users: HashMap::new(),
+            counters_made: 0,
+            last_sweep: Duration::ZERO,
+        };
         Self { scopes: Arc::new(Mutex::new(scopes)), ledger }
     }
 
@@ -109,7 +116,7 @@ impl Limiter for LocalLimiter {
     }
 
     async fn admit(&self, ask: &Ask<'_>) -> Result<Hold, Refusal> {
-        let (claim, added_cap, gauges) =
+        let (claim, cap, gauges) =
             self.with_counters(ask.accounts, |scopes, now| scopes.admit(ask, now)).await?;
         let (scopes, accounts) = (Arc::clone(&self.scopes), ask.accounts.to_vec());
         let release = Release::new(move |settlement| {
@@ -121,7 +128,7 @@ impl Limiter for LocalLimiter {
                 }
             }
         });
-        Ok(Hold { at: claim.at, added_cap, gauges, release })
+        Ok(Hold { at: claim.at, cap, gauges, release })
     }
 
     async fn prepare(&self, accounts: &[Account]) -> Result<(), Refusal> {
@@ -135,13 +142,14 @@ impl Limiter for LocalLimiter {
 
 impl Scopes {
     fn state(&mut self, scope: &Scope) -> Result<&mut State, Refusal> {
-        if self.states.len() >= MAX_SCOPES
-            && scope.kind == ScopeKind::User
-            && !self.states.contains_key(scope)
-        {
-            return Err(Refusal::Unavailable(format!(
-                "more than {MAX_SCOPES} end users are active"
-            )));
+        if let Some(caller) = scope.caller_of_user().filter(|_| !self.states.contains_key(scope)) {
+            let users = self.users.entry(caller.to_owned()).or_default();
+            if *users >= MAX_USERS {
+                return Err(Refusal::Unavailable(format!(
+                    "caller `{caller}` has {MAX_USERS} active end users"
+                )));
+            }
+            *users += 1;
         }
         let busy_until = self.last_sweep;
         Ok(self.states.entry(scope.clone()).or_insert_with(|| State::idle_since(busy_until)))
@@ -154,9 +162,15 @@ impl Scopes {
             // The policy's own scopes keep their spend, so that they can ride out a store outage.
             self.states.retain(|scope, state| {
                 let is_kept = scope.kind != ScopeKind::User && !state.counters.is_empty();
-                is_kept
+                let is_kept = is_kept
                     || state.borrowers > 0
-                    || now < state.busy_until.saturating_add(IDLE_LIFETIME)
+                    || now < state.busy_until.saturating_add(IDLE_LIFETIME);
+                if let Some(users) =
+                    scope.caller_of_user().and_then(|caller| self.users.get_mut(caller))
+                {
+                    *users -= usize::from(!is_kept);
+                }
+                is_kept
             });
         }
     }
@@ -202,13 +216,13 @@ impl Scopes {
 
         // The cap depends on what is spent, not on what is held: holds mostly come back, and an
         // answer must not be cut short because other calls happened to be in flight.
-        let affordable = states
-            .iter()
-            .filter_map(|(account, state)| state.affordable_output(account, ask))
-            .min();
-        let added_cap = affordable.filter(|_| ask.own_cap.is_none());
-        let added_cap =
-            added_cap.map(|output| (output / ask.choices.max(1)).clamp(1, ask.default_cap.max(1)));
+        let affordable = |(account, state): &(&Account, &State)| {
+            let least =
+                if account.scope.kind == ScopeKind::Agent { ask.agents_least_cap } else { 1 };
+            Some((state.affordable_output(account, ask)? / ask.choices.max(1)).max(least))
+        };
+        let cap = states.iter().filter_map(affordable).min();
+        let cap = cap.map(|affordable| ask.own_cap.unwrap_or(affordable.min(ask.default_cap)));
 
         let input = ask.input.tokens();
         let output =
@@ -220,11 +234,7 @@ impl Scopes {
         let is_counted = matches!(ask.input, Input::Counted(_));
         let claim = Claim {
             at,
-            held: if affordable.is_some() {
-                worst(output(ask.own_cap.or(added_cap)))
-            } else {
-                Spend::default()
-            },
+            held: if cap.is_some() { worst(output(cap)) } else { Spend::default() },
             uncounted: if is_counted {
                 Spend::default()
             } else {
@@ -252,6 +262,6 @@ impl Scopes {
                     .unwrap_or_default(),
             );
         }
-        Ok((claim, added_cap, gauges))
+        Ok((claim, cap, gauges))
     }
 }

@@ -62,6 +62,8 @@ pub struct Ask<'a> {
     pub own_cap: Option<u64>,
     /// The agent's cap for a request that has none.
     pub default_cap: u64,
+    /// The lowest that the agent's own budget may push that cap before it counts as having no room.
+    pub agents_least_cap: u64,
     /// How many choices are asked for.
     pub choices: u64,
     /// The agent's price. No dollar budget applies to an agent that has none.
@@ -158,8 +160,8 @@ pub struct Slot {
 pub struct Hold {
     /// When it was admitted. Its spend belongs to the windows of this moment.
     pub at: Timestamp,
-    /// The cap that must be added to the request for the hold to be enough.
-    pub added_cap: Option<u64>,
+    /// The cap that the request must carry for the hold to be enough, if any budget applies.
+    pub cap: Option<u64>,
     /// The rates that it met.
     pub gauges: Gauges,
     /// Frees the hold.

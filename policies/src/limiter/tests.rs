@@ -95,7 +95,15 @@ impl Rig {
 }
 
 fn ask(accounts: &[Account], input: Input) -> Ask<'_> {
-    Ask { accounts, input, own_cap: None, default_cap: 4096, choices: 1, price: Price::default() }
+    Ask {
+        accounts,
+        input,
+        own_cap: None,
+        default_cap: 4096,
+        agents_least_cap: 1,
+        choices: 1,
+        price: Price::default(),
+    }
 }
 
 fn account(kind: ScopeKind, limits: Limits) -> Account {
@@ -174,11 +182,11 @@ async fn admission_takes_all_or_nothing() {
 #[tokio::test]
 async fn a_missing_cap_becomes_what_is_left_for_each_choice() {
     let (rig, accounts) = (Rig::new(), [daily(ScopeKind::Caller, 10_000)]);
-    assert_eq!(rig.admit(&accounts, 10, None).await.unwrap().added_cap, Some(4096));
-    assert_eq!(rig.admit(&accounts, 10, Some(9000)).await.unwrap().added_cap, None);
+    assert_eq!(rig.admit(&accounts, 10, None).await.unwrap().cap, Some(4096));
+    assert_eq!(rig.admit(&accounts, 10, Some(9000)).await.unwrap().cap, Some(9000));
     rig.spend(&accounts, 9000).await.unwrap();
     let three = Ask { choices: 3, ..ask(&accounts, Input::Counted(100)) };
-    assert_eq!(rig.limiter.admit(&three).await.unwrap().added_cap, Some(300));
+    assert_eq!(rig.limiter.admit(&three).await.unwrap().cap, Some(300));
     assert!(matches!(rig.admit(&accounts, 1000, None).await, Err(Refusal::OverBudget(_))));
 }
 
@@ -298,7 +306,7 @@ proptest! {
                     Step::Admit { input, cap } => open.extend(rig.admit(&accounts, input, cap).await.map(|hold| (input, cap, hold))),
                     Step::Settle { percent_of_cap } if !open.is_empty() => {
                         let (input, cap, hold) = open.remove(0);
-                        let output = cap.or(hold.added_cap).unwrap() * percent_of_cap / 100;
+                        let output = cap.or(hold.cap).unwrap() * percent_of_cap / 100;
                         rig.settle(hold, &accounts, input + output);
                     }
                     Step::Settle { .. } | Step::Abandon => drop(open.pop()),
@@ -314,7 +322,7 @@ proptest! {
             }
             assert!(by_window.values().all(|spent| *spent <= 500), "{by_window:?}");
             let left = 500 - by_window.get(&calendar.window(rig.world.now()).start).unwrap_or(&0);
-            let cap = rig.admit(&accounts, 0, None).await.ok().and_then(|hold| hold.added_cap);
+            let cap = rig.admit(&accounts, 0, None).await.ok().and_then(|hold| hold.cap);
             assert_eq!(cap.unwrap_or(0), left);
         });
     }
