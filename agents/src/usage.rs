@@ -6,6 +6,7 @@ use crate::tokens;
 
 /// Output kept for the tokenizer. A longer answer is estimated from this much of it.
 const OUTPUT_SAMPLE: usize = 16 * 1024;
+const MAX_TOOL_CALLS: usize = 128;
 
 /// Tokens in buckets that never overlap, so that each can have its own price.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +65,7 @@ pub struct Meter {
     answer_ended: bool,
     sample: String,
     output_bytes: u64,
+    tool_calls: Vec<String>,
 }
 
 impl Meter {
@@ -76,6 +78,18 @@ impl Meter {
         self.output_bytes += text.len() as u64;
         let room = OUTPUT_SAMPLE.saturating_sub(self.sample.len());
         self.sample.push_str(&text[..text.floor_char_boundary(room)]);
+    }
+
+    pub(crate) fn saw_tool_call(&mut self, id: &str) {
+        if self.tool_calls.len() < MAX_TOOL_CALLS && !self.tool_calls.iter().any(|seen| seen == id)
+        {
+            self.tool_calls.push(id.to_owned());
+        }
+    }
+
+    /// The ids of the tool calls that the agent made.
+    pub fn tool_calls(&self) -> &[String] {
+        &self.tool_calls
     }
 
     pub(crate) fn saw_end(&mut self) {

@@ -10,6 +10,7 @@ use usher_agents::http::Client;
 use usher_policies::limiter::{Limiter, LocalLimiter, SystemClock};
 
 use crate::auth::StoredKeys;
+use crate::choices::Choices;
 use crate::ledger::Ledger;
 use crate::snapshot::Snapshot;
 use crate::store::Store;
@@ -24,6 +25,7 @@ pub(crate) struct Gateway {
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) limiter: Box<dyn Limiter>,
     pub(crate) stored_keys: StoredKeys,
+    pub(crate) choices: Choices,
     pub(crate) client: Client,
     pub(crate) buffers: BufferPool,
     /// Cancelled when no new work should start.
@@ -43,6 +45,7 @@ impl Gateway {
             snapshot: ArcSwap::from_pointee(snapshot),
             limiter: Box::new(LocalLimiter::new(ledger.clone(), Arc::new(SystemClock::default()))),
             stored_keys: StoredKeys::new(Arc::clone(&store)),
+            choices: Choices::new(Arc::clone(&store), Arc::clone(&ledger)),
             client: Client::new()?,
             buffers: BufferPool::default(),
             draining: CancellationToken::new(),

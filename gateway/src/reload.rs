@@ -7,6 +7,8 @@ use std::time::Duration;
 use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
 use usher_policies::{Inputs, Policy, ProcessSettings};
+use usher_router::BuildError;
+use usher_router::encoder::EncoderError;
 
 use crate::gateway::Gateway;
 use crate::snapshot::Snapshot;
@@ -15,6 +17,9 @@ use crate::store::StateFolder;
 /// Polling follows renames, swapped links and network file systems alike, where a watch on an
 /// inode would miss each of them.
 const POLL_INTERVAL: Duration = Duration::from_millis(150);
+
+/// How soon a policy is tried again when only its remote encoder was at fault.
+const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(crate) struct Reloader {
     pub(crate) gateway: Arc<Gateway>,
@@ -28,12 +33,19 @@ pub(crate) struct Reloader {
 
 impl Reloader {
     pub(crate) async fn run(mut self, mut hangups: Signal) {
+        let mut awaits_encoder = self.gateway.snapshot().router.lacks_index();
         loop {
             tokio::select! {
                 () = settled_change(&self.inputs) => {}
                 _ = hangups.recv() => {}
+                () = tokio::time::sleep(RETRY_INTERVAL), if awaits_encoder => {}
             }
-            if let Err(error) = self.reload().await {
+            let result = self.reload().await;
+            let is_outage = |error: &anyhow::Error| {
+                matches!(error.downcast_ref(), Some(BuildError::Encoder(EncoderError::Down(_))))
+            };
+            awaits_encoder = result.as_ref().is_err_and(is_outage);
+            if let Err(error) = result {
                 let version = &*self.gateway.snapshot().policy.version;
                 tracing::error!(
                     error = format!("{error:#}"),

@@ -31,6 +31,8 @@ impl Snapshot {
             base_folder: Some(&policy.folder),
             cache_folder: Some(&state.vectors()),
             previous: previous.map(|previous| &previous.router),
+            // Rules alone are better than no gateway, but worse than the last good policy.
+            tolerates_outage: previous.is_none(),
         };
         let router = Router::build(&policy.routing, &policy.skills, &setup)?;
 

@@ -15,6 +15,7 @@ mod money;
 mod policy;
 mod price;
 mod problem;
+mod skill_file;
 mod units;
 mod window;
 mod yaml;

@@ -29,6 +29,15 @@ impl Inputs {
         Self(self.0.iter().map(|(path, _)| (path.clone(), stamp(path))).collect())
     }
 
+    /// A folder's entries, in order. Adding or removing one changes the folder's own stamp.
+    pub(crate) fn list(&mut self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        self.0.push((folder.to_owned(), stamp(folder)));
+        let mut entries =
+            fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+        entries.sort();
+        Ok(entries)
+    }
+
     pub(crate) fn read(&mut self, path: &Path) -> io::Result<String> {
         self.0.push((path.to_owned(), stamp(path)));
         let text = io::read_to_string(File::open(path)?.take(MAX_FILE_BYTES + 1))?;

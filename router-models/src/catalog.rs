@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use crate::{Mistake, SkillConfig, suggestion};
+use crate::{Abilities, Mistake, SkillConfig, suggestion};
 
 const MAX_NAME_BYTES: usize = 200;
 
@@ -16,6 +16,8 @@ pub struct AgentSkills {
     pub name: String,
     /// Its skills, by name.
     pub skills: IndexMap<String, SkillConfig>,
+    /// What it accepts besides text.
+    pub accepts: Abilities,
 }
 
 /// An agent, or one skill of it.
@@ -85,6 +87,8 @@ pub(crate) struct Catalog {
     /// Each agent's skills, as positions in `skills`.
     agents: IndexMap<Arc<str>, IndexMap<Arc<str>, usize>>,
     pub(crate) skills: Vec<Skill>,
+    /// What each agent accepts.
+    pub(crate) accepts: Vec<Abilities>,
 }
 
 pub(crate) enum Unresolved {
@@ -94,7 +98,11 @@ pub(crate) enum Unresolved {
 
 impl Catalog {
     pub(crate) fn new(agents: &[AgentSkills], mistakes: &mut Vec<Mistake>) -> Self {
-        let mut catalog = Self { agents: IndexMap::new(), skills: Vec::new() };
+        let mut catalog = Self {
+            agents: IndexMap::new(),
+            skills: Vec::new(),
+            accepts: agents.iter().map(|agent| agent.accepts).collect(),
+        };
         for (agent_index, agent) in agents.iter().enumerate() {
             let agent_name = Arc::<str>::from(agent.name.as_str());
             let mut positions = IndexMap::new();
@@ -119,6 +127,18 @@ impl Catalog {
             }
         }
         catalog
+    }
+
+    /// Those of `allowed` that accept what a request holds.
+    pub(crate) fn able(&self, allowed: &AgentSet, needs: Abilities) -> AgentSet {
+        if needs == Abilities::NONE
+            || self.accepts.iter().all(|accepts| accepts.lacks(needs).is_none())
+        {
+            return allowed.clone();
+        }
+        let is_able =
+            |agent: &usize| allowed.contains(*agent) && self.accepts[*agent].lacks(needs).is_none();
+        AgentSet::only((0..self.accepts.len()).filter(is_able))
     }
 
     /// Finds `agent` or `agent/skill`.
@@ -152,8 +172,12 @@ impl Catalog {
 fn check_triggers(skill: &Skill) -> Result<(), &'static str> {
     if skill.triggers().next().is_none() {
         Err("a skill needs a description, triggers or both")
-    } else if skill.triggers().any(str::is_empty) {
-        Err("a trigger or description cannot be blank")
+    } else if skill.triggers().any(str::is_empty)
+        || skill.config.counter_examples.iter().any(|text| text.trim().is_empty())
+    {
+        Err("a trigger, description or counter-example cannot be blank")
+    } else if skill.config.threshold.is_some_and(|threshold| !(0.0..=1.0).contains(&threshold)) {
+        Err("a threshold is from 0 to 1")
     } else {
         Ok(())
     }

@@ -3,15 +3,14 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use secrecy::SecretString;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-
-pub(crate) const DEFAULT_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
-pub(crate) const DEFAULT_THRESHOLD: f32 = 0.75;
 
 /// How requests find their agent.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -21,12 +20,24 @@ pub struct RoutingConfig {
     pub rules: Vec<RuleConfig>,
     /// What computes embeddings.
     pub engine: Engine,
-    /// A Hugging Face model name, or a folder. The default is
-    /// `sentence-transformers/all-MiniLM-L6-v2`.
+    /// A Hugging Face model name, or a folder. The default is all-MiniLM-L6-v2, or
+    /// paraphrase-multilingual-MiniLM-L12-v2 when the triggers are not English.
     pub model: Option<String>,
+    /// The embeddings endpoint, for `engine: remote`.
+    pub remote: Option<RemoteConfig>,
     /// The cosine to a trigger at which a skill is chosen. The default is 0.75.
     #[schemars(range(min = 0, max = 1))]
     pub threshold: Option<f32>,
+    /// Whether a classifier decides what similarity does not. The default is true, unless
+    /// `threshold` is above 0.75.
+    pub classifier: Option<bool>,
+    /// How sure the classifier must be. The default is 0.4.
+    #[schemars(range(min = 0, max = 1))]
+    pub confidence: Option<f32>,
+    /// Whether a weak turn stays with the conversation's agent. The default is true.
+    pub conversation: Option<bool>,
+    /// An agent that settles what the other stages are unsure of.
+    pub judge: Option<JudgeConfig>,
     /// The agent, or `agent/skill`, that takes what nothing else does.
     pub fallback: Option<String>,
 }
@@ -38,6 +49,79 @@ pub enum Engine {
     /// Usher's own int8 BERT encoder, which needs no native library.
     #[default]
     Builtin,
+    /// Any ONNX model, where ONNX Runtime 1.24 or later is installed.
+    Fastembed,
+    /// An OpenAI-compatible `/v1/embeddings`.
+    Remote,
+}
+
+/// An OpenAI-compatible embeddings endpoint.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RemoteConfig {
+    /// The base URL, usually ending in `/v1`.
+    #[schemars(with = "String")]
+    pub url: SecretString,
+    /// Sent as a bearer token.
+    #[schemars(with = "Option<String>")]
+    pub key: Option<SecretString>,
+    /// How long a request's text may take. The default is 2s.
+    #[serde(default, deserialize_with = "duration")]
+    #[schemars(with = "Option<String>")]
+    pub timeout: Option<Duration>,
+}
+
+/// A language model that picks among the top candidates.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JudgeConfig {
+    /// The agent to ask.
+    pub agent: String,
+    /// How long it may take. The default is 5s.
+    #[serde(default, deserialize_with = "duration")]
+    #[schemars(with = "Option<String>")]
+    pub timeout: Option<Duration>,
+    /// It is not asked when the best candidate scores below this. The default is 0.
+    #[serde(default)]
+    pub min_score: f32,
+    /// The cap on its answer, which a reasoning model needs raised. The default is 32.
+    pub max_tokens: Option<std::num::NonZeroU32>,
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let parsed = humantime::parse_duration(&String::deserialize(deserializer)?).ok();
+    let parsed = parsed.filter(|wait| !wait.is_zero() && wait.as_secs() <= 600);
+    parsed
+        .map(Some)
+        .ok_or_else(|| de::Error::custom("expected a duration of up to 10min, such as 500ms or 5s"))
+}
+
+/// What an agent accepts besides text, or what a request holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Abilities {
+    /// Tool definitions. The default is true.
+    pub tools: bool,
+    /// Pictures, in any turn. The default is true.
+    pub images: bool,
+}
+
+impl Default for Abilities {
+    fn default() -> Self {
+        Self { tools: true, images: true }
+    }
+}
+
+impl Abilities {
+    /// Text alone.
+    pub const NONE: Self = Self { tools: false, images: false };
+
+    /// The first of `needs` that these lack.
+    pub fn lacks(self, needs: Self) -> Option<&'static str> {
+        let checks =
+            [(needs.images && !self.images, "images"), (needs.tools && !self.tools, "tools")];
+        checks.into_iter().find_map(|(is_lacking, name)| is_lacking.then_some(name))
+    }
 }
 
 /// Sends a request to `to` when every condition that it states holds.
@@ -57,6 +141,8 @@ pub struct RuleConfig {
     pub header: IndexMap<String, String>,
     /// An agent, or `agent/skill`.
     pub to: String,
+    /// Whether later weak turns stay with that agent. The default is true.
+    pub sticky: Option<bool>,
 }
 
 /// Something that an agent can do. It needs a description, triggers or both.
@@ -67,6 +153,15 @@ pub struct SkillConfig {
     pub description: Option<String>,
     /// Requests that should reach the skill, worded as users word them.
     pub triggers: Vec<String>,
+    /// Requests that look like the triggers but must not reach the skill.
+    pub counter_examples: Vec<String>,
+    /// Among skills that fit about equally, the highest wins. The default is 0.
+    pub priority: i32,
+    /// This skill's own `threshold`. No stage that compares texts chooses it below that cosine.
+    #[schemars(range(min = 0, max = 1))]
+    pub threshold: Option<f32>,
+    /// Added to the request as a system message when this skill is chosen.
+    pub instructions: Option<String>,
 }
 
 /// A list that may be written as its only item.

@@ -6,17 +6,23 @@ use std::sync::Arc;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use crate::Target;
+use crate::{Evidence, Target};
 
 /// The step of routing that decided.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
-    /// The request named its agent.
+    /// The request named its agent, or answers that agent's tool call.
     Explicit,
     /// A rule matched.
     Rule,
     /// The text is close to a trigger.
     Similarity,
+    /// The classifier is confident.
+    Classifier,
+    /// An earlier turn chose an agent, and this one is too weak to leave it.
+    Conversation,
+    /// The judge picked one of the top candidates.
+    Judge,
     /// Nothing else decided, and there is a fallback agent.
     Fallback,
     /// Nothing decided.
@@ -30,6 +36,9 @@ impl Stage {
             Self::Explicit => "explicit",
             Self::Rule => "rule",
             Self::Similarity => "similarity",
+            Self::Classifier => "classifier",
+            Self::Conversation => "conversation",
+            Self::Judge => "judge",
             Self::Fallback => "fallback",
             Self::NoRoute => "no_route",
         }
@@ -47,10 +56,30 @@ impl fmt::Display for Stage {
 pub struct Candidate {
     /// The agent and skill.
     pub target: Target,
-    /// How well it fits, from 0 to 1.
+    /// The classifier's confidence in it or, with the classifier off, `similarity`.
     pub score: f32,
-    /// The skill's trigger that is nearest to the text, unless no text was compared.
+    /// The cosine to its nearest trigger.
+    pub similarity: f32,
+    /// That trigger, unless no text was compared.
     pub nearest_trigger: Option<Arc<str>>,
+    /// Why it cannot be chosen, whatever its score.
+    pub barred: Option<&'static str>,
+    /// What its score was computed from.
+    pub evidence: Evidence,
+}
+
+impl Candidate {
+    /// One that no comparison of texts led to.
+    pub(crate) fn given(target: Target, score: f32) -> Self {
+        Self {
+            target,
+            score,
+            similarity: 0.0,
+            nearest_trigger: None,
+            barred: None,
+            evidence: Evidence::default(),
+        }
+    }
 }
 
 /// Where a request goes, and why.
@@ -60,21 +89,33 @@ pub struct Decision {
     pub target: Option<Target>,
     /// The stage that decided.
     pub stage: Stage,
-    /// 1 for a named agent or a rule, and otherwise the best candidate's score.
+    /// 1 for a named agent or a rule, the cosine for `similarity`, and otherwise the score of the
+    /// chosen candidate, or of the best.
     pub score: f32,
     /// The rule that matched.
     pub rule: Option<Arc<str>>,
     /// The best few places among the allowed agents, best first.
     pub candidates: Vec<Candidate>,
-    /// Whether the text was too long to be read whole, so that only its ends were.
+    /// Whether the text was too long to be read whole, so that only parts of it were.
     pub trimmed: bool,
 }
 
+/// Two skills whose fits are within this of each other were a close call.
+const CLOSE_CALL: f32 = 0.05;
+
 impl Decision {
+    /// Whether two skills fitted the text well, and about equally.
+    pub fn is_close_call(&self) -> bool {
+        let [best, next, ..] = &self.candidates[..] else { return false };
+        let is_plausible = best.score >= 0.2 && best.barred.is_none() && next.barred.is_none();
+        self.stage != Stage::Conversation
+            && is_plausible
+            && (best.evidence.fit - next.evidence.fit).abs() < CLOSE_CALL
+    }
+
     /// A decision that needed no comparison of texts.
     pub(crate) fn certain(stage: Stage, target: Target, rule: Option<Arc<str>>) -> Self {
-        let candidates =
-            vec![Candidate { target: target.clone(), score: 1.0, nearest_trigger: None }];
+        let candidates = vec![Candidate::given(target.clone(), 1.0)];
         Self { target: Some(target), stage, score: 1.0, rule, candidates, trimmed: false }
     }
 }
@@ -95,7 +136,11 @@ impl Serialize for Candidate {
         write_target(&mut map, Some(&self.target))?;
         map.serialize_entry("score", &rounded(self.score))?;
         if let Some(trigger) = &self.nearest_trigger {
+            map.serialize_entry("similarity", &rounded(self.similarity))?;
             map.serialize_entry("nearest_trigger", trigger)?;
+        }
+        if let Some(cause) = self.barred {
+            map.serialize_entry("barred", cause)?;
         }
         map.end()
     }

@@ -54,6 +54,9 @@ pub enum RouteError {
     /// The request names a skill that its agent lacks.
     #[error("{0}")]
     UnknownSkill(String),
+    /// The request names an agent that does not accept what it holds.
+    #[error("agent `{0}` does not accept {1}")]
+    NotAccepted(String, &'static str),
     /// Too many requests are waiting for the encoder.
     #[error("the encoder is overloaded")]
     Overloaded,

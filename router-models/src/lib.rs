@@ -19,28 +19,33 @@
 //! ```
 
 pub mod encoder;
+pub mod eval;
 
 mod catalog;
 mod config;
+mod conversation;
 mod decision;
 mod error;
-mod index;
+mod judge;
 mod keywords;
+mod language;
 mod query;
 mod router;
 mod rules;
 mod semantic;
 mod text;
-mod vector_cache;
 mod vectors;
-mod workers;
 
 pub use catalog::{AgentSet, AgentSkills, Target, check_name};
-pub use config::{Engine, OneOrMany, RoutingConfig, RuleConfig, SkillConfig};
+pub use config::{
+    Abilities, Engine, JudgeConfig, OneOrMany, RemoteConfig, RoutingConfig, RuleConfig, SkillConfig,
+};
 pub use decision::{Candidate, Decision, Stage};
 pub use error::{BuildError, Mistake, RouteError, suggestion};
+pub use judge::{Judge, JudgePrompt};
 pub use query::{Conversation, Query};
-pub use router::{Router, Setup};
+pub use router::{Router, Settings, Setup};
+pub use semantic::Evidence;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

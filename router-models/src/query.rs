@@ -2,19 +2,46 @@
 
 use std::borrow::Cow;
 
+use async_trait::async_trait;
 use http::HeaderMap;
 
-use crate::AgentSet;
+use crate::{Abilities, AgentSet, Judge, Settings};
 
-/// A request's text. It is asked for only when a stage needs it.
+/// A request's user turns. Each is asked for only when a stage needs it, by how many turns it is
+/// before the latest.
+#[async_trait]
 pub trait Conversation: Sync {
-    /// The text parts of the latest user message.
-    fn latest_user_turn(&self) -> Vec<Cow<'_, str>>;
+    /// How many there are.
+    fn turns(&self) -> usize;
+
+    /// One turn's text parts.
+    fn user_turn(&self, back: usize) -> Vec<Cow<'_, str>>;
+
+    /// The latest of the `within` turns before this one whose choice was remembered because text
+    /// alone cannot repeat it, and that choice, as `agent` or `agent/skill`.
+    async fn remembered(&self, _within: usize) -> Option<(usize, String)> {
+        None
+    }
 }
 
 impl Conversation for &str {
-    fn latest_user_turn(&self) -> Vec<Cow<'_, str>> {
+    fn turns(&self) -> usize {
+        1
+    }
+
+    fn user_turn(&self, _: usize) -> Vec<Cow<'_, str>> {
         vec![Cow::Borrowed(self)]
+    }
+}
+
+/// The turns, oldest first.
+impl Conversation for Vec<String> {
+    fn turns(&self) -> usize {
+        self.len()
+    }
+
+    fn user_turn(&self, back: usize) -> Vec<Cow<'_, str>> {
+        self.iter().nth_back(back).map(Cow::from).into_iter().collect()
     }
 }
 
@@ -24,12 +51,20 @@ pub struct Query<'a> {
     pub conversation: &'a dyn Conversation,
     /// The request's `model`, which may name an agent or `agent/skill`.
     pub model: Option<&'a str>,
+    /// The agent, or `agent/skill`, whose tool call the request answers.
+    pub owner: Option<&'a str>,
     /// Who sent it, for rules on `caller`.
     pub caller: Option<&'a str>,
     /// Its headers, for rules on `header`.
     pub headers: Option<&'a HeaderMap>,
     /// The agents that it may go to. No other is chosen, or even listed.
     pub allowed: AgentSet,
+    /// What it holds besides text.
+    pub needs: Abilities,
+    /// The way to reach the policy's judge. Without it, that stage is skipped.
+    pub judge: Option<&'a dyn Judge>,
+    /// Settings to try in place of the policy's.
+    pub settings: Option<Settings>,
 }
 
 impl<'a> Query<'a> {
@@ -38,9 +73,13 @@ impl<'a> Query<'a> {
         Self {
             conversation,
             model: None,
+            owner: None,
             caller: None,
             headers: None,
             allowed: AgentSet::default(),
+            needs: Abilities::NONE,
+            judge: None,
+            settings: None,
         }
     }
 }

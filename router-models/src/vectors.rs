@@ -20,9 +20,8 @@ impl Vectors {
         vectors
     }
 
-    /// The cosine of `query` to each row.
-    pub(crate) fn cosines(&self, query: &[f32]) -> Vec<f32> {
-        self.values.chunks_exact(self.dimensions.max(1)).map(|row| dot(row, query)).collect()
+    pub(crate) fn row(&self, row: usize) -> &[f32] {
+        &self.values[row * self.dimensions..][..self.dimensions]
     }
 }
 

@@ -15,6 +15,7 @@ fn the_demo_shows_each_stage_and_prints_a_request_that_works() {
     for part in [
         "rule:",
         "similarity:",
+        "classifier:",
         "fallback:",
         "= 210",
         "42.1648128 kilometres",
@@ -30,7 +31,7 @@ fn the_demo_shows_each_stage_and_prints_a_request_that_works() {
     let (url, key) = (curl[0].split(' ').nth(2).unwrap(), curl[1].rsplit(' ').next().unwrap());
     let reply =
         Reply::from(Usher::client().post(url).bearer_auth(key).body(curl[5].to_owned())).ok();
-    assert!(reply.header("x-usher-agent") == "clock" && reply.text.contains("in London"));
+    assert!(reply.header("x-usher-agent") == "clock" && reply.text.contains("in Paris"));
     let streamed = ask_with("What is 6 * 7?", json!({"stream": true}));
     assert!(
         Reply::from(Usher::client().post(url).bearer_auth(key).json(&streamed))

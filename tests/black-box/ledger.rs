@@ -16,7 +16,7 @@ fn journal_line(id: usize, at: Timestamp) -> String {
         "outcome": "ok", "estimated": false, "cost_nanos": 1_000_000_000, "policy_version": "seed", "latency_us": 1000,
         "usage": {"fresh_input": 7, "cached_input": 0, "cache_write": 0, "output": 3},
     });
-    format!("{record}\n")
+    format!("{}\n", json!({"attempt": record}))
 }
 
 fn seed(project: &Project, lines: &str) {

@@ -58,6 +58,15 @@ fn a_mistake_is_named_with_its_place_and_its_fix() {
         (format!("{AGENT}routing: {{rules: [{{regex: '(', to: a}}]}}"), "unclosed group"),
         (format!("{AGENT}routing: {{rules: [{{to: a}}]}}"), "a rule needs"),
         (format!("{AGENT}routing: {{threshold: 75}}"), "from 0 to 1"),
+        (format!("{AGENT}routing: {{judge: {{agent: b}}}}"), "there is no agent `b`"),
+        (
+            format!(
+                "{AGENT}routing: {{judge: {{agent: a}}}}\ncallers: {{w: {{agents: [], budget: {{usd: 1, per: day}}}}}}"
+            ),
+            "has no price",
+        ),
+        (format!("{AGENT}routing: {{engine: remote}}"), "go together"),
+        (format!("{AGENT}    skills_from: missing"), "missing: No such file"),
         (
             "callers: {a: {}}\njwt: {issuer: i, audience: x, secret: short, caller: a}".into(),
             "at least 32 bytes",

@@ -138,13 +138,14 @@ fn triggers_listing_and_routing_change_together_and_only_new_text_is_embedded() 
     usher.say("I was charged twice").error(422, "no_route");
     assert_eq!(usher.say("where is my parcel").route(), "echo/pay by similarity");
     let indexed = &usher.logged("indexing triggers", 2)[1];
-    assert_eq!([&indexed["embedded"], &indexed["cached"]], [1, 1]);
+    assert_eq!(indexed["embedded"], 1);
 
     usher.reload(&with(flights));
     // The saved vectors still hold the skill that is gone.
     let usher = Usher::serve(usher.stop(Signal::TERM));
     assert_eq!(usher.logged("indexing triggers", 1)[0]["embedded"], 0);
     usher.say("where is my parcel").error(422, "no_route");
+    assert!(!usher.log_text().contains("fitted the classifier"));
     usher.get("/v1/models/echo/pay").error(404, "not_found");
     usher.get("/v1/models/echo%2Ffly").ok();
 }

@@ -4,27 +4,6 @@ use std::fs;
 
 use crate::support::*;
 
-fn shop(agent: &Agent, routing: &str) -> String {
-    let url = agent.url();
-    format!(
-        "callers:
-  app: {{key: {KEY}}}
-  batch: {{key: batch-key}}
-agents:
-  billing:
-    openai: {{url: '{url}'}}
-    skills:
-      refund: {{description: Refunds and disputed charges, triggers: [I want my money back, I was charged twice]}}
-  travel:
-    openai: {{url: '{url}'}}
-    skills:
-      flights: {{triggers: [Book me a flight to Paris, Change my seat]}}
-  PDF&退款: {{openai: {{url: '{url}'}}}}
-routing:
-  {routing}"
-    )
-}
-
 #[test]
 fn the_first_stage_that_decides_wins() {
     let agent = Agent::ok();
@@ -38,6 +17,7 @@ fn the_first_stage_that_decides_wins() {
     assert_eq!(route("PDF&退款", "INV-1"), "PDF%26%E9%80%80%E6%AC%BE by explicit");
     assert_eq!(route("auto", "I was charged twice on INV-1"), "travel by rule");
     assert_eq!(route("openai/gpt-5", "I got charged twice!"), "billing/refund by similarity");
+    assert_eq!(route("auto", "You billed my card two times"), "billing/refund by classifier");
     assert_eq!(route("auto", "How tall do giraffes grow?"), "billing by fallback");
     let unknown = usher.chat(&ask_with("hi", json!({"model": "billing/refnud"})));
     assert!(unknown.error(404, "not_found").contains("did you mean `refund`"));
@@ -77,7 +57,7 @@ fn off_topic_text_gets_no_route_and_the_nearest_candidates() {
         reply.error(422, "no_route");
         let nearest = &reply.json()["error"]["candidates"][0];
         assert!(
-            nearest["score"].as_f64().unwrap() < 0.75 && nearest["nearest_trigger"].is_string(),
+            nearest["score"].as_f64().unwrap() < 0.4 && nearest["nearest_trigger"].is_string(),
             "{nearest}"
         );
     }
@@ -138,6 +118,90 @@ fn other_languages_route_with_the_multilingual_model_and_are_not_guessed_without
         json!(["billing", "billing", "billing"])
     );
     assert_eq!(agents("threshold: 0.75"), json!(["billing", null, null]));
+}
+
+#[test]
+fn triggers_that_are_not_english_choose_the_multilingual_model() {
+    let agent = Agent::ok();
+    let chinese = "skills: {退款: {triggers: [我想申请退款, 我被扣了两次款]}, 机票: {triggers: [帮我订一张去巴黎的机票]}}";
+    let policy = simple(&agent, "", chinese).replace("fallback: echo", "");
+    let usher = Usher::start(&policy);
+    assert!(
+        usher.logged("the triggers are not English", 1)[0]["model"]
+            .as_str()
+            .unwrap()
+            .contains("multilingual")
+    );
+    assert_eq!(usher.json(&["route", "能把钱退给我吗"])["skill"], "退款");
+    usher.say("长颈鹿有多高").error(422, "no_route");
+
+    usher.reload(
+        &policy.replace("routing: {", "routing: {model: sentence-transformers/all-MiniLM-L6-v2"),
+    );
+    assert!(usher.say("我想申请退货").text.contains("the model cannot read this text"));
+    assert!(usher.run(&["check"]).contains("the model cannot read"));
+}
+
+#[test]
+fn a_question_beside_a_paste_routes_as_the_question_does() {
+    let agent = Agent::ok();
+    let usher = Usher::start(&shop(&agent, "threshold: 0.75"));
+    let log: String = (0..3500)
+        .map(|n| {
+            format!("2026-12-25 10:00:{:02} ERROR flight booking {n} failed: no seat\n", n % 60)
+        })
+        .collect();
+    for question in ["You billed my card two times", "How tall do giraffes grow?"] {
+        let alone = usher.say(question);
+        for text in [format!("{question}\n{log}"), format!("{log}\n{question}")] {
+            let reply = usher.say(&text);
+            assert_eq!(
+                (reply.route(), reply.header("x-usher-score")),
+                (alone.route(), alone.header("x-usher-score"))
+            );
+            assert_eq!(reply.header("x-usher-trimmed"), "true");
+        }
+    }
+    assert!(agent.last_call().body.len() > log.len());
+
+    let boilerplate = "<environment_details>\nThe editor has three open tabs.\nThe current mode is plan.\n</environment_details>";
+    let parts = ["You billed my card two times", boilerplate]
+        .map(|text| json!({"type": "text", "text": text}));
+    assert_eq!(
+        usher.chat(&json!({"messages": [{"role": "user", "content": parts}]})).route(),
+        "billing/refund by classifier"
+    );
+}
+
+#[test]
+fn pictures_and_tools_go_only_to_agents_that_accept_them() {
+    let agent = Agent::ok();
+    let url = agent.url();
+    let usher = Usher::start(&format!(
+        "callers: {{app: {{key: {KEY}}}}}
+agents:
+  plain:
+    openai: {{url: '{url}'}}
+    accepts: {{images: false, tools: false}}
+    skills: {{plants: {{triggers: [What plant is this?]}}}}
+  seeing:
+    openai: {{url: '{url}'}}
+    skills: {{garden: {{triggers: [Identify a flower or a tree]}}}}"
+    ));
+    let question = "What plant is this?";
+    assert_eq!(
+        usher.chat(&ask_with(question, json!({"tools": []}))).header("x-usher-agent"),
+        "plain"
+    );
+    let with_tools = ask_with(question, json!({"tools": [{"type": "function"}]}));
+    let mut with_picture = talk(&["", question]);
+    with_picture["messages"][0]["content"] =
+        json!([{"type": "image_url", "image_url": {"url": "data:,"}}]);
+    for mut request in [with_tools, with_picture] {
+        assert_eq!(usher.chat(&request).ok().header("x-usher-agent"), "seeing");
+        request["model"] = json!("plain");
+        assert!(usher.chat(&request).error(400, "invalid_request").contains("does not accept"));
+    }
 }
 
 #[test]

@@ -3,11 +3,12 @@
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use secrecy::ExposeSecret;
+use serde_json::json;
 
 use super::reply::{Reply, as_error_object, shortened};
 use super::request::Field;
 use super::rewrite::Changes;
-use super::{CapField, ChatRequest, ChatStream, OpenAiConfig};
+use super::{CapField, ChatRequest, ChatStream, InvalidRequest, OpenAiConfig};
 use crate::buffer::Buffer;
 use crate::http::{Connection, Endpoint, Response};
 use crate::secrets::Secrets;
@@ -99,6 +100,19 @@ impl OpenAiAgent {
             stream_usage: config.stream_usage.unwrap_or(true),
             secrets,
         })
+    }
+
+    /// A request of Usher's own to this agent.
+    pub fn prompt(
+        &self,
+        system: &str,
+        user: &str,
+        output_cap: u64,
+    ) -> Result<ChatRequest, InvalidRequest> {
+        let messages =
+            json!([{"role": "system", "content": system}, {"role": "user", "content": user}]);
+        let body = json!({"model": "auto", "messages": messages, self.cap_field.field().name(): output_cap});
+        ChatRequest::decode(body.to_string().into())
     }
 
     /// Where to connect.

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
 
+use super::request::Field;
 use crate::http::AgentUrl;
 
 /// An agent that speaks OpenAI chat completions.
@@ -40,6 +41,12 @@ pub enum CapField {
     MaxTokens,
     /// OpenAI's current name, which some compatible servers ignore.
     MaxCompletionTokens,
+}
+
+impl CapField {
+    pub(super) fn field(self) -> Field {
+        if self == Self::MaxTokens { Field::MaxTokens } else { Field::MaxCompletionTokens }
+    }
 }
 
 impl OpenAiConfig {

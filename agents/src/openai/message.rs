@@ -25,6 +25,7 @@ pub enum Role {
 
 /// A short id or name is within what each message is allowed for its template.
 const SHORTEST_COUNTED_FIELD: usize = 48;
+pub(super) const MAX_ID_BYTES: usize = 256;
 const MAX_FIELDS: usize = 64;
 
 /// One message as it is on the wire.
@@ -32,6 +33,7 @@ const MAX_FIELDS: usize = 64;
 pub(super) struct WireMessage<'a> {
     role: Option<&'a RawValue>,
     content: Option<&'a RawValue>,
+    tool_call_id: Option<&'a RawValue>,
     /// Whatever else the model may read: tool calls, reasoning, or a vendor's own fields.
     others: Vec<(PartKind, &'a RawValue)>,
 }
@@ -56,6 +58,9 @@ impl<'de> Visitor<'de> for WireMessage<'de> {
                 "content" if self.content.is_none() => self.content = Some(value),
                 "role" | "content" => {
                     return Err(de::Error::custom(format_args!("duplicate field `{key}`")));
+                }
+                "tool_call_id" if value.get().len() <= MAX_ID_BYTES => {
+                    self.tool_call_id = Some(value)
                 }
                 _ if value.get().len() < SHORTEST_COUNTED_FIELD => {}
                 _ if self.others.len() == MAX_FIELDS => {
@@ -104,8 +109,9 @@ pub(super) enum PartKind {
 /// A message's role, and which of the request's parts are its own.
 #[derive(Debug, Clone)]
 pub(super) struct Outline {
-    role: Role,
+    pub(super) role: Role,
     parts: Range<usize>,
+    tool_call_id: Option<Range<usize>>,
 }
 
 impl WireMessage<'_> {
@@ -133,7 +139,11 @@ impl WireMessage<'_> {
             Some("tool" | "function") => Role::Tool,
             _ => Role::Other,
         };
-        Outline { role, parts: first..parts.len() }
+        Outline {
+            role,
+            parts: first..parts.len(),
+            tool_call_id: self.tool_call_id.map(|id| json::span(body, id)),
+        }
     }
 }
 
@@ -173,11 +183,22 @@ pub struct Message<'a> {
     pub role: Role,
     body: &'a [u8],
     parts: &'a [Part],
+    tool_call_id: Option<&'a [u8]>,
 }
 
 impl<'a> Message<'a> {
     pub(super) fn new(outline: &Outline, body: &'a [u8], parts: &'a [Part]) -> Self {
-        Self { role: outline.role, body, parts: &parts[outline.parts.clone()] }
+        Self {
+            role: outline.role,
+            body,
+            parts: &parts[outline.parts.clone()],
+            tool_call_id: outline.tool_call_id.clone().map(|span| &body[span]),
+        }
+    }
+
+    /// The tool call that it answers.
+    pub fn tool_call_id(self) -> Option<Cow<'a, str>> {
+        json::text(self.tool_call_id?)
     }
 
     /// Its text parts, in order.

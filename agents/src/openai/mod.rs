@@ -12,5 +12,6 @@ mod stream;
 pub use agent::{Answer, OpenAiAgent};
 pub use config::{CapField, OpenAiConfig};
 pub use message::{Message, Role};
+pub use reply::completion_text;
 pub use request::{ChatRequest, InvalidRequest};
 pub use stream::{ChatStream, DONE_EVENT};

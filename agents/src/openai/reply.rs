@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::message::MAX_ID_BYTES;
 use crate::usage::Report;
 use crate::{Meter, json};
 
@@ -49,6 +50,8 @@ struct Output<'a> {
 
 #[derive(Deserialize)]
 struct ToolCall<'a> {
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
     #[serde(borrow, alias = "custom")]
     function: Option<Function<'a>>,
 }
@@ -91,11 +94,12 @@ impl<'a> Reply<'a> {
         serde_json::from_slice(bytes).ok().filter(|_| bytes.trim_ascii_start().starts_with(b"{"))
     }
 
-    /// Meters a whole answer, whose text needs reading only when its usage is missing.
+    /// Meters a whole answer, whose text needs reading only for tool calls or missing usage.
     pub(super) fn meter_whole(&self, meter: &mut Meter) {
         self.meter_usage(meter);
         meter.saw_end();
-        if meter.reported().is_none() {
+        let has_calls = |choices: &RawValue| choices.get().contains("\"tool_calls\"");
+        if meter.reported().is_none() || self.choices.is_some_and(has_calls) {
             self.meter_output(meter);
             meter.saw_end();
         }
@@ -110,6 +114,10 @@ impl<'a> Reply<'a> {
         let choices: Vec<Choice<'_>> = parsed(self.choices).unwrap_or_default();
         for choice in choices {
             if let Some(output) = choice.delta.or(choice.message) {
+                let ids =
+                    output.tool_calls.iter().flatten().filter_map(|call| json::text_of(call.id));
+                ids.filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()))
+                    .for_each(|id| meter.saw_tool_call(&id));
                 let reasoning = output.reasoning_content.or(output.reasoning);
                 let calls =
                     output.tool_calls.into_iter().flatten().filter_map(|call| call.function);
@@ -174,6 +182,12 @@ impl<'a> Reply<'a> {
     fn has_error_object(&self) -> bool {
         self.error.is_some_and(|error| error.get().starts_with('{'))
     }
+}
+
+/// The text of a completion's first choice.
+pub fn completion_text(completion: &[u8]) -> Option<String> {
+    let choices: Vec<Choice<'_>> = parsed(Reply::parse(completion)?.choices)?;
+    Some(json::text_of(choices.into_iter().next()?.message?.content)?.into_owned())
 }
 
 pub(super) fn shortened(mut message: String) -> String {

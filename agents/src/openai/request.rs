@@ -10,7 +10,7 @@ use serde::de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::message::{Message, Outline, Part, WireMessage};
+use super::message::{Message, Outline, Part, PartKind, Role, WireMessage};
 use crate::json::{self, Key};
 
 /// The most messages in a request, and the most content parts in all of them.
@@ -91,6 +91,8 @@ pub struct ChatRequest {
     pub(super) parts: Vec<Part>,
     spans: [Option<Range<usize>>; FIELDS.len()],
     messages: Vec<Outline>,
+    /// Which of those are the user's.
+    user_turns: Vec<usize>,
 }
 
 impl ChatRequest {
@@ -135,6 +137,9 @@ impl ChatRequest {
             choices,
             user: user.filter(|user| !user.is_empty()),
             spans: wire.values.map(|value| value.map(|value| json::span(&body, value))),
+            user_turns: (0..messages.len())
+                .filter(|index| messages[*index].role == Role::User)
+                .collect(),
             parts,
             messages,
             body,
@@ -150,6 +155,27 @@ impl ChatRequest {
     /// The conversation, oldest message first.
     pub fn messages(&self) -> impl DoubleEndedIterator<Item = Message<'_>> {
         self.messages.iter().map(|outline| Message::new(outline, &self.body, &self.parts))
+    }
+
+    /// The user's messages, oldest first.
+    pub fn user_turns(&self) -> impl DoubleEndedIterator<Item = Message<'_>> + ExactSizeIterator {
+        self.user_turns
+            .iter()
+            .map(|index| Message::new(&self.messages[*index], &self.body, &self.parts))
+    }
+
+    /// Whether any message holds a picture.
+    pub fn has_images(&self) -> bool {
+        self.parts
+            .iter()
+            .any(|part| matches!(part.kind, PartKind::Image | PartKind::LowDetailImage))
+    }
+
+    /// Whether it defines any tool.
+    pub fn has_tools(&self) -> bool {
+        let mut lists =
+            [Field::Tools, Field::Functions].into_iter().filter_map(|field| self.span(field));
+        lists.any(|span| self.body[span].contains(&b'{'))
     }
 
     /// Whether a field is there and not `null`.
@@ -297,7 +323,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::openai::Role;
 
     fn decode(fields: &str) -> Result<ChatRequest, InvalidRequest> {
         let body = format!(r#"{{"messages":[{{"role":"user","content":"hi"}}],{fields}}}"#);

@@ -1,10 +1,12 @@
 //! Splices Usher's few changes into the caller's bytes. Everything else goes as it came.
 
 use bytes::Bytes;
-use serde_json::{Map, Value};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 
 use super::request::Field;
-use super::{CapField, ChatRequest};
+use super::{CapField, ChatRequest, InvalidRequest};
 
 /// What to change on the way to one agent.
 #[derive(Debug, Default)]
@@ -15,17 +17,29 @@ pub(super) struct Changes<'a> {
 }
 
 impl ChatRequest {
+    /// This request with a system message before its others.
+    pub fn with_instructions(&self, instructions: &str) -> Result<Self, InvalidRequest> {
+        #[derive(Deserialize)]
+        struct Body<'a> {
+            #[serde(borrow)]
+            messages: &'a RawValue,
+        }
+
+        let invalid =
+            |error: serde_json::Error| InvalidRequest { message: error.to_string(), param: None };
+        let Body { messages } = serde_json::from_slice(&self.body).map_err(invalid)?;
+        let (before, after) = self.body.split_at(crate::json::span(&self.body, messages).start + 1);
+        let message = format!("{},", json!({"role": "system", "content": instructions}));
+        Self::decode([before, message.as_bytes(), after].concat().into())
+    }
+
     /// The body to send, in pieces.
     pub(super) fn rewrite(&self, changes: &Changes<'_>) -> Vec<Bytes> {
         let mut values = Vec::new();
         if let Some(model) = changes.model.filter(|model| Some(*model) != self.model.as_deref()) {
             values.push((Field::Model, Value::from(model)));
         }
-        match changes.output_cap {
-            Some((CapField::MaxTokens, cap)) => values.push((Field::MaxTokens, cap.into())),
-            Some((_, cap)) => values.push((Field::MaxCompletionTokens, cap.into())),
-            None => {}
-        }
+        values.extend(changes.output_cap.map(|(field, cap)| (field.field(), cap.into())));
         if changes.ask_for_usage && self.stream && !self.wants_usage {
             let given = self.span(Field::StreamOptions).map(|span| &self.body[span]);
             let mut options: Map<String, Value> =
@@ -62,7 +76,6 @@ impl ChatRequest {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use serde_json::json;
 
     use super::*;
 

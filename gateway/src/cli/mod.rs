@@ -1,6 +1,9 @@
 //! The command line.
 
+mod cases;
 mod check;
+mod close_calls;
+mod eval;
 pub(crate) mod init;
 mod keys;
 pub(crate) mod output;
@@ -57,6 +60,8 @@ enum Command {
     },
     /// Explain where a text would be routed, without calling any agent
     Route(route::Options),
+    /// Measure routing on labelled cases, and recommend settings
+    Eval(eval::Options),
     /// Report usage and cost, or correct a wrong charge
     Usage(usage::Options),
     /// Create, list and revoke API keys
@@ -87,6 +92,7 @@ pub(crate) fn run() -> anyhow::Result<()> {
             Command::Check => check::run(&config).await,
             Command::Serve { .. } => serve(&config).await,
             Command::Route(options) => route::run(&config, options).await,
+            Command::Eval(options) => eval::run(&config, options).await,
             Command::Usage(options) => usage::run(&config, options).await,
             Command::Keys(command) => keys::run(&config, command).await,
             Command::Schema => say!("{:#}", PolicyFile::schema()),
@@ -114,7 +120,13 @@ fn load_policy(config: &Path) -> anyhow::Result<Policy> {
 async fn load_snapshot(config: &Path) -> anyhow::Result<Snapshot> {
     let policy = load_policy(config)?;
     let state = StateFolder::beside(&policy.process.storage);
-    Ok(tokio::task::spawn_blocking(move || Snapshot::build(policy, &state, None)).await??)
+    let snapshot =
+        tokio::task::spawn_blocking(move || Snapshot::build(policy, &state, None)).await??;
+    anyhow::ensure!(
+        !snapshot.router.lacks_index(),
+        "the triggers cannot be embedded while the embeddings endpoint is failing"
+    );
+    Ok(snapshot)
 }
 
 /// The store, as a command sees it.

@@ -6,11 +6,12 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use usher_agents::openai::ChatRequest;
-use usher_router::{Candidate, Decision, Query, Stage, suggestion};
+use usher_router::{Candidate, Decision, Query, Settings, Stage, suggestion};
 
 use super::load_snapshot;
 use super::output::{printable, say, table};
-use crate::path::{Turns, decode_query};
+use crate::path::{Turns, decode_query, needs_of};
+use crate::snapshot::Snapshot;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -46,12 +47,14 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     let allowed = caller.transpose()?.map(|caller| caller.agents.clone()).unwrap_or_default();
     let headers = HeaderMap::from_iter(options.headers);
     let decide = async |request: ChatRequest| {
+        let turns = Turns(&request);
         let query = Query {
-            conversation: &Turns(&request),
             model: request.model.as_deref(),
             caller: options.caller.as_deref(),
             headers: Some(&headers),
             allowed: allowed.clone(),
+            needs: needs_of(&request),
+            ..Query::new(&turns)
         };
         anyhow::Ok(snapshot.router.explain(&query).await?)
     };
@@ -60,7 +63,7 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
         let decision = decide(ChatRequest::from_text(&options.text.join(" "))?).await?;
         return match options.json {
             true => say!("{}", serde_json::to_string(&decision)?),
-            false => explain(&decision, snapshot.router.threshold()),
+            false => explain(&decision, &snapshot),
         };
     }
     let (mut input, limit) = (std::io::stdin().lock(), snapshot.policy.edge.buffers.body);
@@ -83,42 +86,71 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
 }
 
 /// Why the decision is what it is, in a phrase.
-pub(crate) fn reason(decision: &Decision, threshold: f32) -> String {
-    let best = decision.candidates.first();
-    let trigger =
-        best.and_then(|best| best.nearest_trigger.as_deref()).map(printable).unwrap_or_default();
-    match (decision.stage, best) {
+pub(crate) fn reason(decision: &Decision, settings: Settings) -> String {
+    let chosen = decision
+        .candidates
+        .iter()
+        .find(|candidate| Some(&candidate.target) == decision.target.as_ref());
+    let trigger = chosen
+        .and_then(|chosen| chosen.nearest_trigger.as_deref())
+        .map(printable)
+        .unwrap_or_default();
+    let compared = decision.candidates.first().filter(|best| best.nearest_trigger.is_some());
+    match (decision.stage, compared) {
         (Stage::Explicit, _) => "the request named it".to_owned(),
         (Stage::Rule, _) => {
             format!("rule `{}` matched", decision.rule.as_deref().unwrap_or_default())
         }
         (Stage::Similarity, _) => format!("{:.2} to the trigger \"{trigger}\"", decision.score),
-        (_, Some(best)) => format!(
-            "the nearest skill, {}, scored {:.2}, under the threshold of {threshold}",
-            best.target, best.score
-        ),
-        (_, None) => "no rule matched, and there is no skill to compare with".to_owned(),
+        (Stage::Classifier, _) => {
+            format!("{:.0}% sure; the nearest trigger is \"{trigger}\"", 100.0 * decision.score)
+        }
+        (Stage::Conversation, _) => {
+            "an earlier turn chose it, and this one is too weak to leave".to_owned()
+        }
+        (Stage::Judge, _) => "the judge picked it".to_owned(),
+        (_, Some(Candidate { target, barred: Some(cause), .. })) => {
+            format!("the nearest skill is {target}, but {cause}")
+        }
+        (_, Some(Candidate { target, score, .. })) => {
+            let needed = settings.confidence.unwrap_or(settings.threshold);
+            format!(
+                "the nearest skill, {target}, scored {score:.2}, under the {needed} that it needs"
+            )
+        }
+        (_, None) => "no rule matched, and no skill could be compared".to_owned(),
     }
 }
 
-fn explain(decision: &Decision, threshold: f32) -> anyhow::Result<()> {
+fn explain(decision: &Decision, snapshot: &Snapshot) -> anyhow::Result<()> {
     say!(
         "Route:  {}",
         decision.target.as_ref().map_or_else(|| "none".to_owned(), ToString::to_string)
     )?;
     say!("Stage:  {}", decision.stage)?;
     say!("Score:  {:.3}", decision.score)?;
-    say!("Why:    {}", reason(decision, threshold))?;
+    say!("Why:    {}", reason(decision, snapshot.router.settings()))?;
     if decision.trimmed {
-        say!("Note:   the text is long, so only its start and its end were compared")?;
+        say!("Note:   only the prose at the start and the end of the text was compared")?;
+    }
+    if let Some(judge) =
+        snapshot.policy.routing.judge.as_ref().filter(|_| decision.stage > Stage::Judge)
+    {
+        say!("Note:   a running gateway would first ask the judge, `{}`", judge.agent)?;
     }
     let row = |candidate: &Candidate| {
-        let trigger = candidate.nearest_trigger.as_deref()?.to_owned();
-        Some(vec![candidate.target.to_string(), format!("{:.3}", candidate.score), trigger])
+        let [score, cosine] =
+            [candidate.score, candidate.similarity].map(|figure| format!("{figure:.3}"));
+        Some(vec![
+            candidate.target.to_string(),
+            score,
+            cosine,
+            candidate.nearest_trigger.as_deref()?.to_owned(),
+        ])
     };
     let rows: Vec<_> = decision.candidates.iter().filter_map(row).collect();
     if rows.is_empty() {
         return Ok(());
     }
-    say!("\n{}", table(&["Candidate", ">Score", "Nearest trigger"], rows))
+    say!("\n{}", table(&["Candidate", ">Score", ">Cosine", "Nearest trigger"], rows))
 }

@@ -53,6 +53,8 @@ enum Command {
         #[arg(long, default_value_t = 20)]
         limit: u16,
     },
+    /// List the pairs of skills that requests fitted about equally
+    CloseCalls,
     /// Set what one call cost
     Correct {
         /// The request's id, as in x-usher-request-id
@@ -102,6 +104,9 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
                 .calls(CallFilter { id, agent, window, ..CallFilter::newest(limit.into()) })
                 .await?;
             return print_calls(&calls, &zone, options.json);
+        }
+        Some(Command::CloseCalls) => {
+            return super::close_calls::print(&store.close_calls(window).await?, options.json);
         }
         Some(Command::Correct { id, cost, reason }) => {
             (correction::set_cost(store, &id, cost, reason.as_deref()).await?, false)
@@ -177,7 +182,8 @@ fn print_calls(calls: &[Call], zone: &TimeZone, json: bool) -> anyhow::Result<()
         let describe = |call @ Call { record, .. }: &Call| {
             json!({
                 "id": record.id,
-                "root": record.root,
+                "kind": record.kind,
+            "root": record.root,
                 "time": time(call),
                 "caller": record.caller,
                 "team": record.team,

@@ -31,7 +31,7 @@ pub(super) fn routes() -> axum::Router {
 }
 
 fn complete(name: &str, answer: Skill, request: &ChatRequest) -> Response {
-    let text = answer(&Turns(request).latest_user_turn().join(" "));
+    let text = answer(&Turns(request).user_turn(0).join(" "));
     // A budget's promise rests on agents that stop at their cap, so these do.
     let (mut words, mut output, mut finish_reason) = (Vec::new(), 0, "stop");
     for word in text.split_inclusive(' ') {

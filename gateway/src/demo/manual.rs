@@ -12,9 +12,11 @@ static PARAGRAPHS: LazyLock<Vec<Paragraph>> = LazyLock::new(|| {
         "api.md",
         "budgets.md",
         "callers.md",
+        "models.md",
         "operations.md",
         "policy.md",
         "routing.md",
+        "triggers.md",
         "usage.md"
     ];
     pages.into_iter().flat_map(|(name, text)| paragraphs(name, text)).collect()

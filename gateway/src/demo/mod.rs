@@ -24,10 +24,11 @@ use crate::server::{Server, StopSignals};
 
 const USUAL_PORT: u16 = 8080;
 
-const SAMPLES: [&str; 5] = [
+const SAMPLES: [&str; 6] = [
     "What's 17.5 * (3 + 9)?",
     "Convert 26.2 miles into kilometres",
     "What's the time in Tokyo right now?",
+    "Is it still morning over in Chicago?",
     "How can I give my team a budget?",
     "Does SIGTERM drain calls in flight?",
 ];
@@ -75,7 +76,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
             .await?;
     say!("What each agent cost, at example prices:\n\n{}\n", report_table(&report))?;
     say!("Try it yourself:\n")?;
-    let body = request("What time is it in London?");
+    let body = request("What time is it in Paris?");
     say!(
         "curl -i {url} -H 'Authorization: Bearer {key}' -H 'Content-Type: application/json' -d '{body}'\n"
     )?;
@@ -104,7 +105,7 @@ async fn show(server: &Server, text: &str, response: reqwest::Response) -> anyho
         .as_str()
         .context("a sample agent gave no answer")?;
     let router = &server.gateway.snapshot().router;
-    let why = reason(&router.route(&Query::new(&text)).await?, router.threshold());
+    let why = reason(&router.route(&Query::new(&text)).await?, router.settings());
 
     say!("> {text}")?;
     say!("  went to  {}", format!("{agent}/{skill}").trim_end_matches('/'))?;

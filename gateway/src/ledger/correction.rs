@@ -7,7 +7,7 @@ use anyhow::Context;
 use usher_agents::Usage;
 use usher_policies::{Price, Usd, Window};
 
-use super::{Kind, Record};
+use super::{Entry, Kind, Record};
 use crate::store::{Call, CallFilter, Store};
 
 /// Calls corrected in one transaction, which keeps a running gateway's writer waiting only briefly.
@@ -29,14 +29,14 @@ impl Change {
         cost: Usd,
         price: Option<Arc<str>>,
         reason: Option<&str>,
-    ) -> Option<Record> {
+    ) -> Option<Entry> {
         if call.cost == Some(cost) {
             return None;
         }
         let before = call.cost.unwrap_or_default();
         *self =
             Self { calls: self.calls + 1, before: self.before + before, after: self.after + cost };
-        Some(Record {
+        Some(Entry::Attempt(Box::new(Record {
             // Two people who correct at once make the same id, so the differences cannot add up.
             id: format!("{}.c{}", call.record.id, call.corrections + 1),
             kind: if call.cost.is_some() { Kind::Correction } else { Kind::Pricing },
@@ -46,7 +46,7 @@ impl Change {
             price,
             note: reason.map(str::to_owned),
             ..call.record
-        })
+        })))
     }
 }
 

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use usher_policies::limiter::LedgerPosition;
 
-use super::Record;
+use super::{Entry, Record};
 
 /// A segment is sealed early at this size, which bounds what one fold holds in memory.
 const MAX_SEGMENT_BYTES: u64 = 8 << 20;
@@ -71,7 +71,7 @@ impl Journal {
 
     /// Notes a call that is about to be sent. If this fails, it must not be.
     pub(super) fn append_opening(&self, record: &Record) -> io::Result<()> {
-        let line = to_line(record)?;
+        let line = to_line(&Entry::Attempt(record))?;
         let mut state = self.state.lock();
         if state.sealed.len() >= MAX_SEALED_SEGMENTS {
             return Err(io::Error::other(
@@ -84,12 +84,21 @@ impl Journal {
     /// Notes how a call ended. The money is spent by now, so a record that the disk refuses waits
     /// in memory, while the call's opening record covers a crash.
     pub(super) fn append_ending(&self, record: &Record) -> LedgerPosition {
-        let line = to_line(record);
+        let line = to_line(&Entry::Attempt(record));
         let mut state = self.state.lock();
         if line.and_then(|line| self.append(&mut state, &line)).is_err() {
             state.newest.unwritten.push(record.clone());
         }
         state.newest.position
+    }
+
+    /// Notes something that is useful to keep, but no reason to fail a request.
+    pub(super) fn append_note(&self, note: &Entry<&Record>) {
+        let line = to_line(note);
+        let mut state = self.state.lock();
+        if state.sealed.len() < MAX_SEALED_SEGMENTS {
+            drop(line.and_then(|line| self.append(&mut state, &line)));
+        }
     }
 
     fn append(&self, state: &mut State, line: &[u8]) -> io::Result<()> {
@@ -171,7 +180,7 @@ impl Segment {
     }
 
     /// This blocks. A line that a power cut left damaged is reported and skipped.
-    pub(super) fn records(&self) -> io::Result<Vec<Record>> {
+    pub(super) fn entries(&self) -> io::Result<Vec<Entry>> {
         let mut bytes = Vec::with_capacity(self.length as usize);
         if let Some(mut file) = self.file.as_ref() {
             io::Seek::rewind(&mut file)?;
@@ -182,13 +191,16 @@ impl Segment {
             serde_json::from_slice(line).inspect_err(warn).ok()
         };
         let lines = bytes.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
-        Ok(lines.filter_map(parse).chain(self.unwritten.iter().cloned()).collect())
+        Ok(lines
+            .filter_map(parse)
+            .chain(self.unwritten.iter().map(|record| Entry::Attempt(Box::new(record.clone()))))
+            .collect())
     }
 }
 
-fn to_line(record: &Record) -> io::Result<Vec<u8>> {
+fn to_line(entry: &Entry<&Record>) -> io::Result<Vec<u8>> {
     let mut line = Vec::with_capacity(640);
-    serde_json::to_writer(&mut line, record)?;
+    serde_json::to_writer(&mut line, entry)?;
     line.push(b'\n');
     Ok(line)
 }

@@ -1,6 +1,7 @@
 //! The ledger: every attempt's record, first in the journal and soon after in the store.
 
 pub(crate) mod correction;
+mod entry;
 mod journal;
 mod record;
 pub(crate) mod report;
@@ -18,6 +19,7 @@ use tokio::sync::Mutex;
 use usher_policies::limiter::{LedgerPosition, SpendSource};
 use usher_policies::{Scope, Spend, Window};
 
+pub(crate) use self::entry::{Choice, CloseCall, Entry};
 use self::journal::Journal;
 pub(crate) use self::record::{Kind, Outcome, Record};
 use crate::store::Store;
@@ -65,6 +67,10 @@ impl Ledger {
         self.journal.append_ending(record)
     }
 
+    pub(crate) fn note(&self, note: &Entry<&Record>) {
+        self.journal.append_note(note);
+    }
+
     pub(crate) fn is_healthy(&self) -> bool {
         self.journal.is_writable() && !self.store_is_failing.load(Relaxed)
     }
@@ -102,8 +108,8 @@ impl Ledger {
         while let Some(segment) = self.journal.oldest_through(position.max(*folded)) {
             *folded = segment.position;
             let reading = Arc::clone(&segment);
-            let records = tokio::task::spawn_blocking(move || reading.records()).await??;
-            self.store.record(records).await?;
+            let entries = tokio::task::spawn_blocking(move || reading.entries()).await??;
+            self.store.record(entries).await?;
             self.journal.retire(&segment);
         }
         Ok(())

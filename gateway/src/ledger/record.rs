@@ -15,7 +15,7 @@ pub(crate) struct Record {
     pub(crate) kind: Kind,
     /// The request that began the work.
     pub(crate) root: Arc<str>,
-    /// The attempt that caused this record, if another did.
+    /// The request or attempt that caused this record, if another did.
     pub(crate) parent: Option<String>,
     pub(crate) attempt: u32,
     /// When the attempt was admitted, in milliseconds since 1970.
@@ -44,6 +44,8 @@ pub(crate) struct Record {
 pub(crate) enum Kind {
     /// An attempt to serve a caller's request.
     Call,
+    /// A question to the router's judge, on a request's behalf.
+    Judge,
     /// A change to the cost of an attempt.
     Correction,
     /// A correction that gives an unpriced attempt its first cost.
@@ -54,6 +56,7 @@ impl Kind {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Call => "call",
+            Self::Judge => "judge",
             Self::Correction => "correction",
             Self::Pricing => "pricing",
         }

@@ -1,5 +1,6 @@
 //! One attempt at one agent, from its admission to its settlement.
 
+use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
@@ -7,10 +8,9 @@ use tokio::sync::Semaphore;
 use usher_agents::openai::ChatRequest;
 use usher_agents::{AgentError, Meter, Metered, Usage};
 use usher_policies::limiter::{Ask, Hold, Input, Refusal, Settlement};
-use usher_policies::{Account, Agent, Identity, ScopeKind, Usd};
-use usher_router::{Decision, Target};
+use usher_policies::{Agent, ScopeKind, Usd};
 
-use super::{Context, Error, Exchange};
+use super::{Context, Error, Exchange, Work};
 use crate::ledger::{Kind, Ledger, Outcome, Record};
 
 /// A cap above this says nothing of what an agent wrote, and must not become a charge.
@@ -21,7 +21,9 @@ const SHORTEST_USEFUL_CAP: u64 = 256;
 /// Admitted work. It is settled exactly once: by [`Attempt::settle`], or else when it is dropped.
 pub(super) struct Attempt<'a> {
     pub(super) agent: &'a Agent,
-    pub(super) request: &'a ChatRequest,
+    pub(super) work: Work<'a>,
+    pub(super) is_takeover: bool,
+    pub(super) request: Cow<'a, ChatRequest>,
     pub(super) meter: Meter,
     ledger: &'a Ledger,
     hold: Hold,
@@ -50,22 +52,15 @@ impl<'a> Attempt<'a> {
     /// Takes every limit for the chosen agent or, if its own budget has no room, for a cheaper one.
     pub(super) async fn admit(
         context: Context<'a>,
-        identity: &Identity,
-        request: &'a ChatRequest,
-        decision: &Decision,
+        mut work: Work<'a>,
         exchange: &mut Exchange<'_>,
     ) -> Result<Self, Error> {
         let policy = &context.snapshot.policy;
-        let mut target =
-            decision.target.clone().ok_or_else(|| Error::NoRoute(decision.candidates.clone()))?;
-        let mut counted_input = None;
+        let (mut request, mut counted_input, mut is_takeover) =
+            (work.instructed(policy)?, None, false);
         let (agent, hold) = loop {
-            let agent = &policy.agents[target.agent_index];
-            // The agent comes first, so that a refusal names it whenever a cheaper one could help.
-            let payers = identity.accounts(request.user.as_deref()).chain([policy.gateway.clone()]);
-            let accounts: Vec<Account> =
-                [agent.account.clone()].into_iter().chain(payers).collect();
-            let cheaper = agent.cheaper.filter(|cheaper| identity.caller.agents.contains(*cheaper));
+            let agent = &policy.agents[work.target.agent_index];
+            let (accounts, cheaper) = (work.accounts(policy), work.cheaper(policy));
             let ask = Ask {
                 accounts: &accounts,
                 input: counted_input
@@ -79,42 +74,38 @@ impl<'a> Attempt<'a> {
             match (context.gateway.limiter.admit(&ask).await, cheaper) {
                 (Ok(hold), _) => break (agent, hold),
                 (Err(Refusal::NeedsCount), _) if counted_input.is_none() => {
-                    let copy = request.clone();
+                    let copy = ChatRequest::clone(&request);
                     let counted = exchange.wait(with_tokenizer(move || copy.count_input())).await?;
                     counted_input = Some(counted.unwrap_or_else(|| request.input_ceiling()));
                 }
                 (Err(Refusal::OverBudget(short) | Refusal::Held(short)), Some(cheaper))
                     if short.scope.kind == ScopeKind::Agent =>
                 {
-                    let skill = target
-                        .skill
-                        .filter(|skill| policy.skills[cheaper].skills.contains_key(&**skill));
-                    target = Target {
-                        agent_index: cheaper,
-                        agent: Arc::clone(policy.agents[cheaper].name()),
-                        skill,
-                    };
-                    exchange.note_takeover(&target);
+                    exchange.note_takeover(&cheaper);
+                    work.target = cheaper;
+                    (request, counted_input, is_takeover) = (work.instructed(policy)?, None, true);
                 }
                 (Err(refusal), _) => return Err(refusal.into()),
             }
         };
         exchange.note_hold(hold.gauges, hold.cap.filter(|_| request.output_cap.is_none()));
 
+        let Work { kind, identity, target, .. } = &work;
+        let attempt = u32::from(*kind == Kind::Call);
         let record = Record {
-            id: format!("{}.1", exchange.id()),
-            kind: Kind::Call,
+            id: format!("{}.{attempt}", exchange.id()),
+            kind: *kind,
             root: Arc::clone(exchange.id()),
-            parent: None,
-            attempt: 1,
+            parent: (*kind == Kind::Judge).then(|| exchange.id().to_string()),
+            attempt,
             at_ms: hold.at.as_millisecond(),
             caller: Arc::clone(identity.name()),
             team: identity.team.as_ref().map(|team| Arc::clone(&team.scope.name)),
-            user: identity.user(request.user.as_deref()).map(Arc::from),
-            agent: target.agent,
-            skill: target.skill,
-            stage: decision.stage.name().to_owned(),
-            score: decision.score,
+            user: identity.user(work.user).map(Arc::from),
+            agent: Arc::clone(&target.agent),
+            skill: target.skill.clone(),
+            stage: work.stage.name().to_owned(),
+            score: work.score,
             outcome: Outcome::Interrupted,
             usage: Usage::default(),
             estimated: true,
@@ -127,6 +118,8 @@ impl<'a> Attempt<'a> {
         let (ledger, meter, started) = (&*context.gateway.ledger, Meter::default(), Instant::now());
         Ok(Self {
             agent,
+            work,
+            is_takeover,
             request,
             meter,
             ledger,
@@ -182,7 +175,7 @@ impl<'a> Attempt<'a> {
 
     async fn estimate(&self) -> Metered {
         let (meter, request, counted) =
-            (self.meter.clone(), self.request.clone(), self.counted_input);
+            (self.meter.clone(), ChatRequest::clone(&self.request), self.counted_input);
         let estimate = with_tokenizer(move || {
             meter.estimate(|| counted.unwrap_or_else(|| request.count_input()))
         });

@@ -12,6 +12,7 @@ use usher_agents::openai::InvalidRequest;
 use usher_policies::ByteCount;
 use usher_policies::jwt::TokenError;
 use usher_policies::limiter::{Gauges, Refusal, Unit};
+use usher_router::encoder::EncoderError;
 use usher_router::{Candidate, RouteError};
 
 use super::CallerLeft;
@@ -198,6 +199,12 @@ impl From<RouteError> for Error {
     fn from(error: RouteError) -> Self {
         match error {
             RouteError::Forbidden(_) => Self::Forbidden(error.to_string()),
+            RouteError::NotAccepted(..) => {
+                InvalidRequest { message: error.to_string(), param: Some("model") }.into()
+            }
+            RouteError::Encoder(EncoderError::Down(_)) => Self::Unavailable(
+                "the router's encoder is down; name an agent in `model`, or try again",
+            ),
             RouteError::UnknownSkill(message) => Self::NotFound(message),
             RouteError::Overloaded => Self::Unavailable(
                 "the router is overloaded; name an agent in `model`, or try again",

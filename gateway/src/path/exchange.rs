@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use usher_agents::buffer::Buffer;
 use usher_agents::sse::{Event, KEEP_ALIVE};
-use usher_policies::Identity;
 use usher_policies::limiter::Gauges;
+use usher_policies::{Identity, Usd};
 use usher_router::{Decision, Target};
 use uuid::Uuid;
 
@@ -58,12 +58,25 @@ pub(crate) struct Exchange<'a> {
 impl<'a> Exchange<'a> {
     pub(crate) fn new(downstream: &'a mut dyn Downstream, aborting: &'a CancellationToken) -> Self {
         let id = (&*Uuid::now_v7().hyphenated().encode_lower(&mut Uuid::encode_buffer())).into();
+        Self::with_id(downstream, aborting, id)
+    }
+
+    /// An exchange that is part of the request `id`.
+    pub(super) fn with_id(
+        downstream: &'a mut dyn Downstream,
+        aborting: &'a CancellationToken,
+        id: Arc<str>,
+    ) -> Self {
         let facts = Facts { id, ..Facts::default() };
         Self { downstream, aborting, facts, began: Instant::now(), status: None, keep_alive: None }
     }
 
     pub(super) fn id(&self) -> &Arc<str> {
         &self.facts.id
+    }
+
+    pub(super) fn cost(&self) -> Option<Usd> {
+        self.facts.cost()
     }
 
     pub(super) async fn read_body(&mut self, context: Context<'_>) -> Result<Bytes, Error> {
@@ -167,7 +180,8 @@ impl<'a> Exchange<'a> {
         self.facts.gauges.merge(gauges);
     }
 
-    pub(super) fn note_decision(&mut self, decision: &Decision) {
+    pub(super) fn note_decision(&mut self, decision: &Decision, judge_cost: Option<Usd>) {
+        self.facts.judge_cost = judge_cost;
         self.facts.decision = Some((decision.stage, decision.score));
         self.facts.target.clone_from(&decision.target);
         self.facts.rule.clone_from(&decision.rule);

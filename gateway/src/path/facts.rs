@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use usher_policies::Usd;
 use usher_policies::limiter::{Gauge, Gauges};
 use usher_router::{Stage, Target};
 
@@ -31,9 +32,17 @@ pub(super) struct Facts {
     pub(super) added_cap: Option<u64>,
     pub(super) gauges: Gauges,
     pub(super) charge: Option<Charge>,
+    pub(super) judge_cost: Option<Usd>,
 }
 
 impl Facts {
+    /// The agent's charge with the judge's, unless the agent's is unknown.
+    pub(super) fn cost(&self) -> Option<Usd> {
+        self.charge.map_or(self.judge_cost, |charge| {
+            Some(charge.cost? + self.judge_cost.unwrap_or_default())
+        })
+    }
+
     pub(super) fn headers(&self) -> HeaderMap {
         let mut headers = HeaderMap::with_capacity(24);
         let mut set = |name: &'static str, value: &dyn Display| {
@@ -61,7 +70,7 @@ impl Facts {
         }
         self.added_cap.iter().for_each(|cap| set("x-usher-max-tokens", cap));
         if let Some(charge) = &self.charge {
-            charge.cost.iter().for_each(|cost| set("x-usher-cost-usd", cost));
+            self.cost().iter().for_each(|cost| set("x-usher-cost-usd", cost));
             if charge.metered.estimated {
                 set("x-usher-estimated", &true);
             }
@@ -119,7 +128,7 @@ impl Facts {
             input_tokens = charge.map(|charge| charge.metered.usage.input()),
             output_tokens = charge.map(|charge| charge.metered.usage.output),
             estimated = charge.map(|charge| charge.metered.estimated),
-            cost_usd = charge.and_then(|charge| charge.cost).map(tracing::field::display),
+            cost_usd = self.cost().map(tracing::field::display),
             error = error.map(|error| error.status_and_code().1),
             cause = error.and_then(Error::for_log),
             "request"

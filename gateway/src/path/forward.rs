@@ -16,12 +16,13 @@ pub(super) async fn forward<'a>(
     attempt: &mut Attempt<'a>,
     exchange: &mut Exchange<'_>,
 ) -> Result<Answer<'a>, Error> {
-    let (agent, request, cap) = (attempt.agent, attempt.request, attempt.cap());
+    let (agent, cap) = (attempt.agent, attempt.cap());
     let blame = |error| Error::Agent { name: Arc::clone(agent.name()), error };
     let connecting = context.gateway.client.connect(agent.openai.endpoint(), agent.timeouts);
     let connection = exchange.wait(connecting).await?.map_err(blame)?;
     attempt.open()?;
 
+    let request = &*attempt.request;
     let mut headers = agent.openai.headers(context.headers);
     headers.extend(exchange.id().parse().map(|id| (REQUEST_ID, id)));
     // Answers are paid for, so they get room that new requests cannot take.

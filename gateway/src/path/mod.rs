@@ -9,19 +9,24 @@ mod error;
 mod exchange;
 mod facts;
 mod forward;
+mod judge;
+mod memory;
 mod models;
 mod routing;
+mod work;
 
 use http::HeaderMap;
-use usher_agents::openai::ChatRequest;
+use usher_agents::openai::{Answer, ChatRequest};
 use usher_policies::Identity;
 use usher_policies::limiter::Slot;
 
 use self::attempt::Attempt;
 pub(crate) use self::error::Error;
 pub(crate) use self::exchange::{CallerLeft, Downstream, Exchange};
+use self::memory::Memory;
 pub(crate) use self::models::models;
-pub(crate) use self::routing::{Turns, decode_query};
+pub(crate) use self::routing::{Turns, decode_query, needs_of};
+use self::work::Work;
 use crate::auth::authenticate;
 use crate::gateway::Gateway;
 use crate::snapshot::Snapshot;
@@ -39,22 +44,37 @@ pub(crate) async fn chat(context: Context<'_>, exchange: &mut Exchange<'_>) -> R
     // A stranger, or a caller over its rate, costs no memory and no embedding.
     let (identity, slot) = let_in(context, exchange).await?;
     let request = ChatRequest::decode(exchange.read_body(context).await?)?;
-    let decision = routing::decide(context, &identity, &request, exchange).await?;
+    let memory = Memory::new(context, &identity, &request);
+    let decision = routing::decide(context, &identity, &memory, exchange).await?;
 
-    let mut attempt = Attempt::admit(context, &identity, &request, &decision, exchange).await?;
-    let result = forward::forward(context, &mut attempt, exchange).await;
+    let work = Work::for_caller(&identity, &request, &decision)?;
+    let answer = attempt(context, work, Some(&memory), exchange).await?;
     // The record is in the journal, and every limit is given back, before the last byte goes out.
     // So a delivered call survives a crash, and the caller's next one is never refused on its account.
-    exchange.note_charge(attempt.settle(result.as_ref().err()).await);
     drop(slot);
-    forward::deliver(result?, exchange).await
+    forward::deliver(answer, exchange).await
+}
+
+/// Every call to an agent is made here, the judge's too, so none can skip a limit or the ledger.
+async fn attempt<'a>(
+    context: Context<'a>,
+    work: Work<'a>,
+    memory: Option<&Memory<'_>>,
+    exchange: &mut Exchange<'_>,
+) -> Result<Answer<'a>, Error> {
+    let mut attempt = Attempt::admit(context, work, exchange).await?;
+    let result = forward::forward(context, &mut attempt, exchange).await;
+    memory.inspect(|memory| memory.learn_from(&attempt));
+    exchange.note_charge(attempt.settle(result.as_ref().err()).await);
+    result
 }
 
 /// `POST /v1/route`: the path as far as the decision.
 pub(crate) async fn route(context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
     let (identity, slot) = let_in(context, exchange).await?;
     let request = decode_query(exchange.read_body(context).await?)?;
-    let decision = routing::decide(context, &identity, &request, exchange).await?;
+    let memory = Memory::new(context, &identity, &request);
+    let decision = routing::decide(context, &identity, &memory, exchange).await?;
     drop(slot);
     exchange.send_json(&decision).await
 }

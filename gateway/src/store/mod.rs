@@ -13,15 +13,15 @@ use usher_policies::{KeyHash, Scope, Spend, Usd, Window};
 
 pub(crate) use self::folder::{Ownership, StateFolder};
 pub(crate) use self::sqlite::SqliteStore;
-use crate::ledger::Record;
 use crate::ledger::report::Dimension;
 use crate::ledger::totals::Totals;
+use crate::ledger::{CloseCall, Entry, Record};
 
 #[async_trait]
 pub(crate) trait Store: Send + Sync {
-    /// Adds records and their sums in one transaction, ignoring any that it has already. An
+    /// Adds entries and their sums in one transaction, ignoring any that it has already. An
     /// `interrupted` record is set aside until its attempt's real ending arrives.
-    async fn record(&self, records: Vec<Record>) -> Result<()>;
+    async fn record(&self, entries: Vec<Entry>) -> Result<()>;
 
     /// Charges the records that were set aside, whose endings will now never come.
     async fn close_interrupted(&self) -> Result<usize>;
@@ -39,6 +39,12 @@ pub(crate) trait Store: Send + Sync {
 
     /// Attempts, newest first.
     async fn calls(&self, filter: CallFilter) -> Result<Vec<Call>>;
+
+    /// The remembered choice for each key that has one.
+    async fn choices(&self, keys: Vec<String>) -> Result<Vec<Option<String>>>;
+
+    /// The latest close calls, newest first.
+    async fn close_calls(&self, window: Window) -> Result<Vec<CloseCall>>;
 
     async fn add_key(&self, key: StoredKey) -> Result<()>;
 

@@ -112,6 +112,9 @@ impl Compiler<'_> {
         let unpriced =
             self.file.agents.iter().enumerate().filter(|(_, (_, agent))| agent.price.is_none());
         for (position, (name, _)) in unpriced {
+            // Every caller pays for the judge.
+            let is_judge =
+                self.file.routing.judge.as_ref().is_some_and(|judge| judge.agent == *name);
             let own = policy
                 .agents
                 .iter()
@@ -120,7 +123,7 @@ impl Compiler<'_> {
             let mut payers: Vec<_> =
                 own.chain([&policy.gateway]).map(|a| (&a.scope, &a.limits)).collect();
             for (caller_name, caller) in
-                policy.callers.iter().filter(|(_, c)| c.agents.contains(position))
+                policy.callers.iter().filter(|(_, c)| is_judge || c.agents.contains(position))
             {
                 let by_token =
                     policy.issuers.iter().any(|issuer| issuer.may_choose_team_of(caller_name));

@@ -115,11 +115,23 @@ impl Compiler<'_> {
         callers.get(first).cloned()
     }
 
-    pub(super) fn check_rule_callers(&mut self) {
+    pub(super) fn check_rule_callers(&mut self, callers: &Callers) {
         for (position, rule) in self.file.routing.rules.iter().enumerate() {
+            let path = ["routing", "rules", &position.to_string(), "caller"];
+            let agent =
+                rule.to.split('/').next().and_then(|agent| self.file.agents.get_full(agent));
             for name in rule.caller.iter().flat_map(|callers| &callers.0) {
-                let path = ["routing", "rules", &position.to_string(), "caller"];
-                self.find("caller", name, &self.file.callers, &path);
+                if let (Some(caller), Some((index, agent, _))) =
+                    (self.find("caller", name, callers, &path), agent)
+                    && !callers[caller].agents.contains(index)
+                {
+                    self.warn(
+                        &path,
+                        format_args!(
+                            "this rule can never match for `{name}`, which may not use `{agent}`"
+                        ),
+                    );
+                }
             }
         }
     }

@@ -3,6 +3,7 @@
 mod agents;
 mod callers;
 mod issuers;
+mod skills;
 
 use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use secrecy::ExposeSecret;
 use usher_agents::buffer::BufferLimits;
-use usher_router::{AgentSkills, Mistake, OneOrMany, Router, suggestion};
+use usher_router::{Mistake, OneOrMany, Router, suggestion};
 
 use crate::file::{BudgetSection, PolicyFile, RateSection};
 use crate::{
@@ -39,11 +40,7 @@ impl<'a> Compiler<'a> {
         if file.version != 1 {
             self.mistake(&["version"], "this Usher reads only `version: 1`");
         }
-        let agent_skills = |(name, agent): (&String, &crate::file::AgentSection)| AgentSkills {
-            name: name.clone(),
-            skills: agent.skills.clone(),
-        };
-        let skills: Vec<AgentSkills> = file.agents.iter().map(agent_skills).collect();
+        let skills = self.skills();
         self.mistakes.extend(Router::check(&file.routing, &skills));
 
         let admin_key = self.admin_key();
@@ -67,7 +64,7 @@ impl<'a> Compiler<'a> {
             callers,
             teams,
         };
-        self.check_rule_callers();
+        self.check_rule_callers(&policy.callers);
         self.check_prices_are_known(&policy);
         policy
     }

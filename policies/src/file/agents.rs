@@ -10,7 +10,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 use usher_agents::openai::OpenAiConfig;
-use usher_router::{OneOrMany, SkillConfig};
+use usher_router::{Abilities, OneOrMany, SkillConfig};
 
 use super::{AgentTimeouts, BudgetSection, RateSection};
 use crate::Usd;
@@ -24,6 +24,12 @@ pub struct AgentSection {
     /// What it can do, by name. An agent with no skills is reached by name, rule or fallback.
     #[serde(default)]
     pub skills: IndexMap<String, SkillConfig>,
+    /// Folders, relative to the policy, that hold a `SKILL.md` or folders that do.
+    #[serde(default)]
+    pub skills_from: OneOrMany<String>,
+    /// What it accepts besides text. The default is everything.
+    #[serde(default)]
+    pub accepts: Abilities,
     /// What it charges, or `free`. Without a price, its cost is unknown.
     pub price: Option<PriceSection>,
     /// The output cap sent under a budget when the caller sets none. The default is 4096.

@@ -38,7 +38,7 @@ impl ModelFiles {
         self.optional(file)?.ok_or_else(|| self.error(format_args!("it has no {file}")))
     }
 
-    fn optional(&self, file: &str) -> Result<Option<PathBuf>, EncoderError> {
+    pub(super) fn optional(&self, file: &str) -> Result<Option<PathBuf>, EncoderError> {
         match &self.place {
             Place::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.is_file())),
             Place::Hub(model) => model.file(file).map_err(|cause| self.error(cause)),

@@ -2,7 +2,6 @@
 //!
 //! Once a model's files are there, the network is never touched.
 
-use std::error::Error;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -13,6 +12,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::blocking::{Client, Response};
 use reqwest::redirect::Policy;
 use reqwest::{Method, StatusCode};
+
+use super::{http_client, root_cause};
 
 const BAR: &str = "{msg} {wide_bar} {bytes}/{total_bytes} ({eta})";
 
@@ -119,12 +120,6 @@ impl HubModel {
                 self.folder.display()
             ));
         }
-        // This fails only when a provider is installed already.
-        #[expect(
-            deprecated,
-            reason = "ring builds with a C compiler alone, and pingora uses it too"
-        )]
-        drop(rustls::crypto::ring::default_provider().install_default());
         let endpoint =
             variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned());
         let url = format!(
@@ -138,7 +133,7 @@ impl HubModel {
             None => client.request(method, url).send(),
         };
         // In the blocking client, this timeout applies to each read and not to the whole body.
-        let client = Client::builder().redirect(redirects).timeout(Duration::from_secs(120));
+        let client = http_client().redirect(redirects).timeout(Duration::from_secs(120));
         client.connect_timeout(Duration::from_secs(15)).build().and_then(send).map_err(|error| {
             let cause = root_cause(&error.without_url());
             format!("the hub cannot be reached ({cause}); set HF_ENDPOINT, or name a folder as the model")
@@ -160,8 +155,4 @@ fn save(path: &Path, mut content: impl io::Read) -> io::Result<()> {
 
 fn cannot_save(path: &Path, error: &io::Error) -> String {
     format!("cannot download to {}: {}", path.display(), root_cause(error))
-}
-
-fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

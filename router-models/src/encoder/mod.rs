@@ -3,28 +3,59 @@
 mod builtin;
 mod files;
 mod hub;
+mod onnx;
+mod remote;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
+use std::time::Duration;
 
-pub use builtin::Builtin;
-pub use files::ModelFiles;
+use secrecy::ExposeSecret;
+use sha2::{Digest, Sha256};
 
-use crate::config::DEFAULT_MODEL;
-use crate::{Engine, RoutingConfig, workers};
+pub use self::builtin::Builtin;
+pub use self::files::ModelFiles;
+pub use crate::language::Literacy;
+use crate::semantic::workers;
+use crate::{Engine, RoutingConfig};
 
 /// Texts embedded in one call while indexing.
 const BATCH: usize = 16;
 
+/// What an encoder makes of one text.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Embedding {
+    /// The model's sentence vector, of length 1.
+    pub meaning: Vec<f32>,
+    /// The mean and then the maximum of an inner layer's token states, if the engine can see them.
+    /// They keep distinctions of wording that the sentence vector was trained to drop.
+    pub detail: Vec<f32>,
+}
+
+impl From<Vec<f32>> for Embedding {
+    fn from(mut meaning: Vec<f32>) -> Self {
+        crate::vectors::normalize(&mut meaning);
+        Self { meaning, detail: Vec::new() }
+    }
+}
+
 /// A sentence encoder.
 pub trait Encoder: Send + Sync {
-    /// One unit vector for each text. A vector never depends on the other texts. This blocks.
-    fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, EncoderError>;
+    /// One embedding for each text, which never depends on the other texts. This blocks.
+    fn embed(&self, texts: &[&str]) -> Result<Vec<Embedding>, EncoderError>;
 
     /// Differs whenever the vectors might, so that cached ones are never mixed.
     fn fingerprint(&self) -> &str;
+
+    /// What the model can read.
+    fn literacy(&self) -> &Literacy;
+
+    /// How many calls are worth making at once.
+    fn concurrency(&self) -> usize {
+        workers::cores()
+    }
 }
 
 /// Why there are no vectors.
@@ -38,6 +69,9 @@ pub enum EncoderError {
         /// What is wrong with it.
         cause: String,
     },
+    /// A remote encoder is not answering, for now.
+    #[error("the embeddings endpoint failed: {0}")]
+    Down(String),
     /// A loaded model failed on some text.
     #[error("the encoder failed: {0}")]
     Failed(String),
@@ -47,32 +81,60 @@ pub enum EncoderError {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Source {
     engine: Engine,
-    model: String,
+    pub(crate) model: String,
     base_folder: PathBuf,
+    /// The hash of the remote's URL and key, and its timeout.
+    remote: Option<(Vec<u8>, Option<Duration>)>,
 }
 
 impl Source {
-    pub(crate) fn new(config: &RoutingConfig, base_folder: Option<&Path>) -> Self {
+    pub(crate) fn new(
+        config: &RoutingConfig,
+        base_folder: Option<&Path>,
+        is_english: bool,
+    ) -> Self {
+        let publisher =
+            if config.engine == Engine::Fastembed { "Xenova" } else { "sentence-transformers" };
+        let usual =
+            if is_english { "all-MiniLM-L6-v2" } else { "paraphrase-multilingual-MiniLM-L12-v2" };
+        let remote = config.remote.as_ref().map(|remote| {
+            let key = remote.key.as_ref().map_or("", ExposeSecret::expose_secret);
+            (Sha256::digest([remote.url.expose_secret(), key].join("\n")).to_vec(), remote.timeout)
+        });
         Self {
             engine: config.engine,
-            model: config.model.as_deref().unwrap_or(DEFAULT_MODEL).to_owned(),
+            model: config.model.clone().unwrap_or_else(|| format!("{publisher}/{usual}")),
             base_folder: base_folder.map(Path::to_owned).unwrap_or_default(),
+            remote,
         }
+    }
+
+    pub(crate) fn load(&self, config: &RoutingConfig) -> Result<Arc<dyn Encoder>, EncoderError> {
+        Ok(match (self.engine, &config.remote) {
+            (Engine::Remote, Some(remote)) => Arc::new(remote::Remote::new(&self.model, remote)?),
+            (Engine::Fastembed, _) => Arc::new(onnx::Onnx::load(&self.model, &self.base_folder)?),
+            _ => Arc::new(Builtin::load(&ModelFiles::find(&self.model, &self.base_folder)?)?),
+        })
     }
 }
 
-pub(crate) fn load(source: &Source) -> Result<Arc<dyn Encoder>, EncoderError> {
-    let files = ModelFiles::find(&source.model, &source.base_folder)?;
-    match source.engine {
-        Engine::Builtin => Ok(Arc::new(Builtin::load(&files)?)),
-    }
+/// A builder of HTTP clients that trust the system's certificates.
+fn http_client() -> reqwest::blocking::ClientBuilder {
+    // This fails only when a provider is installed already.
+    #[expect(deprecated, reason = "ring builds with a C compiler alone, and pingora uses it too")]
+    drop(rustls::crypto::ring::default_provider().install_default());
+    reqwest::blocking::Client::builder()
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 /// Embeds many texts on all cores.
 pub(crate) fn embed_all(
     encoder: &dyn Encoder,
     texts: &[&str],
-) -> Result<Vec<Vec<f32>>, EncoderError> {
+) -> Result<Vec<Embedding>, EncoderError> {
     let batches: Vec<&[&str]> = texts.chunks(BATCH).collect();
     let next = AtomicUsize::new(0);
     let take_batches = || {
@@ -86,7 +148,9 @@ pub(crate) fn embed_all(
     let mut done = Vec::new();
     thread::scope(|scope| {
         let start = |_| scope.spawn(|| workers::lone_thread()?.install(take_batches));
-        let threads: Vec<_> = (0..workers::cores().min(batches.len())).map(start).collect();
+        let threads: Vec<_> = (0..encoder.concurrency().min(workers::cores()).min(batches.len()))
+            .map(start)
+            .collect();
         threads.into_iter().try_for_each(|thread| {
             let crashed = |_| EncoderError::Failed("it crashed on a trigger".to_owned());
             done.extend(thread.join().map_err(crashed)??);

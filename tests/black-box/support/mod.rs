@@ -57,3 +57,36 @@ pub(crate) fn ask_with(text: &str, fields: Value) -> Value {
 pub(crate) fn ask_for_stream() -> Value {
     ask_with("hello", json!({"stream": true}))
 }
+
+/// Two agents with a skill each and one with none, and these keys under `routing`.
+pub(crate) fn shop(agent: &Agent, routing: &str) -> String {
+    let url = agent.url();
+    format!(
+        "callers:
+  app: {{key: {KEY}}}
+  batch: {{key: batch-key}}
+agents:
+  billing:
+    openai: {{url: '{url}'}}
+    skills:
+      refund: {{description: Refunds and disputed charges, triggers: [I want my money back, I was charged twice]}}
+  travel:
+    openai: {{url: '{url}'}}
+    skills:
+      flights: {{triggers: [Book me a flight to Paris, Change my seat]}}
+  PDF&退款: {{openai: {{url: '{url}'}}}}
+routing:
+  {routing}"
+    )
+}
+
+/// A chat request with these user turns, and a reply after each but the last.
+pub(crate) fn talk(turns: &[&str]) -> Value {
+    let pair = |text: &&str| {
+        [
+            json!({"role": "assistant", "content": "I see."}),
+            json!({"role": "user", "content": text}),
+        ]
+    };
+    json!({"model": "auto", "messages": turns.iter().flat_map(pair).skip(1).collect::<Value>()})
+}

@@ -3,6 +3,7 @@
 mod keys;
 mod migrate;
 mod records;
+mod routing;
 mod sums;
 
 use std::collections::BTreeMap;
@@ -20,9 +21,9 @@ use tokio::task::spawn_blocking;
 use usher_policies::{Scope, Spend, Window};
 
 use super::{Call, CallFilter, Revisions, Store, StoredKey};
-use crate::ledger::Record;
 use crate::ledger::report::Dimension;
 use crate::ledger::totals::Totals;
+use crate::ledger::{CloseCall, Entry};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -106,8 +107,29 @@ fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
 
 #[async_trait]
 impl Store for SqliteStore {
-    async fn record(&self, records: Vec<Record>) -> Result<()> {
-        self.write(move |transaction| records::fold(transaction, &records)).await
+    async fn record(&self, entries: Vec<Entry>) -> Result<()> {
+        self.write(move |transaction| {
+            let mut attempts = Vec::with_capacity(entries.len());
+            for entry in &entries {
+                match entry {
+                    Entry::Attempt(record) => attempts.push(&**record),
+                    Entry::Choice(choice) => routing::remember(transaction, choice)?,
+                    Entry::CloseCall(close_call) => {
+                        routing::add_close_call(transaction, close_call)?
+                    }
+                }
+            }
+            records::fold(transaction, attempts)
+        })
+        .await
+    }
+
+    async fn choices(&self, keys: Vec<String>) -> Result<Vec<Option<String>>> {
+        self.lookups.read(move |db| keys.iter().map(|key| routing::choice(db, key)).collect()).await
+    }
+
+    async fn close_calls(&self, window: Window) -> Result<Vec<CloseCall>> {
+        self.reports.read(move |db| routing::close_calls(db, window)).await
     }
 
     async fn close_interrupted(&self) -> Result<usize> {

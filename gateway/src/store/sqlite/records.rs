@@ -14,9 +14,9 @@ use crate::ledger::totals::signed;
 use crate::ledger::{Outcome, Record};
 use crate::store::{Call, CallFilter};
 
-pub(super) fn fold(db: &Connection, records: &[Record]) -> Result<()> {
+pub(super) fn fold(db: &Connection, records: Vec<&Record>) -> Result<()> {
     let (openings, endings): (Vec<&Record>, Vec<&Record>) = records
-        .iter()
+        .into_iter()
         .partition(|record| record.outcome == Outcome::Interrupted && !record.kind.is_correction());
 
     // Most calls open and end within one batch, and never touch `open_attempts`.

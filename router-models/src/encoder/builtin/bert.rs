@@ -37,7 +37,12 @@ impl BertConfig {
         }
         let config: Self =
             serde_json::from_value(json).map_err(|error| format!("config.json: {error}"))?;
-        let sizes = [config.hidden_size, config.intermediate_size, config.type_vocab_size];
+        let sizes = [
+            config.num_hidden_layers,
+            config.hidden_size,
+            config.intermediate_size,
+            config.type_vocab_size,
+        ];
         if sizes.contains(&0) || !config.hidden_size.is_multiple_of(config.num_attention_heads) {
             return Err("the sizes in config.json do not fit together".to_owned());
         }
@@ -53,6 +58,13 @@ pub(super) struct Bert {
     positions: Vec<f32>,
     embedding_norm: LayerNorm,
     layers: Vec<Layer>,
+}
+
+/// One row for each token.
+pub(super) struct States {
+    pub(super) last: Vec<f32>,
+    /// Two thirds of the way through the layers.
+    pub(super) inner: Vec<f32>,
 }
 
 struct Layer {
@@ -119,17 +131,21 @@ impl Bert {
     }
 
     /// Sentences are laid end to end, with no padding. Only attention needs to know their bounds.
-    pub(super) fn forward(&self, sentences: &[&[u32]]) -> Result<Vec<f32>, String> {
+    pub(super) fn forward(&self, sentences: &[&[u32]]) -> Result<States, String> {
         let width = self.width();
         let mut states = self.embed(sentences)?;
         if states.is_empty() {
-            return Ok(states);
+            return Ok(States { last: states, inner: Vec::new() });
         }
+        let mut inner = Vec::new();
         let mut attention = Attention::new(width, self.config.num_attention_heads);
         let scratch = &mut Scratch::new();
         let (mut wide, mut update) = (Vec::new(), Vec::new());
         let mut attended = vec![0.0; states.len()];
-        for layer in &self.layers {
+        for (depth, layer) in self.layers.iter().enumerate() {
+            if depth == self.layers.len() * 2 / 3 {
+                inner.clone_from(&states);
+            }
             layer.query_key_value.apply(&states, &mut wide, scratch)?;
             let mut start = 0;
             for sentence in sentences.iter().filter(|sentence| !sentence.is_empty()) {
@@ -147,7 +163,7 @@ impl Bert {
             add(&mut states, &update);
             layer.output_norm.apply(&mut states);
         }
-        Ok(states)
+        Ok(States { last: states, inner })
     }
 
     fn embed(&self, sentences: &[&[u32]]) -> Result<Vec<f32>, String> {

@@ -12,11 +12,11 @@ use tokenizers::{Tokenizer, TruncationParams};
 
 use self::bert::{Bert, BertConfig};
 use self::weights::Weights;
-use super::{Encoder, EncoderError, ModelFiles};
+use super::{Embedding, Encoder, EncoderError, Literacy, ModelFiles};
 use crate::vectors::normalize;
 
 /// Part of the fingerprint. Raise it with any change that moves the vectors.
-const ARITHMETIC_VERSION: u32 = 1;
+const ARITHMETIC_VERSION: u32 = 2;
 
 /// A sentence-transformers model, read from its publisher's own files.
 pub struct Builtin {
@@ -24,10 +24,11 @@ pub struct Builtin {
     bert: Bert,
     pooling: Pooling,
     fingerprint: String,
+    literacy: Literacy,
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Pooling {
+pub(super) enum Pooling {
     Mean,
     FirstToken,
 }
@@ -64,11 +65,11 @@ impl Builtin {
             tokenizer.get_vocab_size(false),
         );
         let bert = Bert::load(config, weights).map_err(bad_weights)?;
-        Ok(Self { tokenizer, bert, pooling, fingerprint })
+        Ok(Self { literacy: Literacy::of(&tokenizer), tokenizer, bert, pooling, fingerprint })
     }
 }
 
-fn read_pooling(files: &ModelFiles) -> Result<Pooling, EncoderError> {
+pub(super) fn read_pooling(files: &ModelFiles) -> Result<Pooling, EncoderError> {
     #[derive(Deserialize)]
     struct Module {
         #[serde(rename = "type")]
@@ -99,28 +100,51 @@ fn read_pooling(files: &ModelFiles) -> Result<Pooling, EncoderError> {
 }
 
 impl Encoder for Builtin {
-    fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, EncoderError> {
+    fn embed(&self, texts: &[&str]) -> Result<Vec<Embedding>, EncoderError> {
         let encode = |text: &&str| self.tokenizer.encode_fast(*text, true);
         let encodings: Result<Vec<_>, _> = texts.iter().map(encode).collect();
         let encodings = encodings.map_err(|error| EncoderError::Failed(error.to_string()))?;
         let sentences: Vec<&[u32]> = encodings.iter().map(|encoding| encoding.get_ids()).collect();
         let states = self.bert.forward(&sentences).map_err(EncoderError::Failed)?;
 
-        let mut tokens = states.chunks_exact(self.bert.width());
+        let width = self.bert.width();
+        let mut start = 0;
         let pool = |sentence: &&[u32]| {
-            let mut vector = vec![0.0; self.bert.width()];
-            for (position, token) in tokens.by_ref().take(sentence.len()).enumerate() {
-                if position == 0 || matches!(self.pooling, Pooling::Mean) {
-                    vector.iter_mut().zip(token).for_each(|(sum, value)| *sum += value);
-                }
-            }
-            normalize(&mut vector);
-            vector
+            let rows = start..start + sentence.len() * width;
+            start = rows.end;
+            let pooled = if matches!(self.pooling, Pooling::Mean) { sentence.len() } else { 1 };
+            let mut meaning = fold_rows(&states.last[rows.clone()], pooled, width, |a, b| a + b);
+            normalize(&mut meaning);
+            let inner = |combine: fn(f32, f32) -> f32| {
+                fold_rows(&states.inner[rows.clone()], sentence.len(), width, combine)
+            };
+            let mean =
+                inner(|a, b| a + b).into_iter().map(|sum| sum / sentence.len().max(1) as f32);
+            Embedding { meaning, detail: mean.chain(inner(f32::max)).collect() }
         };
         Ok(sentences.iter().map(pool).collect())
+    }
+
+    fn literacy(&self) -> &Literacy {
+        &self.literacy
     }
 
     fn fingerprint(&self) -> &str {
         &self.fingerprint
     }
+}
+
+/// Combines the first `count` rows, column by column.
+fn fold_rows(
+    rows: &[f32],
+    count: usize,
+    width: usize,
+    combine: impl Fn(f32, f32) -> f32,
+) -> Vec<f32> {
+    let mut rows = rows.chunks_exact(width).take(count);
+    let mut result = rows.next().map_or_else(|| vec![0.0; width], <[f32]>::to_vec);
+    for row in rows {
+        result.iter_mut().zip(row).for_each(|(result, value)| *result = combine(*result, *value));
+    }
+    result
 }

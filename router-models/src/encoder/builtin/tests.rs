@@ -23,8 +23,7 @@ fn matches_the_reference(model: &str) {
     texts.extend(["one of many other triggers"; 50]);
     for (case, among_others) in cases.iter().zip(encoder.embed(&texts).unwrap()) {
         let alone = encoder.embed(&[&case.text]).unwrap().remove(0);
-        let cosine = dot(&alone, &case.vector);
-        println!("{cosine:.4} {:.30}", case.text);
+        let cosine = dot(&alone.meaning, &case.vector);
         assert!(cosine > 0.98, "cosine {cosine} for {:?}", case.text);
         assert!(alone == among_others, "the batch moved {:?}", case.text);
     }

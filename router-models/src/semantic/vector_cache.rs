@@ -10,18 +10,17 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-use crate::encoder::{Encoder, EncoderError, embed_all};
-use crate::vectors::Vectors;
+use crate::encoder::{Embedding, Encoder, EncoderError, embed_all};
 
 type Hash = [u8; 32];
-type Cached = HashMap<Hash, Vec<f32>>;
+type Cached = HashMap<Hash, Embedding>;
 
 /// The vectors of `texts`, in order.
-pub(crate) fn embed(
+pub(super) fn embed(
     encoder: &dyn Encoder,
     texts: &[&str],
     folder: Option<&Path>,
-) -> Result<Vectors, EncoderError> {
+) -> Result<Vec<Embedding>, EncoderError> {
     let name = hex::encode(&Sha256::digest(encoder.fingerprint())[..8]);
     let path = folder.map(|folder| folder.join(format!("{name}.vectors")));
     let mut cached = path.as_deref().and_then(read).unwrap_or_default();
@@ -49,34 +48,52 @@ pub(crate) fn embed(
             tracing::warn!(path = %path.display(), %error, "cannot save the trigger vectors");
         }
     }
-    Ok(Vectors::from_rows(hashes.iter().map(|hash| cached[hash].as_slice())))
+    let embeddings: Vec<Embedding> = hashes.iter().map(|hash| cached[hash].clone()).collect();
+    if embeddings.windows(2).any(|pair| pair[0].meaning.len() != pair[1].meaning.len()) {
+        return Err(EncoderError::Failed(
+            "its vectors have changed in length; delete the cached ones".to_owned(),
+        ));
+    }
+    Ok(embeddings)
 }
 
-/// The format is the vectors' length, then each hash with its vector, all little-endian.
+/// The format is the lengths of an embedding's two parts, then each hash with its embedding, all
+/// little-endian.
 fn encode(cached: &Cached) -> Vec<u8> {
-    let dimensions = cached.values().next().map_or(0, Vec::len) as u32;
-    let mut bytes = dimensions.to_le_bytes().to_vec();
-    for (hash, vector) in cached {
+    let lengths =
+        cached.values().next().map_or([0, 0], |first| [first.meaning.len(), first.detail.len()]);
+    let mut bytes: Vec<u8> =
+        lengths.iter().flat_map(|length| (*length as u32).to_le_bytes()).collect();
+    for (hash, embedding) in cached {
         bytes.extend(hash);
-        bytes.extend(vector.iter().flat_map(|value| value.to_le_bytes()));
+        bytes.extend(to_bytes(&embedding.meaning).chain(to_bytes(&embedding.detail)));
     }
     bytes
 }
 
 fn read(path: &Path) -> Option<Cached> {
     let bytes = read_checked(path)?;
-    let (dimensions, entries) = bytes.split_first_chunk()?;
-    let entry_size =
-        size_of::<Hash>() + size_of::<f32>() * u32::from_le_bytes(*dimensions) as usize;
+    let (lengths, entries) = bytes.split_at_checked(8)?;
+    let size =
+        |part: usize| size_of::<f32>() * u32::from_le_bytes(lengths.as_chunks().0[part]) as usize;
     let entry = |entry: &[u8]| {
-        let (hash, vector) = entry.split_first_chunk()?;
-        Some((*hash, vector.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()))
+        let (hash, values) = entry.split_first_chunk()?;
+        let (meaning, detail) = values.split_at(size(0));
+        Some((*hash, Embedding { meaning: from_bytes(meaning), detail: from_bytes(detail) }))
     };
-    entries.chunks_exact(entry_size).map(entry).collect()
+    entries.chunks_exact(size_of::<Hash>() + size(0) + size(1)).map(entry).collect()
+}
+
+pub(super) fn to_bytes(values: &[f32]) -> impl Iterator<Item = u8> {
+    values.iter().flat_map(|value| value.to_le_bytes())
+}
+
+pub(super) fn from_bytes(bytes: &[u8]) -> Vec<f32> {
+    bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()
 }
 
 /// Replaces `path` in one step with `bytes` and their checksum.
-pub(crate) fn write_checked(path: &Path, mut bytes: Vec<u8>) -> io::Result<()> {
+pub(super) fn write_checked(path: &Path, mut bytes: Vec<u8>) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
     bytes.extend(Sha256::digest(&bytes));
@@ -87,7 +104,7 @@ pub(crate) fn write_checked(path: &Path, mut bytes: Vec<u8>) -> io::Result<()> {
 }
 
 /// What [`write_checked`] wrote, unless the file is missing or damaged.
-pub(crate) fn read_checked(path: &Path) -> Option<Vec<u8>> {
+pub(super) fn read_checked(path: &Path) -> Option<Vec<u8>> {
     let mut bytes = fs::read(path).ok()?;
     let checksum = bytes.split_off(bytes.len().checked_sub(size_of::<Hash>())?);
     (Sha256::digest(&bytes)[..] == checksum).then_some(bytes)

@@ -12,8 +12,8 @@ use crate::RouteError;
 use crate::encoder::EncoderError;
 
 const QUEUE_PER_THREAD: usize = 256;
-/// A job that has waited this long is shed, since its caller is better off trying again.
-const MAX_WAIT: Duration = Duration::from_secs(5);
+/// A job that has waited this long is shed, since the fallback or a quick 503 serves better.
+const MAX_WAIT: Duration = Duration::from_secs(1);
 
 type Job = Box<dyn FnOnce() + Send>;
 

@@ -7,9 +7,11 @@ use std::sync::Arc;
 use http::HeaderName;
 use regex::{Regex, RegexSet};
 
+pub(crate) mod lint;
+
 use crate::catalog::Catalog;
 use crate::keywords::Keywords;
-use crate::{Mistake, Query, RuleConfig, Target, text};
+use crate::{AgentSet, Mistake, Query, RuleConfig, Target, text};
 
 /// Rules read this much of a message, taken from both ends.
 const MAX_SCANNED_BYTES: usize = 256 * 1024;
@@ -18,6 +20,7 @@ const MAX_SCANNED_BYTES: usize = 256 * 1024;
 pub(crate) struct Rule {
     pub(crate) name: Arc<str>,
     pub(crate) target: Target,
+    pub(crate) is_sticky: bool,
     has_keywords: bool,
     /// The position of its pattern in the set.
     regex: Option<usize>,
@@ -62,15 +65,23 @@ impl Rules {
         })
     }
 
+    /// The rule for the user turn that is `back` turns before the latest.
+    ///
     /// Each kind of scan runs at most once, and only if a rule gets as far as needing it.
-    pub(crate) fn first_match(&self, query: &Query<'_>) -> Option<&Rule> {
-        let whole = LazyCell::new(|| text::joined(query.conversation.latest_user_turn()));
+    pub(crate) fn first_match(
+        &self,
+        query: &Query<'_>,
+        able: &AgentSet,
+        back: usize,
+    ) -> Option<&Rule> {
+        let whole = LazyCell::new(|| text::joined(query.conversation.user_turn(back)));
         let text: LazyCell<Cow<'_, str>, _> =
             LazyCell::new(|| text::ends(&whole, MAX_SCANNED_BYTES));
         let with_keyword = LazyCell::new(|| self.keywords.rules_matching(&text));
         let with_regex = LazyCell::new(|| self.regexes.matches(&text));
         let found = self.rules.iter().enumerate().find(|(position, rule)| {
-            rule.applies_to(query)
+            able.contains(rule.target.agent_index)
+                && rule.applies_to(query)
                 && (!rule.has_keywords || with_keyword.binary_search(position).is_ok())
                 && rule.regex.is_none_or(|pattern| with_regex.matched(pattern))
         });
@@ -116,6 +127,7 @@ impl Rule {
         Ok(Self {
             name: config.name.clone().unwrap_or_else(|| format!("#{}", position + 1)).into(),
             target: catalog.reference(&config.to, &["routing", "rules", &index, "to"])?,
+            is_sticky: config.sticky.unwrap_or(true),
             has_keywords: config.keywords.is_some(),
             regex,
             callers: config.caller.clone().map(|callers| callers.0),
@@ -131,8 +143,6 @@ impl Rule {
         };
         let has_caller =
             |callers: &Vec<String>| callers.iter().any(|name| Some(&**name) == query.caller);
-        query.allowed.contains(self.target.agent_index)
-            && self.callers.as_ref().is_none_or(has_caller)
-            && self.headers.iter().all(has_header)
+        self.callers.as_ref().is_none_or(has_caller) && self.headers.iter().all(has_header)
     }
 }

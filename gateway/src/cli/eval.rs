@@ -1,0 +1,163 @@
+//! `usher eval`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use indicatif::ProgressBar;
+use usher_router::Settings;
+use usher_router::eval::{Evaluation, Recommendation, Tally};
+
+use super::output::{say, table};
+use super::{cases, load_snapshot};
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// JSON lines or CSV, each case with its `text` and the `skill` or `agent` that it should reach
+    cases: PathBuf,
+    /// Recommend the settings that send at most this share of in-scope cases to a wrong skill
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    max_wrong: Option<f64>,
+    /// Exit with status 1 unless this share of in-scope cases is routed rightly
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    min_right: Option<f64>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(serde::Serialize)]
+struct JsonReport<'a> {
+    #[serde(flatten)]
+    evaluation: &'a Evaluation,
+    recommendation: Option<Recommendation>,
+}
+
+fn percent(text: &str) -> anyhow::Result<f64> {
+    let number: f64 =
+        text.trim_end_matches('%').trim().parse().context("expected a percentage such as 2%")?;
+    ensure!((0.0..=100.0).contains(&number), "expected from 0% to 100%");
+    ensure!(
+        text.ends_with('%') || number == 0.0 || number > 1.0,
+        "write {:.1}% or {text}%, whichever you mean",
+        100.0 * number
+    );
+    Ok(number)
+}
+
+pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
+    let file = || options.cases.display().to_string();
+    let text = std::fs::read_to_string(&options.cases).with_context(file)?;
+    let router = &load_snapshot(config).await?.router;
+    let cases = cases::parse(&text, router).with_context(file)?;
+
+    let bar = ProgressBar::new(cases.len() as u64);
+    let evaluation = Evaluation::run(router, &cases, || bar.inc(1)).await?;
+    bar.finish_and_clear();
+    let recommendation = options.max_wrong.and_then(|max_wrong| evaluation.recommend(max_wrong));
+    if options.json {
+        say!(
+            "{}",
+            serde_json::to_string_pretty(&JsonReport { evaluation: &evaluation, recommendation })?
+        )?;
+    } else {
+        print_report(&evaluation, router.settings())?;
+        options
+            .max_wrong
+            .iter()
+            .try_for_each(|max_wrong| print_advice(recommendation.as_ref(), *max_wrong))?;
+    }
+
+    if let Some(least) = options.min_right {
+        let right = evaluation
+            .overall
+            .right_percent()
+            .context("--min-right needs cases that are in scope")?;
+        ensure!(
+            right >= least,
+            "{right:.1}% were routed rightly, under the {least}% of --min-right"
+        );
+    }
+    Ok(())
+}
+
+fn shown(percent: Option<f64>) -> String {
+    percent.map_or_else(|| "-".to_owned(), |percent| format!("{percent:.1}%"))
+}
+
+fn rates(tally: &Tally) -> [String; 3] {
+    [tally.right_percent(), tally.wrong_percent(), tally.refused_percent()].map(shown)
+}
+
+fn print_report(evaluation: &Evaluation, own: Settings) -> anyhow::Result<()> {
+    let overall = &evaluation.overall;
+    let [right, wrong, refused] = rates(overall);
+    say!("Cases: {} in scope, {} out of scope\n", overall.in_scope, overall.out_of_scope)?;
+    say!(
+        "Top-1    {:>6}  in scope, and the best candidate was right",
+        shown(overall.top1_percent())
+    )?;
+    say!("Right    {right:>6}  in scope, and routed rightly")?;
+    say!("Wrong    {wrong:>6}  in scope, and routed wrongly")?;
+    say!("Refused  {refused:>6}  out of scope, and given no route\n")?;
+
+    let stages = evaluation.stages.iter().map(|row| {
+        vec![
+            row.stage.to_owned(),
+            row.cases.to_string(),
+            shown(Some(100.0 * row.correct as f64 / row.cases as f64)),
+        ]
+    });
+    say!("{}\n", table(&["Stage", ">Cases", ">Correct"], stages))?;
+    if !evaluation.confusions.is_empty() {
+        let confusions = evaluation.confusions.iter().map(|row| {
+            let expected = row.expected.clone().unwrap_or_else(|| "(out of scope)".to_owned());
+            vec![
+                expected,
+                row.chosen.clone(),
+                row.cases.to_string(),
+                row.example.chars().take(60).collect(),
+            ]
+        });
+        say!("{}\n", table(&["Should go to", "Went to", ">Cases", "For example"], confusions))?;
+    }
+    let curve = evaluation.curve.iter().map(|point| {
+        let setting =
+            format!("{:.2}", point.settings.confidence.unwrap_or(point.settings.threshold));
+        let mark = if point.settings == own { "the policy's" } else { "" };
+        [setting].into_iter().chain(rates(&point.tally)).chain([mark.to_owned()]).collect()
+    });
+    let varied = if own.confidence.is_some() { "Confidence" } else { "Threshold" };
+    say!("{}", table(&[varied, ">Right", ">Wrong", ">Refused", ""], curve))
+}
+
+fn print_advice(recommendation: Option<&Recommendation>, max_wrong: f64) -> anyhow::Result<()> {
+    let Some(Recommendation { settings, tuned_on, held_out, holds }) = recommendation else {
+        return say!(
+            "\nNo settings can be shown to keep wrong routes within {max_wrong}%. Add cases, or mend the pairs above."
+        );
+    };
+    say!("\nFor at most {max_wrong}% wrong:\n\nrouting:\n  threshold: {}", settings.threshold)?;
+    match settings.confidence {
+        Some(confidence) => say!("  classifier: true\n  confidence: {confidence}\n")?,
+        None => say!("  classifier: false\n")?,
+    }
+    let row = |name: &str, tally: &Tally| {
+        [name.to_owned(), (tally.in_scope + tally.out_of_scope).to_string()]
+            .into_iter()
+            .chain(rates(tally))
+            .collect()
+    };
+    say!(
+        "{}",
+        table(
+            &["", ">Cases", ">Right", ">Wrong", ">Refused"],
+            [row("Tuned on", tuned_on), row("Held out", held_out)]
+        )
+    )?;
+    if !holds {
+        say!(
+            "\nThe held-out cases missed that rate, so do not rely on these settings without more cases."
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! The `conversation` stage: which agent a conversation is with, from its user turns alone.
+//!
+//! This is the forward pass of a hidden Markov model whose state is the agent. Each turn multiplies
+//! an agent's weight by how well the turn suits it, and a little weight leaks to every agent
+//! between turns. So one clear request switches, a weak turn changes nothing, and several weak
+//! turns that agree can put right an early mistake.
+
+use std::sync::Arc;
+
+use crate::semantic::Ranking;
+use crate::{Candidate, Settings, Target};
+
+/// The weight, beside the leader's, with which any other agent enters each turn.
+const LEAK: f32 = 0.002;
+const SHARPNESS: f32 = 24.0;
+/// A fit below this is noise.
+const NOISE: f32 = 0.1;
+/// The classifier's confidence at which a turn needs no history.
+const SURE: f32 = 0.97;
+
+/// What one user turn says about the agent.
+pub(crate) enum Turn {
+    /// It went there, whatever came before.
+    Decided(Target),
+    Weighed(Arc<Ranking>),
+}
+
+/// The choice of a turn that is clear enough to make the earlier ones irrelevant.
+pub(crate) fn clear_choice(ranking: &Ranking, settings: Settings) -> Option<&Candidate> {
+    let is_sure = |best: &&Candidate| best.score >= SURE;
+    let choice =
+        ranking.by_similarity(settings).or_else(|| ranking.by_classifier(settings).filter(is_sure));
+    choice.filter(|_| !ranking.is_follow_up)
+}
+
+/// The agents that a conversation may be with, each at the skill that last suited it.
+#[derive(Default)]
+pub(crate) struct Belief {
+    weights: Vec<(Target, f32)>,
+    /// Whether any turn so far would have been routed.
+    pub(crate) has_begun: bool,
+}
+
+impl Belief {
+    pub(crate) fn observe(&mut self, turn: &Turn, settings: Settings) {
+        let ranking = match turn {
+            Turn::Decided(target) => {
+                return *self = Self { weights: vec![(target.clone(), 1.0)], has_begun: true };
+            }
+            Turn::Weighed(ranking) => ranking,
+        };
+        let chosen = ranking.by_similarity(settings).or_else(|| ranking.by_classifier(settings));
+        match (chosen, self.has_begun) {
+            (_, true) if ranking.is_follow_up => return,
+            (Some(chosen), false) if ranking.is_follow_up => {
+                return self.observe(&Turn::Decided(chosen.target.clone()), settings);
+            }
+            // With the classifier off, fits are cosines, which are no measure of odds.
+            _ if settings.confidence.is_none() => return,
+            _ => {}
+        }
+
+        // Until a turn is routed, earlier ones are hints and no agent has to be left.
+        let entering = if self.has_begun { LEAK } else { 1.0 };
+        self.weights.iter_mut().for_each(|(_, weight)| *weight = weight.max(entering));
+        let mut seen = Vec::new();
+        for candidate in ranking
+            .ranked
+            .iter()
+            .map(|r| &r.candidate)
+            .filter(|candidate| candidate.barred.is_none())
+        {
+            let agent = candidate.target.agent_index;
+            if !seen.contains(&agent) {
+                seen.push(agent);
+                let known = self.weights.iter().position(|(target, _)| target.agent_index == agent);
+                let position = known.unwrap_or(self.weights.len());
+                self.weights.extend(known.is_none().then(|| (candidate.target.clone(), entering)));
+                self.weights[position].1 *=
+                    (SHARPNESS * (candidate.evidence.fit - NOISE).clamp(0.0, 1.5)).exp();
+            }
+        }
+        let highest =
+            self.weights.iter().map(|(_, weight)| *weight).fold(f32::MIN_POSITIVE, f32::max);
+        self.weights.iter_mut().for_each(|(_, weight)| *weight /= highest);
+        self.weights.retain(|(_, weight)| *weight > LEAK);
+        if let Some(chosen) = chosen {
+            self.has_begun = true;
+            let same_agent = self
+                .weights
+                .iter_mut()
+                .filter(|(target, _)| target.agent_index == chosen.target.agent_index);
+            same_agent.for_each(|(target, _)| target.clone_from(&chosen.target));
+        }
+    }
+
+    pub(crate) fn leader(&self) -> Option<&Target> {
+        self.weights.iter().rev().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(target, _)| target)
+    }
+}

@@ -1,0 +1,212 @@
+//! The stages of routing, in order. The first that decides wins.
+
+use std::sync::Arc;
+
+use super::{Router, Settings};
+use crate::catalog::{Skill, Unresolved};
+use crate::conversation::{Belief, Turn, clear_choice};
+use crate::encoder::EncoderError;
+use crate::semantic::Ranking;
+use crate::{AgentSet, Candidate, Decision, Query, RouteError, Stage, Target, judge, text};
+
+const SHOWN_CANDIDATES: usize = 5;
+/// However long a conversation is, only this many of its latest passages are read, and its opening.
+const MAX_HISTORY_PASSAGES: usize = 24;
+const MAX_JUDGED_BYTES: usize = 2000;
+
+/// A query, once it is known which agents could take it.
+struct Case<'a> {
+    query: &'a Query<'a>,
+    able: AgentSet,
+    settings: Settings,
+}
+
+impl Router {
+    /// Decides where a request goes.
+    pub async fn route(&self, query: &Query<'_>) -> Result<Decision, RouteError> {
+        let case = self.case(query);
+        let is_able = |target: &Target| case.able.contains(target.agent_index);
+        let owner = || query.owner.and_then(|owner| self.find(owner)).filter(is_able);
+        if let Some(target) = self.named_target(query)?.or_else(owner) {
+            return Ok(Decision::certain(Stage::Explicit, target, None));
+        }
+        if let Some(rule) = self.rules.first_match(query, &case.able, 0) {
+            return Ok(Decision::certain(
+                Stage::Rule,
+                rule.target.clone(),
+                Some(Arc::clone(&rule.name)),
+            ));
+        }
+
+        let fallback = self.fallback.clone().filter(is_able);
+        let mut decision = match Box::pin(self.by_meaning(&case)).await {
+            // Without the encoder, the fallback is still better than no answer.
+            Err(_) if fallback.is_some() => undecided(&Ranking::default(), false),
+            decided => decided?,
+        };
+        if let (None, Some(fallback)) = (&decision.target, fallback) {
+            decision.candidates.extend(
+                decision.candidates.is_empty().then(|| Candidate::given(fallback.clone(), 0.0)),
+            );
+            (decision.stage, decision.target) = (Stage::Fallback, Some(fallback));
+        }
+        Ok(decision)
+    }
+
+    /// Like [`Router::route`], but ranks the skills even when an earlier stage decides.
+    pub async fn explain(&self, query: &Query<'_>) -> Result<Decision, RouteError> {
+        let mut decision = self.route(query).await?;
+        if let (Stage::Explicit | Stage::Rule, Some(semantic)) = (decision.stage, &self.semantic) {
+            let case = self.case(query);
+            let passages = text::passages(&query.conversation.user_turn(0));
+            let ranking = semantic.rank(passages.texts, &case.able, case.settings).await?;
+            let others = undecided(&ranking, false).candidates.into_iter();
+            decision
+                .candidates
+                .extend(others.filter(|other| Some(&other.target) != decision.target.as_ref()));
+        }
+        Ok(decision)
+    }
+
+    fn case<'a>(&self, query: &'a Query<'a>) -> Case<'a> {
+        Case {
+            query,
+            able: self.catalog.able(&query.allowed, query.needs),
+            settings: query.settings.unwrap_or(self.settings),
+        }
+    }
+
+    fn named_target(&self, query: &Query<'_>) -> Result<Option<Target>, RouteError> {
+        let Some(model) = query.model else { return Ok(None) };
+        let (agent_index, found) = match self.catalog.resolve(model) {
+            Ok(target) => (target.agent_index, Ok(Some(target))),
+            Err(Unresolved::Skill { agent_index, message }) => {
+                (agent_index, Err(RouteError::UnknownSkill(message)))
+            }
+            // Any other model name is routed, so that a chat client needs only a new base URL.
+            Err(Unresolved::Agent) => return Ok(None),
+        };
+        let agent = || model.split('/').next().unwrap_or(model).to_owned();
+        match self.catalog.accepts[agent_index].lacks(query.needs) {
+            _ if !query.allowed.contains(agent_index) => Err(RouteError::Forbidden(agent())),
+            Some(need) => Err(RouteError::NotAccepted(agent(), need)),
+            None => found,
+        }
+    }
+
+    /// `similarity`, `classifier`, `conversation` and `judge`.
+    async fn by_meaning(&self, case: &Case<'_>) -> Result<Decision, RouteError> {
+        if self.lacks_index() {
+            return Err(EncoderError::Down("the triggers are not embedded yet".to_owned()).into());
+        }
+        let (ranking, trimmed) = self.rank_turn(case, 0, &mut 0).await?;
+        let decide = |stage, target: &Target| {
+            let mut same_agent = ranking
+                .ranked
+                .iter()
+                .map(|r| &r.candidate)
+                .filter(|c| c.target.agent_index == target.agent_index);
+            let candidate =
+                same_agent.clone().find(|c| c.target == *target).or_else(|| same_agent.next());
+            let score = candidate
+                .map_or(0.0, |c| if stage == Stage::Similarity { c.similarity } else { c.score });
+            Decision { target: Some(target.clone()), stage, score, ..undecided(&ranking, trimmed) }
+        };
+        let own_choice = match ranking.by_similarity(case.settings) {
+            Some(similar) => Some((Stage::Similarity, &similar.target)),
+            None => ranking
+                .by_classifier(case.settings)
+                .map(|likely| (Stage::Classifier, &likely.target)),
+        };
+
+        if clear_choice(&ranking, case.settings).is_none() {
+            let mut belief = self.recall(case).await?;
+            if belief.has_begun {
+                belief.observe(&Turn::Weighed(Arc::clone(&ranking)), case.settings);
+                let agrees = |leader: &&Target| {
+                    !ranking.is_follow_up
+                        && own_choice.is_some_and(|(_, own)| own.agent_index == leader.agent_index)
+                };
+                if let Some(leader) = belief.leader().filter(|leader| !agrees(leader)) {
+                    return Ok(decide(Stage::Conversation, leader));
+                }
+            }
+        }
+        Ok(match own_choice {
+            Some((stage, target)) => decide(stage, target),
+            None => match self.judge(case, &ranking).await {
+                Some(target) => decide(Stage::Judge, target),
+                None => undecided(&ranking, trimmed),
+            },
+        })
+    }
+
+    /// Also says whether the turn was trimmed, and adds the passages that it took to `read`.
+    async fn rank_turn(
+        &self,
+        case: &Case<'_>,
+        back: usize,
+        read: &mut usize,
+    ) -> Result<(Arc<Ranking>, bool), RouteError> {
+        let Some(semantic) = &self.semantic else {
+            *read += 1;
+            return Ok(Default::default());
+        };
+        let passages = text::passages(&case.query.conversation.user_turn(back));
+        *read += passages.texts.len();
+        Ok((semantic.rank(passages.texts, &case.able, case.settings).await?, passages.trimmed))
+    }
+
+    /// Reads earlier turns back to the last clear one, and then weighs them in order.
+    async fn recall(&self, case: &Case<'_>) -> Result<Belief, RouteError> {
+        let (conversation, mut belief) = (case.query.conversation, Belief::default());
+        let opening = conversation.turns().saturating_sub(1);
+        if opening == 0 || self.config.conversation == Some(false) {
+            return Ok(belief);
+        }
+        let remembered = conversation.remembered(MAX_HISTORY_PASSAGES).await;
+        let remembered = remembered.and_then(|(back, name)| Some((back, self.find(&name)?)));
+        let remembered = remembered.filter(|(_, target)| case.able.contains(target.agent_index));
+
+        let (mut turns, mut read, mut back) = (Vec::new(), 0, 0);
+        while back < opening && !matches!(turns.last(), Some(Turn::Decided(_))) {
+            back = if read < MAX_HISTORY_PASSAGES { back + 1 } else { opening };
+            turns.push(match (&remembered, self.rules.first_match(case.query, &case.able, back)) {
+                (Some((at, target)), _) if *at <= back => Turn::Decided(target.clone()),
+                (_, Some(rule)) if rule.is_sticky => Turn::Decided(rule.target.clone()),
+                (_, Some(_)) => {
+                    read += 1;
+                    continue;
+                }
+                _ => {
+                    let (ranking, _) = self.rank_turn(case, back, &mut read).await?;
+                    let clear =
+                        clear_choice(&ranking, case.settings).map(|clear| clear.target.clone());
+                    clear.map_or(Turn::Weighed(ranking), Turn::Decided)
+                }
+            });
+        }
+        turns.iter().rev().for_each(|turn| belief.observe(turn, case.settings));
+        Ok(belief)
+    }
+
+    async fn judge(&self, case: &Case<'_>, ranking: &Ranking) -> Option<&Target> {
+        let (judge, config) = (case.query.judge?, self.config.judge.as_ref()?);
+        let eligible =
+            ranking.ranked.iter().filter(|r| r.candidate.barred.is_none()).take(SHOWN_CANDIDATES);
+        eligible.clone().next().filter(|best| best.candidate.score >= config.min_score)?;
+        let options: Vec<&Skill> = eligible.map(|r| &self.catalog.skills[r.skill]).collect();
+        let request =
+            text::ends(&text::joined(case.query.conversation.user_turn(0)), MAX_JUDGED_BYTES)
+                .into_owned();
+        let answer = judge.ask(judge::prompt(&options, request)).await?;
+        Some(&options[judge::verdict(&answer, &options)?].target)
+    }
+}
+
+fn undecided(ranking: &Ranking, trimmed: bool) -> Decision {
+    let candidates: Vec<Candidate> =
+        ranking.ranked.iter().take(SHOWN_CANDIDATES).map(|r| r.candidate.clone()).collect();
+    let score = candidates.first().map_or(0.0, |best| best.score);
+    Decision { target: None, stage: Stage::NoRoute, score, rule: None, candidates, trimmed }
+}

@@ -1,0 +1,200 @@
+//! Kernel ridge regression from a text to each skill, in closed form, so a fit is repeatable.
+//!
+//! Nearest neighbours ask only which trigger is closest. The regression also weighs what sets a
+//! skill's triggers apart from all the others, and from talk that belongs to no skill.
+
+use std::ops::Range;
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+use super::index::{Index, Likeness, Probe};
+use super::vector_cache::{from_bytes, read_checked, to_bytes, write_checked};
+use crate::vectors::dot;
+
+/// Raise this with any change that moves a fit, so that saved ones are not used.
+const VERSION: u32 = 1;
+const REGULARISATION: f32 = 0.02;
+const KERNEL_SHARPNESS: f32 = 1.5;
+/// How the regression, the skill's centre and its nearest example make up a fit.
+const MIX: [f32; 3] = [0.55, 0.33, 0.12];
+/// Background talk this near to a trigger is that skill's business after all.
+const CLAIMED_BACKGROUND: f32 = 0.5;
+
+impl Likeness {
+    fn kernel(self) -> f32 {
+        (KERNEL_SHARPNESS * (0.4 * self.meaning + 0.45 * self.detail + 0.15 * self.spelling - 1.0))
+            .exp()
+    }
+
+    fn plain(self) -> f32 {
+        0.75 * self.meaning + 0.25 * self.spelling
+    }
+}
+
+/// A classifier for some of the skills.
+pub(super) struct Classifier {
+    /// The index's rows that it learnt from: each skill's, and then the background.
+    rows: Vec<usize>,
+    /// Each skill, and its positions in `rows`.
+    skills: Vec<(usize, Range<usize>)>,
+    /// For each skill: the length of its examples' sum, and then a weight for each row.
+    parameters: Vec<f32>,
+}
+
+/// How well a text suits one skill.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Suitability {
+    pub(super) skill: usize,
+    pub(super) fit: f32,
+    pub(super) nearest: f32,
+}
+
+impl Classifier {
+    /// Fits each skill to its rows. With a `cache` folder, a fit of the same texts is reused.
+    pub(super) fn fit(
+        index: &Index,
+        examples: Vec<(usize, Vec<usize>)>,
+        background: impl Iterator<Item = usize>,
+        cache: Option<(&Path, &str)>,
+    ) -> Self {
+        let mut classifier = Self { rows: Vec::new(), skills: Vec::new(), parameters: Vec::new() };
+        for (skill, rows) in examples {
+            classifier
+                .skills
+                .push((skill, classifier.rows.len()..classifier.rows.len() + rows.len()));
+            classifier.rows.extend(rows);
+        }
+        let is_unclaimed = |row: &usize| {
+            let nearest = index.nearest(index.meanings.row(*row), classifier.rows.iter().copied());
+            nearest.is_none_or(|(_, cosine)| index.above_baseline(cosine) < CLAIMED_BACKGROUND)
+        };
+        let unclaimed: Vec<usize> = background.filter(is_unclaimed).collect();
+        classifier.rows.extend(unclaimed);
+        classifier.parameters = match cache {
+            Some((folder, encoder)) => classifier.solve_or_read(index, folder, encoder),
+            None => classifier.solve(index),
+        };
+        classifier
+    }
+
+    fn solve_or_read(&self, index: &Index, folder: &Path, encoder: &str) -> Vec<f32> {
+        let inputs = Sha256::digest(format!(
+            "{VERSION} {encoder} {:?} {:?} {:?}",
+            index.texts, self.rows, self.skills
+        ));
+        let path = folder.join("classifier.fit");
+        if let Some(saved) =
+            read_checked(&path).as_ref().and_then(|saved| saved.strip_prefix(&inputs[..]))
+        {
+            return from_bytes(saved);
+        }
+        let started = std::time::Instant::now();
+        let parameters = self.solve(index);
+        tracing::info!(
+            examples = self.rows.len(),
+            milliseconds = started.elapsed().as_millis() as u64,
+            "fitted the classifier"
+        );
+        if let Err(error) =
+            write_checked(&path, inputs.into_iter().chain(to_bytes(&parameters)).collect())
+        {
+            tracing::warn!(path = %path.display(), %error, "cannot save the classifier");
+        }
+        parameters
+    }
+
+    fn solve(&self, index: &Index) -> Vec<f32> {
+        let mut factor = Cholesky::default();
+        let mut squared_lengths = vec![0.0; self.skills.len()];
+        index.for_each_probe(&self.rows, |position, probe| {
+            let likenesses: Vec<Likeness> =
+                self.rows[..=position].iter().map(|row| index.likeness(probe, *row)).collect();
+            let own = self.skills.partition_point(|(_, rows)| rows.end <= position);
+            if let Some((_, rows)) = self.skills.get(own) {
+                let with_earlier: f32 =
+                    likenesses[rows.start..position].iter().map(|likeness| likeness.plain()).sum();
+                squared_lengths[own] += 2.0 * with_earlier + likenesses[position].plain();
+            }
+            let mut row: Vec<f32> = likenesses.into_iter().map(Likeness::kernel).collect();
+            row[position] += REGULARISATION;
+            factor.push(row);
+        });
+
+        let mut parameters = Vec::with_capacity(self.skills.len() * (1 + self.rows.len()));
+        for ((_, rows), squared_length) in self.skills.iter().zip(squared_lengths) {
+            let mut weights = vec![0.0; self.rows.len()];
+            weights[rows.clone()].fill(1.0);
+            factor.solve(&mut weights);
+            parameters.push(f32::max(squared_length, f32::EPSILON).sqrt());
+            parameters.extend(weights);
+        }
+        parameters
+    }
+
+    pub(super) fn classify(&self, index: &Index, probe: &Probe) -> Vec<Suitability> {
+        let likenesses: Vec<Likeness> =
+            self.rows.iter().map(|row| index.likeness(probe, *row)).collect();
+        let kernel: Vec<f32> = likenesses.iter().map(|likeness| likeness.kernel()).collect();
+        let suitability = |((skill, rows), parameters): (&(usize, Range<usize>), &[f32])| {
+            let own = || likenesses[rows.clone()].iter();
+            let regression = dot(&kernel, &parameters[1..]);
+            let centre = own().map(|likeness| likeness.plain()).sum::<f32>() / parameters[0];
+            let closest = own().map(|likeness| likeness.plain()).fold(f32::MIN, f32::max);
+            let nearest = own().map(|likeness| likeness.meaning).fold(f32::MIN, f32::max);
+            Suitability { skill: *skill, fit: dot(&MIX, &[regression, centre, closest]), nearest }
+        };
+        self.skills
+            .iter()
+            .zip(self.parameters.chunks_exact(1 + self.rows.len()))
+            .map(suitability)
+            .collect()
+    }
+}
+
+/// The lower triangle L of a symmetric matrix L·Lᵀ, built a row at a time, so that the matrix
+/// itself is never held.
+#[derive(Default)]
+struct Cholesky(Vec<Vec<f32>>);
+
+impl Cholesky {
+    /// Takes the matrix's next row, up to its diagonal.
+    fn push(&mut self, mut row: Vec<f32>) {
+        let (before, diagonal) = row.split_at_mut(self.0.len());
+        self.solve_lower(before);
+        // The regularisation keeps this positive, but for rounding.
+        diagonal[0] = (diagonal[0] - dot(before, before)).max(REGULARISATION / 2.0).sqrt();
+        self.0.push(row);
+    }
+
+    fn solve_lower(&self, values: &mut [f32]) {
+        for (index, row) in self.0.iter().enumerate() {
+            values[index] = (values[index] - dot(&row[..index], &values[..index])) / row[index];
+        }
+    }
+
+    fn solve(&self, values: &mut [f32]) {
+        self.solve_lower(values);
+        for (index, row) in self.0.iter().enumerate().rev() {
+            values[index] /= row[index];
+            let solved = values[index];
+            values[..index].iter_mut().zip(row).for_each(|(value, entry)| *value -= solved * entry);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Cholesky;
+
+    #[test]
+    fn the_factor_solves_its_matrix() {
+        let mut factor = Cholesky::default();
+        [vec![4.0], vec![2.0, 10.0], vec![-2.0, 2.0, 6.0]]
+            .into_iter()
+            .for_each(|row| factor.push(row));
+        let mut values = [2.0, 28.0, 20.0];
+        factor.solve(&mut values);
+        assert_eq!(values, [1.0, 2.0, 3.0]);
+    }
+}

@@ -1,0 +1,215 @@
+//! Every text that a request is compared with, in three views: meaning, detail and spelling.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::lexical::{Sparse, Vocabulary};
+use super::vector_cache;
+use crate::catalog::{Catalog, Skill};
+use crate::encoder::{Embedding, Encoder, EncoderError};
+use crate::vectors::{Vectors, dot, normalize};
+
+/// What people say that belongs to no skill. It teaches the classifier what to ignore, even in a
+/// policy with a single skill. Both lists were written by a language model.
+const FOLLOW_UPS: &str = include_str!("follow_ups.txt");
+const SMALL_TALK: &str = include_str!("small_talk.txt");
+
+/// The weights of the detail's mean and maximum, whose squares add up to 1.
+const DETAIL_WEIGHTS: [f32; 2] = [0.745, 0.667];
+
+/// Which rows are one skill's.
+#[derive(Debug, Clone)]
+pub(super) struct SkillRows {
+    /// Its triggers and description.
+    pub(super) triggers: Range<usize>,
+    /// Those, and then its name in words, from which only the classifier learns.
+    pub(super) examples: Range<usize>,
+    pub(super) counter_examples: Range<usize>,
+}
+
+pub(super) struct Index {
+    pub(super) texts: Vec<Arc<str>>,
+    pub(super) skills: Vec<SkillRows>,
+    /// Empty when the classifier is off, as is `follow_ups`, with which it starts.
+    pub(super) background: Range<usize>,
+    pub(super) follow_ups: Range<usize>,
+    pub(super) meanings: Vectors,
+    details: Vectors,
+    spellings: Vec<Sparse>,
+    vocabulary: Vocabulary,
+    usual_detail: Vec<f32>,
+    /// The cosine of unrelated texts. It is near 0 for some models and 0.7 for others.
+    baseline: f32,
+}
+
+/// One text, ready to be compared with many rows.
+pub(super) struct Probe {
+    pub(super) meaning: Vec<f32>,
+    detail: Vec<f32>,
+    /// Dense, so that a row's few n-grams can be looked up directly.
+    spelling: Vec<f32>,
+}
+
+/// How alike two texts are in each view, from about 0 for unrelated ones to 1.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Likeness {
+    pub(super) meaning: f32,
+    pub(super) detail: f32,
+    pub(super) spelling: f32,
+}
+
+impl Index {
+    pub(super) fn build(
+        catalog: &Catalog,
+        encoder: &dyn Encoder,
+        has_classifier: bool,
+        cache: Option<&Path>,
+    ) -> Result<Self, EncoderError> {
+        let mut texts = Vec::<Arc<str>>::new();
+        let mut add = |new: &mut dyn Iterator<Item = &str>| {
+            let start = texts.len();
+            texts.extend(new.map(Arc::from));
+            start..texts.len()
+        };
+        let mut skills = Vec::new();
+        for skill in &catalog.skills {
+            let triggers = add(&mut skill.triggers());
+            let names =
+                add(&mut name_texts(skill).iter().map(String::as_str).filter(|_| has_classifier));
+            let counter_examples =
+                add(&mut skill.config.counter_examples.iter().map(|text| text.trim()));
+            skills.push(SkillRows {
+                examples: triggers.start..names.end,
+                triggers,
+                counter_examples,
+            });
+        }
+        let follow_ups = add(&mut FOLLOW_UPS.lines().filter(|_| has_classifier));
+        let small_talk = add(&mut SMALL_TALK.lines().filter(|_| has_classifier));
+        let background = follow_ups.start..small_talk.end;
+
+        let all: Vec<&str> = texts.iter().map(AsRef::as_ref).collect();
+        let mut embeddings = vector_cache::embed(encoder, &all, cache)?;
+        let usual_detail =
+            mean(embeddings[background.clone()].iter().map(|embedding| &embedding.detail[..]));
+        embeddings.iter_mut().for_each(|embedding| centre(&mut embedding.detail, &usual_detail));
+        let unrelated =
+            embeddings[small_talk].windows(4).map(|near| dot(&near[0].meaning, &near[3].meaning));
+        let baseline = unrelated.clone().sum::<f32>() / unrelated.count().max(1) as f32;
+        let vocabulary = Vocabulary::of(if has_classifier { &all } else { &[] });
+        Ok(Self {
+            meanings: Vectors::from_rows(embeddings.iter().map(|embedding| &embedding.meaning[..])),
+            details: Vectors::from_rows(embeddings.iter().map(|embedding| &embedding.detail[..])),
+            spellings: all.iter().map(|text| vocabulary.weigh(text)).collect(),
+            baseline: baseline.min(0.95),
+            texts,
+            skills,
+            background,
+            follow_ups,
+            vocabulary,
+            usual_detail,
+        })
+    }
+
+    pub(super) fn probe(&self, text: &str, Embedding { meaning, mut detail }: Embedding) -> Probe {
+        centre(&mut detail, &self.usual_detail);
+        let mut spelling = vec![0.0; self.vocabulary.len()];
+        self.vocabulary
+            .weigh(text)
+            .into_iter()
+            .for_each(|(gram, weight)| spelling[gram as usize] = weight);
+        Probe { meaning, detail, spelling }
+    }
+
+    /// Calls `visit` with each of `rows` as a probe, and its position among them.
+    pub(super) fn for_each_probe(&self, rows: &[usize], mut visit: impl FnMut(usize, &Probe)) {
+        let mut spelling = vec![0.0; self.vocabulary.len()];
+        for (position, &row) in rows.iter().enumerate() {
+            self.spellings[row]
+                .iter()
+                .for_each(|(gram, weight)| spelling[*gram as usize] = *weight);
+            let probe = Probe {
+                meaning: self.meanings.row(row).to_vec(),
+                detail: self.details.row(row).to_vec(),
+                spelling,
+            };
+            visit(position, &probe);
+            spelling = probe.spelling;
+            self.spellings[row].iter().for_each(|(gram, _)| spelling[*gram as usize] = 0.0);
+        }
+    }
+
+    pub(super) fn cosine(&self, meaning: &[f32], row: usize) -> f32 {
+        dot(meaning, self.meanings.row(row))
+    }
+
+    /// The row nearest to `meaning`, and its cosine.
+    pub(super) fn nearest(
+        &self,
+        meaning: &[f32],
+        rows: impl Iterator<Item = usize>,
+    ) -> Option<(usize, f32)> {
+        rows.map(|row| (row, self.cosine(meaning, row))).max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    /// A cosine on a scale that means the same for every model.
+    pub(super) fn above_baseline(&self, cosine: f32) -> f32 {
+        (cosine - self.baseline) / (1.0 - self.baseline)
+    }
+
+    pub(super) fn likeness(&self, probe: &Probe, row: usize) -> Likeness {
+        let meaning = self.above_baseline(self.cosine(&probe.meaning, row));
+        Likeness {
+            meaning,
+            detail: if probe.detail.is_empty() {
+                meaning
+            } else {
+                dot(&probe.detail, self.details.row(row))
+            },
+            spelling: self.spellings[row]
+                .iter()
+                .map(|(gram, weight)| weight * probe.spelling[*gram as usize])
+                .sum(),
+        }
+    }
+}
+
+/// A skill's name often says more than its one trigger does.
+fn name_texts(skill: &Skill) -> Vec<String> {
+    let name: Vec<char> = skill.target.skill.as_deref().unwrap_or_default().chars().collect();
+    let mut words = String::new();
+    for (index, c) in name.iter().enumerate() {
+        let (before, after) = (name[..index].last(), name.get(index + 1));
+        let starts_word =
+            before.is_some_and(|b| !b.is_uppercase() || after.is_some_and(|a| a.is_lowercase()));
+        words.extend((c.is_uppercase() && starts_word).then_some(' '));
+        words.push(if c.is_alphanumeric() { *c } else { ' ' });
+    }
+    let words = words.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
+    let described = skill
+        .config
+        .description
+        .iter()
+        .map(|description| format!("{words}: {}", description.trim()));
+    described.chain([words.clone()]).filter(|_| !words.is_empty()).collect()
+}
+
+fn mean<'a>(vectors: impl ExactSizeIterator<Item = &'a [f32]>) -> Vec<f32> {
+    let (count, mut sum) = (vectors.len() as f32, Vec::new());
+    for vector in vectors {
+        sum.resize(vector.len(), 0.0);
+        sum.iter_mut().zip(vector).for_each(|(sum, value)| *sum += value / count);
+    }
+    sum
+}
+
+/// Inner layers' states share a large common part, which would make all texts look alike.
+fn centre(detail: &mut Vec<f32>, usual: &[f32]) {
+    detail.truncate(usual.len());
+    detail.iter_mut().zip(usual).for_each(|(value, usual)| *value -= usual);
+    for (half, weight) in detail.chunks_mut((usual.len() / 2).max(1)).zip(DETAIL_WEIGHTS) {
+        normalize(half);
+        half.iter_mut().for_each(|value| *value *= weight);
+    }
+}
