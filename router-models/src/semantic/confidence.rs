@@ -2,7 +2,7 @@
 
 /// Fitted on public intent data, over whole sets and small subsets of them. To fit them again:
 /// `cargo run --release -p usher-router --example calibrate -- DATA`.
-const WEIGHTS: [f32; 5] = [-2.238, 18.668, -13.077, 1.415, -0.693];
+const WEIGHTS: [f32; 5] = [-2.329, 18.905, -13.120, 1.483, -0.705];
 
 /// What a candidate's confidence is computed from.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
