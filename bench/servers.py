@@ -12,6 +12,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 KEY = "bench-key-0123456789"
+ADMIN_KEY = "bench-admin-key-0123456789"
 COMPLETION = {
     "id": "chatcmpl-bench",
     "object": "chat.completion",
@@ -108,12 +109,13 @@ def nginx_proxy(folder: Path, agent: Server) -> AbstractContextManager[Server]:
     return nginx("nginx", folder, upstream, location)
 
 
-def usher(binary: Path, folder: Path, agent: Server) -> AbstractContextManager[Server]:
-    """One I/O thread, with a key, three rate limits, two budgets, the ledger and the log."""
+def usher(binary: Path, folder: Path, agent: Server, admin_port: int = 0) -> AbstractContextManager[Server]:
+    """One I/O thread, with a key, three rate limits, two budgets, the ledger, metrics and logs."""
     port = free_port()
     policy = {
         "version": 1,
         "listen": f"127.0.0.1:{port}",
+        "admin": {"listen": f"127.0.0.1:{admin_port}", "key": ADMIN_KEY},
         "callers": {
             "bench": {
                 "key": KEY,

@@ -92,6 +92,11 @@ impl Meter {
         &self.tool_calls
     }
 
+    /// The start of what the agent wrote, reasoning and tool calls included, where that was read.
+    pub fn output(&self) -> &str {
+        &self.sample
+    }
+
     pub(crate) fn saw_end(&mut self) {
         self.answer_ended = true;
     }

@@ -4,20 +4,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use usher_agents::buffer::BufferPool;
 use usher_agents::http::Client;
 use usher_policies::limiter::{Limiter, LocalLimiter, SystemClock};
 
+use crate::audit::Audit;
 use crate::auth::StoredKeys;
 use crate::choices::Choices;
 use crate::ledger::Ledger;
+use crate::requests::RequestLog;
 use crate::snapshot::Snapshot;
 use crate::store::Store;
+use crate::telemetry::{Metrics, Traces};
 
 /// How often the store is asked whether another process has changed keys or charges.
 pub(crate) const STORE_POLL_INTERVAL: Duration = Duration::from_millis(200);
 const KEY_SET_CHECK_INTERVAL: Duration = Duration::from_secs(30);
+/// Fewer than the store's readers, so that callers cannot keep operators from their reports.
+const CALLERS_REPORTS_AT_ONCE: usize = 2;
 
 pub(crate) struct Gateway {
     snapshot: ArcSwap<Snapshot>,
@@ -28,6 +34,11 @@ pub(crate) struct Gateway {
     pub(crate) choices: Choices,
     pub(crate) client: Client,
     pub(crate) buffers: BufferPool,
+    pub(crate) requests: RequestLog,
+    pub(crate) audit: Audit,
+    pub(crate) metrics: Metrics,
+    pub(crate) traces: Traces,
+    pub(crate) callers_reports: Semaphore,
     /// Cancelled when no new work should start.
     pub(crate) draining: CancellationToken,
     /// Cancelled when the work in flight has had its time.
@@ -39,7 +50,12 @@ impl Gateway {
         snapshot: Snapshot,
         store: Arc<dyn Store>,
         ledger: Ledger,
+        audit: Audit,
     ) -> anyhow::Result<Self> {
+        let collector = snapshot.policy.process.collector.clone();
+        let traces = tokio::task::spawn_blocking(move || Traces::new(collector.as_ref())).await??;
+        let metrics = Metrics::new()?;
+        metrics.follow(&snapshot.policy);
         let ledger = Arc::new(ledger);
         let gateway = Self {
             snapshot: ArcSwap::from_pointee(snapshot),
@@ -48,10 +64,15 @@ impl Gateway {
             choices: Choices::new(Arc::clone(&store), Arc::clone(&ledger)),
             client: Client::new()?,
             buffers: BufferPool::default(),
+            requests: RequestLog::new(Arc::clone(&store)),
+            callers_reports: Semaphore::new(CALLERS_REPORTS_AT_ONCE),
             draining: CancellationToken::new(),
             aborting: CancellationToken::new(),
             store,
             ledger,
+            audit,
+            metrics,
+            traces,
         };
         gateway.stored_keys.refresh().await?;
         gateway.load_spend(&gateway.snapshot()).await;
@@ -64,13 +85,14 @@ impl Gateway {
 
     pub(crate) async fn install(&self, snapshot: Snapshot) {
         self.load_spend(&snapshot).await;
+        self.metrics.follow(&snapshot.policy);
         self.snapshot.store(Arc::new(snapshot));
     }
 
     async fn load_spend(&self, snapshot: &Snapshot) {
         let accounts: Vec<_> = snapshot.policy.accounts().cloned().collect();
         // This only saves time: after a failure, the first call on each budget reads it instead.
-        drop(self.limiter.prepare(&accounts).await);
+        drop(self.limiter.standings(&accounts).await);
     }
 
     pub(crate) fn is_ready(&self) -> bool {

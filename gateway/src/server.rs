@@ -12,12 +12,14 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 use usher_policies::Inputs;
 
+use crate::audit::Audit;
+use crate::changes::{PolicyKeeper, with_keyed_version};
 use crate::gateway::Gateway;
 use crate::ledger::Ledger;
-use crate::reload::{self, Reloader};
 use crate::snapshot::Snapshot;
 use crate::store::{Ownership, SqliteStore, StateFolder, Store};
-use crate::{admin, edge};
+use crate::telemetry::alerts;
+use crate::{admin, edge, housekeeping};
 
 /// `usher usage` owns the store for a moment when no gateway does.
 const OWNERSHIP_WAIT: Duration = Duration::from_secs(2);
@@ -44,7 +46,9 @@ impl StopSignals {
 /// A gateway that is serving.
 pub(crate) struct Server {
     pub(crate) address: SocketAddr,
+    pub(crate) admin_address: Option<SocketAddr>,
     pub(crate) gateway: Arc<Gateway>,
+    keeper: Arc<PolicyKeeper>,
     /// The listeners and their connections.
     serving: TaskTracker,
     background: JoinSet<()>,
@@ -56,7 +60,6 @@ impl Server {
         let hangups = signal(SignalKind::hangup())?;
         let mut inputs = Inputs::default();
         let policy = usher_policies::load(path, &mut inputs)?;
-        reload::log_warnings(&policy);
         let process = policy.process.clone();
         // Each call holds two sockets, and the usual soft limit is 1024.
         drop(rlimit::increase_nofile_limit(u64::MAX));
@@ -66,9 +69,11 @@ impl Server {
         let state = StateFolder::beside(&process.storage);
         let ownership = own(&state, &process.storage).await?;
         let ledger = Ledger::recover(&state.journal(), Arc::clone(&store)).await?;
-        let vectors_in = state.clone();
+        let audit = Audit::open(Arc::clone(&store), &state, process.audit_key.as_deref())?;
+        let (policy, vectors_in) = (with_keyed_version(policy, &audit), state.clone());
         let snapshot = spawn_blocking(move || Snapshot::build(policy, &vectors_in, None)).await??;
-        let gateway = Arc::new(Gateway::new(snapshot, store, ledger).await?);
+        let gateway = Arc::new(Gateway::new(snapshot, store, ledger, audit).await?);
+        let keeper = PolicyKeeper::new(Arc::clone(&gateway), path.to_owned(), inputs, state).await;
 
         // Bound last, so that an open port means a gateway that can answer.
         let listener = bind(process.listen, "listen")?;
@@ -79,33 +84,30 @@ impl Server {
         let serving = TaskTracker::new();
         serving.spawn(edge::serve(listener, Arc::clone(&gateway), serving.clone()));
         if let Some(listener) = admin_listener {
+            let listener = tokio::net::TcpListener::from_std(listener)?;
             serving.spawn(admin::serve(
-                tokio::net::TcpListener::from_std(listener)?,
+                listener,
                 Arc::clone(&gateway),
+                Arc::clone(&keeper),
+                serving.clone(),
             ));
         }
 
         let mut background = JoinSet::new();
-        let reloader = Reloader {
-            gateway: Arc::clone(&gateway),
-            path: path.to_owned(),
-            inputs,
-            process,
-            state,
-        };
-        background.spawn(reloader.run(hangups));
-        let shared = Arc::clone(&gateway);
-        background.spawn(async move {
-            tokio::join!(
-                shared.ledger.keep_folding(),
-                shared.keep_up_with_store(),
-                shared.keep_key_sets_fresh()
-            );
-        });
+        background.spawn(Arc::clone(&keeper).keep_reloading(hangups));
+        background.spawn(keep_house(Arc::clone(&gateway), Arc::clone(&keeper)));
 
         let version = &*gateway.snapshot().policy.version;
         tracing::info!(%address, admin = admin_address.map(|address| address.to_string()), version, "listening");
-        Ok(Self { address, gateway, serving, background, _ownership: ownership })
+        Ok(Self {
+            address,
+            admin_address,
+            gateway,
+            keeper,
+            serving,
+            background,
+            _ownership: ownership,
+        })
     }
 
     /// Serves until a signal, then drains. A second signal cuts the drain short.
@@ -125,16 +127,36 @@ impl Server {
         self.gateway.aborting.cancel();
         drop(timeout(ABORT_WAIT, self.serving.wait()).await);
 
+        self.keeper.history_stored().await;
+        // Flushed while its writer still runs, since stopping that in mid-write could count a batch twice.
+        let listed = self.gateway.requests.flush().await;
         self.background.shutdown().await;
+        let (gateway, audited) = (Arc::clone(&self.gateway), self.gateway.audit.close().await);
         self.gateway
             .ledger
             .flush()
             .await
             .context("the last records stay in the journal until the next start")?;
+        spawn_blocking(move || gateway.traces.close()).await?;
+        listed.and(audited).context("the last requests or audit entries were not stored")?;
         anyhow::ensure!(!has_failed, "a background task crashed");
         tracing::info!("stopped");
         Ok(())
     }
+}
+
+/// All that runs beside the requests. None of it ever ends.
+async fn keep_house(gateway: Arc<Gateway>, keeper: Arc<PolicyKeeper>) {
+    tokio::join!(
+        gateway.ledger.keep_folding(),
+        gateway.requests.keep_flushing(),
+        gateway.audit.keep_flushing(),
+        gateway.keep_up_with_store(),
+        gateway.keep_key_sets_fresh(),
+        keeper.keep_history(),
+        housekeeping::keep_tidy(&gateway),
+        alerts::keep_announcing(&gateway),
+    );
 }
 
 async fn own(state: &StateFolder, storage: &Path) -> anyhow::Result<Ownership> {

@@ -21,23 +21,42 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    /// Embeds what `previous` did not, and takes over its model and fetched keys. This blocks.
+    /// For a gateway. Embeds what `previous` did not, and takes over its model and fetched keys. This blocks.
     pub(crate) fn build(
         policy: Policy,
         state: &StateFolder,
         previous: Option<&Self>,
     ) -> Result<Self, BuildError> {
+        // Rules alone are better than no gateway, but worse than the last good policy.
+        let setup = Setup { tolerates_outage: previous.is_none(), ..Setup::default() };
+        Self::build_with(policy, state, previous, setup)
+    }
+
+    /// The same for a command, which would rather wait or fail than give another answer.
+    pub(crate) fn build_for_command(
+        policy: Policy,
+        state: &StateFolder,
+        previous: Option<&Self>,
+    ) -> Result<Self, BuildError> {
+        Self::build_with(policy, state, previous, Setup { is_patient: true, ..Setup::default() })
+    }
+
+    fn build_with(
+        policy: Policy,
+        state: &StateFolder,
+        previous: Option<&Self>,
+        setup: Setup<'_>,
+    ) -> Result<Self, BuildError> {
         let setup = Setup {
             base_folder: Some(&policy.folder),
             cache_folder: Some(&state.vectors()),
             previous: previous.map(|previous| &previous.router),
-            // Rules alone are better than no gateway, but worse than the last good policy.
-            tolerates_outage: previous.is_none(),
+            ..setup
         };
         let router = Router::build(&policy.routing, &policy.skills, &setup)?;
 
         let mut key_sets = HashMap::new();
-        for issuer in &policy.issuers {
+        for issuer in policy.issuers.iter().chain(&policy.operators.issuers) {
             if let KeySource::Published(url) = &issuer.keys {
                 let kept = previous.and_then(|previous| previous.key_sets.get(url)).cloned();
                 key_sets.insert(

@@ -137,14 +137,19 @@ impl Issuer {
             identity.team = Some(team.or(identity.team).ok_or(TokenError::Unknown("team"))?);
         }
 
-        let user_claim = self.claims.user.as_deref().unwrap_or("sub");
-        let user = names(claims, Some(user_claim)).into_iter().next();
-        identity.verified_user = user.filter(|user| user.len() <= MAX_USER_BYTES).map(Arc::from);
-        // Otherwise the request's own `user` would count, and its sender could pick a fresh one.
-        if identity.verified_user.is_none() && identity.caller.per_user.is_some() {
-            return Err(invalid(&format!("has no valid `{user_claim}` claim")));
-        }
+        identity.verified_user = match self.user(claims) {
+            // Otherwise the request's own `user` would count, and its sender could pick a fresh one.
+            Err(error) if identity.caller.per_user.is_some() => return Err(error),
+            user => user.ok().map(Arc::from),
+        };
         Ok(identity)
+    }
+
+    pub(crate) fn user(&self, claims: &Value) -> Result<String, TokenError> {
+        let claim = self.claims.user.as_deref().unwrap_or("sub");
+        let user = names(claims, Some(claim)).into_iter().next();
+        let user = user.filter(|user| user.len() <= MAX_USER_BYTES);
+        user.ok_or_else(|| invalid(&format!("has no valid `{claim}` claim")))
     }
 
     pub(crate) fn may_choose_team_of(&self, caller: &str) -> bool {
@@ -154,7 +159,7 @@ impl Issuer {
 }
 
 /// The names in a claim, which may be text, a number or a list of them.
-fn names(claims: &Value, claim: Option<&str>) -> Vec<String> {
+pub(crate) fn names(claims: &Value, claim: Option<&str>) -> Vec<String> {
     // Some issuers name claims by URL, dots and all, so the whole name is tried first.
     let find = |claim: &str| {
         claims.get(claim).or_else(|| claim.split('.').try_fold(claims, |value, key| value.get(key)))

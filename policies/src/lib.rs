@@ -3,6 +3,7 @@
 //! [`file`] is the policy as people write it. [`load`] checks it whole and compiles it into a
 //! [`Policy`], which never changes. The counters that outlive a policy are in [`limiter`].
 
+pub mod edit;
 pub mod file;
 pub mod jwt;
 pub mod limiter;
@@ -12,6 +13,8 @@ mod identity;
 mod limits;
 mod load;
 mod money;
+mod operator;
+mod oversight;
 mod policy;
 mod price;
 mod problem;
@@ -24,10 +27,12 @@ pub use identity::{Caller, Identity, KeyHash};
 pub use limits::{Account, Budget, Limits, Scope, ScopeKind, Spend};
 pub use load::{Inputs, Storage, load, load_storage, parse};
 pub use money::Usd;
+pub use operator::{Operator, Operators, Role};
+pub use oversight::{Alerts, Collector, Retention};
 pub use policy::{Agent, EdgeLimits, Policy, ProcessSettings};
 pub use price::Price;
 pub use problem::{PolicyError, Problem};
-pub use units::{Address, ByteCount, Rate, Wait, Zone};
+pub use units::{Address, Age, ByteCount, Percent, Rate, Wait, Zone};
 pub use window::{Calendar, Period, Window};
 
 #[cfg(test)]

@@ -8,11 +8,10 @@ use std::path::{Path, PathBuf};
 
 use jiff::tz::TimeZone;
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 use usher_router::Mistake;
 
 use crate::compile::{self, Compiler};
-use crate::file::PolicyFile;
+use crate::file::{AuditSection, PolicyFile};
 use crate::yaml::Document;
 use crate::{Policy, PolicyError, Problem, Zone};
 
@@ -29,9 +28,14 @@ impl Inputs {
         Self(self.0.iter().map(|(path, _)| (path.clone(), stamp(path))).collect())
     }
 
+    /// Adds a file as it is now.
+    pub fn note(&mut self, path: &Path) {
+        self.0.push((path.to_owned(), stamp(path)));
+    }
+
     /// A folder's entries, in order. Adding or removing one changes the folder's own stamp.
     pub(crate) fn list(&mut self, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        self.0.push((folder.to_owned(), stamp(folder)));
+        self.note(folder);
         let mut entries =
             fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
         entries.sort();
@@ -39,7 +43,7 @@ impl Inputs {
     }
 
     pub(crate) fn read(&mut self, path: &Path) -> io::Result<String> {
-        self.0.push((path.to_owned(), stamp(path)));
+        self.note(path);
         let text = io::read_to_string(File::open(path)?.take(MAX_FILE_BYTES + 1))?;
         if text.len() as u64 > MAX_FILE_BYTES {
             return Err(io::Error::other("it is larger than 64 MiB"));
@@ -76,7 +80,7 @@ pub fn parse(text: &str, path: &Path, inputs: &mut Inputs) -> Result<Policy, Pol
     let file: PolicyFile = document.read(&|name| variable(name, &from_file)).map_err(refuse)?;
 
     let mut compiler = Compiler::new(&file, folder, inputs);
-    let policy = compiler.policy(hex::encode(&Sha256::digest(text)[..6]).into());
+    let policy = compiler.policy(text);
     let Compiler { mistakes, warnings, .. } = compiler;
     if !mistakes.is_empty() {
         return Err(refuse(document.place_all(mistakes)));
@@ -91,14 +95,18 @@ pub struct Storage {
     pub path: PathBuf,
     /// The zone of reports by day.
     pub timezone: TimeZone,
+    /// The audit log's key, if it is not the one that Usher makes.
+    pub audit_key: Option<PathBuf>,
 }
 
-/// Reads only `storage` and `timezone`, so that a report needs none of the policy's secrets.
+/// Reads only `storage`, `timezone` and `audit`, so that a report needs none of the policy's secrets.
 pub fn load_storage(path: &Path) -> Result<Storage, PolicyError> {
     #[derive(Deserialize)]
     struct Keys {
         storage: Option<String>,
         timezone: Option<Zone>,
+        #[serde(default)]
+        audit: AuditSection,
     }
 
     let refuse = |problems| PolicyError { file: path.to_owned(), problems };
@@ -106,12 +114,13 @@ pub fn load_storage(path: &Path) -> Result<Storage, PolicyError> {
     let document =
         Document::parse(&read_policy(path, inputs)?).map_err(|problem| refuse(vec![problem]))?;
     let from_file = env_file(&document, folder, inputs).unwrap_or_default();
-    let mut document = document.only(&["storage", "timezone"]);
+    let mut document = document.only(&["storage", "timezone", "audit"]);
     let keys: Keys = document.read(&|name| variable(name, &from_file)).map_err(refuse)?;
     let path = compile::storage_path(keys.storage.as_deref(), folder);
     Ok(Storage {
         path: path.map_err(|mistake| refuse(document.place_all(vec![mistake])))?,
         timezone: keys.timezone.unwrap_or_default().0,
+        audit_key: keys.audit.key_file.map(|name| folder.join(name)),
     })
 }
 

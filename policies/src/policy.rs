@@ -8,25 +8,36 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
+use secrecy::SecretString;
 use usher_agents::buffer::BufferLimits;
 use usher_agents::http::Timeouts;
 use usher_agents::openai::OpenAiAgent;
 use usher_router::{AgentSkills, RoutingConfig};
 
 use crate::jwt::Issuer;
-use crate::{Account, Caller, KeyHash, Price, Problem};
+use crate::{
+    Account, Alerts, Caller, Collector, Identity, KeyHash, Operators, Price, Problem, Retention,
+};
 
 /// A valid policy.
 #[derive(Debug)]
 pub struct Policy {
-    /// The start of the hash of the file's text. Each ledger row carries it.
+    /// A short hash of the file's text. Each ledger row carries it.
     pub version: Arc<str>,
+    /// The file's text, which may hold secrets.
+    pub text: SecretString,
     /// The folder that relative paths start from.
     pub folder: PathBuf,
     /// What only a restart can change.
     pub process: ProcessSettings,
-    /// The admin listener's key.
-    pub admin_key: Option<KeyHash>,
+    /// Who may use the admin listener.
+    pub operators: Operators,
+    /// Whether the text of requests and replies is kept.
+    pub is_recording: bool,
+    /// How long records are kept.
+    pub retention: Retention,
+    /// Who is told when a budget runs low.
+    pub alerts: Option<Alerts>,
     /// The zone of reports by day.
     pub timezone: TimeZone,
     /// Bounds on callers' connections.
@@ -60,10 +71,27 @@ impl Policy {
         let agents = self.agents.iter().map(|agent| &agent.account);
         callers.chain(self.teams.values()).chain(agents).chain([&self.gateway])
     }
+
+    /// The sender of an earlier request, with the rights that this policy gives it.
+    pub fn identity(
+        &self,
+        caller: &str,
+        team: Option<&str>,
+        verified_user: Option<Arc<str>>,
+    ) -> Option<Identity> {
+        let mut identity = Identity { verified_user, ..Identity::of(self.callers.get(caller)?) };
+        if self.issuers.iter().any(|issuer| issuer.may_choose_team_of(caller)) {
+            let as_label = |team| self.teams.is_empty().then(|| Account::unlimited_team(team));
+            let named =
+                team.and_then(|team| self.teams.get(team).cloned().or_else(|| as_label(team)));
+            identity.team = named.or(identity.team);
+        }
+        Some(identity)
+    }
 }
 
 /// The settings that belong to one process.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct ProcessSettings {
     /// Where callers connect.
     pub listen: SocketAddr,
@@ -71,6 +99,10 @@ pub struct ProcessSettings {
     pub admin_listen: Option<SocketAddr>,
     /// The SQLite file.
     pub storage: PathBuf,
+    /// The audit log's key, if it is not the one that Usher makes.
+    pub audit_key: Option<PathBuf>,
+    /// Where traces go.
+    pub collector: Option<Collector>,
 }
 
 impl ProcessSettings {
@@ -80,6 +112,8 @@ impl ProcessSettings {
             ("listen", self.listen != other.listen),
             ("admin.listen", self.admin_listen != other.admin_listen),
             ("storage", self.storage != other.storage),
+            ("audit.key_file", self.audit_key != other.audit_key),
+            ("telemetry", self.collector != other.collector),
         ];
         keys.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| key).collect()
     }

@@ -17,7 +17,8 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub(crate) fn with_file(message: impl fmt::Display) -> Self {
+    /// A problem with the file as a whole.
+    pub fn with_file(message: impl fmt::Display) -> Self {
         Self { line: 0, column: 0, path: String::new(), message: message.to_string() }
     }
 }

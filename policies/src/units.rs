@@ -90,6 +90,44 @@ impl FromStr for Wait {
 
 written_as_text!(Wait, {"type": "string", "examples": ["500ms", "30s", "5min"]});
 
+/// How long something is kept.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Age(pub Duration);
+
+impl FromStr for Age {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const CENTURY: u64 = 100 * 366 * 24 * 3600;
+        // `3m` is minutes to the library, and months to most who write a retention.
+        if text.strip_suffix('m').is_some_and(|number| number.trim().parse::<f32>().is_ok()) {
+            return Err("write `min` or `months`, whichever you mean");
+        }
+        let age = humantime::parse_duration(text)
+            .ok()
+            .filter(|age| (1..=CENTURY).contains(&age.as_secs()));
+        age.map(Self).ok_or("expected from 1s to 100years, with its unit, such as 12h or 90d")
+    }
+}
+
+written_as_text!(Age, {"type": "string", "examples": ["12h", "7d", "90d"]});
+
+/// A share, from 0 to 100.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub struct Percent(pub f64);
+
+impl FromStr for Percent {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number = text.strip_suffix('%').and_then(|number| number.trim().parse().ok());
+        let number = number.filter(|number| (0.0..=100.0).contains(number));
+        number.map(Self).ok_or("expected from 0% to 100%, with the sign, such as 80%")
+    }
+}
+
+written_as_text!(Percent, {"type": "string", "examples": ["80%"]});
+
 /// A size in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ByteCount(pub u64);

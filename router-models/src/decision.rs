@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use crate::{Evidence, Target};
+use crate::{Evidence, Settings, Target};
 
 /// The step of routing that decided.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,6 +102,8 @@ pub struct Decision {
 
 /// Two skills whose fits are within this of each other were a close call.
 const CLOSE_CALL: f32 = 0.05;
+/// The nearest trigger may be a description of a page or more.
+const MAX_QUOTED_BYTES: usize = 200;
 
 impl Decision {
     /// Whether two skills fitted the text well, and about equally.
@@ -111,6 +113,43 @@ impl Decision {
         self.stage != Stage::Conversation
             && is_plausible
             && (best.evidence.fit - next.evidence.fit).abs() < CLOSE_CALL
+    }
+
+    /// Why the decision is what it is, in a phrase.
+    pub fn reason(&self, settings: Settings) -> String {
+        let chosen = self
+            .candidates
+            .iter()
+            .find(|candidate| Some(&candidate.target) == self.target.as_ref());
+        let trigger = chosen
+            .and_then(|chosen| chosen.nearest_trigger.as_deref())
+            .map(|trigger| &trigger[..trigger.floor_char_boundary(MAX_QUOTED_BYTES)])
+            .unwrap_or_default();
+        let compared = self.candidates.first().filter(|best| best.nearest_trigger.is_some());
+        match (self.stage, compared) {
+            (Stage::Explicit, _) => "the request named it".to_owned(),
+            (Stage::Rule, _) => {
+                format!("rule `{}` matched", self.rule.as_deref().unwrap_or_default())
+            }
+            (Stage::Similarity, _) => format!("{:.2} to the trigger \"{trigger}\"", self.score),
+            (Stage::Classifier, _) => {
+                format!("{:.0}% sure; the nearest trigger is \"{trigger}\"", 100.0 * self.score)
+            }
+            (Stage::Conversation, _) => {
+                "an earlier turn chose it, and this one is too weak to leave".to_owned()
+            }
+            (Stage::Judge, _) => "the judge picked it".to_owned(),
+            (_, Some(Candidate { target, barred: Some(cause), .. })) => {
+                format!("the nearest skill is {target}, but {cause}")
+            }
+            (_, Some(Candidate { target, score, .. })) => {
+                let needed = settings.confidence.unwrap_or(settings.threshold);
+                format!(
+                    "the nearest skill, {target}, scored {score:.2}, under the {needed} that it needs"
+                )
+            }
+            (_, None) => "no rule matched, and no skill could be compared".to_owned(),
+        }
     }
 
     /// A decision that needed no comparison of texts.

@@ -39,6 +39,13 @@ fn the_demo_shows_each_stage_and_prints_a_request_that_works() {
             .text
             .contains("\"42\"")
     );
+
+    let (dashboard, admin_key) = printed.lines().find_map(|line| line.split_once("#key=")).unwrap();
+    let open = |path| {
+        Reply::from(Usher::client().get(format!("{dashboard}{path}")).bearer_auth(admin_key)).ok()
+    };
+    assert!(open("").text.contains("<title>Usher"));
+    assert_eq!(open("api/usage").json()["total"]["requests"], 16);
 }
 
 #[test]

@@ -19,10 +19,6 @@ fn journal_line(id: usize, at: Timestamp) -> String {
     format!("{}\n", json!({"attempt": record}))
 }
 
-fn seed(project: &Project, lines: &str) {
-    project.write("usher.db.state/journal/000000000001.jsonl", lines);
-}
-
 #[test]
 fn delivered_calls_survive_a_stop_and_a_kill() {
     for signal in [Signal::TERM, Signal::KILL] {
@@ -90,7 +86,7 @@ fn a_replayed_or_torn_journal_adds_each_call_once() {
     let project = Project::new("");
     let lines: String = (0..3).map(|id| journal_line(id, Timestamp::now())).collect();
     for _ in 0..2 {
-        seed(&project, &format!("{lines}{}", &lines[..50]));
+        project.seed(&format!("{lines}{}", &lines[..50]));
         assert_eq!(project.total()["cost_usd"], "3");
     }
 }
@@ -199,8 +195,7 @@ fn unpriced_calls_can_be_priced_later() {
 fn days_in_any_zone_add_up_to_the_range_and_the_ledger() {
     let project = Project::new("timezone: Asia/Kolkata");
     let midnight: Timestamp = "2026-03-01T00:00:00+05:30".parse().unwrap();
-    seed(
-        &project,
+    project.seed(
         &(0..720)
             .map(|id| journal_line(id, midnight + (id as i64 * 10).minutes()))
             .collect::<String>(),
@@ -236,10 +231,8 @@ fn a_budget_counts_from_its_own_zones_midnight() {
     let agent = Agent::ok();
     let budget = format!("budget: {{usd: 2, per: day, timezone: '{hours:+03}:00'}}");
     let project = Project::new(&simple(&agent, &budget, "price: {per_call: 1}"));
-    seed(
-        &project,
-        &[journal_line(1, midnight), journal_line(2, midnight - 1.millisecond())].concat(),
-    );
+    project
+        .seed(&[journal_line(1, midnight), journal_line(2, midnight - 1.millisecond())].concat());
 
     let usher = Usher::serve(project);
     usher.say("hi").ok();

@@ -4,11 +4,14 @@
 
 #![expect(clippy::unwrap_used, clippy::panic, reason = "helpers fail a test as its assertions do")]
 
+mod admin;
+mod audit;
 mod bodies;
 mod budgets;
 mod callers;
 mod commands;
 mod conversations;
+mod editing;
 mod engines;
 mod evaluation;
 mod judge;
@@ -16,10 +19,14 @@ mod ledger;
 mod lifecycle;
 mod policy;
 mod rates;
+mod recording;
 mod reload;
+mod replay;
+mod reports;
 mod routing;
 mod skills;
 mod streams;
 mod support;
+mod telemetry;
 mod tokens;
 mod upstream;

@@ -52,7 +52,7 @@ fn rules_match_on_keywords_callers_and_headers_in_file_order() {
 fn off_topic_text_gets_no_route_and_the_nearest_candidates() {
     let agent = Agent::ok();
     let usher = Usher::start(&shop(&agent, "threshold: 0.75"));
-    for text in ["I want my sandwich toasted", "Book me a haircut", ""] {
+    for text in ["I want my sandwich toasted", "Who wrote Hamlet?", ""] {
         let reply = usher.say(text);
         reply.error(422, "no_route");
         let nearest = &reply.json()["error"]["candidates"][0];

@@ -152,3 +152,47 @@ fn a_key_set_follows_rotation_and_outlasts_an_outage() {
     usher.reload(&format!("{policy}\n# edited"));
     usher.chat_as(&new.token(), &ask("hi")).ok();
 }
+
+#[test]
+fn operators_get_their_role_from_their_own_issuer_and_never_from_a_callers() {
+    let (agent, project) = (Agent::ok(), Project::empty());
+    let admin = format!(
+        "admin:\n  listen: 127.0.0.1:0\n  roles: {{admin: platform, read_only: [finance]}}\n  \
+         jwt: {{issuer: https://issuer.test, audience: console, secret: {SECRET}, claims: {{user: email}}}}"
+    );
+    let callers =
+        format!("jwt: {{{ISSUER}, secret: {SECRET}, caller: app}}\n{}", simple(&agent, "", ""));
+    project.write("usher.yaml", format!("version: 1\nlisten: 127.0.0.1:0\n{admin}\n{callers}"));
+    let usher = Usher::serve(project);
+    let operator =
+        |group| shared(json!({"aud": "console", "email": "ops@example.test", "groups": [group]}));
+    let session = |token: &str| usher.admin_get("/api/session", token);
+
+    assert_eq!(
+        pick(&session(&operator("platform")).ok().json(), ["name", "role"]),
+        json!(["ops@example.test", "admin"])
+    );
+    assert_eq!(session(&operator("finance")).ok().json()["role"], "read_only");
+    session(&operator("interns")).error(403, "forbidden");
+    session(&shared(json!({"email": "ops@example.test", "groups": ["platform"]})))
+        .error(401, "unauthenticated");
+    usher.chat_as(&operator("platform"), &ask("hi")).error(401, "unauthenticated");
+}
+
+#[test]
+fn an_end_user_reads_its_own_budget_and_nobodys_usage() {
+    let agent = Agent::ok();
+    let policy = simple(&agent, "per_user: {budget: {tokens: 9000, per: day}}", "");
+    let usher =
+        Usher::start(&format!("jwt: {{{ISSUER}, secret: {SECRET}, caller: app}}\n{policy}"));
+    usher.chat_as(&shared(json!({"sub": "u2"})), &ask("hi")).ok();
+    let own = |user: &str| {
+        let request = Usher::client().get(format!("http://{}/v1/usage?user=u2", usher.address));
+        Reply::from(request.bearer_auth(shared(json!({"sub": user})))).ok().json()
+    };
+    assert_eq!(
+        [each(&own("u1")["budgets"], "spent"), each(&own("u2")["budgets"], "spent")],
+        [json!(["0"]), json!(["15"])]
+    );
+    assert_eq!(pick(&own("u2"), ["rows", "total"]), json!([null, null]));
+}

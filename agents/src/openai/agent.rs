@@ -29,7 +29,8 @@ const FRAMING_HEADERS: [&str; 12] = [
     "transfer-encoding",
     "upgrade",
 ];
-const CREDENTIAL_HEADERS: [&str; 5] =
+/// Headers in which a caller may send a credential.
+pub const CREDENTIAL_HEADERS: [&str; 5] =
     ["api-key", "authorization", "cookie", "proxy-authorization", "x-api-key"];
 const RETRY_HEADERS: [&str; 2] = ["retry-after", "retry-after-ms"];
 
@@ -113,6 +114,11 @@ impl OpenAiAgent {
             json!([{"role": "system", "content": system}, {"role": "user", "content": user}]);
         let body = json!({"model": "auto", "messages": messages, self.cap_field.field().name(): output_cap});
         ChatRequest::decode(body.to_string().into())
+    }
+
+    /// The model that the policy names for it.
+    pub fn model(&self) -> Option<&str> {
+        self.model.as_deref()
     }
 
     /// Where to connect.

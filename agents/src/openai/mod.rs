@@ -9,7 +9,7 @@ mod request;
 mod rewrite;
 mod stream;
 
-pub use agent::{Answer, OpenAiAgent};
+pub use agent::{Answer, CREDENTIAL_HEADERS, OpenAiAgent};
 pub use config::{CapField, OpenAiConfig};
 pub use message::{Message, Role};
 pub use reply::completion_text;

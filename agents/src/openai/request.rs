@@ -152,6 +152,11 @@ impl ChatRequest {
         Self::decode(body.to_string().into())
     }
 
+    /// The caller's bytes.
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
     /// The conversation, oldest message first.
     pub fn messages(&self) -> impl DoubleEndedIterator<Item = Message<'_>> {
         self.messages.iter().map(|outline| Message::new(outline, &self.body, &self.parts))

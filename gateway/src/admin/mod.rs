@@ -1,100 +1,133 @@
-//! The admin listener.
+//! The admin listener: the dashboard, the API behind it, and metrics.
+
+mod access;
+mod agents;
+mod audit;
+mod dashboard;
+mod error;
+mod extract;
+mod history;
+mod keys;
+mod listener;
+mod policy;
+mod requests;
+mod routing;
+mod status;
+mod usage;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, Request, State};
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
-use clap::ValueEnum;
-use http::{HeaderMap, HeaderValue, header};
-use serde::Deserialize;
-use serde_json::Value;
+use axum::{Json, Router, middleware};
 use tokio::net::TcpListener;
-use usher_agents::openai::InvalidRequest;
-use usher_policies::{KeyHash, Zone};
+use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
-use crate::auth::credential;
+use self::error::ApiError;
+use crate::changes::PolicyKeeper;
 use crate::gateway::Gateway;
-use crate::ledger::report::{self, Bound, Dimension, Report};
-use crate::path::Error;
+use crate::report::series::Rank;
+use crate::report::{Dimension, Step};
 
-pub(crate) async fn serve(listener: TcpListener, gateway: Arc<Gateway>) {
-    let draining = gateway.draining.clone();
-    let routes = Router::new()
-        .route("/api/usage", get(usage))
-        .fallback(|| async { Error::NotFound("there is no such path".into()) })
-        .layer(middleware::from_fn_with_state(Arc::clone(&gateway), require_admin_key))
-        .with_state(gateway);
-    // Reports are not worth holding up a shutdown for.
-    draining.run_until_cancelled(axum::serve(listener, routes).into_future()).await;
+const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
+const CATCH_UPS_AT_ONCE: usize = 16;
+
+struct Admin {
+    gateway: Arc<Gateway>,
+    keeper: Arc<PolicyKeeper>,
+    /// A drain waits for these.
+    tasks: TaskTracker,
+    catch_ups: Arc<Semaphore>,
+    replays: Semaphore,
 }
 
-async fn require_admin_key(
-    State(gateway): State<Arc<Gateway>>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Error> {
-    match credential(request.headers()).map(KeyHash::of) {
-        Some(key) if Some(key) == gateway.snapshot().policy.admin_key => {
-            Ok(next.run(request).await)
-        }
-        _ => Err(Error::Unauthenticated("send the admin key as `Authorization: Bearer`".into())),
-    }
+type State = axum::extract::State<Arc<Admin>>;
+type Answer<T> = Result<Json<T>, ApiError>;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Usher admin API", description = "Everything that the dashboard does. Money is an exact decimal string."),
+    security(("operator" = [])),
+    components(schemas(Dimension, Rank, Step))
+)]
+struct Description;
+
+pub(crate) async fn serve(
+    listener: TcpListener,
+    gateway: Arc<Gateway>,
+    keeper: Arc<PolicyKeeper>,
+    tasks: TaskTracker,
+) {
+    let catch_ups = Arc::new(Semaphore::new(CATCH_UPS_AT_ONCE));
+    let admin = Arc::new(Admin { gateway, keeper, tasks, catch_ups, replays: Semaphore::new(1) });
+    listener::accept(listener, router(&admin), &admin).await;
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct UsageQuery {
-    by: Option<String>,
-    from: Option<String>,
-    to: Option<String>,
-    timezone: Option<Zone>,
+fn router(admin: &Arc<Admin>) -> Router {
+    let (api, mut description) = OpenApiRouter::with_openapi(Description::openapi())
+        .routes(routes!(status::session))
+        .routes(routes!(status::metrics))
+        .routes(routes!(usage::usage))
+        .routes(routes!(usage::series))
+        .routes(routes!(usage::names))
+        .routes(routes!(usage::budgets))
+        .routes(routes!(usage::refusals))
+        .routes(routes!(agents::list))
+        .routes(routes!(requests::list))
+        .routes(routes!(requests::show))
+        .routes(routes!(requests::resend))
+        .routes(routes!(routing::route))
+        .routes(routes!(routing::dismiss))
+        .routes(routes!(routing::add_trigger))
+        .routes(routes!(policy::show, policy::apply))
+        .routes(routes!(policy::check))
+        .routes(routes!(policy::replay))
+        .routes(routes!(history::list))
+        .routes(routes!(history::show))
+        .routes(routes!(history::roll_back))
+        .routes(routes!(keys::list, keys::create))
+        .routes(routes!(keys::revoke))
+        .routes(routes!(audit::list))
+        .routes(routes!(audit::verify))
+        .split_for_parts();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    description.components.get_or_insert_default().add_security_scheme("operator", bearer);
+    error::describe(&mut description);
+
+    let description = Arc::new(description);
+    let guarded = api
+        .route("/api/openapi.json", get(async move || Json(description)))
+        .route(
+            "/api/{*rest}",
+            axum::routing::any(async || ApiError::not_found("there is no such path")),
+        )
+        .method_not_allowed_fallback(async || ApiError::wrong_method())
+        .layer(middleware::from_fn_with_state(Arc::clone(admin), access::guard));
+    guarded
+        .fallback(dashboard::file)
+        .layer(middleware::map_response(dashboard::harden))
+        .with_state(Arc::clone(admin))
 }
 
-async fn usage(
-    State(gateway): State<Arc<Gateway>>,
-    query: Result<Query<UsageQuery>, QueryRejection>,
-) -> Result<Json<Value>, Error> {
-    let invalid =
-        |param, message: &dyn ToString| InvalidRequest { message: message.to_string(), param };
-    let Query(query) = query.map_err(|rejection| invalid(None, &rejection.body_text()))?;
-    let by = query
-        .by
-        .as_deref()
-        .unwrap_or("agent")
-        .split(',')
-        .map(|name| Dimension::from_str(name, true));
-    let by: Vec<Dimension> = by
-        .collect::<Result<_, _>>()
-        .map_err(|_| invalid(Some("by"), &"`by` takes agent, caller, team, skill, stage or day"))?;
-    let bound = |param, text: Option<String>| {
-        text.map(|text| text.parse::<Bound>().map_err(|cause| invalid(Some(param), &cause)))
-            .transpose()
-    };
-    let zone =
-        query.timezone.map_or_else(|| gateway.snapshot().policy.timezone.clone(), |zone| zone.0);
-    let window = report::window(bound("from", query.from)?, bound("to", query.to)?, &zone);
-    let window = window.map_err(|error| invalid(None, &error))?;
-
-    // A failed flush only makes the report a moment old, and the ledger's writer reports it.
-    drop(gateway.ledger.flush().await);
-    let report = Report::build(&*gateway.store, &by, window, &zone).await.map_err(|error| {
-        tracing::error!(error = format!("{error:#}"), "cannot read usage");
-        Error::Unavailable("the store is not answering")
-    })?;
-    Ok(Json(report.to_json()))
-}
-
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        let mut headers = HeaderMap::from_iter([(
-            header::CONTENT_TYPE,
-            HeaderValue::from_static("application/json"),
-        )]);
-        self.add_headers(&mut headers);
-        (self.status_and_code().0, headers, self.body()).into_response()
+impl Admin {
+    /// Puts what has happened so far in the store. If that is slow or fails, a report is merely a
+    /// moment old.
+    async fn catch_up(&self) {
+        let Ok(turn) = Arc::clone(&self.catch_ups).try_acquire_owned() else { return };
+        let gateway = Arc::clone(&self.gateway);
+        let flushing = self.tasks.spawn(async move {
+            drop((
+                gateway.ledger.flush().await,
+                gateway.requests.flush().await,
+                gateway.audit.flush().await,
+                turn,
+            ));
+        });
+        drop(tokio::time::timeout(CATCH_UP_WAIT, flushing).await);
     }
 }

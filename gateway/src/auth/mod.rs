@@ -5,8 +5,9 @@ mod stored_keys;
 
 use http::{HeaderMap, header};
 use jiff::Timestamp;
-use usher_policies::jwt::{KeySource, TokenError, Unverified};
-use usher_policies::{Identity, KeyHash};
+use serde_json::Value;
+use usher_policies::jwt::{Issuer, KeySource, TokenError, Unverified};
+use usher_policies::{Identity, KeyHash, Operator};
 
 pub(crate) use self::jwks::KeySet;
 pub(crate) use self::stored_keys::{KEY_PREFIX, StoredKeys, new_key};
@@ -17,7 +18,7 @@ use crate::snapshot::Snapshot;
 const MAX_CREDENTIAL_BYTES: usize = 16 * 1024;
 
 /// The bearer token, or else the `x-api-key`.
-pub(crate) fn credential(headers: &HeaderMap) -> Option<&str> {
+fn credential(headers: &HeaderMap) -> Option<&str> {
     let text = |name| str::from_utf8(headers.get(name)?.as_bytes()).ok().map(str::trim);
     let bearer =
         text(header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' ')).and_then(
@@ -58,16 +59,37 @@ pub(crate) async fn authenticate(
             (state, _) => Err(refuse(&format!("the key is {state}"))),
         };
     }
-    match Unverified::read(credential) {
-        Some(token) => Box::pin(check_token(snapshot, &token)).await,
-        None => Err(refuse("the key is not known")),
+    let token = Unverified::read(credential).ok_or_else(|| refuse("the key is not known"))?;
+    let (issuer, claims) = Box::pin(verify(snapshot, &policy.issuers, &token)).await?;
+    Ok(issuer.identify(&claims, policy)?)
+}
+
+/// The same for the admin listener, which has keys and issuers of its own.
+pub(crate) async fn authenticate_operator(
+    snapshot: &Snapshot,
+    headers: &HeaderMap,
+) -> Result<Operator, Error> {
+    let operators = &snapshot.policy.operators;
+    let refuse = || {
+        Error::Unauthenticated("send an admin key or token as `Authorization: Bearer`".to_owned())
+    };
+    let credential = credential(headers).ok_or_else(refuse)?;
+    if let Some(operator) = operators.keys.get(&KeyHash::of(credential)) {
+        return Ok(operator.clone());
     }
+    let token = Unverified::read(credential).ok_or_else(refuse)?;
+    let (issuer, claims) = verify(snapshot, &operators.issuers, &token).await?;
+    Ok(operators.identify(issuer, &claims)?)
 }
 
 /// One issuer may be listed twice while its secret is being changed, so each match gets a try.
-async fn check_token(snapshot: &Snapshot, token: &Unverified<'_>) -> Result<Identity, Error> {
+async fn verify<'a>(
+    snapshot: &Snapshot,
+    issuers: &'a [Issuer],
+    token: &Unverified<'_>,
+) -> Result<(&'a Issuer, Value), Error> {
     let mut failure = TokenError::Invalid("is from an issuer that is not trusted".to_owned());
-    for issuer in snapshot.policy.issuers.iter().filter(|issuer| issuer.is_named_by(token)) {
+    for issuer in issuers.iter().filter(|issuer| issuer.is_named_by(token)) {
         let keys = match &issuer.keys {
             KeySource::Fixed(key) => vec![key.clone()],
             KeySource::Published(url) => match snapshot.key_sets.get(url) {
@@ -82,7 +104,7 @@ async fn check_token(snapshot: &Snapshot, token: &Unverified<'_>) -> Result<Iden
         }
         for key in keys {
             match issuer.verify(token, &key) {
-                Ok(claims) => return Ok(issuer.identify(&claims, &snapshot.policy)?),
+                Ok(claims) => return Ok((issuer, claims)),
                 Err(error) => failure = error,
             }
         }

@@ -2,31 +2,19 @@
 
 use std::path::Path;
 
-use anyhow::{Context, ensure};
-use jiff::Timestamp;
-use jiff::civil::Date;
-use jiff::tz::TimeZone;
-use serde_json::{Value, json};
-use usher_policies::{Identity, KeyHash};
-use usher_router::suggestion;
+use anyhow::Context;
+use serde_json::json;
 
 use super::output::{say, table};
-use super::{OpenStore, load_policy};
-use crate::auth::new_key;
-use crate::store::StoredKey;
+use super::{ACTOR, OpenStore, load_policy};
+use crate::keys::{self, KeyOrder, KeyRing, ListedKey};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Make a key for a caller of the policy. It is shown once, and works at once
     Create {
-        /// The caller whose agents, limits and budgets the key has
-        caller: String,
-        /// What the key is for
-        #[arg(long)]
-        name: Option<String>,
-        /// How long it lasts (90d, 12h), its last day (2027-03-31), or an exact time
-        #[arg(long, value_name = "WHEN")]
-        expires: Option<String>,
+        #[command(flatten)]
+        order: KeyOrder,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -45,118 +33,50 @@ pub(super) enum Command {
 }
 
 pub(super) async fn run(config: &Path, command: Command) -> anyhow::Result<()> {
-    let open = async || OpenStore::at(&usher_policies::load_storage(config)?.path).await;
     match command {
-        Command::Create { caller, name, expires, json } => {
-            create(config, caller, name, expires, json).await
+        Command::Create { order, json } => create(config, order, json).await,
+        Command::List { json } => {
+            let keys = keys::list(&*OpenStore::of(config).await?.store).await?;
+            if json { say!("{:#}", json!({"keys": keys})) } else { list(keys) }
         }
-        Command::List { json: true } => {
-            say!(
-                "{:#}",
-                json!({"keys": open().await?.store.keys().await?.iter().map(describe).collect::<Value>()})
-            )
-        }
-        Command::List { .. } => list(open().await?.store.keys().await?),
         Command::Revoke { id } => {
-            let opened = open().await?;
-            let keys = opened.store.keys().await?;
-            let key = keys.into_iter().find(|key| key.id == id || key.hash == KeyHash::of(&id));
-            let key = key.context("there is no such key; `usher keys list` shows the ids")?;
-            ensure!(
-                opened.store.revoke_key(key.id.clone(), Timestamp::now()).await?,
-                "the key has gone"
-            );
+            let opened = OpenStore::of(config).await?;
+            let ring = KeyRing { store: &*opened.store, audit: &opened.audit()?, actor: ACTOR };
+            let key = ring
+                .revoke(&id)
+                .await?
+                .context("there is no such key; `usher keys list` shows the ids")?;
             opened.let_gateway_catch_up().await;
             say!("Revoked {}, a key of `{}`.", key.id, key.caller)
         }
     }
 }
 
-async fn create(
-    config: &Path,
-    caller: String,
-    name: Option<String>,
-    expires: Option<String>,
-    json: bool,
-) -> anyhow::Result<()> {
-    let policy = load_policy(config)?;
-    let hint = || suggestion(&caller, policy.callers.keys().map(String::as_str));
-    let owner = policy
-        .callers
-        .get(&caller)
-        .with_context(|| format!("the policy has no caller `{caller}`{}", hint()))?;
-    let created = Timestamp::from_millisecond(Timestamp::now().as_millisecond())?;
-    let expires = expires.map(|when| expiry(&when, created, &policy.timezone)).transpose()?;
-
-    let secret = new_key()?;
-    let hash = KeyHash::of(&secret);
-    let key = StoredKey {
-        id: format!("key_{}", hex::encode(&hash.0[..6])),
-        hash,
-        caller,
-        name,
-        created,
-        expires,
-        revoked: None,
-    };
-    OpenStore::at(&policy.process.storage).await?.store.add_key(key.clone()).await?;
-
-    let accounts =
-        Identity::of(owner).accounts(None).chain([policy.gateway.clone()]).collect::<Vec<_>>();
-    let limits: Vec<String> =
-        accounts.iter().map(|account| format!("{}: {}", account.scope, account.limits)).collect();
+async fn create(config: &Path, order: KeyOrder, json: bool) -> anyhow::Result<()> {
+    let new = order.make(&load_policy(config)?)?;
+    let opened = OpenStore::of(config).await?;
+    KeyRing { store: &*opened.store, audit: &opened.audit()?, actor: ACTOR }.add(&new).await?;
     if json {
-        let mut description = describe(&key);
-        description["key"] = secret.into();
-        description["limits"] = limits.into();
-        return say!("{description:#}");
+        return say!("{}", serde_json::to_string_pretty(&new)?);
     }
     // The key alone goes to standard output, so that a script can capture it.
-    eprintln!(
-        "Created {} for `{}`. It will not be shown again. The limits in force:",
-        key.id, key.caller
-    );
-    limits.iter().for_each(|line| eprintln!("  {line}"));
-    say!("{secret}")
+    let ListedKey { id, caller, .. } = &new.listed;
+    eprintln!("Created {id} for `{caller}`. It will not be shown again. The limits in force:");
+    new.limits.iter().for_each(|line| eprintln!("  {line}"));
+    say!("{}", new.key)
 }
 
-fn expiry(when: &str, now: Timestamp, zone: &TimeZone) -> anyhow::Result<Timestamp> {
-    let end_of_day =
-        || when.parse::<Date>().ok()?.tomorrow().ok()?.to_zoned_datetime(zone.clone()).ok();
-    let time = when.parse().ok();
-    let time = time.or_else(|| Some(end_of_day().filter(|_| !when.contains(':'))?.timestamp()));
-    let time = time.or_else(|| now.checked_add(humantime::parse_duration(when).ok()?).ok());
-    let time = time.context(
-        "--expires takes a length (90d), a day (2027-03-31) or a time (2027-03-31T12:00:00Z)",
-    )?;
-    ensure!(time > now, "--expires is in the past");
-    Ok(time)
-}
-
-fn describe(key: &StoredKey) -> Value {
-    json!({
-        "id": key.id,
-        "caller": key.caller,
-        "name": key.name,
-        "state": key.state(Timestamp::now()),
-        "created": key.created,
-        "expires": key.expires,
-        "revoked": key.revoked,
-    })
-}
-
-fn list(keys: Vec<StoredKey>) -> anyhow::Result<()> {
+fn list(keys: Vec<ListedKey>) -> anyhow::Result<()> {
     if keys.is_empty() {
         return say!("There are no keys yet. `usher keys create CALLER` makes one.");
     }
-    let row = |key: StoredKey| {
+    let row = |key: ListedKey| {
         let expires = key.expires.map_or_else(|| "never".to_owned(), |time| format!("{time:.0}"));
-        let state = key.state(Timestamp::now()).to_owned();
         vec![
             key.id,
             key.caller,
             key.name.unwrap_or_default(),
-            state,
+            key.state.to_owned(),
             format!("{:.0}", key.created),
             expires,
         ]

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod audit;
 mod cases;
 mod check;
 mod close_calls;
@@ -7,7 +8,8 @@ mod eval;
 pub(crate) mod init;
 mod keys;
 pub(crate) mod output;
-pub(crate) mod route;
+mod replay;
+mod route;
 pub(crate) mod usage;
 
 use std::num::NonZeroU16;
@@ -16,15 +18,19 @@ use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
 use usher_policies::file::PolicyFile;
-use usher_policies::{Inputs, Policy};
+use usher_policies::{Inputs, Policy, Storage};
 
 use self::output::say;
+use crate::audit::Audit;
 use crate::gateway::STORE_POLL_INTERVAL;
 use crate::ledger::Ledger;
 use crate::server::{Server, StopSignals};
 use crate::snapshot::Snapshot;
 use crate::store::{SqliteStore, StateFolder, Store};
 use crate::{demo, logging};
+
+/// Who the audit log says ran a command.
+const ACTOR: &str = "cli";
 
 /// One endpoint in front of a team's AI agents: it authenticates, routes, limits and accounts.
 #[derive(Parser)]
@@ -67,6 +73,11 @@ enum Command {
     /// Create, list and revoke API keys
     #[command(subcommand)]
     Keys(keys::Command),
+    /// Show what a proposed policy would do with recorded requests, without calling any agent
+    Replay(replay::Options),
+    /// List the audit log, or check that nobody has altered it
+    #[command(subcommand)]
+    Audit(audit::Command),
     /// Print the policy's JSON Schema
     Schema,
 }
@@ -95,6 +106,8 @@ pub(crate) fn run() -> anyhow::Result<()> {
             Command::Eval(options) => eval::run(&config, options).await,
             Command::Usage(options) => usage::run(&config, options).await,
             Command::Keys(command) => keys::run(&config, command).await,
+            Command::Replay(options) => replay::run(&config, options).await,
+            Command::Audit(command) => audit::run(&config, command).await,
             Command::Schema => say!("{:#}", PolicyFile::schema()),
         }
     });
@@ -120,31 +133,41 @@ fn load_policy(config: &Path) -> anyhow::Result<Policy> {
 async fn load_snapshot(config: &Path) -> anyhow::Result<Snapshot> {
     let policy = load_policy(config)?;
     let state = StateFolder::beside(&policy.process.storage);
-    let snapshot =
-        tokio::task::spawn_blocking(move || Snapshot::build(policy, &state, None)).await??;
-    anyhow::ensure!(
-        !snapshot.router.lacks_index(),
-        "the triggers cannot be embedded while the embeddings endpoint is failing"
-    );
-    Ok(snapshot)
+    build_snapshot(policy, state, None).await
+}
+
+async fn build_snapshot(
+    policy: Policy,
+    state: StateFolder,
+    previous: Option<Arc<Snapshot>>,
+) -> anyhow::Result<Snapshot> {
+    let build = move || Snapshot::build_for_command(policy, &state, previous.as_deref());
+    Ok(tokio::task::spawn_blocking(build).await??)
 }
 
 /// The store, as a command sees it.
 struct OpenStore {
     store: Arc<dyn Store>,
+    storage: Storage,
     has_gateway: bool,
 }
 
 impl OpenStore {
     /// If no gateway is running, this first folds in what the last one left in its journal.
-    async fn at(storage: &Path) -> anyhow::Result<Self> {
-        let store: Arc<dyn Store> = Arc::new(SqliteStore::open(storage)?);
-        let state = StateFolder::beside(storage);
+    async fn of(config: &Path) -> anyhow::Result<Self> {
+        let storage = usher_policies::load_storage(config)?;
+        let store: Arc<dyn Store> = Arc::new(SqliteStore::open(&storage.path)?);
+        let state = StateFolder::beside(&storage.path);
         let ownership = state.try_own()?;
         if ownership.is_some() {
             Ledger::recover(&state.journal(), Arc::clone(&store)).await?;
         }
-        Ok(Self { store, has_gateway: ownership.is_none() })
+        Ok(Self { store, storage, has_gateway: ownership.is_none() })
+    }
+
+    fn audit(&self) -> anyhow::Result<Audit> {
+        let Storage { path, audit_key, .. } = &self.storage;
+        Audit::open(Arc::clone(&self.store), &StateFolder::beside(path), audit_key.as_deref())
     }
 
     /// Gives a running gateway time to store its latest calls, or to notice a change.

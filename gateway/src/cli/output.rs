@@ -1,9 +1,6 @@
-//! Tables and CSV.
-
-use std::borrow::Cow;
+//! Text for a terminal.
 
 use comfy_table::{CellAlignment, Table, presets};
-use serde_json::Value;
 
 /// `println!` that returns an error instead of panicking when the reader has gone.
 macro_rules! say {
@@ -35,24 +32,6 @@ pub(crate) fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String
 /// Callers choose some of what is shown, and must not be able to drive the terminal with it.
 pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
-}
-
-/// A name as a CSV cell. A spreadsheet would run one that starts like a formula.
-pub(crate) fn csv_text(text: &str) -> Cow<'_, str> {
-    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) {
-        format!("'{text}").into()
-    } else {
-        text.into()
-    }
-}
-
-/// A figure as a CSV cell.
-pub(crate) fn csv_figure(figure: &Value) -> String {
-    match figure {
-        Value::Null => String::new(),
-        Value::String(decimal) => decimal.clone(),
-        number => number.to_string(),
-    }
 }
 
 /// `1 call`, `2 calls`.

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use usher_agents::openai::ChatRequest;
-use usher_router::{Candidate, Decision, Query, Settings, Stage, suggestion};
+use usher_router::{Candidate, Decision, Query, Stage, suggestion};
 
 use super::load_snapshot;
 use super::output::{printable, say, table};
@@ -85,43 +85,6 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Why the decision is what it is, in a phrase.
-pub(crate) fn reason(decision: &Decision, settings: Settings) -> String {
-    let chosen = decision
-        .candidates
-        .iter()
-        .find(|candidate| Some(&candidate.target) == decision.target.as_ref());
-    let trigger = chosen
-        .and_then(|chosen| chosen.nearest_trigger.as_deref())
-        .map(printable)
-        .unwrap_or_default();
-    let compared = decision.candidates.first().filter(|best| best.nearest_trigger.is_some());
-    match (decision.stage, compared) {
-        (Stage::Explicit, _) => "the request named it".to_owned(),
-        (Stage::Rule, _) => {
-            format!("rule `{}` matched", decision.rule.as_deref().unwrap_or_default())
-        }
-        (Stage::Similarity, _) => format!("{:.2} to the trigger \"{trigger}\"", decision.score),
-        (Stage::Classifier, _) => {
-            format!("{:.0}% sure; the nearest trigger is \"{trigger}\"", 100.0 * decision.score)
-        }
-        (Stage::Conversation, _) => {
-            "an earlier turn chose it, and this one is too weak to leave".to_owned()
-        }
-        (Stage::Judge, _) => "the judge picked it".to_owned(),
-        (_, Some(Candidate { target, barred: Some(cause), .. })) => {
-            format!("the nearest skill is {target}, but {cause}")
-        }
-        (_, Some(Candidate { target, score, .. })) => {
-            let needed = settings.confidence.unwrap_or(settings.threshold);
-            format!(
-                "the nearest skill, {target}, scored {score:.2}, under the {needed} that it needs"
-            )
-        }
-        (_, None) => "no rule matched, and no skill could be compared".to_owned(),
-    }
-}
-
 fn explain(decision: &Decision, snapshot: &Snapshot) -> anyhow::Result<()> {
     say!(
         "Route:  {}",
@@ -129,7 +92,7 @@ fn explain(decision: &Decision, snapshot: &Snapshot) -> anyhow::Result<()> {
     )?;
     say!("Stage:  {}", decision.stage)?;
     say!("Score:  {:.3}", decision.score)?;
-    say!("Why:    {}", reason(decision, snapshot.router.settings()))?;
+    say!("Why:    {}", printable(&decision.reason(snapshot.router.settings())))?;
     if decision.trimmed {
         say!("Note:   only the prose at the start and the end of the text was compared")?;
     }

@@ -5,15 +5,15 @@ use std::path::Path;
 use anyhow::Context;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde_json::{Value, json};
+use serde_json::json;
 use usher_policies::{Usd, Window, Zone};
 use usher_router::suggestion;
 
-use super::output::{count, csv_figure, csv_text, say, table};
-use super::{OpenStore, load_policy};
+use super::output::{count, say, table};
+use super::{ACTOR, OpenStore, load_policy};
 use crate::ledger::correction::{self, Change};
-use crate::ledger::report::{self, Bound, Dimension, Report};
 use crate::ledger::totals::Totals;
+use crate::report::{self, Bound, Dimension, ListedCall, Report, Selection};
 use crate::store::{Call, CallFilter};
 
 #[derive(clap::Args)]
@@ -80,19 +80,20 @@ enum Command {
 }
 
 pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
-    let storage = usher_policies::load_storage(config)?;
-    let zone = options.timezone.map_or(storage.timezone, |zone| zone.0);
+    let opened = OpenStore::of(config).await?;
+    let zone = options.timezone.map_or_else(|| opened.storage.timezone.clone(), |zone| zone.0);
     let window = report::window(options.from, options.to, &zone)?;
-    let opened = OpenStore::at(&storage.path).await?;
     let store = &*opened.store;
     opened.let_gateway_catch_up().await;
 
     let (change, is_dry_run) = match options.command {
         None => {
-            let report = Report::build(store, &options.by, window, &zone).await?;
+            let report =
+                Report::build(store, &options.by, Selection { window, zone, filters: Vec::new() })
+                    .await?;
             return match (options.json, options.csv) {
-                (true, _) => say!("{:#}", report.to_json()),
-                (_, true) => print_csv(&report),
+                (true, _) => say!("{}", serde_json::to_string_pretty(&report.usage())?),
+                (_, true) => say!("{}", report.to_csv()?.trim_end_matches('\n')),
                 _ if report.rows.is_empty() && window == Window::FOREVER => {
                     say!("No calls have been made yet.")
                 }
@@ -106,10 +107,19 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
             return print_calls(&calls, &zone, options.json);
         }
         Some(Command::CloseCalls) => {
-            return super::close_calls::print(&store.close_calls(window).await?, options.json);
+            return super::close_calls::print(store, window, options.json).await;
         }
         Some(Command::Correct { id, cost, reason }) => {
-            (correction::set_cost(store, &id, cost, reason.as_deref()).await?, false)
+            let audit = opened.audit()?;
+            let change = correction::set_cost(store, &id, cost, reason.as_deref()).await?;
+            audit
+                .record(
+                    ACTOR,
+                    "usage.correct",
+                    &json!({"id": id, "cost_usd": cost, "reason": reason}),
+                )
+                .await;
+            (change, false)
         }
         Some(Command::Reprice { agent, reason, dry_run }) => {
             let policy = load_policy(config)?;
@@ -120,11 +130,15 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
             let price = known
                 .price
                 .with_context(|| format!("agent `{agent}` has no price in the policy"))?;
-            (
+            let audit = opened.audit()?;
+            let change =
                 correction::reprice(store, &agent, window, &price, reason.as_deref(), dry_run)
-                    .await?,
-                dry_run,
-            )
+                    .await?;
+            if !dry_run {
+                let detail = json!({"agent": agent, "calls": change.calls, "price": price.to_string(), "reason": reason});
+                audit.record(ACTOR, "usage.reprice", &detail).await;
+            }
+            (change, dry_run)
         }
     };
     opened.let_gateway_catch_up().await;
@@ -165,46 +179,13 @@ pub(crate) fn report_table(report: &Report) -> String {
     table(&headings, rows.chain([row(total_label.collect(), &report.total())]))
 }
 
-fn print_csv(report: &Report) -> anyhow::Result<()> {
-    let mut csv = csv::Writer::from_writer(Vec::new());
-    let figures = report::figures(&Totals::default()).map(|(name, _)| name);
-    csv.write_record(report.by.iter().map(|dimension| dimension.name()).chain(figures))?;
-    for (names, totals) in &report.rows {
-        let figures = report::figures(totals).map(|(_, figure)| csv_figure(&figure));
-        csv.write_record(names.iter().map(|name| csv_text(name).into_owned()).chain(figures))?;
-    }
-    say!("{}", String::from_utf8(csv.into_inner()?)?.trim_end_matches('\n'))
-}
-
 fn print_calls(calls: &[Call], zone: &TimeZone, json: bool) -> anyhow::Result<()> {
     let time = |call: &Call| Timestamp::from_millisecond(call.record.at_ms).unwrap_or_default();
     if json {
-        let describe = |call @ Call { record, .. }: &Call| {
-            json!({
-                "id": record.id,
-                "kind": record.kind,
-            "root": record.root,
-                "time": time(call),
-                "caller": record.caller,
-                "team": record.team,
-                "user": record.user,
-                "agent": record.agent,
-                "skill": record.skill,
-                "stage": record.stage,
-                "outcome": record.outcome,
-                "input_tokens": record.usage.input(),
-                "cached_input_tokens": record.usage.cached_input,
-                "cache_write_tokens": record.usage.cache_write,
-                "output_tokens": record.usage.output,
-                "estimated": record.estimated,
-                "cost_usd": call.cost,
-                "corrections": call.corrections,
-                "price": record.price,
-                "policy_version": record.policy_version,
-                "latency_ms": record.latency_us as f64 / 1000.0,
-            })
-        };
-        return say!("{:#}", json!({"calls": calls.iter().map(describe).collect::<Value>()}));
+        return say!(
+            "{:#}",
+            json!({"calls": calls.iter().map(ListedCall::from).collect::<Vec<_>>()})
+        );
     }
     let row = |call @ Call { record, .. }: &Call| {
         let marks = [(record.estimated, "estimated"), (call.corrections > 0, "corrected")];

@@ -5,6 +5,7 @@ use axum::body::Bytes;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use bytes::BytesMut;
+use http::StatusCode;
 use http::header;
 use serde_json::{Value, json};
 use usher_agents::openai::{ChatRequest, DONE_EVENT};
@@ -13,7 +14,7 @@ use usher_agents::tokens;
 use usher_router::Conversation;
 
 use super::{calculator, clock, manual};
-use crate::path::{Error, Turns};
+use crate::path::Turns;
 
 type Skill = fn(&str) -> String;
 
@@ -22,9 +23,9 @@ pub(super) fn routes() -> axum::Router {
         [("calculator", calculator::answer), ("clock", clock::answer), ("manual", manual::answer)];
     agents.into_iter().fold(axum::Router::new(), |routes, (name, answer)| {
         let handle = async move |body: Bytes| {
-            let request = ChatRequest::decode(body)?;
+            let request = ChatRequest::decode(body).map_err(|_| StatusCode::BAD_REQUEST)?;
             let reply = tokio::task::spawn_blocking(move || complete(name, answer, &request)).await;
-            reply.map_err(|_| Error::Unavailable("the sample agent crashed"))
+            reply.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
         };
         routes.route(&format!("/{name}/v1/chat/completions"), post(handle))
     })

@@ -9,13 +9,18 @@ macro_rules! pages {
 
 static PARAGRAPHS: LazyLock<Vec<Paragraph>> = LazyLock::new(|| {
     let pages = pages![
+        "admin-api.md",
         "api.md",
+        "audit.md",
         "budgets.md",
         "callers.md",
         "models.md",
         "operations.md",
+        "policy-changes.md",
         "policy.md",
+        "recording.md",
         "routing.md",
+        "telemetry.md",
         "triggers.md",
         "usage.md"
     ];

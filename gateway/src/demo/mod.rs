@@ -17,12 +17,11 @@ use usher_router::Query;
 use crate::auth::new_key;
 use crate::cli::init::create;
 use crate::cli::output::say;
-use crate::cli::route::reason;
 use crate::cli::usage::report_table;
-use crate::ledger::report::{Dimension, Report};
+use crate::report::{Dimension, Report, Selection};
 use crate::server::{Server, StopSignals};
 
-const USUAL_PORT: u16 = 8080;
+const USUAL_PORTS: [u16; 2] = [8080, 8081];
 
 const SAMPLES: [&str; 6] = [
     "What's 17.5 * (3 + 9)?",
@@ -31,6 +30,18 @@ const SAMPLES: [&str; 6] = [
     "Is it still morning over in Chicago?",
     "How can I give my team a budget?",
     "Does SIGTERM drain calls in flight?",
+];
+
+/// What a second caller asks, unseen, so that the dashboard has more to compare and to review.
+const BACKGROUND: [&str; 8] = [
+    "What is 8% of 1250?",
+    "How many pounds is 12 kilograms?",
+    "What time is it in Sydney?",
+    "How do I revoke a key?",
+    "How does the audit log work?",
+    "What is 2^20?",
+    "Can I cap the tokens that one user spends?",
+    "Where do the traces go?",
 ];
 
 #[derive(clap::Args)]
@@ -47,13 +58,16 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     let mut agents = JoinSet::new();
     agents.spawn(axum::serve(listener, agents::routes()).into_future());
 
-    let usual_port =
-        || TcpListener::bind((Ipv4Addr::LOCALHOST, USUAL_PORT)).map_or(0, |_| USUAL_PORT);
-    let (port, key) = (options.port.unwrap_or_else(usual_port), new_key()?);
+    let [port, admin_port] = USUAL_PORTS
+        .map(|usual| TcpListener::bind((Ipv4Addr::LOCALHOST, usual)).map_or(0, |_| usual));
+    // A chosen port is a sign of other demos nearby, or is the dashboard's usual one.
+    let (port, admin_port) = options.port.map_or((port, admin_port), |port| (port, 0));
+    let (key, second_key, admin_key) = (new_key()?, new_key()?, new_key()?);
     let folder = tempfile::Builder::new().prefix("usher-demo-").tempdir()?;
     let policy = folder.path().join("usher.yaml");
     let variables = format!(
-        "DEMO_LISTEN=127.0.0.1:{port}\nDEMO_AGENTS=http://{agents_address}\nDEMO_KEY={key}\n"
+        "DEMO_LISTEN=127.0.0.1:{port}\nDEMO_AGENTS=http://{agents_address}\nDEMO_KEY={key}\n\
+         DEMO_HELP_DESK_KEY={second_key}\nDEMO_ADMIN_LISTEN=127.0.0.1:{admin_port}\nDEMO_ADMIN_KEY={admin_key}\n"
     );
     create(&folder.path().join("usher.env"), &variables, 0o600)?;
     create(&policy, include_str!("policy.yaml"), 0o666)?;
@@ -71,14 +85,28 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     }
 
     server.gateway.ledger.flush().await?;
-    let report =
-        Report::build(&*server.gateway.store, &[Dimension::Agent], Window::FOREVER, &TimeZone::UTC)
+    let selection = Selection { window: Window::FOREVER, zone: TimeZone::UTC, filters: Vec::new() };
+    let report = Report::build(&*server.gateway.store, &[Dimension::Agent], selection).await?;
+    for text in BACKGROUND {
+        client
+            .post(&url)
+            .bearer_auth(&second_key)
+            .json(&request(text))
+            .send()
+            .await?
+            .bytes()
             .await?;
+    }
     say!("What each agent cost, at example prices:\n\n{}\n", report_table(&report))?;
     say!("Try it yourself:\n")?;
     let body = request("What time is it in Paris?");
     say!(
         "curl -i {url} -H 'Authorization: Bearer {key}' -H 'Content-Type: application/json' -d '{body}'\n"
+    )?;
+    let admin = server.admin_address.context("the demo has no admin listener")?;
+    // A browser never sends the part after `#`, and the dashboard takes it out of the address.
+    say!(
+        "See the costs, the requests and the policy in the dashboard:\n\nhttp://{admin}/#key={admin_key}\n"
     )?;
     say!("The policy is {}. Edits take effect at once.", policy.display())?;
     say!("Serving on http://{} until Ctrl-C.", server.address)?;
@@ -105,7 +133,7 @@ async fn show(server: &Server, text: &str, response: reqwest::Response) -> anyho
         .as_str()
         .context("a sample agent gave no answer")?;
     let router = &server.gateway.snapshot().router;
-    let why = reason(&router.route(&Query::new(&text)).await?, router.settings());
+    let why = router.route(&Query::new(&text)).await?.reason(router.settings());
 
     say!("> {text}")?;
     say!("  went to  {}", format!("{agent}/{skill}").trim_end_matches('/'))?;

@@ -2,12 +2,27 @@
 version: 1
 listen: ${DEMO_LISTEN}
 env_file: usher.env
+admin:
+  listen: ${DEMO_ADMIN_LISTEN}
+  key: ${DEMO_ADMIN_KEY}
+
+# Off by default. It lets the dashboard show, replay and resend what was asked.
+recording: {enabled: true, retention: 1d}
 
 callers:
   demo:
     key: ${DEMO_KEY}
+    team: product
     rate: {requests: 600/min, concurrent: 20}
     budget: {usd: 1, per: day}
+  help-desk:
+    key: ${DEMO_HELP_DESK_KEY}
+    team: support
+    budget: {tokens: 20000, per: day}
+
+teams:
+  product: {budget: {usd: 20, per: month}}
+  support: {budget: {usd: 0.25, per: week}}
 
 # The prices are examples. These agents run inside the demo, and cost nothing.
 agents:

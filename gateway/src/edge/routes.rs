@@ -1,28 +1,31 @@
 //! Which path leads where.
 
-use http::Method;
+use http::{Method, Uri};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
 use super::session::Session;
 use crate::gateway::Gateway;
-use crate::path::{self, Context, Error, Exchange};
+use crate::path::{self, Context, Endpoint, Error, Exchange};
 use crate::snapshot::Snapshot;
 
 enum Route {
     Chat,
     Decide,
     Models(Option<String>),
+    Usage(Uri),
     Health,
     Readiness,
 }
 
 impl Route {
-    fn of(method: &Method, path: &str) -> Result<Self, Error> {
+    fn of(method: &Method, uri: &Uri) -> Result<Self, Error> {
+        let path = uri.path();
         let (route, allowed) = match path.strip_suffix('/').unwrap_or(path) {
             "/v1/chat/completions" => (Self::Chat, "POST"),
             "/v1/route" => (Self::Decide, "POST"),
             "/v1/models" => (Self::Models(None), "GET"),
+            "/v1/usage" => (Self::Usage(uri.clone()), "GET"),
             "/healthz" => (Self::Health, "GET"),
             "/readyz" => (Self::Readiness, "GET"),
             other => match other.strip_prefix("/v1/models/") {
@@ -40,14 +43,13 @@ impl Route {
         if method == allowed { Ok(route) } else { Err(Error::MethodNotAllowed(allowed)) }
     }
 
-    /// The name in the log. The path itself is the caller's text, and could hold anything.
-    /// Probes have none, since they would drown out the requests.
-    fn log_name(&self) -> Option<&'static str> {
+    fn endpoint(&self) -> Endpoint {
         match self {
-            Self::Chat => Some("chat"),
-            Self::Decide => Some("route"),
-            Self::Models(_) => Some("models"),
-            Self::Health | Self::Readiness => None,
+            Self::Chat => Endpoint::Chat,
+            Self::Decide => Endpoint::Route,
+            Self::Models(_) => Endpoint::Models,
+            Self::Usage(_) => Endpoint::Usage,
+            Self::Health | Self::Readiness => Endpoint::Probe,
         }
     }
 }
@@ -59,10 +61,11 @@ pub(super) async fn handle(
     is_one_too_many: bool,
 ) {
     let head = session.head();
-    let (route, headers) = (Route::of(&head.method, head.uri.path()), head.headers.clone());
-    let log_name = route.as_ref().map_or(Some("other"), Route::log_name);
-    let context = Context { gateway, snapshot, headers: &headers };
-    let exchange = &mut Exchange::new(session, &gateway.aborting);
+    let (route, headers) = (Route::of(&head.method, &head.uri), head.headers.clone());
+    let endpoint = route.as_ref().map_or(Endpoint::Other, Route::endpoint);
+    let context = Context { gateway, snapshot, headers: &headers, on_behalf_of: None };
+    let mut whole_exchange = Exchange::new(context, endpoint, session);
+    let exchange = &mut whole_exchange;
 
     let result = match route {
         Ok(Route::Health) => exchange.send_json(&json!({"status": "ok"})).await,
@@ -78,13 +81,8 @@ pub(super) async fn handle(
         Ok(Route::Chat) => path::chat(context, exchange).await,
         Ok(Route::Decide) => Box::pin(path::route(context, exchange)).await,
         Ok(Route::Models(name)) => path::models(context, name.as_deref(), exchange).await,
+        Ok(Route::Usage(uri)) => Box::pin(path::usage(context, &uri, exchange)).await,
         Err(error) => Err(error),
     };
-    if let Err(error) = &result {
-        // If this fails too, the caller has left, and only the log remains to be told.
-        drop(exchange.send_error(error).await);
-    }
-    if let Some(name) = log_name {
-        exchange.log(name, result.as_ref().err());
-    }
+    whole_exchange.conclude(result).await;
 }

@@ -1,10 +1,8 @@
 //! What the journal carries to the store.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
-use super::Record;
+use super::{Outcome, Record};
 
 /// One line of the journal. It is written with a borrowed record.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -12,7 +10,16 @@ use super::Record;
 pub(crate) enum Entry<R = Box<Record>> {
     Attempt(R),
     Choice(Choice),
-    CloseCall(CloseCall),
+}
+
+impl Entry {
+    /// The record, if this tells how an attempt really ended.
+    pub(super) fn ending(&self) -> Option<&Record> {
+        match self {
+            Self::Attempt(record) if record.outcome != Outcome::Interrupted => Some(record),
+            _ => None,
+        }
+    }
 }
 
 /// A routing choice that the request's text alone could not repeat.
@@ -23,16 +30,4 @@ pub(crate) struct Choice {
     /// `agent` or `agent/skill`.
     pub(crate) target: String,
     pub(crate) at_ms: i64,
-}
-
-/// Two skills that fitted one request about equally. The request's text is not kept.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct CloseCall {
-    pub(crate) request_id: Arc<str>,
-    pub(crate) at_ms: i64,
-    pub(crate) caller: Arc<str>,
-    pub(crate) stage: String,
-    /// Each as `agent/skill`, with its score.
-    pub(crate) best: (String, f32),
-    pub(crate) next: (String, f32),
 }

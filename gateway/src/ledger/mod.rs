@@ -4,7 +4,6 @@ pub(crate) mod correction;
 mod entry;
 mod journal;
 mod record;
-pub(crate) mod report;
 pub(crate) mod totals;
 
 use std::io;
@@ -19,12 +18,13 @@ use tokio::sync::Mutex;
 use usher_policies::limiter::{LedgerPosition, SpendSource};
 use usher_policies::{Scope, Spend, Window};
 
-pub(crate) use self::entry::{Choice, CloseCall, Entry};
+pub(crate) use self::entry::{Choice, Entry};
 use self::journal::Journal;
 pub(crate) use self::record::{Kind, Outcome, Record};
+use crate::requests::{Batch, LoggedRequest};
 use crate::store::Store;
 
-const FOLD_INTERVAL: Duration = Duration::from_millis(200);
+pub(crate) const FOLD_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a call may wait for its budget's past spend.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -34,6 +34,8 @@ pub(crate) struct Ledger {
     /// The position up to which the store has everything. Folding holds this lock.
     folded: Mutex<LedgerPosition>,
     store_is_failing: AtomicBool,
+    /// The position up to which the journal is an earlier process's.
+    inherited: LedgerPosition,
 }
 
 impl Ledger {
@@ -42,18 +44,20 @@ impl Ledger {
         let journal = Journal::open(folder)
             .with_context(|| format!("cannot open the journal in {}", folder.display()))?;
         let ledger = Self {
+            inherited: journal.position(),
             journal,
             store,
             folded: Mutex::new(0),
             store_is_failing: AtomicBool::new(false),
         };
         ledger.flush().await?;
-        match ledger.store.close_interrupted().await? {
-            0 => {}
-            calls => tracing::warn!(
-                calls,
+        let interrupted = ledger.store.close_interrupted().await?;
+        if !interrupted.is_empty() {
+            tracing::warn!(
+                calls = interrupted.len(),
                 "calls were in flight when the last gateway died; each is charged an estimate"
-            ),
+            );
+            ledger.log_lost_requests(interrupted.iter()).await?;
         }
         Ok(ledger)
     }
@@ -98,6 +102,17 @@ impl Ledger {
         }
     }
 
+    /// The log of requests is not journalled, so after a crash it is rebuilt from their records.
+    async fn log_lost_requests(
+        &self,
+        records: impl Iterator<Item = &Record>,
+    ) -> anyhow::Result<()> {
+        let requests = records.filter(|record| record.kind == Kind::Call).map(LoggedRequest::of);
+        self.store
+            .log_requests(Arc::new(Batch { requests: requests.collect(), ..Batch::default() }))
+            .await
+    }
+
     async fn fold_through(
         &self,
         position: LedgerPosition,
@@ -109,6 +124,9 @@ impl Ledger {
             *folded = segment.position;
             let reading = Arc::clone(&segment);
             let entries = tokio::task::spawn_blocking(move || reading.entries()).await??;
+            if segment.position <= self.inherited {
+                self.log_lost_requests(entries.iter().filter_map(Entry::ending)).await?;
+            }
             self.store.record(entries).await?;
             self.journal.retire(&segment);
         }

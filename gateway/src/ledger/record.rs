@@ -87,6 +87,21 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Ok,
+        Self::Unsent,
+        Self::Refused,
+        Self::Failed,
+        Self::TimedOut,
+        Self::Aborted,
+        Self::Interrupted,
+    ];
+
+    /// A caller's leaving is nobody's failure.
+    pub(crate) fn is_error(self) -> bool {
+        !matches!(self, Self::Ok | Self::Aborted)
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Ok => "ok",

@@ -1,6 +1,6 @@
 //! Sums of records. Any two can be added, so a range is the sum of its rollups.
 
-use std::collections::BTreeMap;
+use serde::{Deserialize, Serialize};
 
 use super::{Kind, Outcome, Record};
 
@@ -12,7 +12,8 @@ pub(crate) fn bucket_of(at_ms: i64) -> i64 {
     at_ms - at_ms.rem_euclid(BUCKET_MS)
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// The store keeps these in postcard's format, so the fields' order and types are fixed.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Totals {
     pub(crate) requests: i64,
     pub(crate) attempts: i64,
@@ -29,29 +30,28 @@ pub(crate) struct Totals {
 }
 
 impl Totals {
-    /// The counts, in the order of the store's columns.
-    pub(crate) fn counts_mut(&mut self) -> [&mut i64; 10] {
-        [
-            &mut self.requests,
-            &mut self.attempts,
-            &mut self.errors,
-            &mut self.estimated,
-            &mut self.unpriced,
-            &mut self.input_tokens,
-            &mut self.cached_input_tokens,
-            &mut self.cache_write_tokens,
-            &mut self.output_tokens,
-            &mut self.cost_nanos,
-        ]
+    pub(crate) fn add(&mut self, other: &Self) {
+        for (sum, count) in [
+            (&mut self.requests, other.requests),
+            (&mut self.attempts, other.attempts),
+            (&mut self.errors, other.errors),
+            (&mut self.estimated, other.estimated),
+            (&mut self.unpriced, other.unpriced),
+            (&mut self.input_tokens, other.input_tokens),
+            (&mut self.cached_input_tokens, other.cached_input_tokens),
+            (&mut self.cache_write_tokens, other.cache_write_tokens),
+            (&mut self.output_tokens, other.output_tokens),
+            (&mut self.cost_nanos, other.cost_nanos),
+        ] {
+            *sum = sum.saturating_add(count);
+        }
+        self.latency.add(&other.latency);
     }
 
-    pub(crate) fn add(&mut self, mut other: Self) {
-        for (sum, count) in self.counts_mut().into_iter().zip(other.counts_mut()) {
-            *sum = sum.saturating_add(*count);
-        }
-        for (bucket, count) in other.latency.0 {
-            *self.latency.0.entry(bucket).or_default() += count;
-        }
+    pub(crate) fn sum<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        parts.into_iter().for_each(|part| sum.add(part));
+        sum
     }
 
     pub(crate) fn of(record: &Record) -> Self {
@@ -66,7 +66,7 @@ impl Totals {
         Self {
             requests: (record.kind == Kind::Call && record.attempt == 1).into(),
             attempts: 1,
-            errors: (!matches!(record.outcome, Outcome::Ok | Outcome::Aborted)).into(),
+            errors: record.outcome.is_error().into(),
             estimated: record.estimated.into(),
             unpriced: record.cost_nanos.is_none().into(),
             input_tokens: signed(record.usage.input()),
@@ -86,8 +86,12 @@ pub(crate) fn signed(count: u64) -> i64 {
 }
 
 /// Latencies in buckets that each span 9%, so a percentile is within 5% of the truth.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Histogram(BTreeMap<u16, u64>);
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Histogram {
+    /// The bucket that `counts` starts at.
+    first: u16,
+    counts: Vec<u64>,
+}
 
 const BUCKETS_PER_DOUBLING: f64 = 8.0;
 
@@ -95,34 +99,35 @@ impl Histogram {
     fn of(microseconds: Option<u64>) -> Self {
         let bucket =
             |microseconds: u64| ((microseconds.max(1) as f64).log2() * BUCKETS_PER_DOUBLING) as u16;
-        Self(microseconds.map(|microseconds| (bucket(microseconds), 1)).into_iter().collect())
+        microseconds
+            .map_or_else(Self::default, |time| Self { first: bucket(time), counts: vec![1] })
+    }
+
+    fn add(&mut self, other: &Self) {
+        if self.counts.is_empty() {
+            return self.clone_from(other);
+        }
+        if other.counts.is_empty() {
+            return;
+        }
+        if other.first < self.first {
+            self.counts.splice(..0, (other.first..self.first).map(|_| 0));
+            self.first = other.first;
+        }
+        let offset = usize::from(other.first - self.first);
+        self.counts.resize(self.counts.len().max(offset + other.counts.len()), 0);
+        self.counts[offset..].iter_mut().zip(&other.counts).for_each(|(sum, count)| *sum += count);
     }
 
     /// The latency, in milliseconds, that `percent` of calls were within.
     pub(crate) fn percentile_ms(&self, percent: u64) -> Option<f64> {
-        let mut wanted = (self.0.values().sum::<u64>() * percent).div_ceil(100);
-        let (&bucket, _) = self.0.iter().find(|(_, count)| {
-            wanted = wanted.saturating_sub(**count);
+        let mut wanted = (self.counts.iter().sum::<u64>() * percent).div_ceil(100);
+        let offset = self.counts.iter().position(|count| {
+            wanted = wanted.saturating_sub(*count);
             wanted == 0
         })?;
-        let microseconds = ((f64::from(bucket) + 0.5) / BUCKETS_PER_DOUBLING).exp2();
-        Some((microseconds / 100.0).round() / 10.0)
-    }
-
-    /// Each used bucket as two little-endian bytes, then its count as four.
-    pub(crate) fn to_bytes(&self) -> Vec<u8> {
-        let entry = |(bucket, count): (&u16, &u64)| {
-            let count = u32::try_from(*count).unwrap_or(u32::MAX);
-            bucket.to_le_bytes().into_iter().chain(count.to_le_bytes())
-        };
-        self.0.iter().flat_map(entry).collect()
-    }
-
-    pub(crate) fn from_bytes(bytes: &[u8]) -> Self {
-        let entry = |&[low, high, ref count @ ..]: &[u8; 6]| {
-            (u16::from_le_bytes([low, high]), u64::from(u32::from_le_bytes(*count)))
-        };
-        Self(bytes.as_chunks().0.iter().map(entry).collect())
+        let middle = f64::from(self.first) + offset as f64 + 0.5;
+        Some(((middle / BUCKETS_PER_DOUBLING).exp2() / 100.0).round() / 10.0)
     }
 }
 
@@ -132,16 +137,27 @@ mod tests {
 
     #[test]
     fn merged_histograms_give_percentiles_within_five_percent() {
-        let mut totals = Totals::default();
-        for millisecond in 1..=1000 {
-            let latency =
-                Histogram::from_bytes(&Histogram::of(Some(millisecond * 1000)).to_bytes());
-            totals.add(Totals { latency, ..Totals::default() });
+        let mut merged = Histogram::default();
+        for step in 0..1000 {
+            let millisecond = 1 + (500 + step * 7) % 1000;
+            merged.add(&Histogram::of(Some(millisecond * 1000)));
+            merged.add(&Histogram::of(None));
         }
         for percent in [50, 95, 99] {
-            let ratio = totals.latency.percentile_ms(percent).unwrap() / (percent as f64 * 10.0);
+            let ratio = merged.percentile_ms(percent).unwrap() / (percent as f64 * 10.0);
             assert!((0.95..1.05).contains(&ratio), "p{percent} is off by {ratio}");
         }
         assert_eq!(Histogram::default().percentile_ms(50), None);
+    }
+
+    #[test]
+    fn the_stored_form_does_not_change() {
+        let latency = Histogram::of(Some(1024));
+        let totals =
+            Totals { requests: 1, unpriced: -1, cost_nanos: 64, latency, ..Totals::default() };
+        assert_eq!(
+            postcard::to_stdvec(&totals).unwrap(),
+            [2, 0, 0, 0, 1, 0, 0, 0, 0, 128, 1, 80, 1, 1]
+        );
     }
 }

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
+use jiff::Timestamp;
+use opentelemetry::trace::SpanKind;
 use tokio::sync::Semaphore;
 use usher_agents::openai::ChatRequest;
 use usher_agents::{AgentError, Meter, Metered, Usage};
@@ -12,6 +14,7 @@ use usher_policies::{Agent, ScopeKind, Usd};
 
 use super::{Context, Error, Exchange, Work};
 use crate::ledger::{Kind, Ledger, Outcome, Record};
+use crate::telemetry::{AgentHealth, LastError, Span};
 
 /// A cap above this says nothing of what an agent wrote, and must not become a charge.
 const LONGEST_ANSWER: u64 = 128 * 1024;
@@ -25,6 +28,8 @@ pub(super) struct Attempt<'a> {
     pub(super) is_takeover: bool,
     pub(super) request: Cow<'a, ChatRequest>,
     pub(super) meter: Meter,
+    pub(super) span: Span,
+    health: Option<Arc<AgentHealth>>,
     ledger: &'a Ledger,
     hold: Hold,
     record: Record,
@@ -116,7 +121,14 @@ impl<'a> Attempt<'a> {
             note: None,
         };
         let (ledger, meter, started) = (&*context.gateway.ledger, Meter::default(), Instant::now());
+        let span = exchange.span().child(SpanKind::Client, || {
+            format!("chat {}", agent.openai.model().unwrap_or(agent.name()))
+        });
+        let health =
+            context.gateway.metrics.agent(agent.name()).inspect(|health| health.call_began());
         Ok(Self {
+            span,
+            health,
             agent,
             work,
             is_takeover,
@@ -165,12 +177,30 @@ impl<'a> Attempt<'a> {
             (Some(_), None) => Outcome::Aborted,
         };
         self.record.latency_us = self.started.elapsed().as_micros() as u64;
+        if let Some(error) = error.filter(|_| agent_error.is_some()) {
+            self.blame(error);
+        }
         let metered = match self.meter.reported() {
             Some(reported) => reported,
             None if may_have_worked || self.meter.has_report() => self.estimate().await,
             None => Metered::default(),
         };
         self.close(outcome, metered)
+    }
+
+    fn blame(&self, error: &Error) {
+        let (_, code) = error.status_and_code();
+        self.span.fail(code);
+        if let Some(health) = &self.health {
+            let message =
+                error.for_log().unwrap_or_else(|| "the agent reported an error".to_owned());
+            health.note_error(LastError {
+                time: Timestamp::now(),
+                code,
+                message,
+                request_id: Arc::clone(&self.record.root),
+            });
+        }
     }
 
     async fn estimate(&self) -> Metered {
@@ -197,6 +227,8 @@ impl<'a> Attempt<'a> {
         let position = self.ledger.close(record);
         self.hold.settle(Settlement { spend: record.spend(), position });
         self.phase = Phase::Settled;
+        self.health.iter().for_each(|health| health.call_ended(&self.record));
+        self.span.describe_call(self.agent, &self.record);
         Charge { metered, cost, outcome }
     }
 }

@@ -107,7 +107,7 @@ impl Error {
     }
 
     /// The error in OpenAI's shape.
-    pub(crate) fn body(&self) -> Bytes {
+    pub(super) fn body(&self) -> Bytes {
         let (_, code) = self.status_and_code();
         let mut error =
             json!({"message": self.to_string(), "type": code, "param": null, "code": code});
@@ -136,7 +136,7 @@ impl Error {
     }
 
     /// Says whether and when to try again. OpenAI's clients obey `x-should-retry` over the status.
-    pub(crate) fn add_headers(&self, headers: &mut HeaderMap) {
+    pub(super) fn add_headers(&self, headers: &mut HeaderMap) {
         let mut retry_after = |wait: Duration| {
             let milliseconds =
                 u64::try_from(wait.as_millis()).unwrap_or(u64::MAX).saturating_add(1);

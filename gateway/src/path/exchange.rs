@@ -9,8 +9,8 @@ use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
-use tokio_util::sync::CancellationToken;
 use usher_agents::buffer::Buffer;
+use usher_agents::openai::ChatRequest;
 use usher_agents::sse::{Event, KEEP_ALIVE};
 use usher_policies::limiter::Gauges;
 use usher_policies::{Identity, Usd};
@@ -18,8 +18,11 @@ use usher_router::{Decision, Target};
 use uuid::Uuid;
 
 use super::attempt::Charge;
+use super::conclusion::Conclusion;
 use super::facts::Facts;
-use super::{Context, Error};
+use super::{Context, Endpoint, Error};
+use crate::requests::Recording;
+use crate::telemetry::Span;
 
 /// The caller hung up, or stopped reading.
 #[derive(Debug)]
@@ -46,7 +49,8 @@ pub(crate) trait Downstream: Send {
 
 pub(crate) struct Exchange<'a> {
     downstream: &'a mut dyn Downstream,
-    aborting: &'a CancellationToken,
+    context: Context<'a>,
+    endpoint: Endpoint,
     facts: Facts,
     began: Instant,
     /// The reply's status, once its head has gone out.
@@ -56,19 +60,40 @@ pub(crate) struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    pub(crate) fn new(downstream: &'a mut dyn Downstream, aborting: &'a CancellationToken) -> Self {
+    pub(crate) fn new(
+        context: Context<'a>,
+        endpoint: Endpoint,
+        downstream: &'a mut dyn Downstream,
+    ) -> Self {
         let id = (&*Uuid::now_v7().hyphenated().encode_lower(&mut Uuid::encode_buffer())).into();
-        Self::with_id(downstream, aborting, id)
+        let span = match endpoint {
+            Endpoint::Probe => Span::default(),
+            _ => context.gateway.traces.begin(endpoint.span_name(), context.headers),
+        };
+        Self { endpoint, ..Self::within(context, id, span, downstream) }
     }
 
-    /// An exchange that is part of the request `id`.
-    pub(super) fn with_id(
-        downstream: &'a mut dyn Downstream,
-        aborting: &'a CancellationToken,
+    /// An exchange that is part of the request `id`, and has no conclusion of its own.
+    pub(super) fn within(
+        context: Context<'a>,
         id: Arc<str>,
+        span: Span,
+        downstream: &'a mut dyn Downstream,
     ) -> Self {
-        let facts = Facts { id, ..Facts::default() };
-        Self { downstream, aborting, facts, began: Instant::now(), status: None, keep_alive: None }
+        let facts = Facts { id, span, ..Facts::default() };
+        Self {
+            context,
+            endpoint: Endpoint::Other,
+            downstream,
+            facts,
+            began: Instant::now(),
+            status: None,
+            keep_alive: None,
+        }
+    }
+
+    pub(super) fn span(&self) -> &Span {
+        &self.facts.span
     }
 
     pub(super) fn id(&self) -> &Arc<str> {
@@ -79,7 +104,8 @@ impl<'a> Exchange<'a> {
         self.facts.cost()
     }
 
-    pub(super) async fn read_body(&mut self, context: Context<'_>) -> Result<Bytes, Error> {
+    pub(super) async fn read_body(&mut self) -> Result<Bytes, Error> {
+        let context = self.context;
         if context
             .headers
             .get(header::CONTENT_ENCODING)
@@ -98,14 +124,14 @@ impl<'a> Exchange<'a> {
 
     /// Waits for `work`, unless the caller leaves or the gateway must stop first.
     pub(super) async fn wait<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
-        let mut work = pin!(work);
+        let (mut work, aborting) = (pin!(work), &self.context.gateway.aborting);
         loop {
             let due = self.keep_alive.map(|(interval, quiet_since)| quiet_since + interval);
             tokio::select! {
                 biased;
                 () = self.downstream.closed() => return Err(Error::CallerLeft),
-                done = &mut work, if !self.aborting.is_cancelled() => return Ok(done),
-                () = self.aborting.cancelled() => return Err(Error::Unavailable("the gateway is shutting down")),
+                done = &mut work, if !aborting.is_cancelled() => return Ok(done),
+                () = aborting.cancelled() => return Err(Error::Unavailable("the gateway is shutting down")),
                 () = async { sleep_until(due.unwrap_or(self.began)).await }, if due.is_some() => {}
             }
             self.send_events(Bytes::from_static(KEEP_ALIVE), false).await?;
@@ -150,7 +176,7 @@ impl<'a> Exchange<'a> {
     }
 
     /// Tells the caller of a failure: by status or, once a stream has begun, by its last event.
-    pub(crate) async fn send_error(&mut self, error: &Error) -> Result<(), Error> {
+    async fn send_error(&mut self, error: &Error) -> Result<(), Error> {
         if matches!(error, Error::CallerLeft) {
             return Err(Error::CallerLeft);
         }
@@ -165,15 +191,45 @@ impl<'a> Exchange<'a> {
         self.send_whole(error.status_and_code().0, headers, error.body()).await
     }
 
-    pub(crate) fn log(&self, endpoint: &str, error: Option<&Error>) {
+    /// Tells the caller of any failure, reports the request, and returns its status.
+    pub(crate) async fn conclude(mut self, result: Result<(), Error>) -> StatusCode {
+        let error = result.err();
+        if let Some(error) = &error {
+            // If this fails too, the caller has left, and only the log remains to be told.
+            drop(self.send_error(error).await);
+        }
+        let Self { context, endpoint, facts, began, status, .. } = self;
         let status =
-            self.status.or(error.map(|error| error.status_and_code().0)).unwrap_or_default();
-        self.facts.log(endpoint, status, error, self.began.elapsed());
+            status.or(error.as_ref().map(|error| error.status_and_code().0)).unwrap_or_default();
+        if endpoint != Endpoint::Probe {
+            Conclusion { context, endpoint, facts, status, error, elapsed: began.elapsed() }
+                .publish();
+        }
+        status
     }
 
     pub(super) fn note_identity(&mut self, identity: &Identity) {
         self.facts.caller = Some(Arc::clone(identity.name()));
         self.facts.team = identity.team.as_ref().map(|team| Arc::clone(&team.scope.name));
+        self.facts.user.clone_from(&identity.verified_user);
+    }
+
+    pub(super) fn note_request(
+        &mut self,
+        identity: &Identity,
+        request: &ChatRequest,
+        owner: Option<&str>,
+    ) {
+        self.facts.user = identity.user(request.user.as_deref()).map(Arc::from);
+        let record = || Box::new(Recording::new(request, self.context.headers, identity, owner));
+        self.facts.recording = self.context.snapshot.policy.is_recording.then(record);
+    }
+
+    /// `reply` runs only if the request is being recorded.
+    pub(super) fn note_reply(&mut self, reply: impl FnOnce() -> String) {
+        if let Some(recording) = &mut self.facts.recording {
+            recording.set_reply(&reply());
+        }
     }
 
     pub(super) fn note_gauges(&mut self, gauges: Gauges) {
@@ -182,10 +238,8 @@ impl<'a> Exchange<'a> {
 
     pub(super) fn note_decision(&mut self, decision: &Decision, judge_cost: Option<Usd>) {
         self.facts.judge_cost = judge_cost;
-        self.facts.decision = Some((decision.stage, decision.score));
         self.facts.target.clone_from(&decision.target);
-        self.facts.rule.clone_from(&decision.rule);
-        self.facts.trimmed = decision.trimmed;
+        self.facts.decision = Some(decision.clone());
     }
 
     pub(super) fn note_takeover(&mut self, by: &Target) {

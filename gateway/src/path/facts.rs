@@ -1,17 +1,18 @@
-//! What is known of a request so far, told in the reply's headers and in the log.
+//! What is known of a request so far, and the reply's headers that tell it.
 
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use usher_policies::Usd;
 use usher_policies::limiter::{Gauge, Gauges};
-use usher_router::{Stage, Target};
+use usher_router::{Decision, Target};
 
-use super::Error;
 use super::attempt::Charge;
+use crate::requests::Recording;
+use crate::telemetry::Span;
 
 pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-usher-request-id");
 
@@ -23,9 +24,8 @@ pub(super) struct Facts {
     pub(super) id: Arc<str>,
     pub(super) caller: Option<Arc<str>>,
     pub(super) team: Option<Arc<str>>,
-    pub(super) decision: Option<(Stage, f32)>,
-    pub(super) rule: Option<Arc<str>>,
-    pub(super) trimmed: bool,
+    pub(super) user: Option<Arc<str>>,
+    pub(super) decision: Option<Decision>,
     pub(super) target: Option<Target>,
     /// The agent that was chosen, when a cheaper one took over.
     pub(super) instead_of: Option<Arc<str>>,
@@ -33,6 +33,8 @@ pub(super) struct Facts {
     pub(super) gauges: Gauges,
     pub(super) charge: Option<Charge>,
     pub(super) judge_cost: Option<Usd>,
+    pub(super) recording: Option<Box<Recording>>,
+    pub(super) span: Span,
 }
 
 impl Facts {
@@ -41,6 +43,10 @@ impl Facts {
         self.charge.map_or(self.judge_cost, |charge| {
             Some(charge.cost? + self.judge_cost.unwrap_or_default())
         })
+    }
+
+    pub(super) fn rule(&self) -> Option<&Arc<str>> {
+        self.decision.as_ref()?.rule.as_ref()
     }
 
     pub(super) fn headers(&self) -> HeaderMap {
@@ -56,17 +62,17 @@ impl Facts {
         for (header, name) in [
             ("x-usher-agent", self.target.as_ref().map(|target| &target.agent)),
             ("x-usher-skill", self.target.as_ref().and_then(|target| target.skill.as_ref())),
-            ("x-usher-rule", self.rule.as_ref()),
+            ("x-usher-rule", self.rule()),
             ("x-usher-instead-of", self.instead_of.as_ref()),
         ] {
             name.iter().for_each(|name| set(header, &utf8_percent_encode(name, ESCAPED)));
         }
-        if let Some((stage, score)) = self.decision {
-            set("x-usher-stage", &stage);
+        if let Some(Decision { stage, score, trimmed, .. }) = &self.decision {
+            set("x-usher-stage", stage);
             set("x-usher-score", &format_args!("{score:.4}"));
-        }
-        if self.trimmed {
-            set("x-usher-trimmed", &true);
+            if *trimmed {
+                set("x-usher-trimmed", &true);
+            }
         }
         self.added_cap.iter().for_each(|cap| set("x-usher-max-tokens", cap));
         if let Some(charge) = &self.charge {
@@ -100,39 +106,6 @@ impl Facts {
             }
         }
         headers
-    }
-
-    /// The request's one log line. It holds no text of the request or the answer.
-    pub(super) fn log(
-        &self,
-        endpoint: &str,
-        status: StatusCode,
-        error: Option<&Error>,
-        elapsed: Duration,
-    ) {
-        let charge = self.charge.as_ref();
-        tracing::info!(
-            request_id = &*self.id,
-            endpoint,
-            status = status.as_u16(),
-            duration_ms = elapsed.as_micros() as f64 / 1000.0,
-            caller = self.caller.as_deref(),
-            team = self.team.as_deref(),
-            agent = self.target.as_ref().map(|target| &*target.agent),
-            skill = self.target.as_ref().and_then(|target| target.skill.as_deref()),
-            instead_of = self.instead_of.as_deref(),
-            stage = self.decision.map(|(stage, _)| stage.name()),
-            score = self.decision.map(|(_, score)| (f64::from(score) * 1e4).round() / 1e4),
-            rule = self.rule.as_deref(),
-            outcome = charge.map(|charge| charge.outcome.name()),
-            input_tokens = charge.map(|charge| charge.metered.usage.input()),
-            output_tokens = charge.map(|charge| charge.metered.usage.output),
-            estimated = charge.map(|charge| charge.metered.estimated),
-            cost_usd = self.cost().map(tracing::field::display),
-            error = error.map(|error| error.status_and_code().1),
-            cause = error.and_then(Error::for_log),
-            "request"
-        );
     }
 }
 

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use usher_agents::Meter;
 use usher_agents::buffer::BufferLimits;
-use usher_agents::openai::{Answer, DONE_EVENT};
+use usher_agents::openai::{Answer, DONE_EVENT, completion_text};
 
 use super::attempt::Attempt;
 use super::facts::REQUEST_ID;
@@ -25,6 +26,7 @@ pub(super) async fn forward<'a>(
     let request = &*attempt.request;
     let mut headers = agent.openai.headers(context.headers);
     headers.extend(exchange.id().parse().map(|id| (REQUEST_ID, id)));
+    attempt.span.inject(&mut headers);
     // Answers are paid for, so they get room that new requests cannot take.
     let limits = context.snapshot.policy.edge.buffers;
     let buffer = context.gateway.buffers.buffer(BufferLimits { total: 2 * limits.total, ..limits });
@@ -54,4 +56,13 @@ pub(super) async fn deliver(answer: Answer<'_>, exchange: &mut Exchange<'_>) -> 
             Ok(())
         }
     }
+}
+
+/// What the agent wrote, or as much of it as arrived.
+pub(super) fn reply_text(answer: Option<&Answer<'_>>, meter: &Meter) -> String {
+    let whole = match answer {
+        Some(Answer::Whole(completion)) => completion_text(completion),
+        _ => None,
+    };
+    whole.unwrap_or_else(|| meter.output().to_owned())
 }

@@ -14,6 +14,7 @@ use usher_router::{Judge, JudgePrompt, Stage};
 
 use super::{CallerLeft, Context, Downstream, Error, Exchange, Work, attempt};
 use crate::ledger::Kind;
+use crate::telemetry::Span;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const DEFAULT_OUTPUT_CAP: u64 = 32;
@@ -23,6 +24,7 @@ pub(super) struct AgentJudge<'a> {
     identity: &'a Identity,
     user: Option<&'a str>,
     request_id: Arc<str>,
+    span: &'a Span,
     cost: OnceLock<Usd>,
 }
 
@@ -32,12 +34,14 @@ impl<'a> AgentJudge<'a> {
         identity: &'a Identity,
         request: &'a ChatRequest,
         request_id: &Arc<str>,
+        span: &'a Span,
     ) -> Self {
         Self {
             context,
             identity,
             user: request.user.as_deref(),
             request_id: Arc::clone(request_id),
+            span,
             cost: OnceLock::new(),
         }
     }
@@ -70,10 +74,11 @@ impl Judge for AgentJudge<'_> {
         };
 
         let mut asker = Impatient(Instant::now() + config.timeout.unwrap_or(DEFAULT_TIMEOUT));
-        let exchange = &mut Exchange::with_id(
-            &mut asker,
-            &self.context.gateway.aborting,
+        let exchange = &mut Exchange::within(
+            self.context,
             Arc::clone(&self.request_id),
+            self.span.clone(),
+            &mut asker,
         );
         let result = attempt(self.context, work, None, exchange).await;
         exchange.cost().map(|cost| self.cost.set(cost));

@@ -1,19 +1,18 @@
 //! The route step: puts a request to the router.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
-use jiff::Timestamp;
+use opentelemetry::trace::SpanKind;
 use serde::Deserialize;
 use usher_agents::openai::{ChatRequest, InvalidRequest};
 use usher_policies::Identity;
-use usher_router::{Abilities, Candidate, Conversation, Decision, Query};
+use usher_router::{Abilities, Conversation, Decision, Query};
 
 use super::judge::AgentJudge;
 use super::memory::Memory;
 use super::{Context, Error, Exchange};
-use crate::ledger::{CloseCall, Entry};
 
 /// A chat request, as the router reads it.
 pub(crate) struct Turns<'a>(pub(crate) &'a ChatRequest);
@@ -66,10 +65,11 @@ pub(super) async fn decide(
     exchange: &mut Exchange<'_>,
 ) -> Result<Decision, Error> {
     let request = memory.request();
-    let (owner, judge) = (
-        memory.tool_call_owner().await,
-        AgentJudge::new(context, identity, request, exchange.id()),
-    );
+    let (began, span) =
+        (Instant::now(), exchange.span().child(SpanKind::Internal, || "route".to_owned()));
+    let owner = memory.tool_call_owner().await;
+    exchange.note_request(identity, request, owner.as_deref());
+    let judge = AgentJudge::new(context, identity, request, exchange.id(), &span);
     let query = Query {
         conversation: memory,
         model: request.model.as_deref(),
@@ -83,19 +83,12 @@ pub(super) async fn decide(
     };
     let decision = exchange.wait(context.snapshot.router.route(&query)).await??;
     exchange.note_decision(&decision, judge.cost());
-
-    if let [best, next, ..] = &decision.candidates[..]
-        && decision.is_close_call()
-    {
-        let scored = |candidate: &Candidate| (candidate.target.to_string(), candidate.score);
-        context.gateway.ledger.note(&Entry::CloseCall(CloseCall {
-            request_id: Arc::clone(exchange.id()),
-            at_ms: Timestamp::now().as_millisecond(),
-            caller: Arc::clone(identity.name()),
-            stage: decision.stage.name().to_owned(),
-            best: scored(best),
-            next: scored(next),
-        }));
-    }
+    context.gateway.metrics.count_decision(decision.stage, began.elapsed());
+    span.describe(|span| {
+        span.text("usher.stage", decision.stage.name());
+        span.figure("usher.score", decision.score.into());
+        span.text("usher.rule", decision.rule.as_deref());
+        span.text("usher.target", decision.target.as_ref().map(ToString::to_string).as_deref());
+    });
     Ok(decision)
 }

@@ -1,4 +1,4 @@
-//! The folder beside the database: the journal, cached vectors, and the lock on both.
+//! The folder beside the database: the journal, cached vectors, the audit log's key, and the lock.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -30,6 +30,14 @@ impl StateFolder {
 
     pub(crate) fn vectors(&self) -> PathBuf {
         self.0.join("vectors")
+    }
+
+    pub(crate) fn audit_key(&self) -> PathBuf {
+        self.0.join("audit.key")
+    }
+
+    pub(crate) fn audit_head(&self) -> PathBuf {
+        self.0.join("audit.head")
     }
 
     /// `None` if another process owns the store.

@@ -1,50 +1,51 @@
-//! What outlives the process: the ledger and the keys made at run time.
+//! What outlives the process: the ledger and its sums, keys, requests and the record of changes.
 
 mod folder;
+mod oversight;
+mod requests;
 mod sqlite;
-
-use std::collections::BTreeMap;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use usher_policies::{KeyHash, Scope, Spend, Usd, Window};
 
 pub(crate) use self::folder::{Ownership, StateFolder};
+pub(crate) use self::oversight::{Extend, OversightStore, Page, PolicyVersion};
+pub(crate) use self::requests::{
+    FoundRequest, Refusals, RequestFilter, RequestPage, RequestStore, TextWanted,
+};
 pub(crate) use self::sqlite::SqliteStore;
-use crate::ledger::report::Dimension;
-use crate::ledger::totals::Totals;
-use crate::ledger::{CloseCall, Entry, Record};
+use crate::ledger::{Entry, Record};
+use crate::report::{Answer, Question};
 
 #[async_trait]
-pub(crate) trait Store: Send + Sync {
+pub(crate) trait Store: RequestStore + OversightStore + Send + Sync {
     /// Adds entries and their sums in one transaction, ignoring any that it has already. An
     /// `interrupted` record is set aside until its attempt's real ending arrives.
     async fn record(&self, entries: Vec<Entry>) -> Result<()>;
 
     /// Charges the records that were set aside, whose endings will now never come.
-    async fn close_interrupted(&self) -> Result<usize>;
+    async fn close_interrupted(&self) -> Result<Vec<Record>>;
 
     /// What each scope spent in its window. This never scans the ledger.
     async fn spent(&self, windows: Vec<(Scope, Window)>) -> Result<Vec<Spend>>;
 
-    /// Totals for each combination of names, with days counted in `zone`.
-    async fn totals(
-        &self,
-        by: Vec<Dimension>,
-        window: Window,
-        zone: TimeZone,
-    ) -> Result<BTreeMap<Vec<String>, Totals>>;
+    /// Answers from sums, so it too never scans the ledger.
+    async fn totals(&self, question: Question) -> Result<Answer>;
+
+    /// The start of the first quarter of an hour that had a call.
+    async fn first_use(&self) -> Result<Option<i64>>;
+
+    /// Does a bounded share of merging sums and deleting old rows, and says whether more is left.
+    /// No total changes.
+    async fn tidy(&self, cutoffs: Cutoffs) -> Result<bool>;
 
     /// Attempts, newest first.
     async fn calls(&self, filter: CallFilter) -> Result<Vec<Call>>;
 
     /// The remembered choice for each key that has one.
     async fn choices(&self, keys: Vec<String>) -> Result<Vec<Option<String>>>;
-
-    /// The latest close calls, newest first.
-    async fn close_calls(&self, window: Window) -> Result<Vec<CloseCall>>;
 
     async fn add_key(&self, key: StoredKey) -> Result<()>;
 
@@ -56,6 +57,14 @@ pub(crate) trait Store: Send + Sync {
 
     /// Counts of changes that a running gateway must notice.
     async fn revisions(&self) -> Result<Revisions>;
+}
+
+/// The times before which rows are deleted.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Cutoffs {
+    pub(crate) now_ms: i64,
+    pub(crate) ledger_ms: i64,
+    pub(crate) text_ms: i64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

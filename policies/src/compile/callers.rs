@@ -9,7 +9,7 @@ use usher_router::{AgentSet, check_name};
 
 use super::Compiler;
 use crate::file::CallerSection;
-use crate::{Account, Caller, KeyHash, Scope, ScopeKind};
+use crate::{Account, Caller, KeyHash, Operators, Scope, ScopeKind};
 
 type Callers = IndexMap<String, Arc<Caller>>;
 type Teams = IndexMap<String, Account>;
@@ -72,7 +72,7 @@ impl Compiler<'_> {
     pub(super) fn keys(
         &mut self,
         callers: &Callers,
-        admin: Option<KeyHash>,
+        operators: &Operators,
     ) -> HashMap<KeyHash, Arc<Caller>> {
         let mut keys = HashMap::new();
         for ((name, section), caller) in self.file.callers.iter().zip(callers.values()) {
@@ -82,8 +82,8 @@ impl Compiler<'_> {
                 let hash = KeyHash::of(key.expose_secret());
                 if let Some(other) = keys.insert(hash, Arc::clone(caller)) {
                     self.mistake(&path, format_args!("{} has the same key", other.account.scope));
-                } else if Some(hash) == admin {
-                    self.mistake(&path, "this is also the admin key");
+                } else if operators.keys.contains_key(&hash) {
+                    self.mistake(&path, "this is also an admin key");
                 }
             }
         }
@@ -136,7 +136,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn check_name(&mut self, name: &str, path: &[&str]) {
+    pub(super) fn check_name(&mut self, name: &str, path: &[&str]) {
         if let Err(cause) = check_name(name) {
             self.mistake(path, cause);
         }

@@ -24,6 +24,11 @@ impl Compiler<'_> {
             if let Some(caller) = &section.caller {
                 self.find("caller", caller, &self.file.callers, &["jwt", &position, "caller"]);
             }
+            if section.caller.is_none() && section.claims.caller.is_none() {
+                let cause =
+                    "say which caller these tokens act as, with `caller` or `claims.caller`";
+                self.mistake(&["jwt", &position, "caller"], cause);
+            }
             match self.issuer(section) {
                 Ok(issuer) => issuers.push(issuer),
                 Err((key, cause)) => self.mistake(&["jwt", &position, key], cause),
@@ -32,13 +37,7 @@ impl Compiler<'_> {
         issuers
     }
 
-    fn issuer(&mut self, section: &JwtSection) -> Result<Issuer, Fault> {
-        if section.caller.is_none() && section.claims.caller.is_none() {
-            return Err((
-                "caller",
-                "say which caller these tokens act as, with `caller` or `claims.caller`".into(),
-            ));
-        }
+    pub(super) fn issuer(&mut self, section: &JwtSection) -> Result<Issuer, Fault> {
         if section.audience.0.is_empty() {
             return Err(("audience", "at least one audience is needed".into()));
         }

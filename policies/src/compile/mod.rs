@@ -1,8 +1,10 @@
 //! Turns the file's sections into a [`Policy`], collecting every mistake on the way.
 
+mod admin;
 mod agents;
 mod callers;
 mod issuers;
+mod oversight;
 mod skills;
 
 use std::fmt::Display;
@@ -11,14 +13,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use secrecy::ExposeSecret;
+use sha2::{Digest, Sha256};
 use usher_agents::buffer::BufferLimits;
 use usher_router::{Mistake, OneOrMany, Router, suggestion};
 
 use crate::file::{BudgetSection, PolicyFile, RateSection};
 use crate::{
-    Account, Address, Budget, Calendar, EdgeLimits, Inputs, KeyHash, Limits, Policy,
-    ProcessSettings, Scope, ScopeKind, Wait,
+    Account, Address, Budget, Calendar, EdgeLimits, Inputs, Limits, Policy, ProcessSettings, Scope,
+    ScopeKind, Wait,
 };
 
 pub(crate) struct Compiler<'a> {
@@ -35,7 +37,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// The result is usable only if no mistake was found.
-    pub(crate) fn policy(&mut self, version: Arc<str>) -> Policy {
+    pub(crate) fn policy(&mut self, text: &str) -> Policy {
         let file = self.file;
         if file.version != 1 {
             self.mistake(&["version"], "this Usher reads only `version: 1`");
@@ -43,23 +45,27 @@ impl<'a> Compiler<'a> {
         let skills = self.skills();
         self.mistakes.extend(Router::check(&file.routing, &skills));
 
-        let admin_key = self.admin_key();
+        let operators = self.operators();
         let teams = self.teams();
         let callers = self.callers(&teams);
         let policy = Policy {
-            version,
+            version: hex::encode(&Sha256::digest(text)[..6]).into(),
+            text: text.into(),
             folder: self.folder.to_owned(),
             process: self.process(),
-            admin_key,
+            is_recording: file.recording.enabled,
+            retention: self.retention(),
+            alerts: self.alerts(),
             timezone: file.timezone.clone().unwrap_or_default().0,
             edge: self.edge(),
-            keys: self.keys(&callers, admin_key),
+            keys: self.keys(&callers, &operators),
             anonymous: self.anonymous(&callers),
             issuers: self.issuers(),
             agents: self.agents(),
             gateway: self.account(Scope::gateway(), &[], &file.rate, &file.budget),
             routing: file.routing.clone(),
             warnings: Vec::new(),
+            operators,
             skills,
             callers,
             teams,
@@ -93,12 +99,6 @@ impl<'a> Compiler<'a> {
         found
     }
 
-    fn admin_key(&mut self) -> Option<KeyHash> {
-        let key = self.file.admin.as_ref()?.key.expose_secret();
-        self.check_key(key, &["admin", "key"]);
-        Some(KeyHash::of(key))
-    }
-
     fn process(&mut self) -> ProcessSettings {
         let address = |given: Option<Address>, port| {
             given.map_or(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), |a| a.0)
@@ -110,7 +110,8 @@ impl<'a> Compiler<'a> {
         }
         let storage = storage_path(self.file.storage.as_deref(), self.folder);
         let storage = storage.map_err(|mistake| self.mistakes.push(mistake)).unwrap_or_default();
-        ProcessSettings { listen, admin_listen, storage }
+        let audit_key = self.file.audit.key_file.as_ref().map(|name| self.folder.join(name));
+        ProcessSettings { listen, admin_listen, storage, audit_key, collector: self.collector() }
     }
 
     fn edge(&mut self) -> EdgeLimits {

@@ -1,8 +1,10 @@
 //! The policy as people write it. These doc comments become the JSON Schema's descriptions.
 
+mod admin;
 mod agents;
 mod callers;
 mod limits;
+mod oversight;
 mod server;
 
 use indexmap::IndexMap;
@@ -11,10 +13,14 @@ use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 use usher_router::{OneOrMany, RoutingConfig};
 
+pub use self::admin::{AdminSection, OperatorSection, RolesSection};
 pub use self::agents::{AgentSection, PriceList, PriceSection};
 pub use self::callers::{CallerSection, ClaimNames, JwtSection};
 pub use self::limits::{BudgetSection, LimitsSection, RateSection};
-pub use self::server::{AdminSection, AgentTimeouts, CapacitySection, TimeoutsSection};
+pub use self::oversight::{
+    AlertsSection, AuditSection, LedgerSection, RecordingSection, TelemetrySection,
+};
+pub use self::server::{AgentTimeouts, CapacitySection, TimeoutsSection};
 use crate::{Address, Zone};
 
 /// An Usher policy. Any value may contain `${VAR}`.
@@ -61,6 +67,19 @@ pub struct PolicyFile {
     /// How long the gateway waits.
     #[serde(default)]
     pub timeouts: TimeoutsSection,
+    /// Whether the text of requests and replies is kept, and for how long.
+    #[serde(default)]
+    pub recording: RecordingSection,
+    /// How long single calls are kept.
+    #[serde(default)]
+    pub ledger: LedgerSection,
+    /// The log of admin actions and refusals.
+    #[serde(default)]
+    pub audit: AuditSection,
+    /// Where traces go.
+    pub telemetry: Option<TelemetrySection>,
+    /// Who is told when a budget runs low.
+    pub alerts: Option<AlertsSection>,
 }
 
 impl PolicyFile {

@@ -3,21 +3,9 @@
 use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
-use secrecy::SecretString;
 use serde::Deserialize;
 
-use crate::{Address, ByteCount, Wait};
-
-/// The listener for operators.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct AdminSection {
-    /// The default is 127.0.0.1:8081. A change needs a restart.
-    pub listen: Option<Address>,
-    /// The bearer token that it takes.
-    #[schemars(with = "String")]
-    pub key: SecretString,
-}
+use crate::{ByteCount, Wait};
 
 /// How much the gateway holds at once.
 #[derive(Debug, Default, Deserialize, JsonSchema)]

@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 
 use super::counter::Counter;
 use super::state::{Claim, State};
-use super::{Ask, Clock, Gauges, Hold, Input, Limiter, Refusal, Release, Slot, SpendSource};
+use super::{
+    Ask, Clock, Gauges, Hold, Input, Limiter, Refusal, Release, Slot, SpendSource, Standing,
+};
 use crate::{Account, Scope, ScopeKind, Spend, Window};
 
 /// End users come and go, so each caller's are capped. The policy bounds the other scopes.
@@ -131,8 +133,14 @@ impl Limiter for LocalLimiter {
         Ok(Hold { at: claim.at, cap, gauges, release })
     }
 
-    async fn prepare(&self, accounts: &[Account]) -> Result<(), Refusal> {
-        self.with_counters(accounts, |_, _| Ok(())).await
+    async fn standings(&self, accounts: &[Account]) -> Result<Vec<Standing>, Refusal> {
+        let read = |scopes: &mut Scopes, _| {
+            let states = accounts
+                .iter()
+                .filter_map(|account| Some((account, scopes.states.get(&account.scope)?)));
+            Ok(states.flat_map(|(account, state)| state.standings(account)).collect())
+        };
+        self.with_counters(accounts, read).await
     }
 
     fn forget_spend(&self) {

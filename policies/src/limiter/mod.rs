@@ -18,7 +18,7 @@ use jiff::Timestamp;
 pub use self::clock::{Clock, SystemClock};
 pub use self::local::LocalLimiter;
 pub use self::refusal::{Refusal, Shortfall, Unit};
-use crate::{Account, Price, Scope, Spend, Window};
+use crate::{Account, Budget, Price, Scope, Spend, Window};
 
 /// Decides whether work may start.
 #[async_trait]
@@ -30,11 +30,27 @@ pub trait Limiter: Send + Sync {
     /// Takes every other limit and a hold on every budget, all or none.
     async fn admit(&self, ask: &Ask<'_>) -> Result<Hold, Refusal>;
 
-    /// Loads what these accounts have spent, so that their first calls need not wait for it.
-    async fn prepare(&self, accounts: &[Account]) -> Result<(), Refusal>;
+    /// Where each budget of these accounts stands. Asking also loads their spend, so that their first
+    /// calls need not wait for it.
+    async fn standings(&self, accounts: &[Account]) -> Result<Vec<Standing>, Refusal>;
 
     /// Reads spend from the ledger afresh, because it was corrected there.
     fn forget_spend(&self);
+}
+
+/// One budget in its current window.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Standing {
+    /// Whose budget it is.
+    pub scope: Scope,
+    /// The budget.
+    pub budget: Budget,
+    /// The window.
+    pub window: Window,
+    /// What finished calls have spent.
+    pub spent: Spend,
+    /// What calls in flight hold.
+    pub held: Spend,
 }
 
 /// A place in the order of the ledger's records.

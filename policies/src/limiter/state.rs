@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::bucket::Bucket;
 use super::counter::Counter;
 use super::pacer::Pacer;
-use super::{Ask, Clock, Gauges, Refusal, Settlement, Shortfall, Unit};
+use super::{Ask, Clock, Gauges, Refusal, Settlement, Shortfall, Standing, Unit};
 use crate::{Account, Budget, Period, Rate, Spend, Usd};
 
 /// Upper bounds may stand in for counts while together they are under this part of what is left.
@@ -119,6 +119,18 @@ impl State {
     /// Admission has every counter read before it asks.
     fn spent(&self, budget: &Budget) -> Spend {
         self.counter(budget).and_then(Counter::spent).unwrap_or_default()
+    }
+
+    pub(super) fn standings(&self, account: &Account) -> impl Iterator<Item = Standing> {
+        account.limits.budgets.iter().filter_map(|budget| {
+            Some(Standing {
+                scope: account.scope.clone(),
+                budget: budget.clone(),
+                window: self.counter(budget)?.window,
+                spent: self.spent(budget),
+                held: self.held,
+            })
+        })
     }
 
     /// The most output, over all choices, that what is unspent can pay for.

@@ -263,7 +263,7 @@ async fn a_call_that_settles_while_spend_is_being_read_counts_once() {
     let in_flight = rig.admit(&unlimited, 1, None).await.unwrap();
 
     let paused = rig.world.reads.acquire().await.unwrap();
-    let (prepared, ()) = tokio::join!(biased; rig.limiter.prepare(&limited), async {
+    let (prepared, ()) = tokio::join!(biased; rig.limiter.standings(&limited), async {
         rig.settle(in_flight, &unlimited, 20);
         drop(paused);
     });

@@ -4,6 +4,7 @@
 //! zero, `usd: 0.1` is never a float, and `${VAR}` can stand for a number.
 
 mod de;
+mod leaves;
 mod node;
 mod variables;
 
@@ -12,7 +13,9 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 use usher_router::Mistake;
 
+pub(crate) use self::leaves::Leaf;
 use self::node::{Node, Value};
+pub(crate) use self::variables::{has_reference, without_references};
 use crate::Problem;
 
 pub(crate) struct Document {

@@ -1,6 +1,7 @@
 //! The tree, and how it is read from text.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -22,7 +23,9 @@ impl From<Location> for Position {
 
 #[derive(Debug, Clone)]
 pub(super) struct Node {
-    position: Position,
+    pub(super) position: Position,
+    /// A scalar's bytes in the source. For an alias, they are its anchor's.
+    pub(super) span: Range<usize>,
     pub(super) value: Value,
 }
 
@@ -38,6 +41,7 @@ pub(super) enum Value {
 pub(super) struct Entry {
     pub(super) key: String,
     position: Position,
+    pub(super) key_span: Range<usize>,
     pub(super) node: Node,
 }
 
@@ -131,29 +135,32 @@ enum Parsed {
     Map(Vec<(Spanned<String>, Spanned<Parsed>)>),
 }
 
+fn span_of(location: Location, source: &str) -> Range<usize> {
+    let start = location.span().byte_offset().unwrap_or(0) as usize;
+    let written = source.get(start..start + location.span().byte_len().unwrap_or(0) as usize);
+    written.map_or(0..0, |written| start..start + written.trim_end().len())
+}
+
 fn with_source_text(parsed: Spanned<Parsed>, source: &str) -> Node {
-    let spelling = || {
-        let span = parsed.defined.span();
-        let start = span.byte_offset()? as usize;
-        source.get(start..start + span.byte_len()? as usize)
-    };
+    let span = span_of(parsed.defined, source);
     let value = match parsed.value {
         Parsed::Null => Value::Null,
         Parsed::Text(text) => Value::Scalar(text),
-        Parsed::Typed => Value::Scalar(spelling().unwrap_or_default().to_owned()),
+        Parsed::Typed => Value::Scalar(source[span.clone()].to_owned()),
         Parsed::List(items) => {
             Value::List(items.into_iter().map(|item| with_source_text(item, source)).collect())
         }
         Parsed::Map(entries) => {
             let entry = |(key, value): (Spanned<String>, _)| Entry {
                 position: key.defined.into(),
+                key_span: span_of(key.defined, source),
                 key: key.value,
                 node: with_source_text(value, source),
             };
             Value::Map(entries.into_iter().map(entry).collect())
         }
     };
-    Node { position: parsed.defined.into(), value }
+    Node { position: parsed.defined.into(), span, value }
 }
 
 impl<'de> Deserialize<'de> for Parsed {

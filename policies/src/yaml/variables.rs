@@ -40,6 +40,17 @@ pub(super) fn expand(
     Ok(())
 }
 
+/// What `text` says besides its variables.
+pub(crate) fn without_references(text: &str) -> String {
+    let mut rest = text.to_owned();
+    drop(expand(&mut rest, &|_| Some("\0".to_owned()), &mut BTreeMap::new()));
+    rest.replace('\0', "")
+}
+
+pub(crate) fn has_reference(text: &str) -> bool {
+    text.replace("$${", "").contains("${")
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

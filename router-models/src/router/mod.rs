@@ -25,6 +25,9 @@ pub struct Setup<'a> {
     pub previous: Option<&'a Router>,
     /// Whether to build a router of rules alone when a remote encoder is down, rather than none.
     pub tolerates_outage: bool,
+    /// Whether a text waits for the encoder however long that takes, as suits a batch. Otherwise
+    /// it is shed after a second, as suits a server.
+    pub is_patient: bool,
 }
 
 /// How sure the stages that compare texts must be.
@@ -148,6 +151,11 @@ impl Router {
     /// The embedding model, if one is loaded.
     pub fn model(&self) -> Option<&str> {
         self.semantic.as_ref().map(Semantic::model_name)
+    }
+
+    /// How many texts are waiting for the encoder.
+    pub fn queued(&self) -> usize {
+        self.semantic.as_ref().map_or(0, Semantic::queued)
     }
 
     /// Whether it was built during an outage of its remote encoder, and should be built again.

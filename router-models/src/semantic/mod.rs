@@ -61,7 +61,11 @@ impl Semantic {
                     );
                 }
                 let encoder = source.load(config)?;
-                Arc::new(Model { workers: Workers::start(encoder.concurrency())?, source, encoder })
+                Arc::new(Model {
+                    workers: Workers::start(encoder.concurrency(), setup.is_patient)?,
+                    source,
+                    encoder,
+                })
             }
         };
         let ranker = Ranker::build(
@@ -76,6 +80,10 @@ impl Semantic {
 
     pub(crate) fn model_name(&self) -> &str {
         &self.model.source.model
+    }
+
+    pub(crate) fn queued(&self) -> usize {
+        self.model.workers.queued()
     }
 
     pub(crate) fn warnings(&self) -> Vec<Mistake> {

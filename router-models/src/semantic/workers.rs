@@ -21,6 +21,7 @@ type Job = Box<dyn FnOnce() + Send>;
 #[derive(Debug)]
 pub(crate) struct Workers {
     queue: Sender<Job>,
+    max_wait: Duration,
 }
 
 pub(crate) fn cores() -> usize {
@@ -35,7 +36,7 @@ pub(crate) fn lone_thread() -> Result<rayon::ThreadPool, EncoderError> {
 }
 
 impl Workers {
-    pub(crate) fn start(threads: usize) -> Result<Self, EncoderError> {
+    pub(crate) fn start(threads: usize, is_patient: bool) -> Result<Self, EncoderError> {
         let (queue, jobs) = crossbeam_channel::bounded::<Job>(threads * QUEUE_PER_THREAD);
         for _ in 0..threads {
             let jobs = jobs.clone();
@@ -43,7 +44,11 @@ impl Workers {
             let run = |job| drop(catch_unwind(AssertUnwindSafe(job)));
             lone_thread()?.spawn(move || jobs.into_iter().for_each(run));
         }
-        Ok(Self { queue })
+        Ok(Self { queue, max_wait: if is_patient { Duration::MAX } else { MAX_WAIT } })
+    }
+
+    pub(crate) fn queued(&self) -> usize {
+        self.queue.len()
     }
 
     pub(crate) async fn run<T: Send + 'static>(
@@ -51,9 +56,9 @@ impl Workers {
         work: impl FnOnce() -> Result<T, EncoderError> + Send + 'static,
     ) -> Result<T, RouteError> {
         let (reply, result) = oneshot::channel();
-        let queued = Instant::now();
+        let (queued, max_wait) = (Instant::now(), self.max_wait);
         let job = move || {
-            if queued.elapsed() > MAX_WAIT {
+            if queued.elapsed() > max_wait {
                 drop(reply.send(Err(RouteError::Overloaded)));
             } else if !reply.is_closed() {
                 drop(reply.send(work().map_err(RouteError::from)));

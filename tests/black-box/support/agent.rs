@@ -22,6 +22,7 @@ pub(crate) struct Call {
     pub(crate) path: String,
     pub(crate) headers: BTreeMap<String, String>,
     pub(crate) body: String,
+    pub(crate) bytes: Vec<u8>,
     /// Which of the agent's connections it came on.
     pub(crate) connection: usize,
 }
@@ -128,7 +129,13 @@ impl Wire {
         let mut body =
             vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
         self.socket.read_exact(&mut body).ok()?;
-        Some(Call { path, headers, body: String::from_utf8(body).unwrap(), connection })
+        Some(Call {
+            path,
+            headers,
+            body: String::from_utf8_lossy(&body).into(),
+            bytes: body,
+            connection,
+        })
     }
 
     pub(crate) fn raw(&mut self, bytes: impl AsRef<[u8]>) {

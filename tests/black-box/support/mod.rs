@@ -16,6 +16,8 @@ pub(crate) use self::usher::{Process, Usher};
 
 pub(crate) const KEY: &str = "test-key-0123456789";
 pub(crate) const ADMIN_KEY: &str = "admin-key-0123456789";
+pub(crate) const VIEWER_KEY: &str = "viewer-key-0123456789";
+pub(crate) const RECORDING: &str = "\nrecording: {enabled: true}\n";
 /// A dollar for a thousand tokens either way, which keeps sums easy to read.
 pub(crate) const PRICE: &str = "price: {input_per_million: 1000, output_per_million: 1000}";
 
@@ -89,4 +91,14 @@ pub(crate) fn talk(turns: &[&str]) -> Value {
         ]
     };
     json!({"model": "auto", "messages": turns.iter().flat_map(pair).skip(1).collect::<Value>()})
+}
+
+/// One field of each item of a list.
+pub(crate) fn each(list: &Value, field: &str) -> Value {
+    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+}
+
+/// Some fields of one object, as a list.
+pub(crate) fn pick<const N: usize>(object: &Value, fields: [&str; N]) -> Value {
+    fields.iter().map(|field| object[field].clone()).collect()
 }

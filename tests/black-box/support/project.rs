@@ -7,7 +7,7 @@ use std::process::{Command, Output, Stdio};
 
 use tempfile::TempDir;
 
-use super::{ADMIN_KEY, Value};
+use super::{ADMIN_KEY, VIEWER_KEY, Value};
 
 pub(crate) struct Project {
     folder: TempDir,
@@ -33,7 +33,8 @@ impl Project {
     /// `sections` after the three lines that every test needs.
     pub(crate) fn policy_text(sections: &str) -> String {
         format!(
-            "version: 1\nlisten: 127.0.0.1:0\nadmin: {{listen: '127.0.0.1:0', key: {ADMIN_KEY}}}\n{sections}"
+            "version: 1\nlisten: 127.0.0.1:0\nadmin: {{listen: '127.0.0.1:0', key: {ADMIN_KEY}, \
+             operators: {{viewer: {{key: {VIEWER_KEY}, role: read_only}}}}}}\n{sections}"
         )
     }
 
@@ -50,13 +51,34 @@ impl Project {
         fs::write(self.path(name), content).unwrap();
     }
 
+    pub(crate) fn policy_on_disk(&self) -> String {
+        fs::read_to_string(self.path("usher.yaml")).unwrap()
+    }
+
+    pub(crate) fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path("usher.db")).unwrap()
+    }
+
+    /// Whether `text` is anywhere in the database's files.
+    pub(crate) fn stores(&self, text: &str) -> bool {
+        let files =
+            ["usher.db", "usher.db-wal"].map(|name| fs::read(self.path(name)).unwrap_or_default());
+        files.iter().any(|bytes| String::from_utf8_lossy(bytes).contains(text))
+    }
+
+    /// Leaves `lines` in the journal, as a gateway that died would have.
+    pub(crate) fn seed(&self, lines: &str) {
+        self.write("usher.db.state/journal/000000000001.jsonl", lines);
+    }
+
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_usher"));
         command
             .args(arguments)
             .current_dir(&self.folder)
             .env_remove("USHER_CONFIG")
-            .env_remove("USHER_LOG");
+            .env_remove("USHER_LOG")
+            .env_remove("OTEL_EXPORTER_OTLP_ENDPOINT");
         command
             .envs(self.variables.clone())
             .stdin(Stdio::piped())

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use reqwest::blocking::{Client, RequestBuilder};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{KEY, PATIENCE, Project, Reply, Value, ask, eventually};
+use super::{ADMIN_KEY, KEY, PATIENCE, Project, Reply, Value, ask, eventually, json};
 
 static CLIENT: LazyLock<Client> = LazyLock::new(|| {
     pingora_core::tls::install_default_crypto_provider();
@@ -84,6 +84,40 @@ impl Usher {
 
     pub(crate) fn admin_get(&self, path: &str, key: &str) -> Reply {
         CLIENT.get(format!("http://{}{path}", self.admin)).bearer_auth(key).into()
+    }
+
+    /// `call` is a method and a path under `/api`, such as `PUT policy`.
+    pub(crate) fn api_as(&self, key: &str, call: &str, body: Value) -> Reply {
+        let (method, path) = call.split_once(' ').unwrap();
+        let request =
+            CLIENT.request(method.parse().unwrap(), format!("http://{}/api/{path}", self.admin));
+        request.bearer_auth(key).json(&body).into()
+    }
+
+    pub(crate) fn api(&self, call: &str, body: Value) -> Reply {
+        self.api_as(ADMIN_KEY, call, body)
+    }
+
+    #[track_caller]
+    pub(crate) fn read(&self, path: &str) -> Value {
+        self.admin_get(&format!("/api/{path}"), ADMIN_KEY).ok().json()
+    }
+
+    /// The request that got `reply`, once it is listed.
+    #[track_caller]
+    pub(crate) fn listed(&self, reply: &Reply) -> Value {
+        let path = format!("requests/{}", reply.header("x-usher-request-id"));
+        eventually(|| self.admin_get(&format!("/api/{path}"), ADMIN_KEY).status == 200);
+        self.read(&path)
+    }
+
+    /// The masked policy with `old` replaced, ready to be applied.
+    #[track_caller]
+    pub(crate) fn edited(&self, old: &str, new: &str) -> Value {
+        let policy = self.read("policy");
+        let text = policy["text"].as_str().unwrap();
+        assert!(text.contains(old), "no {old} in {text}");
+        json!({"text": text.replacen(old, new, 1), "base": policy["version"]})
     }
 
     pub(crate) fn chat_as(&self, key: &str, request: &Value) -> Reply {

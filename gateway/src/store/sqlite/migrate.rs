@@ -4,8 +4,11 @@ use anyhow::{Result, ensure};
 use rusqlite::{Connection, TransactionBehavior};
 
 /// In order. One that has been released is never edited; a change is a new file.
-const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/001_ledger.sql"), include_str!("migrations/002_routing.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/001_ledger.sql"),
+    include_str!("migrations/002_routing.sql"),
+    include_str!("migrations/003_oversight.sql"),
+];
 
 /// "Ushr", in the file's header.
 const APPLICATION_ID: i64 = 0x5573_6872;

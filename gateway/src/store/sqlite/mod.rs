@@ -1,12 +1,17 @@
 //! The embedded store. One connection writes; reads have their own, so neither waits for the other.
 
+mod choices;
 mod keys;
 mod migrate;
+mod oversight;
 mod records;
-mod routing;
+mod requests;
+mod spend;
 mod sums;
+mod tidy;
 
-use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,16 +19,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
-use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::spawn_blocking;
 use usher_policies::{Scope, Spend, Window};
 
-use super::{Call, CallFilter, Revisions, Store, StoredKey};
-use crate::ledger::report::Dimension;
-use crate::ledger::totals::Totals;
-use crate::ledger::{CloseCall, Entry};
+use super::{Call, CallFilter, Cutoffs, Revisions, Store, StoredKey};
+use crate::ledger::{Entry, Record};
+use crate::report::{Answer, Question};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -33,6 +37,8 @@ pub(crate) struct SqliteStore {
     lookups: Arc<Readers>,
     /// For reports, which must never make a request wait.
     reports: Arc<Readers>,
+    /// The last scope whose old spend was thinned.
+    thinned: parking_lot::Mutex<(String, String)>,
 }
 
 struct Readers {
@@ -46,6 +52,8 @@ impl SqliteStore {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let open = || {
             std::fs::create_dir_all(path.parent().unwrap_or(Path::new("")))?;
+            // It may come to hold recorded text. SQLite gives its other files the same mode.
+            drop(File::options().write(true).create_new(true).mode(0o640).open(path));
             let mut connection =
                 connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
             migrate::migrate(&mut connection)?;
@@ -59,22 +67,35 @@ impl SqliteStore {
             let turns = Arc::new(Semaphore::new(count));
             Arc::new(Readers { path: path.to_owned(), idle: parking_lot::Mutex::default(), turns })
         };
-        Ok(Self { writer: Arc::new(Mutex::new(writer)), lookups: readers(2), reports: readers(4) })
+        Ok(Self {
+            writer: Arc::new(Mutex::new(writer)),
+            lookups: readers(2),
+            reports: readers(4),
+            thinned: parking_lot::Mutex::default(),
+        })
     }
 
+    /// Runs `work` in one transaction.
     async fn write<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Transaction<'_>) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let mut connection = Arc::clone(&self.writer).lock_owned().await;
-        spawn_blocking(move || {
+        self.with_writer(|connection| {
             let transaction =
                 connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let result = work(&transaction)?;
             transaction.commit()?;
             Ok(result)
         })
-        .await?
+        .await
+    }
+
+    async fn with_writer<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mut connection = Arc::clone(&self.writer).lock_owned().await;
+        spawn_blocking(move || work(&mut connection)).await?
     }
 }
 
@@ -102,7 +123,19 @@ impl Readers {
 fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
     let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.set_prepared_statement_cache_capacity(64);
     Ok(connection)
+}
+
+/// An enum's name in the database is its name in JSON.
+fn named<T: DeserializeOwned>(name: String) -> Result<T> {
+    Ok(serde_json::from_value(name.into())?)
+}
+
+/// What the ids of requests from `time_ms` on sort after. A version 7 UUID starts with its time.
+fn first_id_at(time_ms: i64) -> String {
+    let time_ms = time_ms.clamp(0, (1 << 48) - 1);
+    format!("{:08x}-{:04x}", time_ms >> 16, time_ms & 0xffff)
 }
 
 #[async_trait]
@@ -113,10 +146,7 @@ impl Store for SqliteStore {
             for entry in &entries {
                 match entry {
                     Entry::Attempt(record) => attempts.push(&**record),
-                    Entry::Choice(choice) => routing::remember(transaction, choice)?,
-                    Entry::CloseCall(close_call) => {
-                        routing::add_close_call(transaction, close_call)?
-                    }
+                    Entry::Choice(choice) => choices::remember(transaction, choice)?,
                 }
             }
             records::fold(transaction, attempts)
@@ -125,31 +155,30 @@ impl Store for SqliteStore {
     }
 
     async fn choices(&self, keys: Vec<String>) -> Result<Vec<Option<String>>> {
-        self.lookups.read(move |db| keys.iter().map(|key| routing::choice(db, key)).collect()).await
+        self.lookups.read(move |db| keys.iter().map(|key| choices::choice(db, key)).collect()).await
     }
 
-    async fn close_calls(&self, window: Window) -> Result<Vec<CloseCall>> {
-        self.reports.read(move |db| routing::close_calls(db, window)).await
-    }
-
-    async fn close_interrupted(&self) -> Result<usize> {
-        self.write(|transaction| records::close_interrupted(transaction)).await
+    async fn close_interrupted(&self) -> Result<Vec<Record>> {
+        self.write(records::close_interrupted).await
     }
 
     async fn spent(&self, windows: Vec<(Scope, Window)>) -> Result<Vec<Spend>> {
         let read = move |db: &Connection| {
-            windows.iter().map(|(scope, window)| sums::spent(db, scope, *window)).collect()
+            windows.iter().map(|(scope, window)| spend::spent(db, scope, *window)).collect()
         };
         self.lookups.read(read).await
     }
 
-    async fn totals(
-        &self,
-        by: Vec<Dimension>,
-        window: Window,
-        zone: TimeZone,
-    ) -> Result<BTreeMap<Vec<String>, Totals>> {
-        self.reports.read(move |db| sums::totals(db, &by, window, &zone)).await
+    async fn totals(&self, question: Question) -> Result<Answer> {
+        self.reports.read(move |db| sums::totals(db, &question)).await
+    }
+
+    async fn first_use(&self) -> Result<Option<i64>> {
+        self.reports.read(sums::first_use).await
+    }
+
+    async fn tidy(&self, cutoffs: Cutoffs) -> Result<bool> {
+        self.tidy_once(cutoffs).await
     }
 
     async fn calls(&self, filter: CallFilter) -> Result<Vec<Call>> {

@@ -4,12 +4,10 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use rusqlite::{Connection, Row, named_params, params};
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 use usher_agents::Usage;
 use usher_policies::Usd;
 
-use super::sums;
+use super::{named, spend, sums};
 use crate::ledger::totals::signed;
 use crate::ledger::{Outcome, Record};
 use crate::store::{Call, CallFilter};
@@ -35,18 +33,19 @@ pub(super) fn fold(db: &Connection, records: Vec<&Record>) -> Result<()> {
     if endings.iter().any(|record| record.kind.is_correction()) {
         db.execute_batch("UPDATE revisions SET corrections = corrections + 1")?;
     }
-    insert(db, endings).map(drop)
+    insert(db, endings)
 }
 
-pub(super) fn close_interrupted(db: &Connection) -> Result<usize> {
+pub(super) fn close_interrupted(db: &Connection) -> Result<Vec<Record>> {
     let parse = |row: &Row<'_>| Ok(serde_json::from_str(row.get_ref(0)?.as_str()?)?);
     let mut take = db.prepare("DELETE FROM open_attempts RETURNING record")?;
     let records: Vec<Record> = take.query_and_then([], parse)?.collect::<Result<_>>()?;
-    insert(db, records.iter().collect())
+    insert(db, records.iter().collect())?;
+    Ok(records)
 }
 
-/// Adds the records that are new, with their sums, and says how many were.
-fn insert(db: &Connection, records: Vec<&Record>) -> Result<usize> {
+/// Adds the records that are new, with their sums.
+fn insert(db: &Connection, records: Vec<&Record>) -> Result<()> {
     let mut insert = db.prepare_cached(
         "INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) \
          ON CONFLICT (id) DO NOTHING",
@@ -82,7 +81,7 @@ fn insert(db: &Connection, records: Vec<&Record>) -> Result<usize> {
         new.extend((inserted > 0).then_some(record));
     }
     sums::add(db, &new)?;
-    Ok(new.len())
+    spend::add(db, &new)
 }
 
 pub(super) fn calls(db: &Connection, filter: &CallFilter) -> Result<Vec<Call>> {
@@ -144,9 +143,4 @@ fn read_record(row: &Row<'_>) -> Result<Record> {
         latency_us: count("latency_us")?,
         note: row.get("note")?,
     })
-}
-
-/// An enum's name in the database is its name in the journal.
-fn named<T: DeserializeOwned>(name: String) -> Result<T> {
-    Ok(serde_json::from_value(Value::String(name))?)
 }

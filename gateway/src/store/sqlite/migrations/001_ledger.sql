@@ -34,26 +34,39 @@ CREATE TABLE open_attempts (
     record TEXT NOT NULL
 ) STRICT, WITHOUT ROWID;
 
--- Sums for each quarter of an hour. A missing team or skill is ''.
+-- Sums for each quarter of an hour, until they are merged into `series_days`. A missing team or
+-- skill is ''. Here and below, totals are in postcard's format.
 CREATE TABLE rollups (
-    bucket_ms           INTEGER NOT NULL,
-    caller              TEXT NOT NULL,
-    team                TEXT NOT NULL,
-    agent               TEXT NOT NULL,
-    skill               TEXT NOT NULL,
-    stage               TEXT NOT NULL,
-    requests            INTEGER NOT NULL,
-    attempts            INTEGER NOT NULL,
-    errors              INTEGER NOT NULL,
-    estimated           INTEGER NOT NULL,
-    unpriced            INTEGER NOT NULL,
-    input_tokens        INTEGER NOT NULL,
-    cached_input_tokens INTEGER NOT NULL,
-    cache_write_tokens  INTEGER NOT NULL,
-    output_tokens       INTEGER NOT NULL,
-    cost_nanos          INTEGER NOT NULL,
-    latency             BLOB NOT NULL,
+    bucket_ms INTEGER NOT NULL,
+    caller    TEXT NOT NULL,
+    team      TEXT NOT NULL,
+    agent     TEXT NOT NULL,
+    skill     TEXT NOT NULL,
+    stage     TEXT NOT NULL,
+    totals    BLOB NOT NULL,
     PRIMARY KEY (bucket_ms, caller, team, agent, skill, stage)
+) STRICT, WITHOUT ROWID;
+
+-- Every group that has had a call. `cube` has a bit for each of the five names that it is split
+-- by, lowest first, and the other names are ''.
+CREATE TABLE series (
+    id     INTEGER PRIMARY KEY,
+    cube   INTEGER NOT NULL,
+    caller TEXT NOT NULL,
+    team   TEXT NOT NULL,
+    agent  TEXT NOT NULL,
+    skill  TEXT NOT NULL,
+    stage  TEXT NOT NULL,
+    UNIQUE (cube, caller, team, agent, skill, stage)
+) STRICT;
+
+-- A group's totals for one UTC day, and for each of its quarters of an hour that had a call.
+CREATE TABLE series_days (
+    series   INTEGER NOT NULL,
+    day_ms   INTEGER NOT NULL,
+    totals   BLOB NOT NULL,
+    quarters BLOB NOT NULL,
+    PRIMARY KEY (series, day_ms)
 ) STRICT, WITHOUT ROWID;
 
 -- Each scope's running total at the end of a bucket. Any window's spend is the difference of two rows.

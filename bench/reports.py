@@ -1,0 +1,180 @@
+#!/usr/bin/env python3
+"""Times the dashboard's cost views on a large ledger, and their effect on requests' latency.
+
+The peer is SQLite summing the ledger's own rows, which also checks each view's total. It needs
+`nginx`, and about 6 GB of temporary space for ten million rows.
+"""
+
+import argparse
+import json
+import random
+import sqlite3
+import statistics
+import subprocess
+import tempfile
+import time
+from contextlib import closing
+from datetime import datetime, timedelta
+from datetime import time as time_of_day
+from decimal import Decimal
+from http.client import HTTPConnection
+from itertools import cycle
+from multiprocessing import Process
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import servers
+
+DAYS = 89
+DAY_MS = 86_400_000
+SEGMENT_ROWS = 50_000
+CALLERS, TEAMS, AGENTS, SKILLS = 200, 20, 20, 3
+# Its days start on the half hour, so none of them is a whole stored day.
+ZONE = ZoneInfo("Asia/Kolkata")
+REQUESTS_A_SECOND = 200
+RECORD = (
+    '{"attempt":{"id":"%s.1","kind":"call","root":"%s","attempt":1,"at_ms":%d,"caller":"c%d",'
+    '"team":"t%d","agent":"a%d","skill":"s%d","stage":"%s","score":1,"outcome":"%s",'
+    '"estimated":false,"cost_nanos":%d,"policy_version":"bench","latency_us":%d,'
+    '"usage":{"fresh_input":%d,"cached_input":0,"cache_write":0,"output":%d}}}\n'
+)
+# The days, what to group by, and a filter.
+View = tuple[int, str, tuple[str, str] | None]
+VIEWS: list[View] = [
+    (1, "agent", None),
+    (30, "agent", None),
+    (90, "agent", None),
+    (90, "skill", None),
+    (90, "caller", None),
+    (90, "team", None),
+    (90, "caller", ("agent", "a3")),
+    (90, "skill", ("team", "t3")),
+]
+
+
+def seed(binary: Path, folder: Path, rows: int) -> None:
+    """Writes the journal that a gateway would have, for Usher itself to fold into its store."""
+    journal = folder / "usher.db.state/journal"
+    journal.mkdir(parents=True)
+    (folder / "usher.yaml").write_text("version: 1")
+    draw, first_ms = random.Random(0), int(time.time() * 1000) - DAYS * DAY_MS
+    for start in range(0, rows, SEGMENT_ROWS):
+        lines = []
+        for row in range(start, min(rows, start + SEGMENT_ROWS)):
+            at_ms, caller = first_ms + row * DAYS * DAY_MS // rows, draw.randrange(CALLERS)
+            root = f"{at_ms >> 16:08x}-{at_ms & 0xFFFF:04x}-7000-8000-{row:012x}"
+            # Each caller uses five of the agents.
+            agent = (caller + draw.randrange(5)) % AGENTS
+            names = (caller, caller % TEAMS, agent, draw.randrange(SKILLS))
+            stage = draw.choice(["rule", "similarity", "classifier"])
+            outcome = "ok" if draw.random() < 0.98 else "failed"
+            tokens = (draw.randrange(2000), draw.randrange(500))
+            figures = (2500 * tokens[0] + 10_000 * tokens[1], draw.lognormvariate(13.5, 0.8))
+            lines.append(RECORD % (root, root, at_ms, *names, stage, outcome, *figures, *tokens))
+        (journal / f"{1 + start // SEGMENT_ROWS:012}.jsonl").write_text("".join(lines))
+    subprocess.run([binary, "usage"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+
+def midnight(days: int) -> datetime:
+    """The start of the range that has that many days, today included."""
+    return datetime.combine(datetime.now(ZONE).date() - timedelta(days - 1), time_of_day(), ZONE)
+
+
+def open_view(port: int, view: View) -> tuple[float, Decimal]:
+    """The milliseconds that a view's table and chart take, one after the other, and its cost."""
+    days, by, only = view
+    query = f"from={midnight(days).date()}&timezone={ZONE}" + ("&{}={}".format(*only) if only else "")
+    started, answers = time.perf_counter(), []
+    with closing(HTTPConnection("127.0.0.1", port)) as admin:
+        for path in [f"usage?by={by}", f"series?split={by}"]:
+            admin.request("GET", f"/api/{path}&{query}", headers={"x-api-key": servers.ADMIN_KEY})
+            answers.append(admin.getresponse().read())
+    elapsed = 1000 * (time.perf_counter() - started)
+    table, chart = map(json.loads, answers)
+    cost = Decimal(table["total"]["cost_usd"])
+    if cost != sum(Decimal(point["cost_usd"]) for point in chart["total"]):
+        raise SystemExit(f"the table and the chart of {view} differ")
+    return elapsed, cost
+
+
+def scan(folder: Path, view: View) -> tuple[float, Decimal]:
+    days, by, only = view
+    query = f"SELECT sum(cost_nanos) FROM ledger WHERE at_ms >= ? {f'AND {only[0]} = ?' if only else ''} GROUP BY {by}"
+    started = time.perf_counter()
+    with closing(sqlite3.connect(f"file:{folder}/usher.db?mode=ro", uri=True)) as database:
+        sums = database.execute(query, [int(midnight(days).timestamp()) * 1000, *(only or [])[1:]])
+        nanos = sum(cost for (cost,) in sums)
+    return 1000 * (time.perf_counter() - started), Decimal(nanos) / 10**9
+
+
+def compare_views(folder: Path, admin_port: int) -> None:
+    print("| View | Median, ms | Slowest, ms | Summing the rows, ms | Ratio |\n|---|---|---|---|---|")
+    for view in VIEWS:
+        times, costs = zip(*(open_view(admin_port, view) for _ in range(9)), strict=True)
+        scan_ms, true_cost = scan(folder, view)
+        if set(costs) != {true_cost}:
+            raise SystemExit(f"{view} shows {costs[0]}, but the ledger has {true_cost}")
+        days, by, only = view
+        name, median = f"{days} d by {by}" + (f", one {only[0]}" if only else ""), statistics.median(times)
+        print(f"| {name} | {median:.0f} | {max(times):.0f} | {scan_ms:.0f} | 1/{scan_ms / median:.0f} |", flush=True)
+
+
+def browse(port: int) -> None:
+    """Opens the unfiltered views, one after another, for ever."""
+    for days, by, _ in cycle(VIEWS):
+        with closing(HTTPConnection("127.0.0.1", port)) as admin:
+            for path in [f"usage?by={by}", f"series?split={by}"]:
+                url = f"/api/{path}&from={midnight(days).date()}&timezone={ZONE}"
+                admin.request("GET", url, headers={"x-api-key": servers.ADMIN_KEY})
+                admin.getresponse().read()
+
+
+def latencies(port: int, seconds: int) -> list[float]:
+    body = json.dumps({"model": "auto", "messages": [{"role": "user", "content": "A refund"}]})
+    times = []
+    with closing(HTTPConnection("127.0.0.1", port)) as gateway:
+        for _ in range(seconds * REQUESTS_A_SECOND):
+            started = time.perf_counter()
+            gateway.request("POST", "/v1/chat/completions", body.encode(), {"x-api-key": servers.KEY})
+            response = gateway.getresponse()
+            if not response.read() or response.status != 200:
+                raise SystemExit(f"a request got {response.status}")
+            times.append(1000 * (time.perf_counter() - started))
+            time.sleep(1 / REQUESTS_A_SECOND)
+    return times
+
+
+def compare_latencies(port: int, admin_port: int) -> None:
+    quiet, busy = [], []
+    for _ in range(5):
+        quiet += latencies(port, 3)
+        browser = Process(target=browse, args=[admin_port])
+        browser.start()
+        busy += latencies(port, 3)
+        browser.terminate()
+        time.sleep(1)
+    print("\n| Request latency | No views, ms | Views without pause, ms | Ratio |\n|---|---|---|---|")
+    for percent in [50, 99]:
+        before, after = (statistics.quantiles(times, n=100)[percent - 1] for times in [quiet, busy])
+        print(f"| p{percent} | {before:.2f} | {after:.2f} | {after / before:.2f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--usher", type=Path, help="the binary [default: a release build]")
+    options = parser.parse_args()
+    binary, admin_port = (options.usher or servers.build_usher()).resolve(), servers.free_port()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        seed(binary, folder, options.rows)
+        with servers.agent(folder) as agent, servers.usher(binary, folder, agent, admin_port) as usher:
+            # A gateway merges its sums as it goes. This one has the whole past to catch up on.
+            while usher.cpu_seconds() + 0.05 < usher.settled_cpu_seconds():
+                pass
+            compare_views(folder, admin_port)
+            compare_latencies(usher.port, admin_port)
+
+
+if __name__ == "__main__":
+    main()

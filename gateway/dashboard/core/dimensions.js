@@ -1,0 +1,60 @@
+// The dimensions that usage can be split and filtered by.
+
+import { currentView } from "./view.js";
+
+/** @import { Dimension, Group } from "./types.js" */
+
+/** @type {Record<Dimension, string>} */
+export const DIMENSIONS = {
+  agent: "Agent",
+  skill: "Skill",
+  caller: "Caller",
+  team: "Team",
+  stage: "Stage",
+};
+
+export const DIMENSION_IDS = /** @type {Dimension[]} */ (Object.keys(DIMENSIONS));
+
+/**
+ * What each stage of routing means, in the order in which they are tried.
+ * @type {Record<string, string>}
+ */
+export const STAGES = {
+  explicit: "The request named its agent",
+  rule: "A rule matched",
+  similarity: "The text was close to a trigger",
+  classifier: "The classifier was sure enough",
+  conversation: "An earlier turn chose the agent",
+  judge: "The judge picked among the candidates",
+  fallback: "Nothing matched, so the fallback took it",
+  no_route: "Nothing matched, so it was refused",
+};
+
+/** The filters in the address. An empty one means "none", such as no team. */
+export function currentFilters() {
+  const { params } = currentView();
+  const active = DIMENSION_IDS.filter((id) => id in params);
+  return Object.fromEntries(active.map((id) => [id, params[id]]));
+}
+
+/**
+ * The filters that select one group. A skill's name is unique only within its agent.
+ * @param {Group} group
+ * @param {Dimension} dimension
+ */
+export function filtersFor(group, dimension) {
+  const own = { [dimension]: group[dimension] ?? "" };
+  return dimension === "skill" ? { agent: group.agent, ...own } : own;
+}
+
+/** @param {Group} target */
+export const targetName = ({ agent, skill }) => [agent, skill].filter(Boolean).join("/");
+
+/**
+ * @param {Group} group
+ * @param {Dimension} dimension
+ */
+export function groupName(group, dimension) {
+  if (dimension !== "skill") return group[dimension] || `(no ${dimension})`;
+  return group.skill ? targetName(group) : `${group.agent} (no skill)`;
+}

@@ -1,0 +1,60 @@
+// Builds DOM. Strings always become text nodes, so no name or prompt is ever read as markup.
+
+/** @typedef {Node | string | false | null | undefined | Children} Child */
+/** @typedef {Child[]} Children */
+/** @typedef {Record<string, string | number | boolean | null | undefined | EventListener>} Attributes */
+
+/**
+ * @param {Child} child
+ * @returns {(Node | string)[]}
+ */
+function nodesOf(child) {
+  if (Array.isArray(child)) return child.flatMap(nodesOf);
+  return child ? [child] : [];
+}
+
+/**
+ * Creates an element. A function such as `onclick` is a listener; `false` and `null` are left out.
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Attributes} [attributes]
+ * @param {Children} children
+ */
+export function h(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
+    else if (value === true) element.setAttribute(name, "");
+    else if (value !== false && (value ?? null) !== null) element.setAttribute(name, `${value}`);
+  }
+  element.append(...nodesOf(children));
+  return element;
+}
+
+/**
+ * Focuses an element that is not a tab stop.
+ * @param {HTMLElement} element
+ */
+export function moveFocusTo(element) {
+  element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+}
+
+/**
+ * Replaces an element's content. Focus that was inside moves to the new control with the same
+ * text, or else to the element, so that a keyboard user keeps their place.
+ * @param {HTMLElement} element
+ * @param {Children} children
+ */
+export function fill(element, ...children) {
+  const focused = document.activeElement;
+  const hadFocus = focused !== element && element.contains(focused);
+  element.replaceChildren(...nodesOf(children));
+  if (!focused || !hadFocus) return;
+
+  const twin = [...element.getElementsByTagName(focused.tagName)].find(
+    (candidate) => candidate.textContent === focused.textContent,
+  );
+  if (twin instanceof HTMLElement) twin.focus({ preventScroll: true });
+  if (!element.contains(document.activeElement)) moveFocusTo(element);
+}

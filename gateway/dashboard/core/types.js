@@ -1,0 +1,98 @@
+// The admin API's answers, as far as the dashboard reads them. `api/openapi.json` has the rest.
+// Money is an exact decimal string, or null when there is no price.
+
+/**
+ * @typedef {"agent" | "skill" | "caller" | "team" | "stage"} Dimension
+ * @typedef {Partial<Record<Dimension, string | null>>} Group
+ * @typedef {{agent: string, skill: string}} Skill
+ * @typedef {{agents: string[], skills: Skill[], callers: string[], teams: string[]}} Names
+ * @typedef {{name: string, role: "admin" | "read_only", timezone: string, recording: boolean}} Session
+ */
+
+/**
+ * @typedef {{
+ *   requests: number, attempts: number, errors: number, estimated: number, unpriced: number,
+ *   input_tokens: number, output_tokens: number, cost_usd: string | null,
+ *   p50_ms: number | null, p95_ms: number | null, p99_ms: number | null,
+ * }} Figures
+ * @typedef {{rows: (Group & Figures)[], total: Figures}} Usage
+ * @typedef {{
+ *   step: string, times: string[], total: Figures[], groups: (Group & {points: Figures[]})[],
+ * }} Series
+ * @typedef {{
+ *   scope: string, name: string | null, per: string, unit: "usd" | "tokens",
+ *   limit: string, spent: string, held: string, left: string, share: number,
+ *   resets: string | null, runs_out: string | null,
+ * }} Budget
+ */
+
+/**
+ * @typedef {{
+ *   name: string, description: string | null, triggers: number, examples: string[],
+ * }} AgentSkill
+ * @typedef {{
+ *   name: string, origin: string, price: string | null, limits: string, in_flight: number,
+ *   success_rate: number | null, last_day: Figures, skills: AgentSkill[],
+ *   last_error: {time: string, code: string, message: string, request_id: string} | null,
+ * }} Agent
+ */
+
+/**
+ * @typedef {{
+ *   agent: string, skill: string | null, score: number, similarity: number | null,
+ *   nearest_trigger: string | null, barred: boolean,
+ * }} Candidate
+ * @typedef {{
+ *   agent: string | null, skill: string | null, stage: string | null, score: number | null,
+ *   rule: string | null, trimmed: boolean, why: string | null, candidates: Candidate[],
+ *   instead_of?: string | null,
+ * }} Decision
+ * @typedef {Decision & {
+ *   id: string, time: string, endpoint: string, caller: string | null, team: string | null,
+ *   user: string | null, status: number, error: string | null, cause: string | null,
+ *   duration_ms: number, cost_usd: string | null, estimated: boolean, unpriced: boolean,
+ *   input_tokens: number, output_tokens: number, trace_id: string | null, policy_version: string,
+ *   review: "unrouted" | "close_call" | null, text: string | null,
+ * }} LoggedRequest
+ * @typedef {{
+ *   kind: string, agent: string, skill: string | null, outcome: string, estimated: boolean,
+ *   input_tokens: number, cached_input_tokens: number, output_tokens: number,
+ *   cost_usd: string | null, corrections: number, price: string | null, latency_ms: number,
+ * }} Attempt
+ * @typedef {LoggedRequest & {
+ *   attempts: Attempt[], recording: {request: string | null, reply: string | null} | null,
+ * }} RequestDetail
+ */
+
+/**
+ * @typedef {{line: number, column: number, message: string}} Problem
+ * @typedef {{text: string, version: string, read_only: string | null, warnings: Problem[]}} Policy
+ * @typedef {{problems: Problem[], warnings: Problem[], diff: string}} Check
+ * @typedef {{
+ *   number: number, version: string, time: string, author: string, note: string | null,
+ * }} Version
+ * @typedef {"changed_agent" | "changed_skill" | "lost_access" | "lost_route" | "gained_route"} Effect
+ * @typedef {{
+ *   request_id: string, caller: string, text: string, change: Effect,
+ *   before: string | null, after: string | null,
+ *   cost_before_usd: string | null, cost_after_usd: string | null,
+ * }} ReplayChange
+ * @typedef {Record<Effect, number> & {
+ *   requests: number, skipped: number, unchanged: number, unpriced: number,
+ *   cost_before_usd: string, cost_after_usd: string, cost_change_usd: string,
+ *   changes: ReplayChange[],
+ * }} Replay
+ */
+
+/**
+ * @typedef {{
+ *   id: string, caller: string, name: string | null, state: "active" | "expired" | "revoked",
+ *   created: string, expires: string | null,
+ * }} Key
+ * @typedef {{
+ *   seq: number, time: string, actor: string | null, action: string,
+ *   detail: Record<string, unknown> | null,
+ * }} AuditEntry
+ */
+
+export {};

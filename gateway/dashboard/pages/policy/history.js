@@ -1,0 +1,86 @@
+// Every applied version of the policy, with its diff and a way back to it.
+
+import { get, send } from "../../core/api.js";
+import { h } from "../../core/dom.js";
+import { ABSENT } from "../../core/format.js";
+import { adminButton, button } from "../../ui/controls.js";
+import { confirmAction, showDialog } from "../../ui/dialog.js";
+import { card, codeBlock } from "../../ui/layout.js";
+import { numberedBatch } from "../../ui/paging.js";
+import { loadedRegion } from "../../ui/region.js";
+import { table } from "../../ui/table.js";
+import { tag, timestamp } from "../../ui/values.js";
+import { diffView } from "./diff.js";
+
+/**
+ * @import { Policy, Version } from "../../core/types.js"
+ * @typedef {(outcome: string) => unknown} OnChanged
+ */
+
+const VERSIONS = {
+  path: "policy/versions",
+  field: "versions",
+  limit: 10,
+  numberOf: (/** @type {Version} */ { number }) => number,
+};
+
+/** @param {Version} version */
+export const authorOf = ({ author }) => (author === "file" ? "an edit on disk" : author);
+
+/** @param {Version} version */
+async function showVersion({ number }) {
+  const { diff, text } = await get(`policy/versions/${number}`);
+  const whole = h("details", {}, h("summary", {}, "The whole file"), codeBlock("Policy", text));
+  showDialog(`Changes in version ${number}`, [diffView(diff), whole]);
+}
+
+/**
+ * @param {Version} version
+ * @param {OnChanged} onChanged
+ */
+async function confirmRollback({ number }, onChanged) {
+  // Read before the diff, so that an edit in between is a conflict and is not undone unseen.
+  const { version: base } = await get("policy");
+  const { rollback_diff } = await get(`policy/versions/${number}`);
+  confirmAction({
+    title: `Roll back to version ${number}?`,
+    body: [h("p", {}, "These changes take effect at once."), diffView(rollback_diff)],
+    action: "Roll back",
+    kind: "danger",
+    run: () => send("POST", `policy/versions/${number}/rollback`, { base }),
+    after: () => onChanged(`Rolled back to version ${number}.`),
+  });
+}
+
+/**
+ * @param {Policy} policy
+ * @param {OnChanged} onChanged
+ */
+export function historyCard(policy, onChanged) {
+  const versions = loadedRegion(async (signal) => {
+    const batch = await numberedBatch(VERSIONS, signal);
+    const inForce = batch.items.find(({ version }) => version === policy.version);
+    /** @param {Version} version */
+    const actions = (version) => [
+      button("View changes", () => showVersion(version), { class: "quiet" }),
+      adminButton("Roll back", () => confirmRollback(version, onChanged), {
+        class: "quiet",
+        disabled: policy.read_only !== null || version.version === policy.version,
+      }),
+    ];
+    /** @param {Version} version */
+    const name = (version) => [`${version.number}`, version === inForce && tag("in force", "good")];
+    return table(
+      "Versions",
+      [
+        { title: "Version", cell: name },
+        { title: "Applied", cell: ({ time }) => timestamp(time) },
+        { title: "By", cell: authorOf },
+        { title: "Note", kind: "prose", cell: ({ note }) => note || ABSENT },
+        { title: "Actions", kind: "number", cell: actions },
+      ],
+      batch,
+    );
+  });
+  return card("History", {}, versions.element);
+}

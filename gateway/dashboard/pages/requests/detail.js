@@ -1,0 +1,130 @@
+// One request: why it was routed so, its attempts, its cost and its text.
+
+import { get, send } from "../../core/api.js";
+import { targetName } from "../../core/dimensions.js";
+import { h } from "../../core/dom.js";
+import { ABSENT, count, duration, words } from "../../core/format.js";
+import { changeView, param, watchView } from "../../core/view.js";
+import { button } from "../../ui/controls.js";
+import { explanation } from "../../ui/decision.js";
+import { confirmAction } from "../../ui/dialog.js";
+import { card, codeBlock, facts, hint, notice, pageHeader } from "../../ui/layout.js";
+import { recordingNotice, roleNotice } from "../../ui/notices.js";
+import { region } from "../../ui/region.js";
+import { table } from "../../ui/table.js";
+import { toast } from "../../ui/toast.js";
+import { badge, costMarks, money, tag, timestamp } from "../../ui/values.js";
+import { statusBadge } from "./log.js";
+
+/** @import { Attempt, RequestDetail } from "../../core/types.js" */
+
+/** @param {string} id */
+const pathOf = (id) => `requests/${encodeURIComponent(id)}`;
+
+/** @param {Attempt} attempt */
+function attemptCost({ cost_usd, estimated, corrections }) {
+  const marks = costMarks({ estimated, unpriced: cost_usd === null });
+  return [marks, corrections > 0 && tag("corrected"), " ", money(cost_usd)];
+}
+
+/** @type {import("../../ui/table.js").Column<Attempt>[]} */
+const ATTEMPT_COLUMNS = [
+  { title: "Agent", cell: (each) => [targetName(each), each.kind === "judge" && tag("judge")] },
+  { title: "Outcome", cell: ({ outcome }) => badge(outcome, outcome === "ok" ? "good" : "bad") },
+  { title: "Price", cell: ({ price }) => (price ? h("code", {}, price) : ABSENT) },
+  { title: "Input", kind: "number", cell: (each) => count(each.input_tokens) },
+  { title: "Cached", kind: "number", cell: (each) => count(each.cached_input_tokens) },
+  { title: "Output", kind: "number", cell: (each) => count(each.output_tokens) },
+  { title: "Latency", kind: "number", cell: (each) => duration(each.latency_ms) },
+  { title: "Cost", kind: "number", cell: attemptCost },
+];
+
+/** @param {RequestDetail} request */
+function summary(request) {
+  return facts({
+    Status: statusBadge(request),
+    Time: timestamp(request.time),
+    Caller: request.caller,
+    Team: request.team,
+    "End user": request.user,
+    Duration: duration(request.duration_ms),
+    Tokens: `${count(request.input_tokens)} in, ${count(request.output_tokens)} out`,
+    Cost: [money(request.cost_usd), costMarks(request)],
+    Trace: request.trace_id && h("code", {}, request.trace_id),
+    Policy: h("code", {}, request.policy_version),
+  });
+}
+
+/** @param {RequestDetail} request */
+function confirmResend({ id, caller }) {
+  confirmAction({
+    title: "Send this request again?",
+    body: h(
+      "p",
+      {},
+      `It goes to a real agent as ${caller}, under the policy now in force, and will be charged to `,
+      "that caller. Whatever the agent did the first time, it may do again.",
+    ),
+    action: "Send and charge",
+    run: () => send("POST", `${pathOf(id)}/resend`, { confirm: true }),
+    after: ({ request_id, status }) => {
+      toast(`Sent again. The answer was HTTP ${status}.`, status < 400 ? "good" : "bad");
+      changeView({ id: request_id });
+    },
+  });
+}
+
+/** @param {RequestDetail} request */
+function recordedText(request) {
+  const { recording, text } = request;
+  if (!recording) {
+    const reason =
+      roleNotice("read recorded text, or send a request again") ||
+      recordingNotice("read a request or send it again") ||
+      hint("This request's text was not recorded, or is past its retention time.");
+    return card("Recorded text", {}, reason);
+  }
+  const body = recording.request;
+  /** @type {(title: string, content: string | null) => import("../../core/dom.js").Child} */
+  const part = (title, content) => content && [h("h3", {}, title), codeBlock(title, content)];
+  return card(
+    "Recorded text",
+    { actions: body !== null && button("Send again", () => confirmResend(request)) },
+    part("Latest user message", text),
+    part("Reply", recording.reply),
+    part("Request body", body) || hint("The body was too large to keep, so it cannot be resent."),
+  );
+}
+
+/** @param {AbortSignal} signal */
+async function loadRequest(signal) {
+  /** @type {RequestDetail} */
+  const request = await get(pathOf(param("id") ?? ""), {}, signal);
+  const { attempts, cause, error } = request;
+  return [
+    cause && notice("warn", words(error ?? "error"), cause),
+    h(
+      "div",
+      { class: "columns aside" },
+      card("Summary", {}, summary(request)),
+      card("Why it was routed so", {}, explanation(request)),
+    ),
+    card(
+      "Attempts",
+      {},
+      attempts.length ? table("Attempts", ATTEMPT_COLUMNS, attempts) : hint("No agent was called."),
+    ),
+    recordedText(request),
+  ];
+}
+
+/** @type {import("../../core/view.js").Page} */
+export function requestPage(signal) {
+  const id = h("code");
+  const detail = region(loadRequest);
+  watchView(signal, () => {
+    id.textContent = param("id") ?? "";
+    detail.refresh();
+  });
+  return [pageHeader("Request", { about: id }), detail.element];
+}

@@ -1,0 +1,41 @@
+// Routes a message without calling an agent.
+
+import { get, send } from "../../core/api.js";
+import { h } from "../../core/dom.js";
+import { field, form, select, submitButton } from "../../ui/controls.js";
+import { explanation } from "../../ui/decision.js";
+import { card } from "../../ui/layout.js";
+import { region } from "../../ui/region.js";
+
+/**
+ * @param {HTMLSelectElement} control
+ * @param {AbortSignal} signal
+ */
+async function listCallers(control, signal) {
+  // Without the list, the playground still routes as a caller with no restrictions.
+  /** @type {{callers: string[]}} */
+  const { callers } = await get("names", {}, signal).catch(() => ({ callers: [] }));
+  control.append(...callers.map((name) => h("option", { value: name }, name)));
+}
+
+/** @param {AbortSignal} pageSignal */
+export function playground(pageSignal) {
+  const text = h("input", { required: true, placeholder: "What a user might ask" });
+  const caller = select([["", "Anyone"]]);
+  listCallers(caller, pageSignal);
+
+  const result = region(async (signal) => {
+    const body = { text: text.value, caller: caller.value || undefined };
+    return explanation(await send("POST", "route", body, signal));
+  });
+  const route = () => {
+    result.refresh();
+  };
+  const fields = [field("Message", text), field("As caller", caller)];
+  return card(
+    "Playground",
+    { about: "See where a message would go. No agent is called, and nothing is charged." },
+    form("row lead", route, fields, submitButton("Route")),
+    h("div", { "aria-live": "polite" }, result.element),
+  );
+}

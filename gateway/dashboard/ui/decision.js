@@ -1,0 +1,51 @@
+// Explains a routing decision, for a past request and for the playground.
+
+import { sentence } from "../core/api.js";
+import { STAGES, targetName } from "../core/dimensions.js";
+import { ABSENT, score, words } from "../core/format.js";
+import { facts } from "./layout.js";
+import { table } from "./table.js";
+import { badge, meter, tag } from "./values.js";
+
+/** @import { Candidate, Decision } from "../core/types.js" */
+
+/** @param {Decision} decision */
+function candidateTable(decision) {
+  /** @param {Candidate} candidate */
+  const name = (candidate) => [
+    targetName(candidate),
+    targetName(candidate) === targetName(decision) && tag("chosen", "good"),
+    candidate.barred && tag("barred", "warn", "This request may not use that agent"),
+  ];
+  return table(
+    "Candidates",
+    [
+      { title: "Candidate", cell: name },
+      {
+        title: "Score",
+        kind: "number",
+        cell: (each) => meter(each.score, { label: score(each.score) }),
+      },
+      { title: "Similarity", kind: "number", cell: (each) => score(each.similarity) },
+      { title: "Nearest trigger", kind: "prose", cell: (each) => each.nearest_trigger ?? ABSENT },
+    ],
+    decision.candidates,
+  );
+}
+
+/** @param {Decision} decision */
+export function explanation(decision) {
+  const { stage, instead_of: replaced } = decision;
+  const reason = decision.why ?? (stage ? STAGES[stage] : "It was refused before routing");
+  return [
+    facts({
+      Destination: targetName(decision) || "No agent",
+      Stage: stage && badge(words(stage), decision.agent ? "neutral" : "warn"),
+      Reason: reason && sentence(reason),
+      Rule: decision.rule,
+      "Instead of": replaced && `${replaced}, whose budget had no room`,
+      Text: decision.trimmed && "It was long, so only its start and end were compared.",
+    }),
+    decision.candidates.length > 0 && candidateTable(decision),
+  ];
+}

@@ -1,0 +1,241 @@
+//! The log of requests, and sending a recorded one again.
+
+use std::sync::Arc;
+
+use axum::{Extension, Json};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use usher_policies::{Operator, Role, Usd};
+use utoipa::{IntoParams, ToSchema};
+
+use super::extract::{Params, Posted, Segment, page_size};
+use super::{Admin, Answer, ApiError, State};
+use crate::housekeeping::ago_ms;
+use crate::path::{self, Context};
+use crate::report::{ListedCall, Selection, SelectionQuery};
+use crate::requests::{Reasons, Review};
+use crate::store::{FoundRequest, RequestFilter, TextWanted};
+
+#[derive(Serialize, ToSchema)]
+struct ListedRequest {
+    id: Arc<str>,
+    #[schema(value_type = String, format = DateTime)]
+    time: Timestamp,
+    /// `chat`, `route` or `resend`.
+    endpoint: String,
+    caller: Arc<str>,
+    team: Option<Arc<str>>,
+    user: Option<Arc<str>>,
+    agent: Option<Arc<str>>,
+    skill: Option<Arc<str>>,
+    stage: Option<String>,
+    #[serde(flatten)]
+    reasons: Reasons,
+    status: u16,
+    /// The error's code. A stream that failed midway has one, and the status 200.
+    error: Option<String>,
+    cause: Option<String>,
+    duration_ms: f64,
+    input_tokens: u64,
+    output_tokens: u64,
+    /// Of all its attempts, or null if none of them had a price.
+    #[schema(value_type = Option<String>)]
+    cost_usd: Option<Usd>,
+    estimated: bool,
+    unpriced: bool,
+    trace_id: Option<String>,
+    policy_version: Arc<str>,
+    review: Option<Review>,
+    /// The start of the latest user message, if it is recorded and the operator is an admin.
+    text: Option<String>,
+}
+
+impl From<FoundRequest> for ListedRequest {
+    fn from(FoundRequest { request, attempts, recording }: FoundRequest) -> Self {
+        let usages = || attempts.iter().map(|call| call.record.usage);
+        Self {
+            id: request.id,
+            time: Timestamp::from_millisecond(request.at_ms).unwrap_or_default(),
+            endpoint: request.endpoint.into(),
+            caller: request.caller,
+            team: request.team,
+            user: request.user,
+            agent: request.agent,
+            skill: request.skill,
+            stage: request.stage.map(Into::into),
+            reasons: request.reasons,
+            status: request.status,
+            error: request.error.map(Into::into),
+            cause: request.cause,
+            duration_ms: request.duration_us as f64 / 1000.0,
+            input_tokens: usages().map(|usage| usage.input()).fold(0, u64::saturating_add),
+            output_tokens: usages().map(|usage| usage.output).fold(0, u64::saturating_add),
+            cost_usd: attempts.iter().filter_map(|call| call.cost).reduce(|sum, cost| sum + cost),
+            estimated: attempts.iter().any(|call| call.record.estimated),
+            unpriced: attempts.iter().any(|call| call.cost.is_none()),
+            trace_id: request.trace_id,
+            policy_version: request.policy_version,
+            review: request.review,
+            text: recording.map(|recording| recording.text),
+        }
+    }
+}
+
+impl Admin {
+    fn text_for(&self, operator: &Operator, is_whole: bool) -> TextWanted {
+        match operator.role {
+            Role::Admin => TextWanted {
+                since_ms: ago_ms(self.gateway.snapshot().policy.retention.text),
+                is_whole,
+            },
+            Role::ReadOnly => TextWanted::NONE,
+        }
+    }
+
+    async fn request(&self, id: String, operator: &Operator) -> Result<FoundRequest, ApiError> {
+        self.catch_up().await;
+        let found = self.gateway.store.request(id, self.text_for(operator, true)).await?;
+        found.ok_or_else(|| {
+            ApiError::not_found("there is no such request, or it is past its retention time")
+        })
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct RequestQuery {
+    /// Text to find in the id, the trace id, a name or the recorded text.
+    q: Option<String>,
+    /// `ok`, `error` or an error's code.
+    status: Option<String>,
+    /// Only unrouted requests and close calls that nobody has dealt with.
+    review: Option<bool>,
+    /// The `next` of the page before.
+    before: Option<String>,
+    /// How many: 50 by default, and at most 500.
+    limit: Option<u16>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Requests {
+    requests: Vec<ListedRequest>,
+    /// Null at the end of the range. A search is bounded, so a short page need not be the last.
+    next: Option<String>,
+}
+
+/// Requests of known callers, newest first
+#[utoipa::path(get, path = "/api/requests", operation_id = "list_requests", tag = "requests", params(RequestQuery, SelectionQuery), responses((status = OK, body = Requests)))]
+pub(super) async fn list(
+    admin: State,
+    Extension(operator): Extension<Operator>,
+    Params(query, range): Params<RequestQuery, SelectionQuery>,
+) -> Answer<Requests> {
+    let Selection { window, filters, .. } = admin.select(range).await?;
+    let filter = RequestFilter {
+        window,
+        names: filters,
+        status: query.status,
+        review: (query.review == Some(true)).then_some(None),
+        search: query.q,
+        text: admin.text_for(&operator, false),
+        before: query.before,
+        limit: page_size(query.limit)?.into(),
+    };
+    let page = admin.gateway.store.requests(filter).await?;
+    Ok(Json(Requests {
+        requests: page.requests.into_iter().map(Into::into).collect(),
+        next: page.next,
+    }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct RequestDetail {
+    #[serde(flatten)]
+    request: ListedRequest,
+    attempts: Vec<ListedCall>,
+    recording: Option<RecordedText>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct RecordedText {
+    /// The body, unless it was too large to keep.
+    request: Option<String>,
+    reply: Option<String>,
+}
+
+/// One request: why it was routed so, its attempts and its text
+#[utoipa::path(get, path = "/api/requests/{id}", operation_id = "show_request", tag = "requests", params(("id" = String, Path)), responses((status = OK, body = RequestDetail)))]
+pub(super) async fn show(
+    admin: State,
+    Extension(operator): Extension<Operator>,
+    Segment(id): Segment<String>,
+) -> Answer<RequestDetail> {
+    let mut found = admin.request(id, &operator).await?;
+    let recording = found
+        .recording
+        .as_mut()
+        .map(|text| RecordedText { request: text.body.take(), reply: text.reply.take() });
+    let attempts = found.attempts.iter().map(Into::into).collect();
+    Ok(Json(RequestDetail { request: found.into(), attempts, recording }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Confirmation {
+    /// Must be true: the agent works, and the caller pays, a second time.
+    confirm: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Resent {
+    request_id: Arc<str>,
+    /// The status that its caller would have got.
+    status: u16,
+}
+
+/// Send a recorded request again, as its caller and under the policy in force
+#[utoipa::path(post, path = "/api/requests/{id}/resend", tag = "requests", params(("id" = String, Path)), request_body = Confirmation, responses((status = OK, body = Resent)))]
+pub(super) async fn resend(
+    admin: State,
+    Extension(operator): Extension<Operator>,
+    Segment(id): Segment<String>,
+    Posted(Confirmation { confirm }): Posted<Confirmation>,
+) -> Answer<Resent> {
+    if !confirm {
+        return Err(ApiError::invalid(
+            "this calls an agent and charges the caller, so `confirm` must be true",
+        ));
+    }
+    let FoundRequest { request, recording, .. } = admin.request(id, &operator).await?;
+    let recording = recording.ok_or_else(|| {
+        ApiError::not_recording(
+            "this request was not recorded; `recording: {enabled: true}` records new ones",
+        )
+    })?;
+    let body = recording
+        .body
+        .clone()
+        .ok_or_else(|| ApiError::not_recording("this request was too large to record whole"))?;
+    let (gateway, snapshot) = (&*admin.gateway, &*admin.gateway.snapshot());
+    let sender = recording
+        .sender(&request, &snapshot.policy)
+        .map_err(|error| path::Error::Forbidden(error.to_string()))?;
+
+    gateway
+        .audit
+        .record(
+            &operator.name,
+            "request.resend",
+            &json!({"request_id": request.id, "caller": request.caller}),
+        )
+        .await;
+    let context = Context {
+        gateway,
+        snapshot,
+        headers: &recording.headers(&snapshot.policy),
+        on_behalf_of: Some(&sender),
+    };
+    let (request_id, status) = path::resend(context, body.into()).await;
+    Ok(Json(Resent { request_id, status: status.as_u16() }))
+}

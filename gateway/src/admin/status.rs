@@ -1,0 +1,58 @@
+//! Who is asking, and how the gateway is doing.
+
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use http::header;
+use serde::Serialize;
+use usher_policies::{Operator, Role};
+use utoipa::ToSchema;
+
+use super::{ApiError, State};
+use crate::report::budgets;
+use crate::telemetry::Readings;
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Session {
+    name: String,
+    /// `admin` or `read_only`.
+    #[schema(value_type = String)]
+    role: Role,
+    /// The policy's time zone.
+    timezone: String,
+    /// Whether the text of requests is being recorded.
+    recording: bool,
+}
+
+/// The operator whose credential this is
+#[utoipa::path(get, path = "/api/session", tag = "status", responses((status = OK, body = Session)))]
+pub(super) async fn session(
+    admin: State,
+    Extension(Operator { name, role }): Extension<Operator>,
+) -> Json<Session> {
+    let policy = &admin.gateway.snapshot().policy;
+    let offset = || {
+        jiff::Timestamp::now()
+            .to_zoned_datetime(policy.timezone.clone())
+            .strftime("%:z")
+            .to_string()
+    };
+    let timezone = policy.timezone.iana_name().map_or_else(offset, str::to_owned);
+    Json(Session { name, role, timezone, recording: policy.is_recording })
+}
+
+/// Metrics, in Prometheus's text format
+#[utoipa::path(get, path = "/metrics", tag = "status", responses((status = OK, body = String, content_type = "text/plain")))]
+pub(super) async fn metrics(admin: State) -> Result<impl IntoResponse, ApiError> {
+    let (gateway, snapshot) = (&admin.gateway, admin.gateway.snapshot());
+    let accounts: Vec<_> = snapshot.policy.accounts().cloned().collect();
+    let readings = Readings {
+        is_ready: gateway.is_ready(),
+        is_policy_refused: admin.keeper.is_file_refused(),
+        encoder_queue: snapshot.router.queued(),
+        buffered_bytes: gateway.buffers.in_use(),
+        // An outage of the store is when the other metrics are needed most.
+        budgets: budgets::statuses(gateway, &accounts).await.unwrap_or_default(),
+    };
+    let text = gateway.metrics.render(&readings).map_err(ApiError::unavailable)?;
+    Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+}

@@ -1,0 +1,146 @@
+//! The chain: each entry is signed together with the signature of the one before it.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, ensure};
+use hmac::{Hmac, KeyInit, Mac};
+use serde_json::json;
+use sha2::Sha256;
+
+use crate::auth::new_key;
+use crate::store::StateFolder;
+
+const SHORTEST_KEY: usize = 16;
+
+#[derive(Clone)]
+pub(crate) struct AuditEntry {
+    pub(crate) seq: i64,
+    pub(crate) at_ms: i64,
+    pub(crate) actor: Option<String>,
+    pub(crate) action: String,
+    /// A JSON object.
+    pub(crate) detail: String,
+    pub(crate) previous: String,
+    pub(crate) mac: String,
+}
+
+impl AuditEntry {
+    pub(crate) fn head(&self) -> Head {
+        Head { seq: self.seq, mac: self.mac.clone() }
+    }
+}
+
+/// An entry's number and signature, which vouch for all entries up to it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Head {
+    pub(crate) seq: i64,
+    pub(crate) mac: String,
+}
+
+impl fmt::Display for Head {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.seq, self.mac)
+    }
+}
+
+impl FromStr for Head {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let read =
+            |(seq, mac): (&str, &str)| Some(Self { seq: seq.parse().ok()?, mac: mac.to_owned() });
+        text.trim()
+            .split_once(':')
+            .and_then(read)
+            .ok_or("expected a head as the log gives it, such as 12:3fa9…")
+    }
+}
+
+/// The key and the latest head, both kept outside the store.
+pub(super) struct Chain {
+    key: Hmac<Sha256>,
+    head_file: PathBuf,
+}
+
+impl Chain {
+    /// Reads `key_file` or else the folder's own key, which is made on first use. This blocks.
+    pub(super) fn open(state: &StateFolder, key_file: Option<&Path>) -> anyhow::Result<Self> {
+        let own = state.audit_key();
+        let path = key_file.unwrap_or(&own);
+        let read = || {
+            fs::create_dir_all(own.with_file_name(""))?;
+            if key_file.is_none() && !own.exists() {
+                make_key(&own)?;
+            }
+            let key = fs::read(path)?;
+            ensure!(
+                key.trim_ascii().len() >= SHORTEST_KEY,
+                "it is shorter than {SHORTEST_KEY} bytes"
+            );
+            Ok(Hmac::new_from_slice(key.trim_ascii())?)
+        };
+        let key = read()
+            .with_context(|| format!("cannot read the audit log's key, {}", path.display()))?;
+        Ok(Self { key, head_file: state.audit_head() })
+    }
+
+    /// JSON keeps the parts apart, and the first says what the signature is for.
+    pub(super) fn sign(&self, parts: &serde_json::Value) -> String {
+        hex::encode(self.key.clone().chain_update(parts.to_string()).finalize().into_bytes())
+    }
+
+    pub(super) fn mac_of(&self, entry: &AuditEntry) -> String {
+        let AuditEntry { seq, at_ms, actor, action, detail, previous, .. } = entry;
+        self.sign(&json!(["entry", seq, at_ms, actor, action, detail, previous]))
+    }
+
+    /// The head that was last saved, unless the file is missing or not ours. This blocks.
+    pub(super) fn saved_head(&self) -> Option<Head> {
+        let file = File::open(&self.head_file).ok()?;
+        file.lock_shared().ok()?;
+        self.read_head(&file)
+    }
+
+    fn read_head(&self, file: &File) -> Option<Head> {
+        let text = io::read_to_string(file.take(1024)).ok()?;
+        let (head, signature) = text.trim().split_once(' ')?;
+        (signature == self.sign(&json!(["head", head]))).then(|| head.parse().ok())?
+    }
+
+    /// Signed, since every older head can be read in the store. This blocks.
+    pub(super) fn save_head(&self, head: &Head) -> io::Result<()> {
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&self.head_file)?;
+        // A command and the gateway may both be adding entries.
+        file.lock()?;
+        if self.read_head(&file).is_none_or(|saved| saved.seq < head.seq) {
+            let line = format!("{head} {}\n", self.sign(&json!(["head", head.to_string()])));
+            file.write_all_at(line.as_bytes(), 0)?;
+            file.set_len(line.len() as u64)?;
+            file.sync_data()?;
+        }
+        Ok(())
+    }
+}
+
+/// The file appears whole, readable by its owner alone. Of two processes, the first one's stays.
+fn make_key(path: &Path) -> anyhow::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
+    writeln!(file, "{}", new_key()?)?;
+    file.as_file().sync_all()?;
+    match file.persist_noclobber(path) {
+        Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => {
+            Err(failure.error.into())
+        }
+        _ => Ok(()),
+    }
+}

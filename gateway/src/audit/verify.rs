@@ -1,0 +1,93 @@
+//! Checks the whole chain.
+
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{Audit, Head, PAGE, PRUNED};
+
+const MAX_PROBLEMS: usize = 100;
+
+/// The result of checking the audit log.
+#[derive(Default, Serialize, ToSchema)]
+pub(crate) struct Verdict {
+    pub(crate) entries: u64,
+    /// The last entry's number and signature.
+    pub(crate) head: Option<String>,
+    /// Empty if the log is intact.
+    pub(crate) problems: Vec<String>,
+}
+
+impl Verdict {
+    fn report(&mut self, problem: String) {
+        self.problems.extend((self.problems.len() < MAX_PROBLEMS).then_some(problem));
+    }
+
+    fn report_missing(&mut self, first: i64, last: i64) {
+        match last.saturating_sub(first) {
+            ..0 => {}
+            0 => self.report(format!("entry {first} was removed")),
+            _ => self.report(format!("entries {first} to {last} were removed")),
+        }
+    }
+}
+
+impl Audit {
+    /// `witnessed` is a head from the gateway's own log, which must still be in the chain.
+    pub(crate) async fn verify(&self, witnessed: Option<Head>) -> anyhow::Result<Verdict> {
+        // Read first: an entry is stored before its head is saved.
+        let saved = self.chain.saved_head();
+        let anchors: Vec<&Head> = saved.iter().chain(&witnessed).collect();
+        let mut verdict = Verdict::default();
+        let (mut first, mut last, mut pruned) = (None, None::<Head>, 0);
+        let _no_pruning = self.pruning.lock().await;
+        loop {
+            let entries = self
+                .store
+                .audit_after(last.as_ref().map_or(i64::MIN, |last| last.seq), PAGE)
+                .await?;
+            if entries.is_empty() {
+                break;
+            }
+            for entry in entries {
+                let is_anchored =
+                    anchors.iter().all(|anchor| anchor.seq != entry.seq || anchor.mac == entry.mac);
+                let is_linked = last
+                    .as_ref()
+                    .is_none_or(|last| last.seq + 1 != entry.seq || last.mac == entry.previous);
+                last.iter().for_each(|last| verdict.report_missing(last.seq + 1, entry.seq - 1));
+                if self.chain.mac_of(&entry) != entry.mac {
+                    verdict.report(format!(
+                        "entry {} was edited, or signed with another key",
+                        entry.seq
+                    ));
+                } else if !is_anchored || !is_linked {
+                    verdict
+                        .report(format!("entry {} does not belong to the same chain", entry.seq));
+                } else if entry.action == PRUNED {
+                    pruned = serde_json::from_str::<Value>(&entry.detail)?["through"]
+                        .as_i64()
+                        .unwrap_or(pruned);
+                }
+                verdict.entries += 1;
+                first = first.or(Some(entry.seq));
+                last = Some(entry.head());
+            }
+        }
+
+        first.iter().for_each(|first| verdict.report_missing(pruned + 1, first.saturating_sub(1)));
+        let end = last.as_ref().map_or(0, |last| last.seq);
+        verdict.report_missing(
+            end.saturating_add(1),
+            anchors.iter().map(|anchor| anchor.seq).max().unwrap_or(0),
+        );
+        if saved.is_none() && last.is_some() {
+            verdict.report(
+                "the saved head is missing or altered, so entries may have been cut from the end"
+                    .to_owned(),
+            );
+        }
+        verdict.head = last.map(|last| last.to_string());
+        Ok(verdict)
+    }
+}

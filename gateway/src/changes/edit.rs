@@ -1,0 +1,180 @@
+//! Checks and applies an edit by someone who sees the policy with its secrets masked.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+use usher_policies::edit::{Editable, add_trigger};
+use usher_policies::{Inputs, Policy, Problem};
+
+use super::{Author, PolicyKeeper, file};
+use crate::snapshot::Snapshot;
+
+/// How long an edit waits for the ones before it.
+const TURN_WAIT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum EditError {
+    #[error("the policy has changed since that version was read; read it again")]
+    Conflict,
+    #[error("{0}")]
+    ReadOnly(String),
+    #[error("the policy is not valid")]
+    Invalid(Vec<Problem>),
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+/// What an editor asks for.
+pub(crate) enum Proposal {
+    /// A whole masked text, and the version that it was made from.
+    Text { text: String, base: String },
+    /// This needs no version: it is added to whichever is in force.
+    Trigger { agent: String, skill: String, text: String },
+}
+
+/// A valid edit that is not in force.
+struct Draft {
+    policy: Policy,
+    inputs: Inputs,
+}
+
+fn invalid(message: impl std::fmt::Display) -> EditError {
+    EditError::Invalid(vec![Problem::with_file(message)])
+}
+
+impl PolicyKeeper {
+    pub(crate) async fn masked(
+        self: &Arc<Self>,
+        snapshot: Arc<Snapshot>,
+    ) -> Result<String, EditError> {
+        self.off_thread(move |keeper| Ok(keeper.editable(&snapshot)?.masked().to_owned())).await
+    }
+
+    /// Why no edit can be applied, if none can. This blocks.
+    fn obstacle(&self) -> Option<String> {
+        let overwritten = |refusal| {
+            format!(
+                "the file has an edit that was refused, which this would overwrite; mend it on disk ({refusal})"
+            )
+        };
+        self.refusal.lock().clone().map(overwritten).or_else(|| file::obstacle(&self.path))
+    }
+
+    pub(crate) async fn read_only_reason(self: &Arc<Self>) -> Result<Option<String>, EditError> {
+        self.off_thread(|keeper| Ok(keeper.obstacle())).await
+    }
+
+    /// The warnings of a valid edit of `current`. Nothing is embedded, so this is quick.
+    pub(crate) async fn check(
+        self: &Arc<Self>,
+        current: Arc<Snapshot>,
+        text: String,
+    ) -> Result<Vec<Problem>, EditError> {
+        self.off_thread(move |keeper| {
+            Ok(keeper.draft(&keeper.editable(&current)?, &text)?.policy.warnings)
+        })
+        .await
+    }
+
+    /// An edit of `current` as it would be in force.
+    pub(crate) async fn preview(
+        self: &Arc<Self>,
+        current: Arc<Snapshot>,
+        text: String,
+    ) -> Result<Snapshot, EditError> {
+        self.off_thread(move |keeper| {
+            let draft = keeper.draft(&keeper.editable(&current)?, &text)?;
+            keeper.build(draft.policy, &current).map_err(invalid)
+        })
+        .await
+    }
+
+    /// Writes the file and puts it in force, or does neither. This must not be cancelled.
+    pub(crate) async fn apply(
+        self: &Arc<Self>,
+        proposal: Proposal,
+        author: Author,
+    ) -> Result<Arc<Snapshot>, EditError> {
+        let mut disk = timeout(TURN_WAIT, self.disk.lock()).await.map_err(|_| busy())?;
+        let read = disk.inputs.clone();
+        if self.off_thread(move |_| Ok(read.now() != read)).await? {
+            self.reload(&mut disk).await;
+        }
+        let (snapshot, inputs) = self.off_thread(|keeper| keeper.write(proposal)).await?;
+        (disk.inputs, disk.awaits_encoder) = (inputs, false);
+        self.install(snapshot, author).await;
+        let applied = self.gateway.snapshot();
+        drop(disk);
+        self.history_stored().await;
+        Ok(applied)
+    }
+
+    fn write(&self, proposal: Proposal) -> Result<(Snapshot, Inputs), EditError> {
+        let current = self.gateway.snapshot();
+        self.obstacle().map_or(Ok(()), |reason| Err(EditError::ReadOnly(reason)))?;
+        let editable = self.editable(&current)?;
+        let text = match proposal {
+            Proposal::Text { base, .. } if base != *current.policy.version => {
+                return Err(EditError::Conflict);
+            }
+            Proposal::Text { text, .. } => text,
+            Proposal::Trigger { agent, skill, text } => {
+                add_trigger(editable.masked(), &agent, &skill, &text).ok_or_else(|| {
+                    invalid(
+                        "that skill shares its text with another, so add the trigger in the editor",
+                    )
+                })?
+            }
+        };
+        let Draft { policy, mut inputs } = self.draft(&editable, &text)?;
+        let snapshot = self.build(policy, &current).map_err(invalid)?;
+
+        let [old, new] =
+            [&*current, &snapshot].map(|snapshot| snapshot.policy.text.expose_secret());
+        let cannot_write = |error| {
+            EditError::Unavailable(format!("cannot write {}: {error}", self.path.display()))
+        };
+        if !file::replace(&self.path, old, new).map_err(cannot_write)? {
+            return Err(EditError::Conflict);
+        }
+        inputs.note(&self.path);
+        Ok((snapshot, inputs))
+    }
+
+    fn editable<'a>(&'a self, snapshot: &'a Snapshot) -> Result<Editable<'a>, EditError> {
+        let editable = Editable::new(snapshot.policy.text.expose_secret(), self.salt.as_bytes());
+        editable.map_err(|problem| {
+            EditError::Unavailable(format!("the policy's secrets cannot be masked: {problem}"))
+        })
+    }
+
+    fn draft(&self, editable: &Editable<'_>, text: &str) -> Result<Draft, EditError> {
+        let (edit, mut inputs) =
+            (editable.accept(text).map_err(EditError::Invalid)?, Inputs::default());
+        let mut policy = usher_policies::parse(&edit.text, &self.path, &mut inputs)
+            .map_err(|error| EditError::Invalid(error.problems))?;
+        policy.warnings.extend(edit.warnings);
+        Ok(Draft { policy, inputs })
+    }
+
+    async fn off_thread<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, EditError> + Send + 'static,
+    ) -> Result<T, EditError> {
+        let turn = timeout(TURN_WAIT, Arc::clone(&self.drafts).acquire_owned())
+            .await
+            .map_err(|_| busy())?;
+        let keeper = Arc::clone(self);
+        let done = spawn_blocking(move || (work(&keeper), turn).0).await;
+        done.map_err(|_| EditError::Unavailable("reading the policy crashed".to_owned()))?
+    }
+}
+
+fn busy() -> EditError {
+    EditError::Unavailable(
+        "another change to the policy is still being built; try again".to_owned(),
+    )
+}

@@ -1,0 +1,44 @@
+//! The kinds of request, by the names that logs, metrics and traces give them. The path itself is
+//! the caller's text, and could hold anything.
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Endpoint {
+    Chat,
+    Route,
+    Models,
+    Usage,
+    /// A recorded request that an operator sent again.
+    Resend,
+    /// Health checks, which are never reported, since they would drown out the requests.
+    Probe,
+    Other,
+}
+
+impl Endpoint {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Chat => "chat",
+            Self::Route => "route",
+            Self::Models => "models",
+            Self::Usage => "usage",
+            Self::Resend => "resend",
+            Self::Probe => "probe",
+            Self::Other => "other",
+        }
+    }
+
+    pub(super) fn span_name(self) -> &'static str {
+        match self {
+            Self::Chat => "POST /v1/chat/completions",
+            Self::Route => "POST /v1/route",
+            Self::Models => "GET /v1/models",
+            Self::Usage => "GET /v1/usage",
+            Self::Resend => "POST /api/requests/{id}/resend",
+            Self::Probe | Self::Other => "HTTP",
+        }
+    }
+
+    pub(super) fn is_routed(self) -> bool {
+        matches!(self, Self::Chat | Self::Route | Self::Resend)
+    }
+}

@@ -1,0 +1,214 @@
+//! Runs recorded requests through a proposed policy, and calls no agent.
+
+mod outcome;
+
+use std::sync::Arc;
+
+use secrecy::ExposeSecret;
+use usher_agents::Usage;
+use usher_agents::openai::ChatRequest;
+use usher_policies::{Policy, Usd};
+use usher_router::{Query, RouteError};
+
+pub(crate) use self::outcome::{Change, Replay};
+use self::outcome::{Effect, Priced};
+use crate::housekeeping::ago_ms;
+use crate::ledger::Kind;
+use crate::path::{Endpoint, Turns, needs_of};
+use crate::requests::{LoggedRequest, Recording, target_name};
+use crate::snapshot::Snapshot;
+use crate::store::{Call, FoundRequest, Store, TextWanted};
+
+pub(crate) const NOT_RECORDING: &str =
+    "no requests are recorded; add `recording: {enabled: true}` to the policy";
+
+/// The newest requests whose text is still kept.
+pub(crate) async fn recorded(
+    store: &dyn Store,
+    policy: &Policy,
+    limit: usize,
+) -> anyhow::Result<Vec<String>> {
+    store.recorded(ago_ms(policy.retention.text), limit).await
+}
+
+pub(crate) struct Trial<'a> {
+    pub(crate) store: &'a dyn Store,
+    pub(crate) in_force: &'a Snapshot,
+    pub(crate) proposed: &'a Snapshot,
+}
+
+/// Where a request goes under one policy.
+#[derive(Clone, PartialEq)]
+enum Fate {
+    Routed { agent: Arc<str>, skill: Option<Arc<str>> },
+    Unrouted,
+    Barred,
+}
+
+impl Fate {
+    fn name(&self) -> Option<String> {
+        let Self::Routed { agent, skill } = self else { return None };
+        Some(target_name(agent, skill.as_deref()))
+    }
+}
+
+/// A recorded request that can be routed again.
+struct Case<'a> {
+    logged: &'a LoggedRequest,
+    recording: &'a Recording,
+    request: ChatRequest,
+    call: Option<&'a Call>,
+}
+
+impl Trial<'_> {
+    /// One request at a time, so that live traffic keeps the encoder.
+    pub(crate) async fn run(&self, ids: impl Iterator<Item = String>) -> anyhow::Result<Replay> {
+        let text =
+            TextWanted { since_ms: ago_ms(self.in_force.policy.retention.text), is_whole: true };
+        let (mut replay, mut answers) = (Replay::default(), Answers::default());
+        for id in ids {
+            let found = self.store.request(id, text).await?;
+            let compared = match found.as_ref().and_then(Case::of) {
+                Some(case) => self.compare(&case, &mut answers).await,
+                None => None,
+            };
+            replay.add(compared);
+        }
+        Ok(replay)
+    }
+
+    /// `None` if the encoder gave no answer.
+    async fn compare(
+        &self,
+        case: &Case<'_>,
+        answers: &mut Answers,
+    ) -> Option<(Option<Change>, Priced)> {
+        let (old, new) = (&self.in_force.policy, &self.proposed.policy);
+        let (recorded, mut after) = (case.recorded_fate(), case.fate_under(self.proposed).await?);
+        // Once the proposal is itself in force, only the past is left to compare it with.
+        let is_in_force = old.text.expose_secret() == new.text.expose_secret();
+        let is_current = case.logged.policy_version == old.version;
+        let before = if is_in_force || is_current {
+            recorded.clone()
+        } else {
+            case.fate_under(self.in_force).await?
+        };
+        let is_barred = case.is_barred_from(&before, new) || after == Fate::Barred;
+        // A judge or a cheaper agent made a choice that neither policy makes from the text alone.
+        let could_stay = is_current && !is_barred && agent_in(&before, new).is_some();
+        if could_stay && after != before && case.fate_under(self.in_force).await? == after {
+            after = before.clone();
+        }
+
+        let usage = case.usage(answers);
+        let cost = |fate: &Fate, policy: &Policy| match (fate, usage) {
+            (Fate::Routed { .. }, Some(usage)) => {
+                Some(policy.agents[agent_in(fate, policy)?].price?.cost(&usage))
+            }
+            _ => Some(Usd::ZERO),
+        };
+        let as_charged = case.call.filter(|_| is_in_force && !is_current).map(|call| call.cost);
+        let priced = Priced {
+            before: as_charged.unwrap_or_else(|| cost(&before, old)),
+            after: cost(&after, new),
+        };
+        let change = effect(&before, &after, is_barred).map(|change| Change {
+            request_id: Arc::clone(&case.logged.id),
+            caller: Arc::clone(&case.logged.caller),
+            text: case.recording.text.clone(),
+            change,
+            before: before.name(),
+            after: after.name(),
+            cost_before_usd: priced.before,
+            cost_after_usd: priced.after,
+        });
+        Some((change, priced))
+    }
+}
+
+fn effect(before: &Fate, after: &Fate, is_barred: bool) -> Option<Effect> {
+    match (before, after) {
+        (Fate::Routed { .. }, _) if is_barred => Some(Effect::LostAccess),
+        (Fate::Routed { agent: old, .. }, Fate::Routed { agent: new, .. }) if old != new => {
+            Some(Effect::ChangedAgent)
+        }
+        (Fate::Routed { .. }, Fate::Routed { .. }) => {
+            (before != after).then_some(Effect::ChangedSkill)
+        }
+        (Fate::Routed { .. }, _) => Some(Effect::LostRoute),
+        (_, Fate::Routed { .. }) => Some(Effect::GainedRoute),
+        _ => None,
+    }
+}
+
+/// The position in `policy` of the agent that takes the request.
+fn agent_in(fate: &Fate, policy: &Policy) -> Option<usize> {
+    let Fate::Routed { agent, .. } = fate else { return None };
+    policy.agents.iter().position(|known| known.name() == agent)
+}
+
+/// The answers seen so far, which stand in for the one that an unrouted request never got.
+#[derive(Default)]
+struct Answers {
+    count: u64,
+    tokens: u64,
+}
+
+impl<'a> Case<'a> {
+    fn of(found: &'a FoundRequest) -> Option<Self> {
+        let recording = found.recording.as_ref()?;
+        let request = ChatRequest::decode(recording.body.clone()?.into()).ok()?;
+        let call = found.attempts.iter().rfind(|call| call.record.kind == Kind::Call);
+        Some(Self { logged: &found.request, recording, request, call })
+    }
+
+    fn recorded_fate(&self) -> Fate {
+        let routed = |agent| Fate::Routed { agent, skill: self.logged.skill.clone() };
+        self.logged.agent.clone().map_or(Fate::Unrouted, routed)
+    }
+
+    async fn fate_under(&self, Snapshot { policy, router, .. }: &Snapshot) -> Option<Fate> {
+        let Ok(sender) = self.recording.sender(self.logged, policy) else {
+            return Some(Fate::Barred);
+        };
+        let (turns, headers) = (Turns(&self.request), self.recording.headers(policy));
+        let query = Query {
+            model: self.request.model.as_deref(),
+            owner: self.recording.context.owner.as_deref(),
+            caller: Some(sender.name()),
+            headers: Some(&headers),
+            allowed: sender.caller.agents.clone(),
+            needs: needs_of(&self.request),
+            ..Query::new(&turns)
+        };
+        match router.route(&query).await.map(|decision| decision.target) {
+            Ok(Some(target)) => Some(Fate::Routed { agent: target.agent, skill: target.skill }),
+            Err(RouteError::Forbidden(_)) => Some(Fate::Barred),
+            Err(RouteError::Overloaded | RouteError::Encoder(_)) => None,
+            Ok(None) | Err(_) => Some(Fate::Unrouted),
+        }
+    }
+
+    /// Whether that agent is still in `policy`, but no longer for this caller.
+    fn is_barred_from(&self, fate: &Fate, policy: &Policy) -> bool {
+        let caller = policy.callers.get(&*self.logged.caller);
+        agent_in(fate, policy)
+            .zip(caller)
+            .is_some_and(|(agent, caller)| !caller.agents.contains(agent))
+    }
+
+    /// What it uses wherever it goes, or `None` if it would not be charged.
+    fn usage(&self, answers: &mut Answers) -> Option<Usage> {
+        if let Some(Call { record, .. }) = self.call {
+            *answers = Answers {
+                count: answers.count + 1,
+                tokens: answers.tokens.saturating_add(record.usage.output),
+            };
+            return record.is_chargeable().then_some(record.usage);
+        }
+        let wanted_an_agent =
+            self.logged.agent.is_none() && self.logged.endpoint != Endpoint::Route.name();
+        wanted_an_agent
+            .then(|| Usage::new(self.request.rough_input(), answers.tokens / answers.count.max(1)))
+    }
+}

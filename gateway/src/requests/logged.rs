@@ -1,0 +1,154 @@
+//! One row of the log of requests. It holds no text of the request or the answer.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use usher_router::{Decision, Settings, Stage};
+use utoipa::ToSchema;
+
+use crate::ledger::{Outcome, Record};
+
+pub(crate) struct LoggedRequest {
+    pub(crate) id: Arc<str>,
+    pub(crate) at_ms: i64,
+    pub(crate) endpoint: Cow<'static, str>,
+    pub(crate) caller: Arc<str>,
+    pub(crate) team: Option<Arc<str>>,
+    pub(crate) user: Option<Arc<str>>,
+    pub(crate) agent: Option<Arc<str>>,
+    pub(crate) skill: Option<Arc<str>>,
+    pub(crate) stage: Option<Cow<'static, str>>,
+    pub(crate) status: u16,
+    /// The error's code.
+    pub(crate) error: Option<Cow<'static, str>>,
+    pub(crate) cause: Option<String>,
+    pub(crate) duration_us: u64,
+    pub(crate) trace_id: Option<String>,
+    pub(crate) policy_version: Arc<str>,
+    pub(crate) review: Option<Review>,
+    pub(crate) reasons: Reasons,
+}
+
+/// Why a request deserves a second look.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Review {
+    /// No skill fitted, so it was refused or went to the fallback.
+    Unrouted,
+    /// Two skills fitted about equally.
+    CloseCall,
+}
+
+/// Why a request was routed as it was. The store keeps this as JSON.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub(crate) struct Reasons {
+    pub(crate) score: Option<f64>,
+    /// The decision's reason, in a phrase.
+    why: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<Arc<str>>,
+    /// The agent that was chosen, when a cheaper one took over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) instead_of: Option<Arc<str>>,
+    /// Whether only the start and the end of the text were compared.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    trimmed: bool,
+    /// The skills that its text was compared with, best first.
+    pub(crate) candidates: Vec<Candidate>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Candidate {
+    pub(crate) agent: Arc<str>,
+    pub(crate) skill: Option<Arc<str>>,
+    pub(crate) score: f64,
+    /// The cosine to its nearest trigger.
+    similarity: f64,
+    nearest_trigger: String,
+    /// Why it could not be chosen, whatever its score.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    barred: Option<String>,
+}
+
+/// A description may be a page long, and every request would store it.
+const MAX_TRIGGER_BYTES: usize = 200;
+
+impl Review {
+    pub(crate) fn of(decision: &Decision) -> Option<Self> {
+        let was_compared =
+            decision.candidates.first().is_some_and(|best| best.nearest_trigger.is_some());
+        if decision.is_close_call() {
+            return Some(Self::CloseCall);
+        }
+        (was_compared && decision.stage >= Stage::Fallback).then_some(Self::Unrouted)
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Unrouted => "unrouted",
+            Self::CloseCall => "close_call",
+        }
+    }
+}
+
+impl Reasons {
+    pub(crate) fn of(decision: &Decision, settings: Settings) -> Self {
+        let compared = |candidate: &usher_router::Candidate| {
+            let trigger = candidate.nearest_trigger.as_deref()?;
+            Some(Candidate {
+                agent: Arc::clone(&candidate.target.agent),
+                skill: candidate.target.skill.clone(),
+                score: rounded(candidate.score),
+                similarity: rounded(candidate.similarity),
+                nearest_trigger: trigger[..trigger.floor_char_boundary(MAX_TRIGGER_BYTES)]
+                    .to_owned(),
+                barred: candidate.barred.map(str::to_owned),
+            })
+        };
+        Self {
+            score: Some(rounded(decision.score)),
+            why: Some(decision.reason(settings)),
+            rule: decision.rule.clone(),
+            instead_of: None,
+            trimmed: decision.trimmed,
+            candidates: decision.candidates.iter().filter_map(compared).collect(),
+        }
+    }
+}
+
+impl LoggedRequest {
+    /// As much of a request as its attempt's record tells.
+    pub(crate) fn of(record: &Record) -> Self {
+        let is_ok = record.outcome == Outcome::Ok;
+        Self {
+            id: Arc::clone(&record.root),
+            at_ms: record.at_ms,
+            endpoint: "chat".into(),
+            caller: Arc::clone(&record.caller),
+            team: record.team.clone(),
+            user: record.user.clone(),
+            agent: Some(Arc::clone(&record.agent)),
+            skill: record.skill.clone(),
+            stage: Some(record.stage.clone().into()),
+            status: if is_ok { 200 } else { 502 },
+            error: (!is_ok).then(|| record.outcome.name().into()),
+            cause: None,
+            duration_us: record.latency_us,
+            trace_id: None,
+            policy_version: Arc::clone(&record.policy_version),
+            review: None,
+            reasons: Reasons { score: Some(rounded(record.score)), ..Reasons::default() },
+        }
+    }
+}
+
+fn rounded(score: f32) -> f64 {
+    (f64::from(score) * 1e4).round() / 1e4
+}
+
+/// `agent` or `agent/skill`.
+pub(crate) fn target_name(agent: &str, skill: Option<&str>) -> String {
+    skill.map_or_else(|| agent.to_owned(), |skill| format!("{agent}/{skill}"))
+}

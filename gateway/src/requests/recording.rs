@@ -1,0 +1,117 @@
+//! The text of a request, with all else that is needed to route it again.
+
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use usher_agents::openai::{CREDENTIAL_HEADERS, ChatRequest};
+use usher_policies::{Identity, Policy};
+use usher_router::Conversation;
+
+use super::LoggedRequest;
+use crate::path::Turns;
+
+/// A larger request is listed with its text, but cannot be replayed or sent again.
+const MAX_BODY_BYTES: usize = 256 << 10;
+const MAX_TEXT_BYTES: usize = 2048;
+const MAX_REPLY_BYTES: usize = 16 << 10;
+const MAX_HEADERS: usize = 64;
+
+pub(crate) struct Recording {
+    /// The start of the latest user message.
+    pub(crate) text: String,
+    pub(crate) context: Circumstances,
+    pub(crate) reply: Option<String>,
+    pub(crate) body: Option<String>,
+}
+
+/// What routing saw besides the body. The store keeps this as JSON.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Circumstances {
+    /// Each header's name and [`fingerprint`].
+    headers: Vec<(String, u16)>,
+    /// The agent whose tool call the request answered.
+    pub(crate) owner: Option<String>,
+    /// Whether the end user was named by the credential, and not only by the body.
+    is_user_verified: bool,
+}
+
+/// Enough to tell whether a rule's value matches, and too little to recover a secret from.
+fn fingerprint(value: &[u8]) -> u16 {
+    let hash = Sha256::digest(value);
+    u16::from_be_bytes([hash[0], hash[1]])
+}
+
+fn start_of(text: &str, bytes: usize) -> String {
+    text[..text.floor_char_boundary(bytes)].to_owned()
+}
+
+impl Recording {
+    pub(crate) fn new(
+        request: &ChatRequest,
+        headers: &HeaderMap,
+        identity: &Identity,
+        owner: Option<&str>,
+    ) -> Self {
+        let headers =
+            headers.iter().filter(|(name, _)| !CREDENTIAL_HEADERS.contains(&name.as_str()));
+        let headers = headers
+            .take(MAX_HEADERS)
+            .map(|(name, value)| (start_of(name.as_str(), 100), fingerprint(value.as_bytes())));
+        let parts = Turns(request)
+            .user_turn(0)
+            .iter()
+            .take(8)
+            .map(|text| start_of(text, MAX_TEXT_BYTES))
+            .collect::<Vec<_>>();
+        let body = Some(request.body()).filter(|body| body.len() <= MAX_BODY_BYTES);
+        Self {
+            text: start_of(&parts.join("\n"), MAX_TEXT_BYTES),
+            context: Circumstances {
+                headers: headers.collect(),
+                owner: owner.map(str::to_owned),
+                is_user_verified: identity.verified_user.is_some(),
+            },
+            reply: None,
+            body: body.map(|body| String::from_utf8_lossy(body).into_owned()),
+        }
+    }
+
+    pub(crate) fn set_reply(&mut self, reply: &str) {
+        self.reply = Some(start_of(reply, MAX_REPLY_BYTES)).filter(|reply| !reply.is_empty());
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.text.len()
+            + [&self.reply, &self.body].into_iter().flatten().map(String::len).sum::<usize>()
+    }
+
+    /// Headers that match the same rules of `policy` as the request's own would.
+    pub(crate) fn headers(&self, policy: &Policy) -> HeaderMap {
+        let rules = policy.routing.rules.iter().flat_map(|rule| &rule.header);
+        let matched = rules.filter(|(name, value)| {
+            self.context.headers.iter().any(|(sent, print)| {
+                sent.eq_ignore_ascii_case(name)
+                    && (*value == "*" || *print == fingerprint(value.as_bytes()))
+            })
+        });
+        matched
+            .filter_map(|(name, value)| {
+                Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
+            })
+            .collect()
+    }
+
+    /// The request's sender, with the rights that `policy` gives it.
+    pub(crate) fn sender(
+        &self,
+        request: &LoggedRequest,
+        policy: &Policy,
+    ) -> anyhow::Result<Identity> {
+        let user = request.user.as_ref().filter(|_| self.context.is_user_verified).map(Arc::clone);
+        let identity = policy.identity(&request.caller, request.team.as_deref(), user);
+        identity.with_context(|| format!("the policy has no caller `{}`", request.caller))
+    }
+}

@@ -1,0 +1,50 @@
+//! Merges finished sums and deletes what is past its time, a little at once.
+
+use anyhow::Result;
+use rusqlite::Connection;
+
+use super::{BUSY_TIMEOUT, SqliteStore, first_id_at, spend, sums};
+use crate::ledger::totals::bucket_of;
+use crate::store::Cutoffs;
+
+const ROWS_DELETED_AT_ONCE: usize = 5000;
+/// Longer than any budget's window but a lifetime, which needs only the last running total.
+const SPEND_DETAIL_MS: i64 = 40 * 24 * 3600 * 1000;
+
+impl SqliteStore {
+    pub(super) async fn tidy_once(&self, cutoffs: Cutoffs) -> Result<bool> {
+        let mut cursor = self.thinned.lock().clone();
+        let work = move |db: &Connection| {
+            let has_more_sums = sums::merge(db, bucket_of(cutoffs.now_ms))?;
+            spend::thin(db, &mut cursor, cutoffs.now_ms - SPEND_DETAIL_MS)?;
+            let [calls, requests] =
+                ["ledger", "requests"].map(|table| delete_before(db, table, cutoffs.ledger_ms));
+            db.pragma_update(None, "secure_delete", true)?;
+            let texts = delete_before(db, "recordings", cutoffs.text_ms);
+            db.pragma_update(None, "secure_delete", false)?;
+            let deleted = [calls?, requests?, texts?];
+            Ok((cursor, has_more_sums || deleted.contains(&ROWS_DELETED_AT_ONCE), deleted[2] > 0))
+        };
+        let (cursor, has_more, had_text) = self.write(work).await?;
+        *self.thinned.lock() = cursor;
+        if had_text {
+            self.with_writer(|db| empty_write_ahead_log(db)).await?;
+        }
+        Ok(has_more)
+    }
+}
+
+fn delete_before(db: &Connection, table: &str, time_ms: i64) -> Result<usize> {
+    let delete = format!(
+        "DELETE FROM {table} WHERE id IN (SELECT id FROM {table} WHERE id < ? ORDER BY id LIMIT ?)"
+    );
+    Ok(db.prepare_cached(&delete)?.execute((first_id_at(time_ms), ROWS_DELETED_AT_ONCE as i64))?)
+}
+
+/// Deleted text lingers there until it is written over. While a reader needs the log, it stays.
+fn empty_write_ahead_log(db: &Connection) -> Result<()> {
+    db.busy_timeout(std::time::Duration::ZERO)?;
+    let emptied = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+    db.busy_timeout(BUSY_TIMEOUT)?;
+    Ok(emptied?)
+}

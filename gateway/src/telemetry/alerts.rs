@@ -1,0 +1,97 @@
+//! Posts to a webhook when a budget passes a threshold, once in each of the budget's windows.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use hmac::{Hmac, KeyInit, Mac};
+use http::header::CONTENT_TYPE;
+use jiff::Timestamp;
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+use sha2::Sha256;
+use usher_policies::Alerts;
+
+use crate::gateway::Gateway;
+use crate::report::budgets::{self, BudgetStatus};
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+const POST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A post that fails is made again at the next check, for as long as it is still true.
+pub(crate) async fn keep_announcing(gateway: &Gateway) {
+    let (mut announced, mut pause) = (None, CHECK_INTERVAL);
+    loop {
+        tokio::time::sleep(pause).await;
+        pause = match announce(gateway, &mut announced).await {
+            Ok(()) => CHECK_INTERVAL,
+            Err(error) => {
+                tracing::warn!(error = format!("{error:#}"), "cannot send a budget alert");
+                LONGEST_BACKOFF.min(2 * pause)
+            }
+        };
+    }
+}
+
+async fn announce(
+    gateway: &Gateway,
+    announced: &mut Option<HashMap<String, i64>>,
+) -> anyhow::Result<()> {
+    let policy = &gateway.snapshot().policy;
+    let Some(alerts) = &policy.alerts else { return Ok(()) };
+    let announced = match announced {
+        Some(announced) => announced,
+        None => announced.insert(gateway.store.announced().await?),
+    };
+    let accounts: Vec<_> = policy.accounts().cloned().collect();
+    for budget in budgets::statuses(gateway, &accounts).await? {
+        let BudgetStatus { scope, name, per, unit, limit, .. } = &budget;
+        let resets_ms = budget.resets.map_or(i64::MAX, Timestamp::as_millisecond);
+        for percent in alerts
+            .thresholds
+            .iter()
+            .map(|threshold| threshold.0)
+            .filter(|percent| budget.share >= percent / 100.0)
+        {
+            // The limit is part of the key, so a budget that was raised is announced afresh.
+            let key = json!([scope, name, per, unit, limit, percent]).to_string();
+            if announced.get(&key) != Some(&resets_ms) {
+                post(alerts, &message(&budget, percent)).await?;
+                announced.insert(key.clone(), resets_ms);
+                gateway.store.note_announced(key, resets_ms).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn message(budget: &BudgetStatus, percent: f64) -> Value {
+    let BudgetStatus { scope, name, per, unit, limit, spent, .. } = budget;
+    let owner =
+        name.as_ref().map_or_else(|| "the gateway".to_owned(), |name| format!("{scope} {name}"));
+    // Slack and its like show `text`, and read these three characters as markup.
+    let owner = owner.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let text = format!(
+        "Usher: {owner} has passed {percent}% of its {per} budget ({spent} of {limit} {unit})."
+    );
+    json!({"event": "budget.threshold", "threshold_percent": percent, "budget": budget, "text": text})
+}
+
+async fn post(alerts: &Alerts, message: &Value) -> anyhow::Result<()> {
+    let client = reqwest::Client::builder()
+        .timeout(POST_TIMEOUT)
+        .redirect(reqwest::redirect::Policy::none())
+        .build()?;
+    let mut request =
+        client.post(alerts.url.expose().clone()).header(CONTENT_TYPE, "application/json");
+    let (body, time) = (message.to_string(), Timestamp::now().as_second());
+    if let Some(secret) = &alerts.secret {
+        let signer = Hmac::<Sha256>::new_from_slice(secret.expose_secret().as_bytes())?;
+        let signature =
+            hex::encode(signer.chain_update(format!("{time}.{body}")).finalize().into_bytes());
+        request = request.header("x-usher-signature", format!("t={time},v1={signature}"));
+    }
+    let status = request.body(body).send().await.map_err(reqwest::Error::without_url)?.status();
+    anyhow::ensure!(status.is_success(), "{} answered {status}", alerts.url);
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! Prometheus metrics. Every label is a constant or a name in the policy, so no caller can add one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use prometheus::core::Collector;
+use prometheus::{
+    GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder,
+};
+use usher_policies::Policy;
+use usher_router::Stage;
+
+use super::AgentHealth;
+use super::health::Roster;
+use crate::report::budgets::BudgetStatus;
+
+/// One edge is at 30 s, where the alert on latency is.
+pub(super) const SECONDS: [f64; 15] =
+    [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0];
+const ROUTING_SECONDS: [f64; 9] = [0.0001, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 1.0, 5.0];
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    requests: IntCounterVec,
+    request_duration: HistogramVec,
+    routing_duration: HistogramVec,
+    agents: Roster,
+}
+
+/// What is read at the moment of a scrape.
+pub(crate) struct Readings {
+    pub(crate) is_ready: bool,
+    pub(crate) is_policy_refused: bool,
+    pub(crate) encoder_queue: usize,
+    pub(crate) buffered_bytes: u64,
+    pub(crate) budgets: Vec<BudgetStatus>,
+}
+
+impl Metrics {
+    pub(crate) fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        let histogram = |name, help, label, buckets: &[f64]| {
+            registered(
+                &registry,
+                HistogramVec::new(
+                    HistogramOpts::new(name, help).buckets(buckets.into()),
+                    &[label],
+                )?,
+            )
+        };
+        let requests = Opts::new(
+            "usher_requests_total",
+            "Requests on the public listener, by `ok` or their error's code.",
+        );
+        Ok(Self {
+            requests: registered(&registry, IntCounterVec::new(requests, &["endpoint", "code"])?)?,
+            request_duration: histogram(
+                "usher_request_duration_seconds",
+                "From a request's head to its reply's end.",
+                "endpoint",
+                &SECONDS,
+            )?,
+            routing_duration: histogram(
+                "usher_routing_duration_seconds",
+                "Time to a decision, by the stage that made it.",
+                "stage",
+                &ROUTING_SECONDS,
+            )?,
+            agents: Roster::new(registry.clone()),
+            registry,
+        })
+    }
+
+    pub(crate) fn follow(&self, policy: &Policy) {
+        if let Err(error) = self.agents.follow(policy) {
+            tracing::error!(%error, "cannot keep metrics for every agent");
+        }
+    }
+
+    pub(crate) fn agent(&self, name: &str) -> Option<Arc<AgentHealth>> {
+        self.agents.get(name)
+    }
+
+    pub(crate) fn count_request(
+        &self,
+        endpoint: &'static str,
+        code: &'static str,
+        duration: Duration,
+    ) {
+        self.requests.with_label_values(&[endpoint, code]).inc();
+        self.request_duration.with_label_values(&[endpoint]).observe(duration.as_secs_f64());
+    }
+
+    pub(crate) fn count_decision(&self, stage: Stage, duration: Duration) {
+        self.routing_duration.with_label_values(&[stage.name()]).observe(duration.as_secs_f64());
+    }
+
+    /// Prometheus's text format.
+    pub(crate) fn render(&self, readings: &Readings) -> prometheus::Result<String> {
+        let now = Registry::new();
+        let gauge = |name, help, labels: &[&str]| {
+            registered(&now, GaugeVec::new(Opts::new(name, help), labels)?)
+        };
+        for (name, help, value) in [
+            ("usher_ready", "1 while /readyz answers 200.", f64::from(readings.is_ready)),
+            (
+                "usher_policy_refused",
+                "1 while the file on disk is not the policy in force.",
+                readings.is_policy_refused.into(),
+            ),
+            ("usher_buffered_bytes", "Bodies held in memory.", readings.buffered_bytes as f64),
+        ] {
+            gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value);
+        }
+        let queues = gauge("usher_queue_depth", "Work that is waiting its turn.", &["queue"])?;
+        queues.with_label_values(&["encoder"]).set(readings.encoder_queue as f64);
+        let labels = ["scope", "name", "per", "unit"];
+        let budgets = gauge(
+            "usher_budget_spent_ratio",
+            "The spent part of a budget in its current window.",
+            &labels,
+        )?;
+        for BudgetStatus { scope, name, per, unit, share, .. } in &readings.budgets {
+            let ratio = budgets.with_label_values(&[
+                *scope,
+                name.as_deref().unwrap_or_default(),
+                per,
+                unit,
+            ]);
+            ratio.set(ratio.get().max(*share));
+        }
+        TextEncoder::new().encode_to_string(&[self.registry.gather(), now.gather()].concat())
+    }
+}
+
+fn registered<T: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: T,
+) -> prometheus::Result<T> {
+    registry.register(Box::new(metric.clone())).map(|()| metric)
+}

@@ -1,0 +1,51 @@
+# Prometheus alert rules for Usher. docs/telemetry.md says how to load them.
+groups:
+  - name: usher
+    rules:
+      # A call that its caller walked away from is neither a success nor a failure.
+      - alert: UsherAgentFailing
+        expr: |
+          sum by (job, agent) (rate(usher_agent_calls_total{outcome="ok"}[5m]))
+            / sum by (job, agent) (rate(usher_agent_calls_total{outcome!="aborted"}[5m])) < 0.9
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Only {{ $value | humanizePercentage }} of calls to {{ $labels.agent }} succeed.
+
+      - alert: UsherQueueLong
+        expr: usher_queue_depth > 100
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.queue }} queue holds {{ $value }} jobs.
+
+      - alert: UsherAgentSlow
+        expr: |
+          histogram_quantile(0.99,
+            sum by (job, agent, le) (rate(usher_agent_call_duration_seconds_bucket[5m]))) > 30
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The slowest 1% of calls to {{ $labels.agent }} take over 30 seconds.
+
+      - alert: UsherBudgetNearlySpent
+        expr: max by (job, scope, name, per, unit) (usher_budget_spent_ratio) >= 0.8
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The {{ $labels.per }} budget of {{ $labels.scope }} {{ $labels.name }} is
+            {{ $value | humanizePercentage }} spent.
+
+      - alert: UsherNotReady
+        expr: usher_ready == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Usher cannot write its ledger or its store.
+
+      - alert: UsherPolicyRefused
+        expr: usher_policy_refused == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The policy on disk was refused, so a restart would fail.

@@ -1,0 +1,41 @@
+//! Which of the policy's fields hold secrets, name files, or belong to whoever runs the process.
+
+/// The part of a value that may be a secret.
+pub(super) fn secret_part<'a>(path: &[&str], value: &'a str) -> Option<&'a str> {
+    match path {
+        ["admin", .., "key" | "secret"]
+        | ["callers", _, "key"]
+        | ["jwt", "secret"]
+        | ["agents", _, _, "key"]
+        | ["agents", _, _, "headers", _]
+        | ["routing", "remote", "key"]
+        | ["telemetry", "headers", _]
+        // Chat services put the credential in a webhook's path.
+        | ["alerts", "url" | "secret"] => Some(value),
+        [.., "url" | "jwks_url"] => value.split_once('?').map(|(_, query)| query),
+        _ => None,
+    }
+}
+
+pub(super) fn names_a_file(path: &[&str]) -> bool {
+    matches!(path, ["agents", _, "skills_from"] | ["jwt", "public_key_file"])
+}
+
+/// Whether an editor must leave it exactly as it is. A model may be any folder on the machine.
+pub(super) fn is_fixed(path: &[&str]) -> bool {
+    matches!(
+        path,
+        ["listen" | "storage" | "env_file" | "admin" | "audit" | "telemetry", ..]
+            | ["routing", "model"]
+            | ["agents", _, _, "command", ..]
+    )
+}
+
+/// The section whose `url` this value may be sent to.
+pub(super) fn destination(path: &[String]) -> Option<&[String]> {
+    match (path.first()?.as_str(), path.get(1).map(String::as_str)) {
+        ("agents", _) | ("routing", Some("remote")) => path.get(..2),
+        ("alerts", _) => path.get(..1),
+        _ => None,
+    }
+}

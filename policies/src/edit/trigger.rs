@@ -1,0 +1,89 @@
+//! Adds one trigger to a policy's text, in whichever style its skill is written.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::json;
+
+use super::mask::pattern;
+use crate::yaml::{Document, Leaf};
+
+static EMPTY_VALUE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^[ \t]*:(?:[ \t]*(?:\[\s*\]|\{\s*\}|null|~))?"));
+
+/// `None` if the trigger cannot go in without changing anything else, as under a shared anchor.
+pub fn add_trigger(policy: &str, agent: &str, skill: &str, trigger: &str) -> Option<String> {
+    let document = Document::parse(policy).ok()?;
+    let (path, trigger) =
+        (["agents", agent, "skills", skill, "triggers"], trigger.replace("${", "$${"));
+    let before = document.leaves();
+    let is_sibling = |leaf: &Leaf| leaf.keys() == path;
+    let edits = match before.iter().rfind(|leaf| is_sibling(leaf)) {
+        Some(last) if before.iter().any(|leaf| is_sibling(leaf) && leaf.value == trigger) => {
+            vec![(last.span.clone(), policy[last.span.clone()].to_owned())]
+        }
+        Some(last) => after_item(policy, last.span.clone(), &json!(trigger).to_string()),
+        None => as_first_item(policy, &document, &path, &trigger),
+    };
+
+    // Each style is tried, and the parser says which one the text is in.
+    let is_right = |text: &String| {
+        let after = Document::parse(text).map(|document| document.leaves()).unwrap_or_default();
+        let is_new = |leaf: &&Leaf| is_sibling(leaf) && leaf.value == trigger;
+        let [kept, others] = [&before, &after]
+            .map(|leaves| leaves.iter().filter(|leaf| !is_new(leaf)).map(Leaf::content));
+        after.iter().any(|leaf| is_new(&leaf)) && kept.eq(others)
+    };
+    edits
+        .into_iter()
+        .map(|(range, text)| [&policy[..range.start], &text, &policy[range.end..]].concat())
+        .find(is_right)
+}
+
+type Replacement = (Range<usize>, String);
+
+fn after_item(policy: &str, item: Range<usize>, quoted: &str) -> Vec<Replacement> {
+    let line_end = policy[item.end..].find('\n').map_or(policy.len(), |offset| item.end + offset);
+    let indent = indent_at(policy, item.start);
+    vec![
+        (line_end..line_end, format!("\n{indent}- {quoted}")),
+        (item.end..item.end, format!(", {quoted}")),
+        (item.clone(), format!("[{}, {quoted}]", json!(policy[item].trim_matches(['"', '\''])))),
+    ]
+}
+
+/// For a skill with no triggers yet, or one that only a SKILL.md defines.
+fn as_first_item(
+    policy: &str,
+    document: &Document,
+    path: &[&str],
+    trigger: &str,
+) -> Vec<Replacement> {
+    let (depth, key, first_child) = document.follow(path);
+    let under = |depth: usize| {
+        path[depth..].iter().rfold(json!([trigger]), |inner, key| json!({*key: inner}))
+    };
+    match (first_child, path.get(depth)) {
+        (Some(Range { start, .. }), Some(missing)) => {
+            let (value, indent) = (under(depth + 1), indent_at(policy, start));
+            vec![
+                (start..start, format!("{}: {value}\n{indent}", plain_key(missing))),
+                (start..start, format!("{}: {value}, ", json!(missing))),
+            ]
+        }
+        _ => {
+            let empty = EMPTY_VALUE.find(&policy[key.end..]).map_or(0, |found| found.end());
+            vec![(key.end..key.end + empty, format!(": {}", under(depth)))]
+        }
+    }
+}
+
+fn plain_key(key: &str) -> String {
+    if key.chars().all(char::is_alphabetic) { key.to_owned() } else { json!(key).to_string() }
+}
+
+fn indent_at(policy: &str, offset: usize) -> &str {
+    let line = policy[..offset].rsplit('\n').next().unwrap_or_default();
+    &line[..line.len() - line.trim_start().len()]
+}

@@ -1,0 +1,75 @@
+//! A document as a flat list of values, each with its place in the text, for editing that text.
+
+use std::ops::Range;
+
+use super::Document;
+use super::node::{Node, Position, Value};
+use crate::Problem;
+
+/// One scalar, with no variable expanded.
+#[derive(Debug, Clone)]
+pub(crate) struct Leaf {
+    /// The keys that lead to it. List positions are left out, since any edit can shift them.
+    pub(crate) path: Vec<String>,
+    pub(crate) value: String,
+    pub(crate) span: Range<usize>,
+    position: Position,
+}
+
+impl Leaf {
+    pub(crate) fn keys(&self) -> Vec<&str> {
+        self.path.iter().map(String::as_str).collect()
+    }
+
+    /// What it says, wherever in the text that is.
+    pub(crate) fn content(&self) -> (&[String], &str) {
+        (&self.path, &self.value)
+    }
+
+    pub(crate) fn problem(&self, message: impl Into<String>) -> Problem {
+        let Position { line, column } = self.position;
+        Problem { line, column, path: self.path.join("."), message: message.into() }
+    }
+}
+
+impl Document {
+    pub(crate) fn leaves(&self) -> Vec<Leaf> {
+        let mut leaves = Vec::new();
+        collect(&self.root, &mut Vec::new(), &mut leaves);
+        leaves
+    }
+
+    /// How many keys of `path` exist, the span of the last of them, and of the first key under it.
+    pub(crate) fn follow(&self, path: &[&str]) -> (usize, Range<usize>, Option<Range<usize>>) {
+        let (mut node, mut depth, mut span) = (&self.root, 0, 0..0);
+        while let Value::Map(entries) = &node.value {
+            match entries.iter().find(|entry| Some(&entry.key.as_str()) == path.get(depth)) {
+                Some(entry) => {
+                    (node, depth, span) = (&entry.node, depth + 1, entry.key_span.clone())
+                }
+                None => return (depth, span, entries.first().map(|first| first.key_span.clone())),
+            }
+        }
+        (depth, span, None)
+    }
+}
+
+fn collect(node: &Node, path: &mut Vec<String>, leaves: &mut Vec<Leaf>) {
+    match &node.value {
+        Value::Null => {}
+        Value::Scalar(value) => leaves.push(Leaf {
+            path: path.clone(),
+            value: value.clone(),
+            span: node.span.clone(),
+            position: node.position,
+        }),
+        Value::List(items) => items.iter().for_each(|item| collect(item, path, leaves)),
+        Value::Map(entries) => {
+            for entry in entries {
+                path.push(entry.key.clone());
+                collect(&entry.node, path, leaves);
+                path.pop();
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Trying a proposed policy on recorded requests.
+
+use crate::support::*;
+
+const COUNTS: [&str; 6] =
+    ["requests", "unchanged", "changed_agent", "lost_access", "lost_route", "gained_route"];
+
+fn policy(agent: &Agent) -> String {
+    format!(
+        "callers:
+  app: {{key: {KEY}}}
+  batch: {{key: batch-key, agents: [dear, cheap]}}
+agents:
+  dear: {{openai: {{url: '{url}'}}, price: {{per_call: 1}}}}
+  cheap: {{openai: {{url: '{url}'}}, price: {{per_call: 0.1}}}}
+routing:
+  rules:
+    - {{name: stays, keywords: stay, to: dear}}
+    - {{name: moves, keywords: move, to: dear}}
+    - {{name: goes, keywords: lose, to: dear}}
+{RECORDING}",
+        url = agent.url()
+    )
+}
+
+fn proposal(policy: &str) -> String {
+    policy
+        .replace("move, to: dear", "move, to: cheap")
+        .replace("keywords: lose", "keywords: gain")
+        .replace("[dear, cheap]", "[cheap]")
+}
+
+fn after_some_traffic(agent: &Agent) -> Usher {
+    let usher = Usher::start(&policy(agent));
+    for (key, text) in
+        [(KEY, "stay"), (KEY, "move"), (KEY, "lose"), (KEY, "gain"), ("batch-key", "stay")]
+    {
+        usher.listed(&usher.chat_as(key, &ask(text)));
+    }
+    usher
+}
+
+#[test]
+fn a_replay_says_who_would_move_or_lose_access_and_what_it_would_cost() {
+    let agent = Agent::ok();
+    let usher = after_some_traffic(&agent);
+    usher.write("drafts/new.yaml", proposal(&usher.policy_on_disk()));
+    let replay = usher.json(&["replay", "drafts/new.yaml"]);
+    assert_eq!(pick(&replay, COUNTS), json!([5, 1, 1, 1, 1, 1]));
+    assert_eq!(
+        pick(&replay, ["cost_before_usd", "cost_after_usd", "cost_change_usd"]),
+        json!(["4", "2.1", "-1.9"])
+    );
+    assert_eq!(
+        each(&replay["changes"], "change"),
+        json!(["lost_access", "gained_route", "lost_route", "changed_agent"])
+    );
+    assert_eq!(
+        pick(&replay["changes"][3], ["text", "before", "after"]),
+        json!(["move", "dear", "cheap"])
+    );
+    assert!(usher.run(&["replay", "drafts/new.yaml"]).contains("$4 before, $2.1 after (-$1.9)"));
+
+    let masked = proposal(usher.read("policy")["text"].as_str().unwrap());
+    assert_eq!(usher.api("POST policy/replay", json!({"text": masked})).ok().json(), replay);
+    assert_eq!((agent.calls().len(), &usher.total()["cost_usd"]), (4, &json!("4")));
+}
+
+#[test]
+fn a_replay_shows_only_what_its_own_edit_changes() {
+    let agent = Agent::ok();
+    let usher = after_some_traffic(&agent);
+    assert_eq!(pick(&usher.json(&["replay", "usher.yaml"]), COUNTS), json!([5, 5, 0, 0, 0, 0]));
+    usher.reload(&proposal(&policy(&agent)));
+    usher.write("new.yaml", usher.policy_on_disk().replace("per_call: 0.1", "per_call: 0.3"));
+    let replay = usher.json(&["replay", "new.yaml"]);
+    assert_eq!(pick(&replay, ["unchanged", "cost_change_usd"]), json!([5, "0.2"]));
+    // The policy in force is compared with what really happened.
+    assert_eq!(pick(&usher.json(&["replay", "usher.yaml"]), COUNTS), json!([5, 1, 1, 1, 1, 1]));
+}
+
+#[test]
+fn a_replay_with_nothing_recorded_or_a_wrong_policy_says_so() {
+    let usher = Usher::start(&simple(&Agent::ok(), "", ""));
+    usher.say("hi").ok();
+    assert!(usher.fail(&["replay", "usher.yaml"]).contains("recording: {enabled: true}"));
+    usher
+        .api("POST policy/replay", json!({"text": usher.read("policy")["text"]}))
+        .error(409, "not_recording");
+    usher.write("new.yaml", "version: 1\nagnets: {}");
+    assert!(usher.fail(&["replay", "new.yaml"]).contains("new.yaml: line 2"));
+}

@@ -1,0 +1,57 @@
+# Each alert fires on one side of its line, and not on the other. Run by `promtool test rules`.
+rule_files: [../../monitoring/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'usher_agent_calls_total{agent="bad", outcome="ok"}', values: 0+80x15}
+      - {series: 'usher_agent_calls_total{agent="bad", outcome="failed"}', values: 0+20x15}
+      - {series: 'usher_agent_calls_total{agent="good", outcome="ok"}', values: 0+91x15}
+      - {series: 'usher_agent_calls_total{agent="good", outcome="failed"}', values: 0+9x15}
+      - {series: 'usher_agent_calls_total{agent="good", outcome="aborted"}', values: 0+50x15}
+      - {series: 'usher_agent_calls_total{agent="idle", outcome="ok"}', values: 0+0x15}
+      - {series: 'usher_agent_call_duration_seconds_bucket{agent="slow", le="30"}', values: 0+98x15}
+      - {series: 'usher_agent_call_duration_seconds_bucket{agent="slow", le="60"}', values: 0+100x15}
+      - {series: 'usher_agent_call_duration_seconds_bucket{agent="slow", le="+Inf"}', values: 0+100x15}
+      - {series: 'usher_agent_call_duration_seconds_bucket{agent="good", le="30"}', values: 0+995x15}
+      - {series: 'usher_agent_call_duration_seconds_bucket{agent="good", le="60"}', values: 0+1000x15}
+      - {series: 'usher_agent_call_duration_seconds_bucket{agent="good", le="+Inf"}', values: 0+1000x15}
+      - {series: 'usher_queue_depth{queue="encoder"}', values: 100 100 100 101 101 101}
+      - {series: 'usher_budget_spent_ratio{scope="team", name="shop", per="day", unit="usd"}', values: 0.79 0.8}
+      - {series: usher_ready, values: 1 1 0 0 0}
+      - {series: usher_policy_refused, values: 0 1+0x10}
+    alert_rule_test:
+      - {alertname: UsherAgentFailing, eval_time: 4m}
+      - alertname: UsherAgentFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {agent: bad, severity: critical}
+            exp_annotations: {summary: Only 80% of calls to bad succeed.}
+      - alertname: UsherAgentSlow
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {agent: slow, severity: warning}
+            exp_annotations: {summary: The slowest 1% of calls to slow take over 30 seconds.}
+      - {alertname: UsherQueueLong, eval_time: 2m}
+      - alertname: UsherQueueLong
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {queue: encoder, severity: warning}
+            exp_annotations: {summary: The encoder queue holds 101 jobs.}
+      - {alertname: UsherBudgetNearlySpent, eval_time: 0m}
+      - alertname: UsherBudgetNearlySpent
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {scope: team, name: shop, per: day, unit: usd, severity: warning}
+            exp_annotations: {summary: The day budget of team shop is 80% spent.}
+      - {alertname: UsherNotReady, eval_time: 1m}
+      - alertname: UsherNotReady
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: Usher cannot write its ledger or its store.}
+      - {alertname: UsherPolicyRefused, eval_time: 4m}
+      - alertname: UsherPolicyRefused
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The policy on disk was refused, so a restart would fail."}
