@@ -57,13 +57,14 @@ impl<'a> Editable<'a> {
         let after = leaves_of(&edited)?;
         let warnings = guard::check(&before, &after)?;
 
+        if let Some(copy) = self.first_copy(&edited) {
+            return Err(would_show(&edited[..copy]));
+        }
         let (restored, secrets) = self.masked.restore(&edited);
         let hidden =
             Masked::new(&restored, self.salt).map_err(|_| vec![Problem::with_file(MISREAD)])?;
         if let Some(exposed) = secrets.iter().find(|secret| !hidden.covers(secret)) {
-            let line = 1 + restored[..exposed.start].matches('\n').count() as u64;
-            let message = "this would show a masked secret; leave it in its field, or delete it";
-            return Err(vec![Problem { line, column: 1, ..Problem::with_file(message) }]);
+            return Err(would_show(&restored[..exposed.start]));
         }
         if !self.reads_as_checked(&before, &after, &hidden.leaves) {
             return Err(vec![Problem::with_file(MISREAD)]);
@@ -90,6 +91,22 @@ impl<'a> Editable<'a> {
         TOKEN.replace_all(edited, renew).into_owned()
     }
 
+    /// Where a token appears once more than it did. A copy in a comment is masked only while the
+    /// original stays, so it would show once that secret was replaced.
+    fn first_copy(&self, edited: &str) -> Option<usize> {
+        let mut spare = HashMap::<&str, i64>::new();
+        TOKEN
+            .find_iter(self.masked())
+            .for_each(|token| *spare.entry(token.as_str()).or_default() += 1);
+        let is_copy = |token: &regex::Match<'_>| {
+            spare.get_mut(token.as_str()).is_some_and(|spare| {
+                *spare -= 1;
+                *spare < 0
+            })
+        };
+        TOKEN.find_iter(edited).find(is_copy).map(|token| token.start())
+    }
+
     /// A secret that lost its quotes could read as other keys than those that were checked.
     fn reads_as_checked(&self, before: &[Leaf], after: &[Leaf], restored: &[Leaf]) -> bool {
         let true_values = self.masked.leaves.iter().map(|leaf| leaf.value.as_str());
@@ -103,6 +120,16 @@ impl<'a> Editable<'a> {
 }
 
 const MISREAD: &str = "a masked secret would be misread; keep the quotes that were around it";
+
+/// The problem with a secret that would come after the text `before`.
+fn would_show(before: &str) -> Vec<Problem> {
+    let message = "this would show a masked secret; leave it in its field, or delete it";
+    vec![Problem {
+        line: 1 + before.matches('\n').count() as u64,
+        column: 1,
+        ..Problem::with_file(message)
+    }]
+}
 
 fn plain(text: &str) -> String {
     text.trim_start_matches(BOM).replace("\r\n", "\n")
