@@ -17,6 +17,10 @@ const SHARPNESS: f32 = 24.0;
 const NOISE: f32 = 0.1;
 /// The classifier's confidence at which a turn needs no history.
 const SURE: f32 = 0.97;
+const LIKELY: f32 = 0.85;
+const FEW_TRIGGERS: usize = 5;
+/// A cosine below this shows no shared topic.
+const UNRELATED: f32 = 0.25;
 
 /// What one user turn says about the agent.
 pub(crate) enum Turn {
@@ -57,6 +61,9 @@ impl Belief {
             }
             // With the classifier off, fits are cosines, which are no measure of odds.
             _ if settings.confidence.is_none() => return,
+            (Some(chosen), true) if self.is_left_behind(ranking, chosen) => {
+                return self.observe(&Turn::Decided(chosen.target.clone()), settings);
+            }
             _ => {}
         }
 
@@ -92,6 +99,20 @@ impl Belief {
                 .filter(|(target, _)| target.agent_index == chosen.target.agent_index);
             same_agent.for_each(|(target, _)| target.clone_from(&chosen.target));
         }
+    }
+
+    /// Whether a likely request has nothing to do with the conversation's agent. A skill with few
+    /// triggers fits even its own requests too loosely to outweigh that agent.
+    fn is_left_behind(&self, ranking: &Ranking, chosen: &Candidate) -> bool {
+        let leader = self.leader().map(|leader| leader.agent_index);
+        let mut leaders_skills = ranking
+            .ranked
+            .iter()
+            .map(|r| &r.candidate)
+            .filter(|c| Some(c.target.agent_index) == leader);
+        chosen.score >= LIKELY
+            && chosen.evidence.triggers < FEW_TRIGGERS
+            && leaders_skills.all(|skill| skill.similarity < UNRELATED)
     }
 
     pub(crate) fn leader(&self) -> Option<&Target> {
