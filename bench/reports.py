@@ -83,7 +83,9 @@ def midnight(days: int) -> datetime:
 def open_view(port: int, view: View) -> tuple[float, Decimal]:
     """The milliseconds that a view's table and chart take, one after the other, and its cost."""
     days, by, only = view
-    query = f"from={midnight(days).date()}&timezone={ZONE}" + ("&{}={}".format(*only) if only else "")
+    query = f"from={midnight(days).date()}&timezone={ZONE}" + (
+        "&{}={}".format(*only) if only else ""
+    )
     started, answers = time.perf_counter(), []
     with closing(HTTPConnection("127.0.0.1", port)) as admin:
         for path in [f"usage?by={by}", f"series?split={by}"]:
@@ -99,7 +101,8 @@ def open_view(port: int, view: View) -> tuple[float, Decimal]:
 
 def scan(folder: Path, view: View) -> tuple[float, Decimal]:
     days, by, only = view
-    query = f"SELECT sum(cost_nanos) FROM ledger WHERE at_ms >= ? {f'AND {only[0]} = ?' if only else ''} GROUP BY {by}"
+    narrower = f"AND {only[0]} = ?" if only else ""
+    query = f"SELECT sum(cost_nanos) FROM ledger WHERE at_ms >= ? {narrower} GROUP BY {by}"
     started = time.perf_counter()
     with closing(sqlite3.connect(f"file:{folder}/usher.db?mode=ro", uri=True)) as database:
         sums = database.execute(query, [int(midnight(days).timestamp()) * 1000, *(only or [])[1:]])
@@ -108,19 +111,25 @@ def scan(folder: Path, view: View) -> tuple[float, Decimal]:
 
 
 def compare_views(folder: Path, admin_port: int) -> None:
-    print("| View | Median, ms | Slowest, ms | Summing the rows, ms | Ratio |\n|---|---|---|---|---|")
+    print(
+        "| View | Median, ms | Slowest, ms | Summing the rows, ms | Ratio |\n|---|---|---|---|---|"
+    )
     for view in VIEWS:
         times, costs = zip(*(open_view(admin_port, view) for _ in range(9)), strict=True)
         scan_ms, true_cost = scan(folder, view)
         if set(costs) != {true_cost}:
             raise SystemExit(f"{view} shows {costs[0]}, but the ledger has {true_cost}")
         days, by, only = view
-        name, median = f"{days} d by {by}" + (f", one {only[0]}" if only else ""), statistics.median(times)
-        print(f"| {name} | {median:.0f} | {max(times):.0f} | {scan_ms:.0f} | 1/{scan_ms / median:.0f} |", flush=True)
+        name, median = (
+            f"{days} d by {by}" + (f", one {only[0]}" if only else ""),
+            statistics.median(times),
+        )
+        figures = f"{median:.0f} | {max(times):.0f} | {scan_ms:.0f} | 1/{scan_ms / median:.0f}"
+        print(f"| {name} | {figures} |", flush=True)
 
 
 def browse(port: int) -> None:
-    """Opens the unfiltered views, one after another, for ever."""
+    """Opens views without pause. They are not checked, since requests change their totals."""
     for days, by, _ in cycle(VIEWS):
         with closing(HTTPConnection("127.0.0.1", port)) as admin:
             for path in [f"usage?by={by}", f"series?split={by}"]:
@@ -135,7 +144,9 @@ def latencies(port: int, seconds: int) -> list[float]:
     with closing(HTTPConnection("127.0.0.1", port)) as gateway:
         for _ in range(seconds * REQUESTS_A_SECOND):
             started = time.perf_counter()
-            gateway.request("POST", "/v1/chat/completions", body.encode(), {"x-api-key": servers.KEY})
+            gateway.request(
+                "POST", "/v1/chat/completions", body.encode(), {"x-api-key": servers.KEY}
+            )
             response = gateway.getresponse()
             if not response.read() or response.status != 200:
                 raise SystemExit(f"a request got {response.status}")
@@ -153,7 +164,9 @@ def compare_latencies(port: int, admin_port: int) -> None:
         busy += latencies(port, 3)
         browser.terminate()
         time.sleep(1)
-    print("\n| Request latency | No views, ms | Views without pause, ms | Ratio |\n|---|---|---|---|")
+    print(
+        "\n| Request latency | No views, ms | Views without pause, ms | Ratio |\n|---|---|---|---|"
+    )
     for percent in [50, 99]:
         before, after = (statistics.quantiles(times, n=100)[percent - 1] for times in [quiet, busy])
         print(f"| p{percent} | {before:.2f} | {after:.2f} | {after / before:.2f} |")
@@ -168,7 +181,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         seed(binary, folder, options.rows)
-        with servers.agent(folder) as agent, servers.usher(binary, folder, agent, admin_port) as usher:
+        with (
+            servers.agent(folder) as agent,
+            servers.usher(binary, folder, agent, admin_port) as usher,
+        ):
             # A gateway merges its sums as it goes. This one has the whole past to catch up on.
             while usher.cpu_seconds() + 0.05 < usher.settled_cpu_seconds():
                 pass

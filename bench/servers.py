@@ -109,7 +109,9 @@ def nginx_proxy(folder: Path, agent: Server) -> AbstractContextManager[Server]:
     return nginx("nginx", folder, upstream, location)
 
 
-def usher(binary: Path, folder: Path, agent: Server, admin_port: int = 0) -> AbstractContextManager[Server]:
+def usher(
+    binary: Path, folder: Path, agent: Server, admin_port: int = 0
+) -> AbstractContextManager[Server]:
     """One I/O thread, with a key, three rate limits, two budgets, the ledger, metrics and logs."""
     port = free_port()
     policy = {
