@@ -63,7 +63,7 @@ function account(signOut) {
   return h(
     "div",
     { class: "account" },
-    h("span", { class: "operator" }, `${session.name} · ${isAdmin() ? "Admin" : "Read-only"}`),
+    h("span", { class: "operator" }, session.name, !isAdmin() && " (read-only)"),
     button("Theme", toggleTheme, { class: "quiet", "aria-label": "Switch theme" }),
     button("Sign out", () => (savedDraft.get() ? confirmLeaving() : leave()), { class: "quiet" }),
   );

@@ -30,9 +30,13 @@ export function messageOf(error) {
   return messages.map(({ message }) => sentence(message)).join(" ");
 }
 
-/** @param {string} phrase */
+/**
+ * Only a plain first word gets a capital, since one such as `usher.yaml` is a name.
+ * @param {string} phrase
+ */
 export function sentence(phrase) {
-  return phrase.charAt(0).toUpperCase() + phrase.slice(1) + (/[.?!]$/.test(phrase) ? "" : ".");
+  const capitalized = phrase.replace(/^[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase());
+  return /[.?!]$/.test(phrase) ? capitalized : `${capitalized}.`;
 }
 
 const events = new EventTarget();

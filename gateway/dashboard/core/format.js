@@ -26,7 +26,7 @@ export function plural(value, one, many = `${one}s`) {
 /** @param {number | null} share */
 export function percent(share) {
   if (share === null || !Number.isFinite(share)) return ABSENT;
-  return share.toLocaleString(LOCALE, { style: "percent", maximumFractionDigits: 1 });
+  return share.toLocaleString(LOCALE, { style: "percent", minimumFractionDigits: 1 });
 }
 
 /** @param {number | null} value */
@@ -95,4 +95,6 @@ export function fromNow(time) {
  * An identifier such as `no_route` as words.
  * @param {string} id
  */
-export const words = (id) => id.charAt(0).toUpperCase() + id.slice(1).replaceAll("_", " ");
+export function words(id) {
+  return id === "ok" ? "OK" : id.charAt(0).toUpperCase() + id.slice(1).replaceAll("_", " ");
+}

@@ -39,13 +39,13 @@
 
 /**
  * @typedef {{
- *   agent: string, skill: string | null, score: number, similarity: number | null,
- *   nearest_trigger: string | null, barred: boolean,
+ *   agent: string, skill: string | null, score: number, similarity: number,
+ *   nearest_trigger: string, barred?: string,
  * }} Candidate
  * @typedef {{
  *   agent: string | null, skill: string | null, stage: string | null, score: number | null,
- *   rule: string | null, trimmed: boolean, why: string | null, candidates: Candidate[],
- *   instead_of?: string | null,
+ *   why: string | null, candidates: Candidate[],
+ *   rule?: string, trimmed?: boolean, instead_of?: string,
  * }} Decision
  * @typedef {Decision & {
  *   id: string, time: string, endpoint: string, caller: string | null, team: string | null,
@@ -65,7 +65,7 @@
  */
 
 /**
- * @typedef {{line: number, column: number, message: string}} Problem
+ * @typedef {{line: number, column: number, path: string, message: string}} Problem
  * @typedef {{text: string, version: string, read_only: string | null, warnings: Problem[]}} Policy
  * @typedef {{problems: Problem[], warnings: Problem[], diff: string}} Check
  * @typedef {{

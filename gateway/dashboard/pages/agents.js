@@ -1,18 +1,25 @@
 // Agents: what each can do, and how it is doing now.
 
-import { get, messageOf } from "../core/api.js";
+import { get, messageOf, sentence } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
-import { count, duration, percent, plural, roundedUsd } from "../core/format.js";
+import { count, duration, percent, plural, roundedUsd, words } from "../core/format.js";
+import { priceInWords } from "../core/price.js";
 import { hrefTo } from "../core/view.js";
 import { card, emptyState, facts, hint, notice, pageHeader, stack } from "../ui/layout.js";
 import { growList, inBatches } from "../ui/paging.js";
 import { loadedRegion } from "../ui/region.js";
-import { requestLink, timestamp } from "../ui/values.js";
+import { costMarks, requestLink, timestamp } from "../ui/values.js";
 
-/** @import { Agent, AgentSkill } from "../core/types.js" */
+/** @import { Agent, AgentSkill, Figures } from "../core/types.js" */
 
 const REFRESH_MS = 2000;
 const HEALTHY = 0.9;
+
+/** @param {Figures} figures */
+function spend(figures) {
+  if (figures.unpriced > 0 && figures.cost_usd === null) return "Unpriced";
+  return [roundedUsd(figures.cost_usd ?? 0), h("div", { class: "marks" }, costMarks(figures))];
+}
 
 /** @param {Agent} agent */
 function health({ in_flight, success_rate, last_day, last_error }) {
@@ -22,15 +29,14 @@ function health({ in_flight, success_rate, last_day, last_error }) {
     Success: h("span", { class: isFailing && "bad toned" }, percent(success_rate)),
     Calls: count(last_day.attempts),
     p95: duration(last_day.p95_ms),
-    Spend:
-      last_day.unpriced && !last_day.cost_usd ? "Unpriced" : roundedUsd(last_day.cost_usd ?? 0),
+    Spend: spend(last_day),
   };
   const error =
     last_error &&
     notice(
       "warn",
-      `Last error: ${last_error.code}`,
-      last_error.message,
+      `Last error: ${words(last_error.code)}`,
+      sentence(last_error.message),
       requestLink(last_error.request_id, timestamp(last_error.time)),
     );
   return [facts(figures, "figures"), error];
@@ -56,9 +62,12 @@ function agentCard({ name, origin, price, limits, skills }, status) {
     h("a", { href: hrefTo("requests", { agent: name }) }, "Requests"),
   ];
   const settings = facts({
-    Price: price ? h("code", { title: "Dollars per million tokens, and per call" }, price) : "None",
-    Limits: limits,
-    Skills: skills.length > 0 ? [list, more] : "None, so only its name or a rule reaches it",
+    Price: price ? priceInWords(price) : "Not set",
+    Limits: limits === "no limits" ? "None" : limits,
+    Skills:
+      skills.length > 0
+        ? [list, more]
+        : "None. It is reached by name, by a rule or as the fallback.",
   });
   return card(name, { about: origin, actions }, status, settings);
 }
@@ -107,7 +116,10 @@ export function agentsPage(pageSignal) {
 
   const cards = loadedRegion(async (signal) => {
     const agents = await loadAgents(signal);
-    if (agents.length === 0) return emptyState("No agents", "Add one to the policy.");
+    if (agents.length === 0) {
+      const advice = ["Add one to ", h("a", { href: hrefTo("policy") }, "the policy"), "."];
+      return h("div", { class: "card" }, emptyState("No agents", advice));
+    }
     const grid = h("div", { class: "columns" });
     return [grid, growList(grid, inBatches(agents, 24), newCard)];
   });

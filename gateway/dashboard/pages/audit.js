@@ -2,7 +2,7 @@
 
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { ABSENT, count, plural } from "../core/format.js";
+import { ABSENT, plural } from "../core/format.js";
 import { button } from "../ui/controls.js";
 import { emptyState, hint, notice, pageHeader } from "../ui/layout.js";
 import { numberedBatch } from "../ui/paging.js";
@@ -24,13 +24,19 @@ function details({ detail }) {
   return Object.entries(detail ?? {})
     .filter(([, value]) => value !== null)
     .map(([name, value]) =>
-      h("span", { class: "pair" }, h("span", { class: "muted" }, name), ` ${value}`),
+      h(
+        "span",
+        { class: "pair" },
+        h("span", { class: "muted" }, name),
+        " ",
+        typeof value === "string" ? value : JSON.stringify(value),
+      ),
     );
 }
 
 /** @type {import("../ui/table.js").Column<AuditEntry>[]} */
 const COLUMNS = [
-  { title: "Entry", cell: ({ seq }) => count(seq) },
+  { title: "Entry", cell: ({ seq }) => `#${seq}` },
   { title: "Time", cell: ({ time }) => timestamp(time) },
   { title: "Actor", cell: ({ actor }) => actor || ABSENT },
   { title: "Action", cell: ({ action }) => h("code", {}, action) },

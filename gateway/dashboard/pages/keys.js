@@ -2,11 +2,12 @@
 
 import { get, send } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { ABSENT, words } from "../core/format.js";
+import { words } from "../core/format.js";
 import { adminButton, button, field, select } from "../ui/controls.js";
 import { confirmAction, showDialog } from "../ui/dialog.js";
 import { emptyState, facts, hint, pageHeader } from "../ui/layout.js";
 import { roleNotice } from "../ui/notices.js";
+import { phrase } from "../ui/phrase.js";
 import { loadedRegion } from "../ui/region.js";
 import { table } from "../ui/table.js";
 import { toast } from "../ui/toast.js";
@@ -40,7 +41,7 @@ function showSecret({ key, caller, expires, limits }) {
     facts({
       Caller: caller,
       Expires: expires ? timestamp(expires) : "Never",
-      Limits: limits.length > 0 ? limits.map((limit) => h("p", {}, limit)) : "None",
+      Limits: limits.length > 0 ? limits.map((limit) => h("p", {}, phrase(limit))) : "None",
     }),
   ]);
 }
@@ -49,6 +50,13 @@ function showSecret({ key, caller, expires, limits }) {
 async function createKey(refresh) {
   /** @type {{callers: string[]}} */
   const { callers } = await get("keys");
+  if (callers.length === 0) {
+    showDialog(
+      "Create a key",
+      h("p", {}, "A key belongs to a caller. Add one to the policy first."),
+    );
+    return;
+  }
   const choices = callers.map((each) => [each]);
   const caller = select(choices, { required: true });
   const name = h("input", { maxlength: 200 });
@@ -103,7 +111,7 @@ function columns(refresh) {
   /** @param {Key} key */
   const isActive = (key) => key.state === "active";
   return [
-    { title: "Name", cell: ({ name }) => name || ABSENT },
+    { title: "Name", cell: ({ name }) => name || "Unnamed" },
     { title: "Id", cell: ({ id }) => h("code", {}, id) },
     { title: "Caller", cell: ({ caller }) => caller },
     { title: "State", cell: (key) => badge(words(key.state), isActive(key) ? "good" : "neutral") },
@@ -111,7 +119,7 @@ function columns(refresh) {
     { title: "Expires", cell: ({ expires }) => (expires ? timestamp(expires) : "Never") },
     {
       title: "Actions",
-      kind: "number",
+      kind: "actions",
       cell: (key) => isActive(key) && revokeButton(key, refresh),
     },
   ];
@@ -123,8 +131,7 @@ export function keysPage() {
     /** @type {{keys: Key[]}} */
     const { keys } = await get("keys", {}, signal);
     if (keys.length === 0) return emptyState("No keys yet", "Create one for a caller to use.");
-    const newestFirst = keys.toSorted((one, other) => other.created.localeCompare(one.created));
-    return table("Keys", columns(refresh), newestFirst);
+    return table("Keys", columns(refresh), keys.toReversed());
   });
 
   function refresh() {

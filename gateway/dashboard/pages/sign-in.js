@@ -18,6 +18,8 @@ export function signInPage(enter, reason) {
     pattern: "[ -~]+",
     title: "A key or token has only ASCII characters",
   });
+  // Password managers file a password under a user name.
+  const account = h("input", { hidden: true, autocomplete: "username", value: "operator" });
   const status = h("div", {}, reason && notice("warn", "Sign in again", reason));
 
   async function submit() {
@@ -33,6 +35,12 @@ export function signInPage(enter, reason) {
   }
 
   const help = "Use a key from the admin section of the policy. It is kept only in this tab.";
-  const content = [brand(), h("h1", {}, "Sign in"), status, field("Admin key or JWT", input, help)];
+  const content = [
+    brand(),
+    h("h1", {}, "Sign in"),
+    status,
+    account,
+    field("Admin key or JWT", input, help),
+  ];
   return h("main", { class: "sign-in" }, form("card", submit, content, submitButton("Sign in")));
 }

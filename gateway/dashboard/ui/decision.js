@@ -2,8 +2,8 @@
 
 import { sentence } from "../core/api.js";
 import { STAGES, targetName } from "../core/dimensions.js";
-import { ABSENT, score, words } from "../core/format.js";
-import { facts } from "./layout.js";
+import { score, words } from "../core/format.js";
+import { facts, hint } from "./layout.js";
 import { table } from "./table.js";
 import { badge, meter, tag } from "./values.js";
 
@@ -15,7 +15,7 @@ function candidateTable(decision) {
   const name = (candidate) => [
     targetName(candidate),
     targetName(candidate) === targetName(decision) && tag("chosen", "good"),
-    candidate.barred && tag("barred", "warn", "This request may not use that agent"),
+    candidate.barred && [tag("barred", "warn"), hint(sentence(candidate.barred))],
   ];
   return table(
     "Candidates",
@@ -27,7 +27,7 @@ function candidateTable(decision) {
         cell: (each) => meter(each.score, { label: score(each.score) }),
       },
       { title: "Similarity", kind: "number", cell: (each) => score(each.similarity) },
-      { title: "Nearest trigger", kind: "prose", cell: (each) => each.nearest_trigger ?? ABSENT },
+      { title: "Nearest trigger", kind: "prose", cell: (each) => each.nearest_trigger },
     ],
     decision.candidates,
   );

@@ -1,6 +1,7 @@
 // The blocks that pages are made of.
 
 import { h } from "../core/dom.js";
+import { phrase } from "./phrase.js";
 
 /** @import { Child } from "../core/dom.js" */
 /** @typedef {"neutral" | "good" | "warn" | "bad"} Tone */
@@ -60,7 +61,9 @@ export function emptyState(title, advice) {
  */
 export function notice(tone, title, ...children) {
   const attributes = { class: `notice ${tone}`, role: tone === "bad" && "alert" };
-  const parts = children.map((child) => (typeof child === "string" ? h("p", {}, child) : child));
+  const parts = children.map((child) =>
+    typeof child === "string" ? h("p", {}, phrase(child)) : child,
+  );
   return h("div", attributes, h("strong", {}, title), parts);
 }
 

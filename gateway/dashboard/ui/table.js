@@ -8,7 +8,7 @@ import { growList, inBatches } from "./paging.js";
  * @typedef {object} Column
  * @property {string} title
  * @property {(row: Row) => import("../core/dom.js").Child} cell
- * @property {"number" | "prose"} [kind]
+ * @property {"number" | "prose" | "actions"} [kind]
  */
 
 /**
@@ -30,7 +30,9 @@ function followRowLink({ target }) {
 export function table(label, columns, rows, { total, linked } = {}) {
   /** @param {Row} row */
   const render = (row) => {
-    const cells = columns.map(({ cell, kind }) => h("td", { class: kind }, cell(row)));
+    const cells = columns.map(({ title, cell, kind }) =>
+      h("td", { class: kind, "data-title": title }, cell(row)),
+    );
     return h("tr", {}, cells);
   };
   const titles = columns.map(({ title, kind }) => h("th", { scope: "col", class: kind }, title));

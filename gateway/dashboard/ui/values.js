@@ -34,7 +34,7 @@ export function tag(text, tone, title) {
 export function money(amount, places = 0) {
   if (amount === null) return ABSENT;
   const [dollars, decimals] = exactUsd(amount).split(".");
-  const style = `padding-right: ${Math.max(0, places - decimals.length)}ch`;
+  const style = `--spare-places: ${Math.max(0, places - decimals.length)}`;
   const fine = h("span", { class: "muted" }, decimals.slice(2));
   return h("span", { class: "money", style }, `${dollars}.${decimals.slice(0, 2)}`, fine);
 }

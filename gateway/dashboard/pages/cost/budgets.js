@@ -11,6 +11,7 @@ import { badge, meter, relativeTime, tag } from "../../ui/values.js";
 /** @import { Budget } from "../../core/types.js" */
 
 const NEARLY_SPENT = 0.8;
+const SOON_MS = 30 * 24 * 60 * 60_000;
 
 /** @param {Budget} budget */
 const isSpent = ({ spent, limit }) => Number(spent) >= Number(limit);
@@ -42,7 +43,8 @@ function used(budget) {
 function outlook(budget) {
   if (isSpent(budget)) return badge("Used up", "bad");
   if (!budget.runs_out) return budget.resets ? "Lasts until it resets" : "No recent spend";
-  return h("span", { class: "warn toned" }, "Runs out ", relativeTime(budget.runs_out));
+  const isSoon = Date.parse(budget.runs_out) - Date.now() < SOON_MS;
+  return h("span", { class: isSoon && "warn toned" }, "Runs out ", relativeTime(budget.runs_out));
 }
 
 /** @type {import("../../ui/table.js").Column<Budget>[]} */
@@ -66,7 +68,11 @@ export async function loadBudgets(signal) {
   const { budgets } = await get("budgets", {}, signal);
   if (budgets.length === 0) {
     const example = h("code", {}, "budget: {usd: 50, per: month}");
-    return emptyState("No budgets", ["Give a caller, team or agent ", example, " in the policy."]);
+    return emptyState("No budgets", [
+      "In the policy, add ",
+      example,
+      " to a caller, team or agent.",
+    ]);
   }
   const fullestFirst = budgets.toSorted((one, other) => other.share - one.share);
   return table("Budgets", COLUMNS, inBatches(fullestFirst, 10));

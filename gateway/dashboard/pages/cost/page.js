@@ -26,7 +26,7 @@ async function loadReport(signal) {
     get("series", { ...query, split: by, rank: currentMetric().rank }, signal),
   ]);
   if (usage.rows.length === 0) {
-    const advice = "Widen the range or remove a filter. A call shows here a second after it ends.";
+    const advice = "Calls show here as soon as they end. Try a wider range, or fewer filters.";
     return card("Usage", {}, emptyState("No usage in this range", advice));
   }
   return [headlines(usage.total), trend(series, by), breakdown(usage, by, query)];

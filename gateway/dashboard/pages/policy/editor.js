@@ -2,11 +2,25 @@
 
 import { fill, h } from "../../core/dom.js";
 import { button } from "../../ui/controls.js";
+import { phrase } from "../../ui/phrase.js";
 
 /**
  * @import { Problem } from "../../core/types.js"
  * @typedef {Problem & {tone: "bad" | "warn"}} Finding
  */
+
+/**
+ * Starts a new line under the text of the one before, as YAML mostly needs.
+ * @param {Event} event
+ */
+function keepIndent(event) {
+  if (!(event instanceof InputEvent) || event.inputType !== "insertLineBreak") return;
+  const { value, selectionStart } = /** @type {HTMLTextAreaElement} */ (event.target);
+  const before = value.slice(0, selectionStart);
+  const indent = before.slice(before.lastIndexOf("\n") + 1).match(/^ +/)?.[0];
+  // No newer API inserts text and keeps it undoable.
+  if (indent && document.execCommand("insertText", false, `\n${indent}`)) event.preventDefault();
+}
 
 /**
  * The text area never scrolls. An unseen copy of its text gives it its size, so it scrolls as one
@@ -21,6 +35,7 @@ export function codeEditor({ readOnly, onEdit }) {
     wrap: "off",
     spellcheck: "false",
     autocapitalize: "off",
+    onbeforeinput: keepIndent,
     oninput: () => {
       resize();
       onEdit();
@@ -63,11 +78,18 @@ export function codeEditor({ readOnly, onEdit }) {
 
   /** @param {Finding} finding */
   function listItem(finding) {
-    const { line, message, tone } = finding;
+    const { line, path, message, tone } = finding;
     const place = line > 0 ? `Line ${line}` : "File";
     const label = h("strong", { class: "toned" }, tone === "bad" ? "Error" : "Warning");
     const jump = button(place, () => goTo(finding), { class: "link" });
-    return h("li", { class: tone }, label, jump, h("span", {}, message));
+    return h(
+      "li",
+      { class: tone },
+      label,
+      jump,
+      path && h("code", { class: "muted" }, path),
+      h("span", {}, phrase(message)),
+    );
   }
 
   return {

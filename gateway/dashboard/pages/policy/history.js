@@ -69,7 +69,10 @@ export function historyCard(policy, onChanged) {
       }),
     ];
     /** @param {Version} version */
-    const name = (version) => [`${version.number}`, version === inForce && tag("in force", "good")];
+    const name = (version) => [
+      `#${version.number}`,
+      version === inForce && tag("in force", "good"),
+    ];
     return table(
       "Versions",
       [
@@ -77,7 +80,7 @@ export function historyCard(policy, onChanged) {
         { title: "Applied", cell: ({ time }) => timestamp(time) },
         { title: "By", cell: authorOf },
         { title: "Note", kind: "prose", cell: ({ note }) => note || ABSENT },
-        { title: "Actions", kind: "number", cell: actions },
+        { title: "Actions", kind: "actions", cell: actions },
       ],
       batch,
     );

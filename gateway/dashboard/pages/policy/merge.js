@@ -104,9 +104,10 @@ export function merge(texts) {
  */
 export function unresolvedMarkers(text) {
   const message = "both edits changed these lines: keep what you want, and delete the markers";
+  const problem = { column: 1, path: "", message };
   return text
     .split(/\r?\n/)
-    .flatMap((line, index) => (line === MINE ? [{ line: index + 1, column: 1, message }] : []));
+    .flatMap((line, index) => (line === MINE ? [{ ...problem, line: index + 1 }] : []));
 }
 
 /**

@@ -55,8 +55,13 @@ export class Workbench {
     return [
       this.#conflict.element,
       card("Editor", { about, actions }, this.#editor.element),
-      card("Changes", {}, this.#changes.element, apply),
+      card("Changes", {}, this.#changes.element),
       this.#replay.element,
+      card(
+        "Apply",
+        { about: "The draft is written to the file, and takes effect at once." },
+        apply,
+      ),
     ];
   }
 

@@ -1,9 +1,10 @@
 // One request: why it was routed so, its attempts, its cost and its text.
 
-import { get, send } from "../../core/api.js";
+import { get, send, sentence } from "../../core/api.js";
 import { targetName } from "../../core/dimensions.js";
 import { h } from "../../core/dom.js";
 import { ABSENT, count, duration, words } from "../../core/format.js";
+import { priceInWords } from "../../core/price.js";
 import { changeView, param, watchView } from "../../core/view.js";
 import { button } from "../../ui/controls.js";
 import { explanation } from "../../ui/decision.js";
@@ -30,8 +31,11 @@ function attemptCost({ cost_usd, estimated, corrections }) {
 /** @type {import("../../ui/table.js").Column<Attempt>[]} */
 const ATTEMPT_COLUMNS = [
   { title: "Agent", cell: (each) => [targetName(each), each.kind === "judge" && tag("judge")] },
-  { title: "Outcome", cell: ({ outcome }) => badge(outcome, outcome === "ok" ? "good" : "bad") },
-  { title: "Price", cell: ({ price }) => (price ? h("code", {}, price) : ABSENT) },
+  {
+    title: "Outcome",
+    cell: ({ outcome }) => badge(words(outcome), outcome === "ok" ? "good" : "bad"),
+  },
+  { title: "Price", kind: "prose", cell: ({ price }) => (price ? priceInWords(price) : ABSENT) },
   { title: "Input", kind: "number", cell: (each) => count(each.input_tokens) },
   { title: "Cached", kind: "number", cell: (each) => count(each.cached_input_tokens) },
   { title: "Output", kind: "number", cell: (each) => count(each.output_tokens) },
@@ -102,12 +106,12 @@ async function loadRequest(signal) {
   const request = await get(pathOf(param("id") ?? ""), {}, signal);
   const { attempts, cause, error } = request;
   return [
-    cause && notice("warn", words(error ?? "error"), cause),
+    cause && notice("warn", words(error ?? "error"), sentence(cause)),
     h(
       "div",
       { class: "columns aside" },
       card("Summary", {}, summary(request)),
-      card("Why it was routed so", {}, explanation(request)),
+      card("Why it went there", {}, explanation(request)),
     ),
     card(
       "Attempts",

@@ -18,12 +18,19 @@ import { requestBatch, statusBadge } from "./log.js";
 
 /** @typedef {import("../../ui/table.js").Column<import("../../core/types.js").LoggedRequest>} Column */
 
+/** Enough for most calls, so that their decimal points line up. */
+const COST_PLACES = 6;
+
 const ERROR_CODES = [
   "no_route",
   "rate_limited",
   "budget_exceeded",
   "forbidden",
   "invalid_request",
+  "too_large",
+  "caller_left",
+  "unavailable",
+  "agent_refused",
   "agent_error",
   "agent_timeout",
   "agent_unreachable",
@@ -47,7 +54,11 @@ function columns() {
     { title: "Routed to", cell: (request) => targetName(request) || ABSENT },
     { title: "Stage", cell: ({ stage }) => (stage ? words(stage) : ABSENT) },
     { title: "Duration", kind: "number", cell: (request) => duration(request.duration_ms) },
-    { title: "Cost", kind: "number", cell: (each) => [costMarks(each), " ", money(each.cost_usd)] },
+    {
+      title: "Cost",
+      kind: "number",
+      cell: (each) => [costMarks(each), " ", money(each.cost_usd, COST_PLACES)],
+    },
   ];
 }
 

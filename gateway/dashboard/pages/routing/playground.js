@@ -12,9 +12,10 @@ import { region } from "../../ui/region.js";
  * @param {AbortSignal} signal
  */
 async function listCallers(control, signal) {
+  // These are the policy's callers, whereas `names` also has those that are gone.
   // Without the list, the playground still routes as a caller with no restrictions.
   /** @type {{callers: string[]}} */
-  const { callers } = await get("names", {}, signal).catch(() => ({ callers: [] }));
+  const { callers } = await get("keys", {}, signal).catch(() => ({ callers: [] }));
   control.append(...callers.map((name) => h("option", { value: name }, name)));
 }
 

@@ -1,6 +1,6 @@
 // Unrouted requests and close calls, each one click away from becoming a trigger.
 
-import { get, send } from "../../core/api.js";
+import { get, send, sentence } from "../../core/api.js";
 import { targetName } from "../../core/dimensions.js";
 import { fill, h } from "../../core/dom.js";
 import { score, words } from "../../core/format.js";
@@ -106,5 +106,9 @@ export async function loadReview(signal) {
   }
   const list = h("ul", { class: "review" });
   const more = growList(list, batch, (request) => reviewItem(request, !reason));
-  return [reason && notice("neutral", "Triggers cannot be added here", reason), list, more];
+  return [
+    reason && notice("neutral", "Triggers cannot be added here", sentence(reason)),
+    list,
+    more,
+  ];
 }

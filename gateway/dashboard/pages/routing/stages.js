@@ -45,7 +45,11 @@ export async function loadStages(signal) {
       { title: "Stage", cell: link },
       { title: "Share", kind: "number", cell: share },
       { title: "Requests", kind: "number", cell: (stage) => count(requests(stage)) },
-      { title: "Meaning", cell: (stage) => h("span", { class: "muted" }, STAGES[stage]) },
+      {
+        title: "Meaning",
+        kind: "prose",
+        cell: (stage) => h("span", { class: "muted" }, STAGES[stage]),
+      },
     ],
     Object.keys(STAGES).filter(requests),
     { linked: true },
