@@ -22,6 +22,7 @@ const COLORS = ["#5b6be8", "#22a99a", "#eda23b", "#d9629b", "#4fb0e8", "#9a6fdc"
 const REST_COLOR = "#98a0ae";
 const GRID_COLOR = "rgba(128, 136, 152, 0.18)";
 const LONGEST_HOVER_NAME = 40;
+const TICKS = 6;
 
 /** @type {Record<string, string>} */
 const HOVER_TIMES = { day: "%a, %b %-d", week: "Week of %b %-d", month: "%B %Y" };
@@ -78,10 +79,20 @@ function traces({ times, lines, stacked, format }, hidden) {
 }
 
 /**
+ * Left to itself, plotly would mark fractions on an axis of small counts.
+ * @param {Line[]} lines
+ */
+function ticks(lines) {
+  const values = lines.flatMap((line) => line.values.map((value) => value ?? 0));
+  const areSmallCounts = values.every((value) => Number.isInteger(value) && value < TICKS);
+  return areSmallCounts ? { dtick: 1 } : { nticks: TICKS };
+}
+
+/**
  * @param {Chart} chart
  * @param {HTMLElement} plot Its style gives the colours of the theme.
  */
-function layout({ step, axis }, plot) {
+function layout({ step, axis, lines }, plot) {
   const { color, backgroundColor, fontFamily } = getComputedStyle(plot);
   const fixed = { fixedrange: true, automargin: true, zeroline: false, ticklabelstandoff: 6 };
   const hoverformat = HOVER_TIMES[step] ?? "%b %-d, %H:%M";
@@ -98,7 +109,7 @@ function layout({ step, axis }, plot) {
     hovermode: "x unified",
     hoverlabel: { bgcolor: backgroundColor, bordercolor: REST_COLOR, namelength: -1 },
     xaxis: { ...fixed, type: "date", showgrid: false, hoverformat, showspikes: false },
-    yaxis: { ...fixed, rangemode: "tozero", gridcolor: GRID_COLOR, nticks: 6, ...axis },
+    yaxis: { ...fixed, rangemode: "tozero", gridcolor: GRID_COLOR, ...ticks(lines), ...axis },
   };
 }
 

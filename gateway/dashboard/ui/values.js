@@ -40,6 +40,14 @@ export function money(amount, places = 0) {
 }
 
 /**
+ * The most decimal places that any of these costs has.
+ * @param {{cost_usd: string | null}[]} rows
+ */
+export function placesOf(rows) {
+  return rows.reduce((most, row) => Math.max(most, row.cost_usd?.split(".")[1]?.length ?? 0), 0);
+}
+
+/**
  * Marks a cost that is not wholly known. A number says for how many calls.
  * @param {{estimated: number | boolean, unpriced: number | boolean}} usage
  */

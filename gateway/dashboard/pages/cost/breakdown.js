@@ -8,7 +8,7 @@ import { hrefTo, hrefWith } from "../../core/view.js";
 import { button } from "../../ui/controls.js";
 import { card } from "../../ui/layout.js";
 import { table } from "../../ui/table.js";
-import { costMarks, meter, money } from "../../ui/values.js";
+import { costMarks, meter, money, placesOf } from "../../ui/values.js";
 import { tokensOf } from "./metrics.js";
 
 /** @import { Dimension, Figures, Group, Usage } from "../../core/types.js" */
@@ -35,10 +35,7 @@ function drillHref(group, by) {
  * @returns {import("../../ui/table.js").Column<Group & Figures>[]}
  */
 function columns({ rows, total }, by) {
-  const places = [total, ...rows].reduce(
-    (most, { cost_usd }) => Math.max(most, cost_usd?.split(".")[1]?.length ?? 0),
-    0,
-  );
+  const places = placesOf([total, ...rows]);
   /** @param {Group & Figures} row */
   const name = (row) =>
     row === total ? "Total" : h("a", { href: drillHref(row, by) }, groupName(row, by));

@@ -13,13 +13,10 @@ import { recordingNotice } from "../../ui/notices.js";
 import { rangePicker } from "../../ui/range-picker.js";
 import { region } from "../../ui/region.js";
 import { table } from "../../ui/table.js";
-import { costMarks, money, requestLink, timestamp } from "../../ui/values.js";
+import { costMarks, money, placesOf, requestLink, timestamp } from "../../ui/values.js";
 import { requestBatch, statusBadge } from "./log.js";
 
 /** @typedef {import("../../ui/table.js").Column<import("../../core/types.js").LoggedRequest>} Column */
-
-/** Enough for most calls, so that their decimal points line up. */
-const COST_PLACES = 6;
 
 const ERROR_CODES = [
   "no_route",
@@ -44,8 +41,11 @@ const TEXT_COLUMN = {
   cell: ({ text }) => h("span", { class: "clamped" }, text ?? ABSENT),
 };
 
-/** @returns {Column[]} */
-function columns() {
+/**
+ * @param {number} places Of the costs, so that their decimal points line up.
+ * @returns {Column[]}
+ */
+function columns(places) {
   return [
     { title: "Time", cell: ({ id, time }) => requestLink(id, timestamp(time)) },
     { title: "Status", cell: statusBadge },
@@ -57,7 +57,7 @@ function columns() {
     {
       title: "Cost",
       kind: "number",
-      cell: (each) => [costMarks(each), " ", money(each.cost_usd, COST_PLACES)],
+      cell: (each) => [costMarks(each), " ", money(each.cost_usd, places)],
     },
   ];
 }
@@ -69,7 +69,7 @@ async function loadRequests(signal) {
   if (batch.items.length === 0 && !batch.next) {
     return emptyState("No requests match", "Widen the range, or clear the search and the filters.");
   }
-  return table("Requests", columns(), batch, { linked: true });
+  return table("Requests", columns(placesOf(batch.items)), batch, { linked: true });
 }
 
 /**
