@@ -85,7 +85,7 @@ impl Skill {
 #[derive(Debug)]
 pub(crate) struct Catalog {
     /// Each agent's skills, as positions in `skills`.
-    agents: IndexMap<Arc<str>, IndexMap<Arc<str>, usize>>,
+    pub(crate) agents: IndexMap<Arc<str>, IndexMap<Arc<str>, usize>>,
     pub(crate) skills: Vec<Skill>,
     /// What each agent accepts.
     pub(crate) accepts: Vec<Abilities>,

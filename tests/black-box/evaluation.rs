@@ -51,9 +51,11 @@ fn cases_read_the_same_however_they_were_saved() {
             json!({"text": text, "skill": Some(label).filter(|label| !label.is_empty())})
         )
     });
-    for saved in
-        [format!("\u{feff}Routing cases;\r\n\r\nSkill;Text\r\n{spreadsheet}"), json_lines.collect()]
-    {
+    for saved in [
+        format!("\u{feff}Routing cases;\r\n\r\nSkill;Text\r\n{spreadsheet}"),
+        json_lines.collect(),
+        format!("```csv\n{CASES}```\n"),
+    ] {
         project.write("saved", saved);
         assert_eq!(project.json(&["eval", "saved"]), expected);
     }
@@ -75,7 +77,7 @@ fn cases_read_the_same_however_they_were_saved() {
 #[test]
 fn mistakes_are_paired_and_fail_a_minimum() {
     let project = example();
-    let turns = json!({"turns": [{"user": "Where is my order?", "agent": "shipping"}, {"user": "yes please", "agent": "shipping"}]});
+    let turns = json!({"turns": [{"user": "Where is my order?", "agent": "Shipping "}, {"user": "yes please", "agent": "shipping"}]});
     project.write(
         "cases",
         format!("{turns}\n{}", json!({"text": "I was charged twice", "skill": "track"})),

@@ -71,6 +71,8 @@ fn requests_are_searched_filtered_and_paged_and_text_is_for_admins_alone() {
 fn recorded_text_leaves_the_disk_after_its_retention_time() {
     let policy = simple(&Agent::ok(), "", "");
     let usher = Usher::start(&format!("{policy}{RECORDING}"));
+    // Enough that SQLite splits pages, and moves text between them.
+    (0..150).for_each(|length| drop(usher.say(&"private words".repeat(length % 40))));
     let reply = usher.say("private words");
     assert_eq!(usher.listed(&reply)["text"], "private words");
     assert!(usher.stores("private words"));
@@ -84,7 +86,8 @@ fn a_request_is_sent_again_only_when_confirmed_and_within_its_callers_limits() {
     let agent = Agent::ok();
     let policy = simple(&agent, "rate: {requests: 2/h}", PRICE)
         .replace("fallback: echo", "rules: [{name: tier, header: {x-tier: gold}, to: echo}]");
-    let usher = Usher::start(&(policy + RECORDING));
+    let usher =
+        Usher::start(&(policy.replace("/v1'", "/v1', forward_headers: [x-tier]") + RECORDING));
     let request = usher.post("/v1/chat/completions").bearer_auth(KEY).header("x-tier", "gold");
     let listed =
         usher.listed(&request.json(&ask_with("again", json!({"stream": true, "seed": 7}))).into());
@@ -95,6 +98,10 @@ fn a_request_is_sent_again_only_when_confirmed_and_within_its_callers_limits() {
     assert_eq!(
         (&resent["status"], agent.last_call().body),
         (&json!(200), agent.calls().remove(0).body)
+    );
+    assert_eq!(
+        agent.calls().iter().map(|call| call.headers.contains_key("x-tier")).collect::<Vec<_>>(),
+        [true, false]
     );
     let again = usher.read(&format!("requests/{}", resent["request_id"].as_str().unwrap()));
     assert_eq!(

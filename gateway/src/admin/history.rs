@@ -1,5 +1,7 @@
 //! The versions of the policy, and going back to one.
 
+use std::sync::Arc;
+
 use axum::{Extension, Json};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -73,7 +75,7 @@ pub(super) struct VersionDetail {
     text: String,
     /// From the version before it.
     diff: String,
-    /// From the policy in force.
+    /// What rolling back to it would change.
     rollback_diff: String,
 }
 
@@ -81,10 +83,12 @@ pub(super) struct VersionDetail {
 #[utoipa::path(get, path = "/api/policy/versions/{number}", operation_id = "show_version", tag = "policy", params(("number" = i64, Path)), responses((status = OK, body = VersionDetail)))]
 pub(super) async fn show(admin: State, Segment(number): Segment<i64>) -> Answer<VersionDetail> {
     let (version, earlier) = admin.version(number).await?;
-    let in_force = admin.keeper.masked(admin.gateway.snapshot()).await?;
+    let current = admin.gateway.snapshot();
+    let rolled_back = admin.keeper.renewed(Arc::clone(&current), version.text.clone()).await?;
+    let in_force = admin.keeper.masked(current).await?;
     Ok(Json(VersionDetail {
         diff: diff(earlier, version.text.clone()).await?,
-        rollback_diff: diff(in_force, version.text.clone()).await?,
+        rollback_diff: diff(in_force, rolled_back).await?,
         text: version.text.clone(),
         listed: version.into(),
     }))

@@ -95,8 +95,10 @@ pub(super) async fn add_trigger(
     Extension(operator): Extension<Operator>,
     Posted(NewTrigger { agent, skill, text, request_id }): Posted<NewTrigger>,
 ) -> Answer<Applied> {
-    let (target, text) =
-        (format!("{agent}/{skill}"), text.split_whitespace().collect::<Vec<_>>().join(" "));
+    let (target, text) = (
+        format!("{agent}/{skill}"),
+        text.replace(char::is_control, " ").split_whitespace().collect::<Vec<_>>().join(" "),
+    );
     if admin.gateway.snapshot().router.find(&target).is_none_or(|found| found.skill.is_none()) {
         return Err(ApiError::not_found(format!("the policy has no skill `{target}`")));
     }

@@ -53,6 +53,15 @@ impl PolicyKeeper {
         self.off_thread(move |keeper| Ok(keeper.editable(&snapshot)?.masked().to_owned())).await
     }
 
+    /// An older masked text as it would be applied over `current`.
+    pub(crate) async fn renewed(
+        self: &Arc<Self>,
+        current: Arc<Snapshot>,
+        text: String,
+    ) -> Result<String, EditError> {
+        self.off_thread(move |keeper| Ok(keeper.editable(&current)?.renewed(&text).text)).await
+    }
+
     /// Why no edit can be applied, if none can. This blocks.
     fn obstacle(&self) -> Option<String> {
         let overwritten = |refusal| {

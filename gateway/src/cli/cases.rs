@@ -14,7 +14,11 @@ const SKILL_COLUMNS: [&str; 4] = ["skill", "expected", "label", "intent"];
 const NO_LABEL: [&str; 6] = ["", "none", "null", "-", "n/a", "oos"];
 
 pub(super) fn parse(text: &str, router: &Router) -> anyhow::Result<Vec<Case>> {
-    let text = text.trim_start_matches('\u{feff}');
+    // Cases are often pasted from a chat, fence and all.
+    let text = text.trim_start_matches('\u{feff}').trim_end().trim_end_matches("```");
+    let text = text
+        .strip_prefix("```")
+        .map_or(text, |fenced| fenced.trim_start_matches(char::is_alphabetic));
     let cases = if text.trim_start().starts_with('{') {
         from_json_lines(text, router)?
     } else {
@@ -100,6 +104,7 @@ fn from_csv(text: &str, router: &Router) -> anyhow::Result<Vec<Case>> {
 
 /// `skill` may be a skill's name, `agent/skill`, or an agent's name.
 fn targets(agent: &str, skill: &str, router: &Router) -> anyhow::Result<Vec<Target>> {
+    let (agent, skill) = (agent.trim(), skill.trim());
     let label = match (agent, skill) {
         (name, "") | ("", name) => name.to_owned(),
         _ if skill.contains('/') => skill.to_owned(),
@@ -116,7 +121,12 @@ fn targets(agent: &str, skill: &str, router: &Router) -> anyhow::Result<Vec<Targ
     };
     let found = skills_called(str::eq)
         .or_else(|| Some(vec![router.find(&label)?]))
-        .or_else(|| skills_called(str::eq_ignore_ascii_case));
+        .or_else(|| skills_called(str::eq_ignore_ascii_case))
+        .or_else(|| {
+            Some(vec![
+                router.find(router.agents().find(|agent| agent.eq_ignore_ascii_case(&label))?)?,
+            ])
+        });
     let is_no_label = |name: &str| NO_LABEL.iter().any(|none| none.eq_ignore_ascii_case(name));
     found.or_else(|| (is_no_label(agent) && is_no_label(skill)).then(Vec::new)).with_context(|| {
         let hint = suggestion(

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::HeaderMap;
 use usher_agents::Meter;
 use usher_agents::buffer::BufferLimits;
 use usher_agents::openai::{Answer, DONE_EVENT, completion_text};
@@ -24,7 +25,11 @@ pub(super) async fn forward<'a>(
     attempt.open()?;
 
     let request = &*attempt.request;
-    let mut headers = agent.openai.headers(context.headers);
+    // A resent request's headers are rebuilt from the policy's rules, whose values may be secret.
+    let mut headers = match context.on_behalf_of {
+        Some(_) => agent.openai.headers(&HeaderMap::new()),
+        None => agent.openai.headers(context.headers),
+    };
     headers.extend(exchange.id().parse().map(|id| (REQUEST_ID, id)));
     attempt.span.inject(&mut headers);
     // Answers are paid for, so they get room that new requests cannot take.

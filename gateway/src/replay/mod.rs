@@ -8,7 +8,7 @@ use secrecy::ExposeSecret;
 use usher_agents::Usage;
 use usher_agents::openai::ChatRequest;
 use usher_policies::{Policy, Usd};
-use usher_router::{Query, RouteError};
+use usher_router::{Query, RouteError, Stage};
 
 pub(crate) use self::outcome::{Change, Replay};
 use self::outcome::{Effect, Priced};
@@ -87,7 +87,8 @@ impl Trial<'_> {
         let (recorded, mut after) = (case.recorded_fate(), case.fate_under(self.proposed).await?);
         // Once the proposal is itself in force, only the past is left to compare it with.
         let is_in_force = old.text.expose_secret() == new.text.expose_secret();
-        let is_current = case.logged.policy_version == old.version;
+        let is_current = case.logged.policy_version == old.version
+            || (case.was_judged() && case.could_recur(old));
         let before = if is_in_force || is_current {
             recorded.clone()
         } else {
@@ -95,7 +96,7 @@ impl Trial<'_> {
         };
         let is_barred = case.is_barred_from(&before, new) || after == Fate::Barred;
         // A judge or a cheaper agent made a choice that neither policy makes from the text alone.
-        let could_stay = is_current && !is_barred && agent_in(&before, new).is_some();
+        let could_stay = is_current && !is_barred && case.could_recur(new);
         if could_stay && after != before && case.fate_under(self.in_force).await? == after {
             after = before.clone();
         }
@@ -165,6 +166,26 @@ impl<'a> Case<'a> {
     fn recorded_fate(&self) -> Fate {
         let routed = |agent| Fate::Routed { agent, skill: self.logged.skill.clone() };
         self.logged.agent.clone().map_or(Fate::Unrouted, routed)
+    }
+
+    fn was_judged(&self) -> bool {
+        self.logged.stage.as_deref() == Some(Stage::Judge.name())
+    }
+
+    /// Whether `policy` still has the agent that took it, and any judge or `cheaper` that led there.
+    fn could_recur(&self, policy: &Policy) -> bool {
+        let Some(taker) = agent_in(&self.recorded_fate(), policy) else { return false };
+        let hands_over = |chosen: &Arc<str>| {
+            policy.agents.iter().any(|agent| agent.name() == chosen && agent.cheaper.is_some())
+        };
+        let stands_in = || policy.agents.iter().any(|agent| agent.cheaper == Some(taker));
+        (!self.was_judged() || policy.routing.judge.is_some())
+            && self
+                .logged
+                .reasons
+                .instead_of
+                .as_ref()
+                .is_none_or(|chosen| hands_over(chosen) && stands_in())
     }
 
     async fn fate_under(&self, Snapshot { policy, router, .. }: &Snapshot) -> Option<Fate> {

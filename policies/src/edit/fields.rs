@@ -12,7 +12,10 @@ pub(super) fn secret_part<'a>(path: &[&str], value: &'a str) -> Option<&'a str> 
         | ["telemetry", "headers", _]
         // Chat services put the credential in a webhook's path.
         | ["alerts", "url" | "secret"] => Some(value),
-        [.., "url" | "jwks_url"] => value.split_once('?').map(|(_, query)| query),
+        [.., "url" | "jwks_url"] => {
+            let is_only_a_version = |query: &str| query.starts_with("api-version=") && !query.contains('&');
+            value.split_once('?').map(|(_, query)| query).filter(|query| !is_only_a_version(query))
+        }
         _ => None,
     }
 }

@@ -29,7 +29,7 @@ const LONGEST_SCHEME: usize = 8;
 
 #[expect(
     clippy::expect_used,
-    reason = "the patterns are constants, and every test of editing uses them"
+    reason = "the patterns vary only in hex digits, and every test of editing uses them"
 )]
 pub(super) fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a valid pattern")

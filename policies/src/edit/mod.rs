@@ -7,6 +7,7 @@
 mod fields;
 mod guard;
 mod mask;
+mod renewal;
 #[cfg(test)]
 mod tests;
 mod trigger;
@@ -29,9 +30,9 @@ pub struct Editable<'a> {
 
 /// An edit that keeps every secret where it was.
 pub struct Edit {
-    /// The new file, with its secrets.
+    /// The new text.
     pub text: String,
-    /// What the edit removes that only an edit on disk can bring back.
+    /// Secrets that the edit removes, or leaves as they are today.
     pub warnings: Vec<Problem>,
 }
 
@@ -47,15 +48,18 @@ impl<'a> Editable<'a> {
         &self.masked.text
     }
 
-    /// Checks an edit of [`Editable::masked`], and puts the secrets back.
+    /// Checks an edit of [`Editable::masked`], and gives the new file, with its secrets.
     pub fn accept(&self, edited: &str) -> Result<Edit, Vec<Problem>> {
-        let leaves_of = |text: &str| {
-            Ok::<_, Vec<_>>(Document::parse(text).map_err(|problem| vec![problem])?.leaves())
-        };
-        let (before, edited) = (leaves_of(self.masked())?, plain(edited));
-        let edited = self.with_current_tokens(&edited, &before, &leaves_of(&edited)?);
-        let after = leaves_of(&edited)?;
-        let warnings = guard::check(&before, &after)?;
+        let parse = |text: &str| Document::parse(text).map_err(|problem| vec![problem]);
+        let Edit { text: edited, mut warnings } = self.renewed(edited);
+        let document = parse(&edited)?;
+        let (before, after, names) =
+            (parse(self.masked())?.leaves(), document.leaves(), document.names());
+        warnings.extend(guard::check(&before, &after)?);
+        // Names are shown everywhere, and an alias or a `#` in quotes could make a secret one.
+        if let Some(name) = names.iter().find(|name| TOKEN.is_match(&name.value)) {
+            return Err(would_show(edited.get(..name.span.start).unwrap_or_default()));
+        }
 
         if let Some(copy) = self.first_copy(&edited) {
             return Err(would_show(&edited[..copy]));
@@ -66,7 +70,10 @@ impl<'a> Editable<'a> {
         if let Some(exposed) = secrets.iter().find(|secret| !hidden.covers(secret)) {
             return Err(would_show(&restored[..exposed.start]));
         }
-        if !self.reads_as_checked(&before, &after, &hidden.leaves) {
+        let has_same_names = parse(&restored).is_ok_and(|restored| {
+            restored.names().iter().map(Leaf::content).eq(names.iter().map(Leaf::content))
+        });
+        if !has_same_names || !self.reads_as_checked(&before, &after, &hidden.leaves) {
             return Err(vec![Problem::with_file(MISREAD)]);
         }
 
@@ -74,21 +81,6 @@ impl<'a> Editable<'a> {
             if self.source.contains("\r\n") { restored.replace('\n', "\r\n") } else { restored };
         let text = if self.source.starts_with(BOM) { format!("{BOM}{restored}") } else { restored };
         Ok(Edit { text, warnings })
-    }
-
-    /// An older version may name a secret that has since been replaced. Today's stays in force.
-    fn with_current_tokens(&self, edited: &str, before: &[Leaf], after: &[Leaf]) -> String {
-        let token = |leaf: &Leaf| TOKEN.find(&leaf.value).map(|found| found.as_str().to_owned());
-        let current: HashMap<_, _> =
-            before.iter().filter_map(|leaf| Some((&leaf.path, token(leaf)?))).collect();
-        let renewal = |leaf: &Leaf| {
-            Some((token(leaf).filter(|token| !self.masked.knows(token))?, current.get(&leaf.path)?))
-        };
-        let renewals: HashMap<_, _> = after.iter().filter_map(renewal).collect();
-        let renew = |found: &regex::Captures<'_>| {
-            renewals.get(&found[0]).map_or(&found[0], |new| new.as_str()).to_owned()
-        };
-        TOKEN.replace_all(edited, renew).into_owned()
     }
 
     /// Where a token appears once more than it did. A copy in a comment is masked only while the

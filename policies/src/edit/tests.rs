@@ -60,6 +60,8 @@ fn an_editor_cannot_move_a_secret_or_reach_outside_the_file() {
         ("Refunds", r#""\x24{HOME}""#, "a variable"),
         ("keep me", &key, "would show"),
         ("refund:", &format!("{key}:"), "would show"),
+        ("  local:", "  *shared : {}\n  local:", "would show"),
+        (&format!("# key: {old}"), &format!("\"a # key: {old}\": {{}}"), "would show"),
         (&format!("'{header}'"), &header, "would show"),
         ("key: ${BILLING_KEY}", &format!("key: {old}"), "a masked secret"),
         ("key: ${BILLING_KEY}", "model: ${BILLING_KEY}", "a variable"),
@@ -98,6 +100,27 @@ fn an_old_version_keeps_todays_secret() {
     let old = Editable::new(POLICY, b"salt").unwrap().masked().to_owned();
     let rotated = POLICY.replace("SECRET-query", "SECRET-rotated");
     assert_eq!(edited(&rotated.replace("Refunds", "Other"), |_| old).unwrap().text, rotated);
+}
+
+#[test]
+fn an_old_version_brings_back_no_retired_key_and_no_token() {
+    for (old, today, applied) in [
+        ("key: [SECRET-a, SECRET-b]", "key: [SECRET-b]", "key: [SECRET-b]"),
+        ("key: [SECRET-a, 'SECRET-b']", "key: SECRET-a", "key: [SECRET-a]"),
+        ("key: [SECRET-a, SECRET-b]", "key: [SECRET-b, SECRET-c]", "key: [SECRET-c, SECRET-b]"),
+        ("key:\n    - SECRET-a  # old\n    - SECRET-b", "key: SECRET-b", "key:\n    - SECRET-b"),
+        ("key: SECRET-a  # key: SECRET-older", "key: SECRET-a", "key: SECRET-a  # key: ..."),
+        (
+            "url: http://a?api-version=1",
+            "url: http://a?api-version=2",
+            "url: http://a?api-version=1",
+        ),
+    ] {
+        let [old, today, applied] =
+            [old, today, applied].map(|keys| format!("callers:\n  app:\n    {keys}\n"));
+        let old = Editable::new(&old, b"salt").unwrap().masked().to_owned();
+        assert_eq!(edited(&today, |_| old).map(|edit| edit.text), Ok(applied));
+    }
 }
 
 proptest! {

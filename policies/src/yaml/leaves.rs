@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Document;
-use super::node::{Node, Position, Value};
+use super::node::{Entry, Node, Position, Value};
 use crate::Problem;
 
 /// One scalar, with no variable expanded.
@@ -39,6 +39,13 @@ impl Document {
         leaves
     }
 
+    /// Every key, also one with nothing under it, as a value at the path that leads to it.
+    pub(crate) fn names(&self) -> Vec<Leaf> {
+        let mut names = Vec::new();
+        collect_names(&self.root, &mut Vec::new(), &mut names);
+        names
+    }
+
     /// How many keys of `path` exist, the span of the last of them, and of the first key under it.
     pub(crate) fn follow(&self, path: &[&str]) -> (usize, Range<usize>, Option<Range<usize>>) {
         let (mut node, mut depth, mut span) = (&self.root, 0, 0..0);
@@ -68,6 +75,26 @@ fn collect(node: &Node, path: &mut Vec<String>, leaves: &mut Vec<Leaf>) {
             for entry in entries {
                 path.push(entry.key.clone());
                 collect(&entry.node, path, leaves);
+                path.pop();
+            }
+        }
+    }
+}
+
+fn collect_names(node: &Node, path: &mut Vec<String>, names: &mut Vec<Leaf>) {
+    match &node.value {
+        Value::Null | Value::Scalar(_) => {}
+        Value::List(items) => items.iter().for_each(|item| collect_names(item, path, names)),
+        Value::Map(entries) => {
+            for Entry { key, position, key_span, node } in entries {
+                names.push(Leaf {
+                    path: path.clone(),
+                    value: key.clone(),
+                    span: key_span.clone(),
+                    position: *position,
+                });
+                path.push(key.clone());
+                collect_names(node, path, names);
                 path.pop();
             }
         }

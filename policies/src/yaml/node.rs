@@ -40,7 +40,7 @@ pub(super) enum Value {
 #[derive(Debug, Clone)]
 pub(super) struct Entry {
     pub(super) key: String,
-    position: Position,
+    pub(super) position: Position,
     pub(super) key_span: Range<usize>,
     pub(super) node: Node,
 }

@@ -163,6 +163,11 @@ impl Router {
         self.semantic.is_none() && !self.catalog.skills.is_empty()
     }
 
+    /// Every agent's name, in the order given.
+    pub fn agents(&self) -> impl Iterator<Item = &str> {
+        self.catalog.agents.keys().map(|agent| &**agent)
+    }
+
     /// Every skill, in the order given.
     pub fn skills(&self) -> impl Iterator<Item = &Target> {
         self.catalog.skills.iter().map(|skill| &skill.target)

@@ -60,6 +60,8 @@ impl SqliteStore {
             connection.pragma_update(None, "journal_mode", "WAL")?;
             // A journal segment is deleted once its fold commits, so the commit must be durable.
             connection.pragma_update(None, "synchronous", "FULL")?;
+            // Otherwise recorded text would outlive its rows, in free space.
+            connection.pragma_update(None, "secure_delete", true)?;
             anyhow::Ok(connection)
         };
         let writer = open().with_context(|| format!("cannot open the store {}", path.display()))?;

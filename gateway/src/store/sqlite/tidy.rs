@@ -19,9 +19,7 @@ impl SqliteStore {
             spend::thin(db, &mut cursor, cutoffs.now_ms - SPEND_DETAIL_MS)?;
             let [calls, requests] =
                 ["ledger", "requests"].map(|table| delete_before(db, table, cutoffs.ledger_ms));
-            db.pragma_update(None, "secure_delete", true)?;
-            let texts = delete_before(db, "recordings", cutoffs.text_ms);
-            db.pragma_update(None, "secure_delete", false)?;
+            let texts = delete_text(db, cutoffs.text_ms);
             let deleted = [calls?, requests?, texts?];
             Ok((cursor, has_more_sums || deleted.contains(&ROWS_DELETED_AT_ONCE), deleted[2] > 0))
         };
@@ -39,6 +37,15 @@ fn delete_before(db: &Connection, table: &str, time_ms: i64) -> Result<usize> {
         "DELETE FROM {table} WHERE id IN (SELECT id FROM {table} WHERE id < ? ORDER BY id LIMIT ?)"
     );
     Ok(db.prepare_cached(&delete)?.execute((first_id_at(time_ms), ROWS_DELETED_AT_ONCE as i64))?)
+}
+
+fn delete_text(db: &Connection, time_ms: i64) -> Result<usize> {
+    let deleted = delete_before(db, "recordings", time_ms)?;
+    if deleted > 0 && !db.prepare_cached("SELECT 1 FROM recordings")?.exists([])? {
+        // This wipes the table's last page, whose gaps may hold copies of rows that were moved.
+        db.execute("DELETE FROM recordings", [])?;
+    }
+    Ok(deleted)
 }
 
 /// Deleted text lingers there until it is written over. While a reader needs the log, it stays.
