@@ -1,0 +1,88 @@
+import { expect, test } from "./support/fixtures.js";
+import {
+  button,
+  card,
+  column,
+  dialog,
+  fact,
+  link,
+  open,
+  rows,
+  table,
+  toast,
+} from "./support/pages.js";
+import { REFUND, SHOP, UNROUTABLE } from "./support/policy.js";
+import { pastCall } from "./support/traffic.js";
+
+async function route(page, text) {
+  await page.getByLabel("Message").fill(text);
+  await button(page, "Route").click();
+}
+
+test("the playground routes as any of today's callers, and calls no agent", async ({
+  page,
+  start,
+  agent,
+}) => {
+  const gateway = await start(SHOP, [pastCall(Date.now() - 60_000, { caller: "retired" })]);
+  await open(page, gateway, "routing");
+  await route(page, REFUND);
+  await expect(fact(page, "Destination")).toHaveText("billing/refund");
+
+  const caller = page.getByLabel("As caller");
+  await expect(caller.locator("option")).toHaveText(["Anyone", "web", "nightly"]);
+  await caller.selectOption("nightly");
+  await route(page, REFUND);
+  await expect(fact(page, "Stage")).toHaveText("No route");
+  expect(agent.heard).toEqual([]);
+});
+
+test("a barred candidate says what bars it", async ({ page, start }) => {
+  const text = "I do not want my money back";
+  const gateway = await start(
+    SHOP.replace("      refund:\n", `$&        counter_examples: [${text}]\n`),
+  );
+  await open(page, gateway, "routing");
+  await route(page, text);
+  const candidate = rows(page, "Candidates").filter({ hasText: "billing/refund" });
+  await expect(candidate).toContainText(/barred.*counter-example/);
+});
+
+test("stages show their shares, and lead to their requests", async ({ page, shop }) => {
+  for (const text of [REFUND, REFUND, "INV 7", UNROUTABLE]) await shop.ask(text);
+  await open(page, shop, "routing");
+  const stages = table(page, "Stages");
+  await expect(column(stages, "Stage")).toHaveText(["Rule", "Similarity", "No route"]);
+  await expect(column(stages, "Share")).toHaveText(["25.0%", "50.0%", "25.0%"]);
+  await link(stages, "No route").click();
+  await expect(column(table(page, "Requests"), "Text")).toHaveText([UNROUTABLE]);
+});
+
+test("one click turns an unrouted request into a trigger", async ({ page, shop }) => {
+  expect((await shop.ask(UNROUTABLE)).status).toBe(422);
+  await open(page, shop, "routing");
+  await page.getByRole("button", { name: "Add to shipping/track" }).click();
+  await expect(toast(page)).toHaveText("Added as a trigger of shipping/track.");
+  expect(await shop.policyOnDisk()).toContain(UNROUTABLE);
+  expect((await shop.ask(UNROUTABLE)).status).toBe(200);
+  await page.reload();
+  await expect(page.getByText("Nothing to review")).toBeVisible();
+});
+
+test("a request can be reworded for any skill, or dismissed", async ({ page, shop }) => {
+  await shop.ask(UNROUTABLE);
+  await shop.ask("Sing a sea shanty");
+  await open(page, shop, "routing");
+  const item = (hasText) => card(page, "Review").getByRole("listitem").filter({ hasText });
+  await button(item("shanty"), "Dismiss").click();
+  await expect(item("shanty")).toContainText("Dismissed.");
+
+  await button(item(UNROUTABLE), "Another skill…").click();
+  await dialog(page).getByLabel("Skill").selectOption("billing/invoice");
+  await dialog(page).getByLabel("Trigger").fill("A question about birds");
+  await button(page, "Add trigger").click();
+  await expect(item(UNROUTABLE)).toContainText("Added as a trigger of billing/invoice.");
+  expect(await shop.policyOnDisk()).toMatch(/last order\n +- "?A question about birds/);
+  await page.reload();
+  await expect(page.getByText("Nothing to review")).toBeVisible();
+});

@@ -1,0 +1,83 @@
+// Runs the real binary in a folder of its own.
+
+import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdir, mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { promisify } from "node:util";
+import { KEYS } from "./policy.js";
+
+function binary() {
+  if (!process.env.USHER) throw new Error("set USHER to the binary, or use tests/browser/run");
+  return process.env.USHER;
+}
+
+/** Resolves to the addresses in the "listening" line, and keeps draining the log after it. */
+function addresses(child, log) {
+  return new Promise((resolve, reject) => {
+    child.on("error", reject);
+    child.on("close", () => reject(new Error(`usher ended:\n${log.join("\n")}`)));
+    createInterface(child.stderr).on("line", (line) => {
+      log.push(line);
+      if (line.includes('"listening"')) resolve(JSON.parse(line));
+    });
+  });
+}
+
+export class Gateway {
+  log = [];
+  #child;
+
+  /** `journal` holds past calls, which the gateway folds into its store as it starts. */
+  static async start(policy, journal = []) {
+    const gateway = new Gateway();
+    const folder = await mkdtemp(join(tmpdir(), "usher-browser-"));
+    Object.assign(gateway, { folder, file: join(folder, "usher.yaml") });
+    await writeFile(gateway.file, policy);
+    if (journal.length > 0) {
+      const segments = join(folder, "usher.db.state", "journal");
+      await mkdir(segments, { recursive: true });
+      const lines = journal.map((attempt) => `${JSON.stringify({ attempt })}\n`);
+      await writeFile(join(segments, "000000000001.jsonl"), lines.join(""));
+    }
+    gateway.#child = spawn(binary(), ["-c", gateway.file, "serve"], {
+      stdio: ["ignore", "ignore", "pipe"],
+    });
+    const { address, admin } = await addresses(gateway.#child, gateway.log).catch(async (error) => {
+      await gateway.stop();
+      throw error;
+    });
+    return Object.assign(gateway, { url: `http://${address}`, dashboard: `http://${admin}` });
+  }
+
+  /** Sends a chat request as a caller, and resolves to its status and id. */
+  async ask(text, { key = KEYS.web, model = "auto" } = {}) {
+    const response = await fetch(`${this.url}/v1/chat/completions`, {
+      method: "POST",
+      headers: { authorization: `Bearer ${key}`, "content-type": "application/json" },
+      body: JSON.stringify({ model, messages: [{ role: "user", content: text }] }),
+    });
+    await response.arrayBuffer();
+    return { status: response.status, id: response.headers.get("x-usher-request-id") };
+  }
+
+  /** Runs a command on this gateway's policy, and resolves to what it printed. */
+  async run(...words) {
+    return (await promisify(execFile)(binary(), ["-c", this.file, ...words])).stdout;
+  }
+
+  policyOnDisk() {
+    return readFile(this.file, "utf8");
+  }
+
+  async stop() {
+    const child = this.#child;
+    if (child.exitCode === null && child.signalCode === null) {
+      child.kill("SIGKILL");
+      await once(child, "exit");
+    }
+    await rm(this.folder, { recursive: true, force: true });
+  }
+}

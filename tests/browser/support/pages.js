@@ -1,0 +1,66 @@
+// Steps and locators that several tests share.
+
+import { expect } from "@playwright/test";
+import { KEYS } from "./policy.js";
+
+/** Opens a view such as `cost?by=team`, signing in on the way. */
+export async function open(page, gateway, view, key = KEYS.admin) {
+  await page.goto(`${gateway.dashboard}/#/${view}`);
+  await page.getByLabel("Admin key or JWT").fill(key);
+  await page.keyboard.press("Enter");
+  await expect(page.getByRole("navigation", { name: "Pages" })).toBeVisible();
+}
+
+/** Follows a link of the top bar, and waits until that page has loaded. */
+export async function goTo(page, name) {
+  await link(page.getByRole("navigation", { name: "Pages" }), name).click();
+  await loaded(page, name);
+}
+
+export async function loaded(page, title) {
+  await expect(page.getByRole("heading", { level: 1 })).toHaveText(title);
+  await expect(page.locator("[aria-busy]")).toHaveCount(0);
+}
+
+export const button = (scope, name) => scope.getByRole("button", { name, exact: true });
+export const link = (scope, name) => scope.getByRole("link", { name, exact: true });
+export const card = (page, name) => page.getByRole("region", { name, exact: true });
+export const dialog = (page) => page.getByRole("dialog");
+export const toast = (page) => page.locator("#toasts");
+export const table = (page, name) => page.getByRole("table", { name, exact: true });
+export const rows = (page, name) => table(page, name).locator("tbody tr");
+
+/** The cells under a title, within a table or a row. */
+export const column = (scope, title) => scope.locator(`td[data-title="${title}"]`);
+
+/** The value beside a label, in a list of facts or figures. */
+export const fact = (scope, label) => scope.locator(`dt:text-is("${label}") + dd`);
+
+/** Replaces a piece of the text in the policy editor. */
+export async function editPolicy(page, from, to) {
+  const editor = page.getByLabel("Policy text");
+  const text = await editor.inputValue();
+  expect(text).toContain(from);
+  await editor.fill(text.replace(from, () => to));
+}
+
+/** Points at the middle of the chart's first bar, and resolves to the label that appears. */
+export async function hoverChart(page) {
+  const label = page.locator(".hoverlayer .legend");
+  // The chart is drawn again when its size settles, which drops a label.
+  await expect(async () => {
+    await page.mouse.move(0, 0);
+    const bars = page.locator(".bars .point").filter({ visible: true });
+    await bars.first().hover({ force: true });
+    await expect(label).toBeVisible({ timeout: 1000 });
+  }).toPass({ timeout: 30_000 });
+  return label;
+}
+
+export async function exportedCsv(page) {
+  const [download] = await Promise.all([
+    page.waitForEvent("download"),
+    button(page, "Export CSV").click(),
+  ]);
+  return Buffer.concat(await (await download.createReadStream()).toArray()).toString();
+}
