@@ -119,7 +119,7 @@ pub(crate) struct KeyRing<'a> {
 impl KeyRing<'_> {
     pub(crate) async fn add(&self, NewKey { stored, .. }: &NewKey) -> anyhow::Result<()> {
         self.store.add_key(stored.clone()).await?;
-        let detail = json!({"id": stored.id, "caller": stored.caller, "expires": stored.expires});
+        let detail = json!({"id": stored.id, "name": stored.name, "caller": stored.caller, "expires": stored.expires});
         self.audit.record(self.actor, "key.create", &detail).await;
         Ok(())
     }
@@ -131,7 +131,11 @@ impl KeyRing<'_> {
         if let Some(key) = key.as_ref().filter(|key| key.revoked.is_none()) {
             self.store.revoke_key(key.id.clone(), Timestamp::now()).await?;
             self.audit
-                .record(self.actor, "key.revoke", &json!({"id": key.id, "caller": key.caller}))
+                .record(
+                    self.actor,
+                    "key.revoke",
+                    &json!({"id": key.id, "name": key.name, "caller": key.caller}),
+                )
                 .await;
         }
         Ok(key)

@@ -13,7 +13,7 @@ import { tag, timestamp } from "../../ui/values.js";
 import { diffView } from "./diff.js";
 
 /**
- * @import { Policy, Version } from "../../core/types.js"
+ * @import { Policy, Problem, Version } from "../../core/types.js"
  * @typedef {(outcome: string) => unknown} OnChanged
  */
 
@@ -48,7 +48,10 @@ async function confirmRollback({ number }, onChanged) {
     action: "Roll back",
     kind: "danger",
     run: () => send("POST", `policy/versions/${number}/rollback`, { base }),
-    after: () => onChanged(`Rolled back to version ${number}.`),
+    after: (/** @type {{warnings: Problem[]}} */ { warnings }) => {
+      const notes = warnings.map(({ path, message }) => ` ${path}: ${message}.`);
+      onChanged(`Rolled back to version ${number}.${notes.slice(0, 3).join("")}`);
+    },
   });
 }
 
