@@ -16,7 +16,7 @@ use crate::choices::Choices;
 use crate::ledger::Ledger;
 use crate::requests::RequestLog;
 use crate::snapshot::Snapshot;
-use crate::store::Store;
+use crate::store::{Revisions, Store};
 use crate::telemetry::{Metrics, Traces};
 
 /// How often the store is asked whether another process has changed keys or charges.
@@ -43,6 +43,8 @@ pub(crate) struct Gateway {
     pub(crate) draining: CancellationToken,
     /// Cancelled when the work in flight has had its time.
     pub(crate) aborting: CancellationToken,
+    /// Read before the first keys and spend were, so that no change after them is missed.
+    first_revisions: Revisions,
 }
 
 impl Gateway {
@@ -68,6 +70,7 @@ impl Gateway {
             callers_reports: Semaphore::new(CALLERS_REPORTS_AT_ONCE),
             draining: CancellationToken::new(),
             aborting: CancellationToken::new(),
+            first_revisions: store.revisions().await?,
             store,
             ledger,
             audit,
@@ -102,14 +105,12 @@ impl Gateway {
     /// Picks up keys and corrections that the command line wrote. Failures need no report here,
     /// since the ledger's writer meets the same ones.
     pub(crate) async fn keep_up_with_store(&self) {
-        let mut known = None;
+        let mut known = self.first_revisions;
         loop {
             if let Ok(revisions) = self.store.revisions().await
-                && known != Some(revisions)
+                && known != revisions
                 && self.stored_keys.refresh().await.is_ok()
-                && known
-                    .replace(revisions)
-                    .is_none_or(|known| known.corrections != revisions.corrections)
+                && std::mem::replace(&mut known, revisions).corrections != revisions.corrections
             {
                 self.limiter.forget_spend();
                 self.load_spend(&self.snapshot()).await;
