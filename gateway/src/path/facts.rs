@@ -1,9 +1,10 @@
 //! What is known of a request so far, and the reply's headers that tell it.
 
-use std::fmt::Display;
+use std::fmt::{Display, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::BytesMut;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use usher_policies::Usd;
@@ -14,7 +15,14 @@ use super::attempt::Charge;
 use crate::requests::Recording;
 use crate::telemetry::Span;
 
-pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-usher-request-id");
+/// A header's name, parsed at compile time rather than for each request.
+macro_rules! header {
+    ($name:literal) => {
+        const { HeaderName::from_static($name) }
+    };
+}
+
+pub(super) const REQUEST_ID: HeaderName = header!("x-usher-request-id");
 
 /// All but RFC 3986's unreserved characters.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -51,59 +59,54 @@ impl Facts {
 
     pub(super) fn headers(&self) -> HeaderMap {
         let mut headers = HeaderMap::with_capacity(24);
-        let mut set = |name: &'static str, value: &dyn Display| {
-            if let Ok(value) = HeaderValue::try_from(value.to_string()) {
-                headers.insert(HeaderName::from_static(name), value);
+        // Every value is a slice of this one buffer.
+        let mut values = BytesMut::with_capacity(256);
+        let mut set = |name: HeaderName, value: &dyn Display| {
+            if write!(values, "{value}").is_ok()
+                && let Ok(value) = HeaderValue::from_maybe_shared(values.split().freeze())
+            {
+                headers.insert(name, value);
             }
         };
-        set("x-usher-request-id", &self.id);
+        set(REQUEST_ID, &self.id);
         // The name under which OpenAI's clients report it.
-        set("x-request-id", &self.id);
+        set(header!("x-request-id"), &self.id);
         for (header, name) in [
-            ("x-usher-agent", self.target.as_ref().map(|target| &target.agent)),
-            ("x-usher-skill", self.target.as_ref().and_then(|target| target.skill.as_ref())),
-            ("x-usher-rule", self.rule()),
-            ("x-usher-instead-of", self.instead_of.as_ref()),
+            (header!("x-usher-agent"), self.target.as_ref().map(|target| &target.agent)),
+            (
+                header!("x-usher-skill"),
+                self.target.as_ref().and_then(|target| target.skill.as_ref()),
+            ),
+            (header!("x-usher-rule"), self.rule()),
+            (header!("x-usher-instead-of"), self.instead_of.as_ref()),
         ] {
-            name.iter().for_each(|name| set(header, &utf8_percent_encode(name, ESCAPED)));
+            if let Some(name) = name {
+                set(header, &utf8_percent_encode(name, ESCAPED));
+            }
         }
         if let Some(Decision { stage, score, trimmed, .. }) = &self.decision {
-            set("x-usher-stage", stage);
-            set("x-usher-score", &format_args!("{score:.4}"));
+            set(header!("x-usher-stage"), stage);
+            set(header!("x-usher-score"), &format_args!("{score:.4}"));
             if *trimmed {
-                set("x-usher-trimmed", &true);
+                set(header!("x-usher-trimmed"), &true);
             }
         }
-        self.added_cap.iter().for_each(|cap| set("x-usher-max-tokens", cap));
+        self.added_cap.iter().for_each(|cap| set(header!("x-usher-max-tokens"), cap));
         if let Some(charge) = &self.charge {
-            self.cost().iter().for_each(|cost| set("x-usher-cost-usd", cost));
+            self.cost().iter().for_each(|cost| set(header!("x-usher-cost-usd"), cost));
             if charge.metered.estimated {
-                set("x-usher-estimated", &true);
+                set(header!("x-usher-estimated"), &true);
             }
         }
-        for (gauge, names) in [
-            (
-                self.gauges.requests,
-                [
-                    "x-ratelimit-limit-requests",
-                    "x-ratelimit-remaining-requests",
-                    "x-ratelimit-reset-requests",
-                ],
-            ),
-            (
-                self.gauges.tokens,
-                [
-                    "x-ratelimit-limit-tokens",
-                    "x-ratelimit-remaining-tokens",
-                    "x-ratelimit-reset-tokens",
-                ],
-            ),
-        ] {
-            if let Some(Gauge { limit, remaining, reset }) = gauge {
-                set(names[0], &limit);
-                set(names[1], &remaining);
-                set(names[2], &go_duration(reset));
-            }
+        if let Some(Gauge { limit, remaining, reset }) = self.gauges.requests {
+            set(header!("x-ratelimit-limit-requests"), &limit);
+            set(header!("x-ratelimit-remaining-requests"), &remaining);
+            set(header!("x-ratelimit-reset-requests"), &go_duration(reset));
+        }
+        if let Some(Gauge { limit, remaining, reset }) = self.gauges.tokens {
+            set(header!("x-ratelimit-limit-tokens"), &limit);
+            set(header!("x-ratelimit-remaining-tokens"), &remaining);
+            set(header!("x-ratelimit-reset-tokens"), &go_duration(reset));
         }
         headers
     }

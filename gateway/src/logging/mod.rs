@@ -1,12 +1,16 @@
 //! Logs go to standard error. `USHER_LOG` sets the level.
 
+mod json;
+
 use std::io::{self, Write};
 use std::thread;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use tracing::level_filters::LevelFilter;
+use tracing::{Event, Subscriber};
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{fmt, registry};
 
@@ -35,8 +39,7 @@ fn filter(default: LevelFilter) -> Targets {
 /// One JSON object a line. Dropping the result writes what is still pending.
 pub(crate) fn for_machines() -> io::Result<FlushOnDrop> {
     thread::Builder::new().name("log".to_owned()).spawn(write_batches)?;
-    let lines = fmt::layer().json().flatten_event(true).with_target(false).with_writer(|| Batch);
-    registry().with(lines).with(filter(LevelFilter::INFO)).init();
+    registry().with(Batch).with(filter(LevelFilter::INFO)).init();
     Ok(FlushOnDrop)
 }
 
@@ -48,20 +51,16 @@ pub(crate) fn for_people() {
 
 struct Batch;
 
-impl Write for Batch {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+impl<S: Subscriber> Layer<S> for Batch {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let line = json::line(event);
         let mut pending = PENDING.lock();
         if pending.lines.len() < MAX_PENDING_BYTES {
-            pending.lines.extend_from_slice(line);
+            pending.lines.extend_from_slice(&line);
         } else {
             pending.dropped += 1;
         }
         CHANGED.notify_all();
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 
