@@ -60,14 +60,22 @@ CREATE TABLE series (
     UNIQUE (cube, caller, team, agent, skill, stage)
 ) STRICT;
 
--- A group's totals for one UTC day, and for each of its quarters of an hour that had a call.
+-- A group's totals for one UTC day.
 CREATE TABLE series_days (
-    series   INTEGER NOT NULL,
-    day_ms   INTEGER NOT NULL,
-    totals   BLOB NOT NULL,
-    quarters BLOB NOT NULL,
+    series INTEGER NOT NULL,
+    day_ms INTEGER NOT NULL,
+    totals BLOB NOT NULL,
     PRIMARY KEY (series, day_ms)
 ) STRICT, WITHOUT ROWID;
+
+-- The same for each of that day's quarters of an hour that had a call. These rows span pages, and
+-- without a rowid, every search would read the whole of each one that it passed.
+CREATE TABLE series_quarters (
+    series   INTEGER NOT NULL,
+    day_ms   INTEGER NOT NULL,
+    quarters BLOB NOT NULL,
+    UNIQUE (series, day_ms)
+) STRICT;
 
 -- Each scope's running total at the end of a bucket. Any window's spend is the difference of two rows.
 CREATE TABLE spend (

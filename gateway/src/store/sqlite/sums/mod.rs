@@ -10,7 +10,8 @@ mod read;
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
-use rusqlite::{Connection, OptionalExtension, Row, params};
+use rusqlite::{Connection, OptionalExtension, Row};
+use serde::de::DeserializeOwned;
 
 pub(super) use self::read::{first_use, totals};
 use crate::ledger::Record;
@@ -81,16 +82,21 @@ pub(super) fn add(db: &Connection, records: &[&Record]) -> Result<()> {
 
 /// Moves the oldest rollups before `before_ms` into their series, and says whether more are left.
 pub(super) fn merge(db: &Connection, before_ms: i64) -> Result<bool> {
-    let mut take = db.prepare_cached(
-        "DELETE FROM rollups WHERE (bucket_ms, caller, team, agent, skill, stage) IN \
-            (SELECT bucket_ms, caller, team, agent, skill, stage FROM rollups \
-             WHERE bucket_ms < ? ORDER BY bucket_ms LIMIT ?) \
-         RETURNING *",
+    let mut oldest = db.prepare_cached(
+        "SELECT * FROM rollups WHERE bucket_ms < ? \
+         ORDER BY bucket_ms, caller, team, agent, skill, stage LIMIT ?",
     )?;
     let rollup = |row: &Row<'_>| Ok((row.get(0)?, names(row)?.map(str::to_owned), decode(row, 6)?));
-    let rollups: Vec<(i64, [String; 5], Totals)> = take
+    let rollups: Vec<(i64, [String; 5], Totals)> = oldest
         .query_and_then([before_ms, ROLLUPS_MERGED_AT_ONCE as i64], rollup)?
         .collect::<Result<_>>()?;
+    let Some((bucket, [caller, team, agent, skill, stage], _)) = rollups.last() else {
+        return Ok(false);
+    };
+    db.prepare_cached(
+        "DELETE FROM rollups WHERE (bucket_ms, caller, team, agent, skill, stage) <= (?, ?, ?, ?, ?, ?)",
+    )?
+    .execute((bucket, caller, team, agent, skill, stage))?;
 
     for cube in CUBES {
         let mut days = BTreeMap::<(Names<'_>, i64), Quarters>::new();
@@ -126,18 +132,27 @@ fn series_id(
 }
 
 fn add_to_day(db: &Connection, series: i64, day: i64, added: Quarters) -> Result<()> {
-    let mut find =
-        db.prepare_cached("SELECT quarters FROM series_days WHERE series = ? AND day_ms = ?")?;
-    let stored = find.query([series, day])?.next()?.map(|row| decode(row, 0)).transpose()?;
-    let mut quarters: Quarters = stored.unwrap_or_default();
+    let mut quarters: Quarters = quarters_of(db, series, day)?;
     added.iter().for_each(|(quarter, totals)| quarters.entry(*quarter).or_default().add(totals));
-    db.prepare_cached("REPLACE INTO series_days VALUES (?, ?, ?, ?)")?.execute(params![
+    db.prepare_cached("REPLACE INTO series_days VALUES (?, ?, ?)")?.execute((
         series,
         day,
         postcard::to_stdvec(&Totals::sum(quarters.values()))?,
-        postcard::to_stdvec(&quarters)?
-    ])?;
+    ))?;
+    db.prepare_cached(
+        "INSERT INTO series_quarters VALUES (?, ?, ?) \
+         ON CONFLICT DO UPDATE SET quarters = excluded.quarters",
+    )?
+    .execute((series, day, postcard::to_stdvec(&quarters)?))?;
     Ok(())
+}
+
+/// A day's [`Quarters`], or the same as a list of pairs, which is quicker to read.
+fn quarters_of<T: DeserializeOwned + Default>(db: &Connection, series: i64, day: i64) -> Result<T> {
+    let mut find =
+        db.prepare_cached("SELECT quarters FROM series_quarters WHERE series = ? AND day_ms = ?")?;
+    let stored = find.query([series, day])?.next()?.map(|row| decode(row, 0)).transpose()?;
+    Ok(stored.unwrap_or_default())
 }
 
 /// The names in a row's second to sixth columns.
@@ -146,6 +161,6 @@ fn names<'a>(row: &'a Row<'_>) -> Result<Names<'a>> {
     Ok([name(1_usize)?, name(2)?, name(3)?, name(4)?, name(5)?])
 }
 
-fn decode<T: serde::de::DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
+fn decode<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
     Ok(postcard::from_bytes(row.get_ref(column)?.as_blob()?)?)
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use rusqlite::Connection;
 
-use super::{CUBES, Cube, DAY_MS, Names, Quarters, decode, names};
+use super::{CUBES, Cube, DAY_MS, Names, Quarters, decode, names, quarters_of};
 use crate::ledger::totals::{BUCKET_MS, Totals};
 use crate::report::{Answer, Dimension, Question, Steps};
 
@@ -70,7 +70,7 @@ fn add_series(
     sums: &mut BTreeMap<i64, Totals>,
 ) -> Result<()> {
     let mut days = db.prepare_cached(
-        "SELECT day_ms, totals, quarters FROM series_days WHERE series = ? AND day_ms > ? AND day_ms < ?",
+        "SELECT day_ms, totals FROM series_days WHERE series = ? AND day_ms > ? AND day_ms < ?",
     )?;
     let mut rows = days.query([series, range.start - DAY_MS, range.end])?;
     while let Some(row) = rows.next()? {
@@ -80,7 +80,7 @@ fn add_series(
             sums.entry(step).or_default().add(&decode(row, 1)?);
             continue;
         }
-        for (quarter, totals) in decode::<Vec<(u8, Totals)>>(row, 2)? {
+        for (quarter, totals) in quarters_of::<Vec<(u8, Totals)>>(db, series, day)? {
             let time = day + i64::from(quarter) * BUCKET_MS;
             if range.contains(&time) {
                 sums.entry(cutter.step_of(time)?).or_default().add(&totals);
@@ -109,7 +109,7 @@ pub(in crate::store::sqlite) fn first_use(db: &Connection) -> Result<Option<i64>
     let unmerged: Option<i64> =
         db.query_row("SELECT min(bucket_ms) FROM rollups", [], |row| row.get(0))?;
     let mut first_day = db.prepare_cached(
-        "SELECT day_ms, quarters FROM series_days \
+        "SELECT day_ms, quarters FROM series_quarters \
          WHERE series = (SELECT id FROM series WHERE cube = 0) ORDER BY day_ms LIMIT 1",
     )?;
     let mut rows = first_day.query([])?;
