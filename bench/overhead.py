@@ -67,8 +67,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=4)
+    parser.add_argument("--usher", type=Path, help="the binary [default: a release build]")
     options = parser.parse_args()
-    binary = servers.build_usher()
+    binary = (options.usher or servers.build_usher()).resolve()
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
