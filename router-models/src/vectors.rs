@@ -1,5 +1,7 @@
 //! Unit vectors, stored row after row.
 
+use std::ops::Range;
+
 use rten_simd::ops::NumOps;
 use rten_simd::{Isa, SimdOp};
 
@@ -22,6 +24,16 @@ impl Vectors {
 
     pub(crate) fn row(&self, row: usize) -> &[f32] {
         &self.values[row * self.dimensions..][..self.dimensions]
+    }
+
+    /// The unit vector in the middle of `rows`.
+    pub(crate) fn centre(&self, rows: Range<usize>) -> Vec<f32> {
+        let mut centre = vec![0.0; self.dimensions];
+        for row in rows {
+            centre.iter_mut().zip(self.row(row)).for_each(|(sum, value)| *sum += value);
+        }
+        normalize(&mut centre);
+        centre
     }
 }
 

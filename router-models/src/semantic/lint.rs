@@ -3,7 +3,7 @@
 use super::ranker::Ranker;
 use super::shortlist::nearest_rows;
 use crate::Mistake;
-use crate::vectors::{dot, normalize};
+use crate::vectors::dot;
 
 /// Comparing every pair takes too long beyond this, so only the first triggers are checked.
 const MAX_COMPARISONS: usize = 50_000_000;
@@ -23,14 +23,7 @@ pub(super) fn warnings(ranker: &Ranker) -> Vec<Mistake> {
         ));
     };
 
-    let centre = |skill: usize| {
-        let mut centre = vec![0.0; index.meanings.row(0).len()];
-        for row in index.skills[skill].triggers.clone() {
-            centre.iter_mut().zip(index.meanings.row(row)).for_each(|(sum, value)| *sum += value);
-        }
-        normalize(&mut centre);
-        centre
-    };
+    let centre = |skill: usize| index.meanings.centre(index.skills[skill].triggers.clone());
     let centres: Vec<Vec<f32>> =
         (0..skills.len().min(MAX_COMPARISONS.isqrt())).map(centre).collect();
     for (skill, centre) in centres.iter().enumerate() {
