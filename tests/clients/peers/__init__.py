@@ -1,0 +1,1 @@
+"""Programs built on the official SDKs. Each is run as a module, and prints its URL."""

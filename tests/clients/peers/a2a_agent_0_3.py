@@ -1,0 +1,59 @@
+"""Two agents that speak only A2A 0.3: one that streams, and one that must be polled."""
+
+from types import SimpleNamespace
+
+from a2a.server.apps import A2AStarletteApplication
+from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.tasks import InMemoryTaskStore
+from a2a.types import AgentCard, DataPart, MessageSendConfiguration, Part, TextPart
+from a2a.utils import new_agent_text_message, new_task
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from .a2a_executors import Echo, Quote
+from .loopback import serve
+
+SDK = SimpleNamespace(
+    text_part=lambda text: Part(TextPart(text=text)),
+    data_part=lambda data: Part(DataPart(data=data)),
+    message=new_agent_text_message,
+    task=new_task,
+)
+
+
+class NeverWaits(DefaultRequestHandler):
+    async def on_message_send(self, params, context=None):
+        params.configuration = MessageSendConfiguration(blocking=False)
+        return await super().on_message_send(params, context)
+
+
+def agent(url, skill, example, handler, executor):
+    card = AgentCard(
+        name=skill,
+        description=f"Knows about {skill}",
+        version="1.0.0",
+        url=f"{url}/{skill}/rpc",
+        capabilities={"streaming": handler is not NeverWaits},
+        default_input_modes=["text/plain", "application/json"],
+        default_output_modes=["text/plain", "application/json"],
+        skills=[
+            {
+                "id": skill,
+                "name": skill,
+                "description": f"Finds {skill}",
+                "tags": [skill],
+                "examples": [example],
+            }
+        ],
+    )
+    application = A2AStarletteApplication(card, handler(executor(SDK), InMemoryTaskStore()))
+    return Mount(f"/{skill}", routes=application.routes(rpc_url="/rpc"))
+
+
+def app(url):
+    hotels = agent(url, "hotels", "I need a hotel room for tonight", DefaultRequestHandler, Echo)
+    insurance = agent(url, "insurance", "How much is it to insure my car?", NeverWaits, Quote)
+    return Starlette(routes=[hotels, insurance])
+
+
+serve(app)
