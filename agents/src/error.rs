@@ -6,6 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 
+use crate::rpc::RpcError;
+
 /// Why a call to an agent gave no complete answer. No variant holds a secret.
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
@@ -27,12 +29,53 @@ pub enum AgentError {
     /// The answer broke the protocol, or a limit on its size.
     #[error("sent an answer that cannot be used: {0}")]
     Unusable(String),
+    /// The agent answered with a JSON-RPC error.
+    #[error("answered with error {}: {}", .0.code, .0.message)]
+    Rpc(Box<RpcError>),
+    /// The agent is not one that the policy allows.
+    #[error("is not used: {0}")]
+    Unsupported(String),
 }
 
 impl AgentError {
     /// Whether the agent may have started on the request, and so may charge for it.
     pub fn may_have_worked(&self) -> bool {
-        !matches!(self, Self::Unreachable(_) | Self::TimedOut(Wait::Connect, _) | Self::Refused(_))
+        !self.is_unsent() && !self.is_refusal()
+    }
+
+    /// Whether the request provably never got to the agent.
+    pub fn is_unsent(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable(_) | Self::TimedOut(Wait::Connect, _) | Self::Unsupported(_)
+        )
+    }
+
+    /// Whether the agent turned the request away.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            Self::Rpc(error) => error.is_about_the_request(),
+            _ => matches!(self, Self::Refused(_)),
+        }
+    }
+
+    /// Whether this speaks against the endpoint, and not against the one request.
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Self::Refused(refusal) => {
+                refusal.status.is_server_error() && refusal.status != StatusCode::LOOP_DETECTED
+            }
+            _ => !matches!(self, Self::Reported(_) | Self::Rpc(_)),
+        }
+    }
+
+    /// The cause, without the agent's own words, which may quote a request.
+    pub fn for_log(&self) -> String {
+        match self {
+            Self::Reported(_) => "reported an error".to_owned(),
+            Self::Rpc(error) => format!("answered with error {}", error.code),
+            _ => self.to_string(),
+        }
     }
 }
 

@@ -2,8 +2,12 @@
 
 use secrecy::{ExposeSecret, SecretString};
 
+use crate::AgentError;
+use crate::rpc::RpcError;
+
 /// Shorter values are switches such as `true` or `v1`, and blanking them would garble the message.
 const SHORTEST_SECRET: usize = 6;
+const MAX_MESSAGE_BYTES: usize = 2000;
 
 /// The values that Usher sends to one agent and must show to nobody.
 #[derive(Debug, Default)]
@@ -27,4 +31,18 @@ impl Secrets {
         };
         self.0.iter().fold(text.to_owned(), blank)
     }
+
+    pub(crate) fn rpc_error(&self, error: &RpcError) -> AgentError {
+        let data = serde_json::from_str(&self.blank_out(&error.data.to_string()));
+        AgentError::Rpc(Box::new(RpcError {
+            code: error.code,
+            message: shortened(self.blank_out(&error.message)),
+            data: data.unwrap_or_default(),
+        }))
+    }
+}
+
+pub(crate) fn shortened(mut message: String) -> String {
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    message
 }

@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::message::Part;
 use crate::tokens;
 
+/// A count above this is a fault in the agent, and is treated as missing.
+pub(crate) const MAX_CREDIBLE_TOKENS: u64 = 1_000_000_000_000;
 /// Output kept for the tokenizer. A longer answer is estimated from this much of it.
 const OUTPUT_SAMPLE: usize = 16 * 1024;
 const MAX_TOOL_CALLS: usize = 128;
@@ -57,6 +60,18 @@ pub(crate) struct Report {
     pub(crate) output: Option<u64>,
 }
 
+impl Report {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        let sum = |a: Option<u64>, b| a.into_iter().chain(b).reduce(u64::saturating_add);
+        Self {
+            input: sum(self.input, other.input),
+            cached_input: self.cached_input.saturating_add(other.cached_input),
+            cache_write: self.cache_write.saturating_add(other.cache_write),
+            output: sum(self.output, other.output),
+        }
+    }
+}
+
 /// Watches one call, so that its usage is known however it ends.
 #[derive(Debug, Clone, Default)]
 pub struct Meter {
@@ -78,6 +93,13 @@ impl Meter {
         self.output_bytes += text.len() as u64;
         let room = OUTPUT_SAMPLE.saturating_sub(self.sample.len());
         self.sample.push_str(&text[..text.floor_char_boundary(room)]);
+    }
+
+    /// A file's bytes are not text, and count for nothing.
+    pub(crate) fn saw_part(&mut self, part: &Part) {
+        if !matches!(part, Part::File(_)) {
+            self.saw_output(&part.as_text());
+        }
     }
 
     pub(crate) fn saw_tool_call(&mut self, id: &str) {

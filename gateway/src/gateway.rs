@@ -1,19 +1,24 @@
 //! The live state that all requests share. It sits outside the snapshot, so a reload resets none of it.
 
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
-use usher_agents::buffer::BufferPool;
-use usher_agents::http::Client;
+use tokio_util::task::TaskTracker;
 use usher_policies::limiter::{Limiter, LocalLimiter, SystemClock};
 
 use crate::audit::Audit;
 use crate::auth::StoredKeys;
 use crate::choices::Choices;
+use crate::fleet::{Registry, Scout};
+use crate::front::a2a::Tasks;
+use crate::front::mcp::Sessions;
 use crate::ledger::Ledger;
+use crate::notes::Notes;
+use crate::path::{Repeats, Trees};
 use crate::requests::RequestLog;
 use crate::snapshot::Snapshot;
 use crate::store::{Revisions, Store};
@@ -32,8 +37,19 @@ pub(crate) struct Gateway {
     pub(crate) limiter: Box<dyn Limiter>,
     pub(crate) stored_keys: StoredKeys,
     pub(crate) choices: Choices,
-    pub(crate) client: Client,
-    pub(crate) buffers: BufferPool,
+    pub(crate) notes: Notes,
+    pub(crate) scout: Arc<Scout>,
+    pub(crate) registry: Registry,
+    pub(crate) repeats: Repeats,
+    pub(crate) trees: Trees,
+    pub(crate) tasks: Tasks,
+    pub(crate) sessions: Sessions,
+    /// Requests that go on without their callers.
+    pub(crate) detached: TaskTracker,
+    /// Told of each new snapshot.
+    pub(crate) installs: watch::Sender<()>,
+    /// Where callers connect, once that is bound.
+    pub(crate) address: OnceLock<SocketAddr>,
     pub(crate) requests: RequestLog,
     pub(crate) audit: Audit,
     pub(crate) metrics: Metrics,
@@ -53,6 +69,8 @@ impl Gateway {
         store: Arc<dyn Store>,
         ledger: Ledger,
         audit: Audit,
+        scout: Arc<Scout>,
+        registry: Registry,
     ) -> anyhow::Result<Self> {
         let collector = snapshot.policy.process.collector.clone();
         let traces = tokio::task::spawn_blocking(move || Traces::new(collector.as_ref())).await??;
@@ -64,8 +82,16 @@ impl Gateway {
             limiter: Box::new(LocalLimiter::new(ledger.clone(), Arc::new(SystemClock::default()))),
             stored_keys: StoredKeys::new(Arc::clone(&store)),
             choices: Choices::new(Arc::clone(&store), Arc::clone(&ledger)),
-            client: Client::new()?,
-            buffers: BufferPool::default(),
+            notes: Notes::new(Arc::clone(&store), Arc::clone(&ledger)),
+            repeats: Repeats::default(),
+            trees: Trees::new(&audit.derive_secret("call path")),
+            tasks: Tasks::default(),
+            sessions: Sessions::default(),
+            detached: TaskTracker::new(),
+            installs: watch::Sender::new(()),
+            address: OnceLock::new(),
+            scout,
+            registry,
             requests: RequestLog::new(Arc::clone(&store)),
             callers_reports: Semaphore::new(CALLERS_REPORTS_AT_ONCE),
             draining: CancellationToken::new(),
@@ -90,6 +116,7 @@ impl Gateway {
         self.load_spend(&snapshot).await;
         self.metrics.follow(&snapshot.policy);
         self.snapshot.store(Arc::new(snapshot));
+        self.installs.send_replace(());
     }
 
     async fn load_spend(&self, snapshot: &Snapshot) {

@@ -13,10 +13,11 @@ use tokio_util::task::TaskTracker;
 use usher_policies::Inputs;
 
 use crate::audit::Audit;
-use crate::changes::{PolicyKeeper, with_keyed_version};
+use crate::changes::{PolicyKeeper, with_keyed_version, with_registered};
+use crate::fleet::{Registry, Scout};
 use crate::gateway::Gateway;
 use crate::ledger::Ledger;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Snapshot, Sources};
 use crate::store::{Ownership, SqliteStore, StateFolder, Store};
 use crate::telemetry::alerts;
 use crate::{admin, edge, housekeeping};
@@ -70,9 +71,20 @@ impl Server {
         let ownership = own(&state, &process.storage).await?;
         let ledger = Ledger::recover(&state.journal(), Arc::clone(&store)).await?;
         let audit = Audit::open(Arc::clone(&store), &state, process.audit_key.as_deref())?;
-        let (policy, vectors_in) = (with_keyed_version(policy, &audit), state.clone());
-        let snapshot = spawn_blocking(move || Snapshot::build(policy, &vectors_in, None)).await??;
-        let gateway = Arc::new(Gateway::new(snapshot, store, ledger, audit).await?);
+        let (scout, registry) =
+            (Scout::new(&state)?, Registry::open(Arc::clone(&store), &audit).await?);
+        let policy = with_registered(policy, path, &registry.sections())?;
+        let (policy, folder) = (Arc::new(with_keyed_version(policy, &audit)), state.clone());
+        let scouting = Arc::clone(&scout);
+        let build = move || {
+            Snapshot::build(
+                policy,
+                Sources { state: &folder, previous: None, scout: Some(&scouting) },
+            )
+        };
+        let snapshot = spawn_blocking(build).await??;
+        let gateway =
+            Arc::new(Gateway::new(snapshot, store, ledger, audit, scout, registry).await?);
         let keeper = PolicyKeeper::new(Arc::clone(&gateway), path.to_owned(), inputs, state).await;
 
         // Bound last, so that an open port means a gateway that can answer.
@@ -80,6 +92,7 @@ impl Server {
         let admin_listener =
             process.admin_listen.map(|address| bind(address, "admin.listen")).transpose()?;
         let address = listener.local_addr()?;
+        gateway.address.get_or_init(|| address);
         let admin_address = admin_listener.as_ref().map(TcpListener::local_addr).transpose()?;
         let serving = TaskTracker::new();
         serving.spawn(edge::serve(listener, Arc::clone(&gateway), serving.clone()));
@@ -120,17 +133,23 @@ impl Server {
         tracing::info!("draining");
         self.gateway.draining.cancel();
         self.serving.close();
+        self.gateway.detached.close();
+        let idle = async || {
+            self.serving.wait().await;
+            self.gateway.detached.wait().await;
+        };
         tokio::select! {
-            _ = timeout(self.gateway.snapshot().policy.edge.drain, self.serving.wait()) => {}
+            _ = timeout(self.gateway.snapshot().policy.edge.drain, idle()) => {}
             () = stop.next() => {}
         }
         self.gateway.aborting.cancel();
-        drop(timeout(ABORT_WAIT, self.serving.wait()).await);
+        drop(timeout(ABORT_WAIT, idle()).await);
 
         self.keeper.history_stored().await;
         // Flushed while its writer still runs, since stopping that in mid-write could count a batch twice.
         let listed = self.gateway.requests.flush().await;
         self.background.shutdown().await;
+        drop(timeout(ABORT_WAIT, self.gateway.snapshot().close()).await);
         let (gateway, audited) = (Arc::clone(&self.gateway), self.gateway.audit.close().await);
         self.gateway
             .ledger
@@ -153,7 +172,10 @@ async fn keep_house(gateway: Arc<Gateway>, keeper: Arc<PolicyKeeper>) {
         gateway.audit.keep_flushing(),
         gateway.keep_up_with_store(),
         gateway.keep_key_sets_fresh(),
+        gateway.notes.keep_releasing(),
         keeper.keep_history(),
+        keeper.keep_looking(),
+        keeper.keep_up_with_agents(),
         housekeeping::keep_tidy(&gateway),
         alerts::keep_announcing(&gateway),
     );

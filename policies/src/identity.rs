@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
+use usher_agents::mcp::Patterns;
 use usher_router::AgentSet;
 
 use crate::{Account, Limits, Scope};
@@ -36,6 +37,21 @@ pub struct Caller {
     pub agents: AgentSet,
     /// The limits that each of its end users gets.
     pub per_user: Option<Arc<Limits>>,
+    /// The tools that it may use, as `agent/tool`.
+    pub tools: Patterns,
+    /// Whether it finds tools by search, and is not shown their list.
+    pub has_tool_search: bool,
+    /// The agent that it is.
+    pub acts_as: Option<Arc<str>>,
+    /// Whether it may call only while that agent serves a request.
+    pub requires_call_path: bool,
+}
+
+impl Caller {
+    /// Whether its list of tools allows this one. Its list of agents applies too.
+    pub fn allows_tool(&self, agent: &str, tool: &str) -> bool {
+        self.tools.0.is_none() || self.tools.allows(&format!("{agent}/{tool}"))
+    }
 }
 
 /// The sender of one request.

@@ -86,6 +86,11 @@ pub struct Issuer {
 }
 
 impl Issuer {
+    /// What its tokens have in `iss`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Whether `token` claims to be from this issuer.
     pub fn is_named_by(&self, token: &Unverified<'_>) -> bool {
         token.issuer.as_ref() == Some(&self.name)

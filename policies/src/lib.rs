@@ -18,20 +18,26 @@ mod oversight;
 mod policy;
 mod price;
 mod problem;
+mod public;
+mod registered;
 mod skill_file;
+mod skills;
 mod units;
 mod window;
 mod yaml;
 
 pub use identity::{Caller, Identity, KeyHash};
 pub use limits::{Account, Budget, Limits, Scope, ScopeKind, Spend};
-pub use load::{Inputs, Storage, load, load_storage, parse};
+pub use load::{Inputs, Storage, load, load_storage, load_with, parse, parse_with};
 pub use money::Usd;
 pub use operator::{Operator, Operators, Role};
 pub use oversight::{Alerts, Collector, Retention};
 pub use policy::{Agent, EdgeLimits, Policy, ProcessSettings};
 pub use price::Price;
 pub use problem::{PolicyError, Problem};
+pub use public::Public;
+pub use registered::Registrations;
+pub use skills::{Schemas, Terms};
 pub use units::{Address, Age, ByteCount, Percent, Rate, Wait, Zone};
 pub use window::{Calendar, Period, Window};
 

@@ -119,6 +119,8 @@ pub enum ScopeKind {
     Team,
     /// Everything.
     Gateway,
+    /// One skill or tool of one agent. It has rates, but no budget.
+    Skill,
 }
 
 impl ScopeKind {
@@ -130,6 +132,7 @@ impl ScopeKind {
             Self::Caller => "caller",
             Self::Team => "team",
             Self::Gateway => "gateway",
+            Self::Skill => "skill",
         }
     }
 }

@@ -13,7 +13,7 @@ use usher_router::Mistake;
 use crate::compile::{self, Compiler};
 use crate::file::{AuditSection, PolicyFile};
 use crate::yaml::Document;
-use crate::{Policy, PolicyError, Problem, Zone};
+use crate::{Policy, PolicyError, Problem, Registrations, Zone, registered};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
@@ -67,12 +67,31 @@ fn stamp(path: &Path) -> Option<[i64; 6]> {
 /// Reads and checks the policy at `path`. Every file that it opens is noted in `inputs`, also when
 /// the policy is refused, so that a fix to any of them can be noticed.
 pub fn load(path: &Path, inputs: &mut Inputs) -> Result<Policy, PolicyError> {
+    load_with(path, inputs, &Registrations::new())
+}
+
+/// [`load`], with the agents that were registered at run time.
+pub fn load_with(
+    path: &Path,
+    inputs: &mut Inputs,
+    registrations: &Registrations,
+) -> Result<Policy, PolicyError> {
     let text = read_policy(path, inputs)?;
-    parse(&text, path, inputs)
+    parse_with(&text, path, inputs, registrations)
 }
 
 /// Checks `text` as if it were the policy at `path`.
 pub fn parse(text: &str, path: &Path, inputs: &mut Inputs) -> Result<Policy, PolicyError> {
+    parse_with(text, path, inputs, &Registrations::new())
+}
+
+/// [`parse`], with the agents that were registered at run time.
+pub fn parse_with(
+    text: &str,
+    path: &Path,
+    inputs: &mut Inputs,
+    registrations: &Registrations,
+) -> Result<Policy, PolicyError> {
     let refuse = |problems| PolicyError { file: path.to_owned(), problems };
     let folder = path.parent().unwrap_or(Path::new(""));
     let mut document = Document::parse(text).map_err(|problem| refuse(vec![problem]))?;
@@ -85,7 +104,8 @@ pub fn parse(text: &str, path: &Path, inputs: &mut Inputs) -> Result<Policy, Pol
     if !mistakes.is_empty() {
         return Err(refuse(document.place_all(mistakes)));
     }
-    Ok(Policy { warnings: document.place_all(warnings), ..policy })
+    let policy = Policy { warnings: document.place_all(warnings), ..policy };
+    Ok(registered::add(policy, file, folder, registrations))
 }
 
 /// Where a policy keeps its data.

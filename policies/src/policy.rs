@@ -1,6 +1,6 @@
 //! A policy that has been checked whole, in the form that requests use.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,14 +9,16 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 use secrecy::SecretString;
+use usher_agents::Protocol;
 use usher_agents::buffer::BufferLimits;
 use usher_agents::http::Timeouts;
-use usher_agents::openai::OpenAiAgent;
+use usher_agents::pool::{HealthSettings, PoolConfig};
 use usher_router::{AgentSkills, RoutingConfig};
 
 use crate::jwt::Issuer;
 use crate::{
-    Account, Alerts, Caller, Collector, Identity, KeyHash, Operators, Price, Problem, Retention,
+    Account, Alerts, Caller, Collector, Identity, KeyHash, Operators, Price, Problem, Public,
+    Retention, Terms,
 };
 
 /// A valid policy.
@@ -54,7 +56,15 @@ pub struct Policy {
     pub teams: IndexMap<String, Account>,
     /// The agents, in file order. The router refers to them by position.
     pub agents: Vec<Agent>,
-    /// The same agents, as the router needs them.
+    /// The registered agents that do not fit this policy, and why.
+    pub left_out: BTreeMap<String, Vec<Problem>>,
+    /// When an endpoint is taken out, and how often agents are looked at.
+    pub health: HealthSettings,
+    /// The most agents in a chain of calls.
+    pub max_call_depth: usize,
+    /// How A2A and MCP clients see the gateway.
+    pub public: Public,
+    /// The same agents as the router needs them, with only the skills that the policy states.
     pub skills: Vec<AgentSkills>,
     /// The `routing` section.
     pub routing: RoutingConfig,
@@ -139,8 +149,22 @@ pub struct EdgeLimits {
 pub struct Agent {
     /// Its name and limits.
     pub account: Account,
-    /// How to call it.
-    pub openai: OpenAiAgent,
+    /// What it speaks.
+    pub protocol: Protocol,
+    /// Its endpoints.
+    pub pool: PoolConfig,
+    /// What the policy says of its skills, by name.
+    pub terms: HashMap<String, Terms>,
+    /// The position of the agent that takes over while this one is out.
+    pub fallback: Option<usize>,
+    /// Whether its calls are safe to run twice.
+    pub is_idempotent: bool,
+    /// Whether it has a caller of its own, and so gets the call path.
+    pub calls_others: bool,
+    /// Whether it was registered at run time.
+    pub is_registered: bool,
+    /// The output that each call holds, if it takes no cap and the policy says.
+    pub hold_tokens: Option<u64>,
     /// What it charges, if that is known.
     pub price: Option<Price>,
     /// The output cap for a request that has none.
@@ -155,5 +179,15 @@ impl Agent {
     /// Its name.
     pub fn name(&self) -> &Arc<str> {
         &self.account.scope.name
+    }
+
+    /// What the policy says of one of its skills.
+    pub fn terms_of(&self, skill: Option<&str>) -> Option<&Terms> {
+        self.terms.get(skill?)
+    }
+
+    /// What a call to `skill` costs, if that is known.
+    pub fn price_of(&self, skill: Option<&str>) -> Option<Price> {
+        self.terms_of(skill).and_then(|terms| terms.price).or(self.price)
     }
 }

@@ -10,7 +10,7 @@ use crate::{Abilities, Mistake, SkillConfig, suggestion};
 const MAX_NAME_BYTES: usize = 200;
 
 /// An agent, as far as routing is concerned.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct AgentSkills {
     /// Its name.
     pub name: String,
@@ -48,6 +48,11 @@ impl AgentSet {
         let mut agents: Vec<usize> = agents.into_iter().collect();
         agents.sort_unstable();
         Self(Some(agents.into()))
+    }
+
+    /// These agents, of `count` in all, but for the one at `index`.
+    pub fn without(&self, index: usize, count: usize) -> Self {
+        Self::only((0..count).filter(|other| *other != index && self.contains(*other)))
     }
 
     /// Whether the agent at `index` is in the set.

@@ -146,7 +146,7 @@ pub struct RuleConfig {
 }
 
 /// Something that an agent can do. It needs a description, triggers or both.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct SkillConfig {
     /// What the skill does, in a sentence.

@@ -21,7 +21,7 @@ use crate::{AgentError, Wait};
 const POOL_SIZE: usize = 1024;
 /// Node and uvicorn close an idle connection after five seconds. Closing first means that a
 /// request is never written to a connection that the agent is about to drop.
-const POOL_IDLE_TIME: Duration = Duration::from_secs(4);
+pub(crate) const POOL_IDLE_TIME: Duration = Duration::from_secs(4);
 /// How long to look for the refusal of an agent that hung up in the middle of a request.
 const EARLY_REPLY_WAIT: Duration = Duration::from_millis(100);
 
@@ -146,13 +146,23 @@ impl<'a> Connection<'a> {
         headers: HeaderMap,
         body: &[Bytes],
     ) -> Result<Response<'a>, AgentError> {
+        self.send("POST", headers, body).await
+    }
+
+    /// Asks for the endpoint's resource, and waits for the head of the answer.
+    pub async fn get(self, headers: HeaderMap) -> Result<Response<'a>, AgentError> {
+        self.send("GET", headers, &[]).await
+    }
+
+    async fn send(
+        self,
+        method: &str,
+        headers: HeaderMap,
+        body: &[Bytes],
+    ) -> Result<Response<'a>, AgentError> {
         let (started, timeouts) = (Instant::now(), self.timeouts);
-        let (wait, allowed) = if timeouts.first_byte <= timeouts.total {
-            (Wait::FirstByte, timeouts.first_byte)
-        } else {
-            (Wait::Total, timeouts.total)
-        };
-        let answered = timeout_at(started + allowed, self.exchange(&headers, body)).await;
+        let (deadline, wait, allowed) = timeouts.next(started, false);
+        let answered = timeout_at(deadline, self.exchange(method, &headers, body)).await;
         let (session, lease) = answered.map_err(|_| AgentError::TimedOut(wait, allowed))??;
         Response::new(session, lease, timeouts, started)
     }
@@ -160,11 +170,12 @@ impl<'a> Connection<'a> {
     /// The request is sent again only when it provably did not arrive whole.
     async fn exchange(
         mut self,
+        method: &str,
         headers: &HeaderMap,
         body: &[Bytes],
     ) -> Result<(Box<HttpSession>, Lease<'a>), AgentError> {
         loop {
-            let written = self.write(headers, body).await;
+            let written = self.write(method, headers, body).await;
             let mut session = Box::new(HttpSession::new(self.stream));
             if written.is_ok() {
                 return read_head(&mut session).await.map(|()| (session, self.lease));
@@ -184,11 +195,16 @@ impl<'a> Connection<'a> {
     }
 
     /// pingora's session would flush the head alone, which costs both sides a packet and a wake-up.
-    async fn write(&mut self, headers: &HeaderMap, mut body: &[Bytes]) -> std::io::Result<()> {
+    async fn write(
+        &mut self,
+        method: &str,
+        headers: &HeaderMap,
+        mut body: &[Bytes],
+    ) -> std::io::Result<()> {
         let length: usize = body.iter().map(Bytes::len).sum();
         let mut start = Vec::with_capacity(512 + length.min(COPIED_WITH_HEAD));
         let (path, host) = (self.endpoint.path_and_query(), self.endpoint.authority());
-        write!(start, "POST {path} HTTP/1.1\r\nhost: {host}\r\ncontent-length: {length}\r\n")?;
+        write!(start, "{method} {path} HTTP/1.1\r\nhost: {host}\r\ncontent-length: {length}\r\n")?;
         for (name, value) in headers {
             [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]
                 .iter()

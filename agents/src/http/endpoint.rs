@@ -31,6 +31,18 @@ impl AgentUrl {
         url.set_path(&format!("{}{suffix}", path.strip_suffix(suffix).unwrap_or(path)));
         Self(url)
     }
+
+    /// This URL with another path.
+    pub(crate) fn with_path(&self, path: &str) -> Self {
+        let mut url = self.0.clone();
+        url.set_path(path);
+        Self(url)
+    }
+
+    /// Whether this has the path of `other`, but for a final slash.
+    pub(crate) fn is_at(&self, other: &Self) -> bool {
+        self.0.path().trim_end_matches('/') == other.0.path().trim_end_matches('/')
+    }
 }
 
 impl FromStr for AgentUrl {

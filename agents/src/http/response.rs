@@ -11,8 +11,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Timeouts;
 use super::client::Lease;
+use crate::AgentError;
 use crate::buffer::Buffer;
-use crate::{AgentError, Wait};
 
 /// Deflate expands a thousandfold at most, so one step of this size yields about a megabyte.
 const GZIP_STEP: usize = 1024;
@@ -96,17 +96,8 @@ impl<'a> Response<'a> {
     }
 
     async fn raw_chunk(&mut self) -> Result<Option<Bytes>, AgentError> {
-        let timeouts = self.timeouts;
         let now = Instant::now();
-        let (mut deadline, mut wait, mut allowed) = if self.body_started {
-            (now + timeouts.idle, Wait::Idle, timeouts.idle)
-        } else {
-            (self.started + timeouts.first_byte, Wait::FirstByte, timeouts.first_byte)
-        };
-        if self.started + timeouts.total < deadline {
-            (deadline, wait, allowed) =
-                (self.started + timeouts.total, Wait::Total, timeouts.total);
-        }
+        let (deadline, wait, allowed) = self.timeouts.next(self.started, self.body_started);
         self.body_started = true;
         match timeout_at(deadline, self.session.read_body_bytes()).await {
             // An agent that never pauses would never let the timer fire.

@@ -5,12 +5,9 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::message::MAX_ID_BYTES;
-use crate::usage::Report;
+use crate::secrets::shortened;
+use crate::usage::{MAX_CREDIBLE_TOKENS, Report};
 use crate::{Meter, json};
-
-/// A count above this is a fault in the agent, and is treated as missing.
-const MAX_CREDIBLE_TOKENS: u64 = 1_000_000_000_000;
-const MAX_MESSAGE_BYTES: usize = 2000;
 
 /// The fields that a completion and a chunk share. Each is read alone, so that an odd shape in
 /// one does not hide the others.
@@ -190,13 +187,8 @@ pub fn completion_text(completion: &[u8]) -> Option<String> {
     Some(json::text_of(choices.into_iter().next()?.message?.content)?.into_owned())
 }
 
-pub(super) fn shortened(mut message: String) -> String {
-    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-    message
-}
-
 /// An agent's error reply as clients expect it: unchanged if it has OpenAI's shape, else wrapped.
-pub(super) fn as_error_object(body: String) -> String {
+pub(crate) fn as_error_object(body: String) -> String {
     if Reply::parse(body.as_bytes()).is_some_and(|reply| reply.has_error_object()) {
         return body;
     }

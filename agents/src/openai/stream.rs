@@ -3,10 +3,10 @@
 use bytes::{Bytes, BytesMut};
 use serde_json::{Value, json};
 
-use super::reply::{Reply, shortened};
+use super::reply::Reply;
 use crate::buffer::Buffer;
 use crate::http::Response;
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, shortened};
 use crate::sse::{Event, Parser};
 use crate::{AgentError, Meter};
 

@@ -1,12 +1,13 @@
 //! What each agent can do, and how it is doing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
 use jiff::Timestamp;
 use serde::Serialize;
+use usher_agents::pool::{Member, Standing};
 use usher_policies::Window;
 use usher_router::SkillConfig;
 use utoipa::ToSchema;
@@ -27,8 +28,24 @@ pub(super) struct Agents {
 #[derive(Serialize, ToSchema)]
 struct ListedAgent {
     name: Arc<str>,
-    /// The scheme, host and port of its URL.
+    /// `openai`, `a2a` or `mcp`.
+    protocol: &'static str,
+    /// That of its first endpoint.
     origin: String,
+    /// That of its best endpoint.
+    health: &'static str,
+    endpoints: Vec<ListedEndpoint>,
+    /// Each version's share of new conversations. Empty if every endpoint counts the same.
+    weights: BTreeMap<String, u32>,
+    /// Calls that are waiting for an endpoint.
+    queued: usize,
+    fallback: Option<Arc<str>>,
+    /// Whether it was registered at run time, and is not in the policy.
+    registered: bool,
+    /// How long it stays with no heartbeat, if it has a lease.
+    lease_seconds: Option<f64>,
+    /// An MCP server's tools. Those that take routed text are among `skills` too.
+    tools: Vec<ListedTool>,
     price: Option<String>,
     limits: String,
     in_flight: i64,
@@ -37,6 +54,42 @@ struct ListedAgent {
     last_day: Figures,
     last_error: Option<LastError>,
     skills: Vec<ListedSkill>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ListedEndpoint {
+    /// The scheme, host and port of its URL, or `stdio`.
+    origin: String,
+    /// The one that the policy gives it, or else the one that it reports.
+    version: Option<String>,
+    /// `healthy`; `failing`, but still in use; `out`; or `unsupported`, for its version.
+    health: &'static str,
+    /// What last went wrong, unless it is healthy.
+    problem: Option<String>,
+    in_flight: u32,
+    max_concurrent: Option<u32>,
+}
+
+impl From<&Member> for ListedEndpoint {
+    fn from(member: &Member) -> Self {
+        let ((standing, problem), site) = (member.health.standing(), &member.site);
+        let reported = || member.health.offer()?.version.clone();
+        Self {
+            origin: site.link.origin(),
+            version: site.version.as_deref().map(str::to_owned).or_else(reported),
+            health: standing.name(),
+            problem,
+            in_flight: member.in_flight(),
+            max_concurrent: site.max_concurrent,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct ListedTool {
+    name: Arc<str>,
+    /// Its name at `/mcp`.
+    public_name: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -58,11 +111,12 @@ fn describe((name, skill): (&String, &SkillConfig)) -> ListedSkill {
     }
 }
 
-/// The agents of the policy in force
+/// The agents of the policy in force, and those that are registered
 #[utoipa::path(get, path = "/api/agents", operation_id = "list_agents", tag = "agents", responses((status = OK, body = Agents)))]
 pub(super) async fn list(admin: State) -> Answer<Agents> {
     admin.catch_up().await;
-    let policy = &admin.gateway.snapshot().policy;
+    let snapshot = admin.gateway.snapshot();
+    let policy = &snapshot.policy;
     let start = Timestamp::from_millisecond(bucket_of(ago_ms(Duration::from_hours(24))))
         .unwrap_or_default();
     let selection = Selection {
@@ -74,23 +128,51 @@ pub(super) async fn list(admin: State) -> Answer<Agents> {
     let mut last_day: HashMap<String, Totals> =
         report.rows.into_iter().map(|(names, totals)| (names.concat(), totals)).collect();
 
-    let agents = policy.agents.iter().zip(&policy.skills).map(|(agent, routed)| {
-        let (totals, health) = (
-            last_day.remove(&routed.name).unwrap_or_default(),
-            admin.gateway.metrics.agent(&routed.name),
-        );
-        ListedAgent {
-            name: Arc::clone(agent.name()),
-            origin: agent.openai.endpoint().url().to_string(),
-            price: agent.price.map(|price| price.to_string()),
-            limits: agent.account.limits.to_string(),
-            in_flight: health.as_ref().map_or(0, |health| health.in_flight()),
-            success_rate: (totals.attempts > 0)
-                .then(|| 1.0 - totals.errors as f64 / totals.attempts as f64),
-            last_day: (&totals).into(),
-            last_error: health.and_then(|health| health.last_error()),
-            skills: routed.skills.iter().map(describe).collect(),
-        }
-    });
+    let agents = policy.agents.iter().zip(&snapshot.skills).zip(&snapshot.pools).map(
+        |((agent, routed), pool)| {
+            let tools =
+                snapshot.toolbox.tools.iter().filter(|(_, tool)| tool.agent == *agent.name());
+            let standings = pool.members().iter().map(|member| member.health.standing().0);
+            let (totals, health) = (
+                last_day.remove(&routed.name).unwrap_or_default(),
+                admin.gateway.metrics.agent(&routed.name),
+            );
+            ListedAgent {
+                name: Arc::clone(agent.name()),
+                protocol: agent.protocol.key(),
+                origin: pool
+                    .members()
+                    .first()
+                    .map(|first| first.site.link.origin())
+                    .unwrap_or_default(),
+                health: standings.min().unwrap_or(Standing::Out).name(),
+                endpoints: pool.members().iter().map(Into::into).collect(),
+                weights: agent.pool.weights.clone().into_iter().collect(),
+                queued: pool.queued(),
+                fallback: agent.fallback.map(|index| Arc::clone(policy.agents[index].name())),
+                registered: agent.is_registered,
+                lease_seconds: admin
+                    .gateway
+                    .registry
+                    .time_left(agent.name())
+                    .filter(|_| agent.is_registered)
+                    .map(|left| left.as_secs_f64()),
+                tools: tools
+                    .map(|(key, tool)| ListedTool {
+                        name: Arc::clone(&tool.name),
+                        public_name: key.clone(),
+                    })
+                    .collect(),
+                price: agent.price.map(|price| price.to_string()),
+                limits: agent.account.limits.to_string(),
+                in_flight: health.as_ref().map_or(0, |health| health.in_flight()),
+                success_rate: (totals.attempts > 0)
+                    .then(|| 1.0 - totals.errors as f64 / totals.attempts as f64),
+                last_day: (&totals).into(),
+                last_error: health.and_then(|health| health.last_error()),
+                skills: routed.skills.iter().map(describe).collect(),
+            }
+        },
+    );
     Ok(Json(Agents { agents: agents.collect() }))
 }

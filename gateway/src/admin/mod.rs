@@ -10,6 +10,7 @@ mod history;
 mod keys;
 mod listener;
 mod policy;
+mod registry;
 mod requests;
 mod routing;
 mod status;
@@ -78,6 +79,8 @@ fn router(admin: &Arc<Admin>) -> Router {
         .routes(routes!(usage::budgets))
         .routes(routes!(usage::refusals))
         .routes(routes!(agents::list))
+        .routes(routes!(registry::register, registry::remove))
+        .routes(routes!(registry::heartbeat))
         .routes(routes!(requests::list))
         .routes(routes!(requests::show))
         .routes(routes!(requests::resend))

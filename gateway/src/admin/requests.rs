@@ -17,13 +17,19 @@ use crate::report::{ListedCall, Selection, SelectionQuery};
 use crate::requests::{Reasons, Review};
 use crate::store::{FoundRequest, RequestFilter, TextWanted};
 
+const MAX_TREE: usize = 5000;
+
 #[derive(Serialize, ToSchema)]
 struct ListedRequest {
     id: Arc<str>,
     #[schema(value_type = String, format = DateTime)]
     time: Timestamp,
-    /// `chat`, `route` or `resend`.
+    /// `chat`, `a2a`, `mcp`, `route` or `resend`.
     endpoint: String,
+    /// For a request that an agent made: the request that began the tree.
+    root: Option<Arc<str>>,
+    /// For the same: the request that the agent was serving.
+    parent: Option<Arc<str>>,
     caller: Arc<str>,
     team: Option<Arc<str>>,
     user: Option<Arc<str>>,
@@ -54,8 +60,11 @@ struct ListedRequest {
 impl From<FoundRequest> for ListedRequest {
     fn from(FoundRequest { request, attempts, recording }: FoundRequest) -> Self {
         let usages = || attempts.iter().map(|call| call.record.usage);
+        let (root, parent) = request.tree.unzip();
         Self {
             id: request.id,
+            root,
+            parent,
             time: Timestamp::from_millisecond(request.at_ms).unwrap_or_default(),
             endpoint: request.endpoint.into(),
             caller: request.caller,
@@ -155,6 +164,19 @@ pub(super) struct RequestDetail {
     request: ListedRequest,
     attempts: Vec<ListedCall>,
     recording: Option<RecordedText>,
+    /// Null unless it is part of a tree of calls between agents.
+    tree: Option<Tree>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Tree {
+    /// The root, once it has ended, and then the others in the order in which they began.
+    requests: Vec<ListedRequest>,
+    /// Of all those, or null if none had a price.
+    #[schema(value_type = Option<String>)]
+    cost_usd: Option<Usd>,
+    /// Whether it has more requests than can be listed, which the cost then leaves out.
+    truncated: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -177,7 +199,18 @@ pub(super) async fn show(
         .as_mut()
         .map(|text| RecordedText { request: text.body.take(), reply: text.reply.take() });
     let attempts = found.attempts.iter().map(Into::into).collect();
-    Ok(Json(RequestDetail { request: found.into(), attempts, recording }))
+    let root = found.request.tree.as_ref().map_or(&found.request.id, |(root, _)| root);
+    let requests = admin.gateway.store.tree(root.to_string(), MAX_TREE).await?;
+    let requests: Vec<ListedRequest> = requests.into_iter().map(Into::into).collect();
+    let tree = requests.iter().any(|request| request.root.is_some()).then(|| Tree {
+        cost_usd: requests
+            .iter()
+            .filter_map(|request| request.cost_usd)
+            .reduce(|sum, cost| sum + cost),
+        truncated: requests.len() > MAX_TREE,
+        requests,
+    });
+    Ok(Json(RequestDetail { request: found.into(), attempts, recording, tree }))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -217,7 +250,7 @@ pub(super) async fn resend(
         .body
         .clone()
         .ok_or_else(|| ApiError::not_recording("this request was too large to record whole"))?;
-    let (gateway, snapshot) = (&*admin.gateway, &*admin.gateway.snapshot());
+    let (gateway, snapshot) = (&admin.gateway, &admin.gateway.snapshot());
     let sender = recording
         .sender(&request, &snapshot.policy)
         .map_err(|error| path::Error::Forbidden(error.to_string()))?;

@@ -49,7 +49,7 @@ pub(super) async fn metrics(admin: State) -> Result<impl IntoResponse, ApiError>
         is_ready: gateway.is_ready(),
         is_policy_refused: admin.keeper.is_file_refused(),
         encoder_queue: snapshot.router.queued(),
-        buffered_bytes: gateway.buffers.in_use(),
+        buffered_bytes: gateway.scout.buffers.in_use(),
         // An outage of the store is when the other metrics are needed most.
         budgets: budgets::statuses(gateway, &accounts).await.unwrap_or_default(),
     };

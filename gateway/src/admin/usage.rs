@@ -110,7 +110,8 @@ pub(super) async fn names(admin: State) -> Answer<Names> {
             Question { by: by.to_vec(), filters: Vec::new(), window: Window::FOREVER, steps: None };
         anyhow::Ok(admin.gateway.store.totals(question).await?.into_keys())
     };
-    let policy = &admin.gateway.snapshot().policy;
+    let snapshot = admin.gateway.snapshot();
+    let policy = &snapshot.policy;
     let mut names = Names {
         agents: policy.skills.iter().map(|agent| agent.name.clone()).collect(),
         skills: BTreeSet::new(),
@@ -127,7 +128,7 @@ pub(super) async fn names(admin: State) -> Answer<Names> {
             .collect(),
     };
     let mut pairs: Vec<_> = used(&[Dimension::Agent, Dimension::Skill]).await?.collect();
-    for agent in &policy.skills {
+    for agent in &snapshot.skills {
         pairs.extend(agent.skills.keys().map(|skill| vec![agent.name.clone(), skill.clone()]));
     }
     for [agent, skill] in pairs.into_iter().filter_map(|pair| <[String; 2]>::try_from(pair).ok()) {

@@ -112,6 +112,14 @@ impl Audit {
         }
     }
 
+    /// Callers make these in any number, so they get only part of the room that operators have.
+    pub(crate) fn note_tool_call(&self, caller: &str, detail: &Value) {
+        let mut pending = self.pending.lock();
+        if pending.len() < MAX_PENDING / 2 {
+            pending.push(Event::new(Some(caller), "tool.call", detail));
+        }
+    }
+
     /// Notes something that was done, and stores it now unless the store is failing.
     pub(crate) async fn record(&self, actor: &str, action: &str, detail: &Value) {
         self.note(actor, action, detail);

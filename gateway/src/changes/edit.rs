@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use secrecy::ExposeSecret;
+use tokio::sync::MutexGuard;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use usher_policies::edit::{Editable, add_trigger};
 use usher_policies::{Inputs, Policy, Problem};
 
-use super::{Author, PolicyKeeper, file};
-use crate::snapshot::Snapshot;
+use super::{Author, OnDisk, PolicyKeeper, file};
+use crate::snapshot::{Snapshot, Sources};
 
 /// How long an edit waits for the ones before it.
 const TURN_WAIT: Duration = Duration::from_secs(60);
@@ -96,9 +97,16 @@ impl PolicyKeeper {
     ) -> Result<Snapshot, EditError> {
         self.off_thread(move |keeper| {
             let draft = keeper.draft(&keeper.editable(&current)?, &text)?;
-            keeper.build(draft.policy, &current).map_err(invalid)
+            keeper
+                .build(draft.policy, Sources { scout: None, ..keeper.sources(&current) })
+                .map_err(invalid)
         })
         .await
+    }
+
+    /// Waits for the changes before this one.
+    pub(super) async fn turn(&self) -> Result<MutexGuard<'_, OnDisk>, EditError> {
+        timeout(TURN_WAIT, self.disk.lock()).await.map_err(|_| busy())
     }
 
     /// Writes the file and puts it in force, or does neither. This must not be cancelled.
@@ -107,7 +115,7 @@ impl PolicyKeeper {
         proposal: Proposal,
         author: Author,
     ) -> Result<Arc<Snapshot>, EditError> {
-        let mut disk = timeout(TURN_WAIT, self.disk.lock()).await.map_err(|_| busy())?;
+        let mut disk = self.turn().await?;
         let read = disk.inputs.clone();
         if self.off_thread(move |_| Ok(read.now() != read)).await? {
             self.reload(&mut disk).await;
@@ -139,7 +147,7 @@ impl PolicyKeeper {
             }
         };
         let Draft { policy, mut inputs } = self.draft(&editable, &text)?;
-        let snapshot = self.build(policy, &current).map_err(invalid)?;
+        let snapshot = self.build(policy, self.sources(&current)).map_err(invalid)?;
 
         let [old, new] =
             [&*current, &snapshot].map(|snapshot| snapshot.policy.text.expose_secret());
@@ -163,8 +171,13 @@ impl PolicyKeeper {
     fn draft(&self, editable: &Editable<'_>, text: &str) -> Result<Draft, EditError> {
         let (edit, mut inputs) =
             (editable.accept(text).map_err(EditError::Invalid)?, Inputs::default());
-        let mut policy = usher_policies::parse(&edit.text, &self.path, &mut inputs)
-            .map_err(|error| EditError::Invalid(error.problems))?;
+        let mut policy = usher_policies::parse_with(
+            &edit.text,
+            &self.path,
+            &mut inputs,
+            &self.gateway.registry.sections(),
+        )
+        .map_err(|error| EditError::Invalid(error.problems))?;
         policy.warnings.extend(edit.warnings);
         Ok(Draft { policy, inputs })
     }

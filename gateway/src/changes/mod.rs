@@ -1,24 +1,26 @@
 //! Changes the policy in force while requests keep flowing, after an edit on disk or through the
 //! admin API. Either way the file is the source of truth.
 
+mod agents;
 mod edit;
 mod file;
 mod history;
 mod reload;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use secrecy::ExposeSecret;
 use tokio::sync::Semaphore;
-use usher_policies::{Inputs, Policy, ProcessSettings};
+use usher_policies::{Inputs, Policy, PolicyError, ProcessSettings, Registrations};
 
 pub(crate) use self::edit::{EditError, Proposal};
 pub(crate) use self::history::Author;
 use self::history::History;
 use crate::audit::Audit;
 use crate::gateway::Gateway;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Snapshot, Sources};
 use crate::store::StateFolder;
 
 /// Reading a draft takes a core for as long as the policy is large.
@@ -53,6 +55,18 @@ pub(crate) fn with_keyed_version(policy: Policy, audit: &Audit) -> Policy {
     Policy { version: keyed[..policy.version.len()].into(), ..policy }
 }
 
+/// For a policy that had to be read before its store could be.
+pub(crate) fn with_registered(
+    policy: Policy,
+    path: &Path,
+    sections: &Registrations,
+) -> Result<Policy, PolicyError> {
+    if sections.is_empty() {
+        return Ok(policy);
+    }
+    usher_policies::parse_with(policy.text.expose_secret(), path, &mut Inputs::default(), sections)
+}
+
 impl PolicyKeeper {
     /// Takes charge of the gateway's first policy, which was read from `inputs`.
     pub(crate) async fn new(
@@ -82,17 +96,17 @@ impl PolicyKeeper {
         self.refusal.lock().is_some()
     }
 
-    /// Blocks while new triggers are embedded.
+    fn sources<'a>(&'a self, previous: &'a Snapshot) -> Sources<'a> {
+        Sources { state: &self.state, previous: Some(previous), scout: Some(&self.gateway.scout) }
+    }
+
+    /// Blocks while new agents are asked what they offer, and new triggers are embedded.
     fn build(
         &self,
         policy: Policy,
-        previous: &Snapshot,
+        sources: Sources<'_>,
     ) -> Result<Snapshot, usher_router::BuildError> {
-        Snapshot::build(
-            with_keyed_version(policy, &self.gateway.audit),
-            &self.state,
-            Some(previous),
-        )
+        Snapshot::build(Arc::new(with_keyed_version(policy, &self.gateway.audit)), sources)
     }
 
     async fn install(self: &Arc<Self>, snapshot: Snapshot, author: Author) {
@@ -111,5 +125,10 @@ impl PolicyKeeper {
 fn log_warnings(policy: &Policy) {
     for warning in &policy.warnings {
         tracing::warn!(%warning, "the policy may not say what was meant");
+    }
+    for (agent, problem) in
+        policy.left_out.iter().filter_map(|(agent, all)| Some((agent, all.first()?)))
+    {
+        tracing::warn!(agent, %problem, "a registered agent does not fit the policy, and is not used");
     }
 }

@@ -55,12 +55,11 @@ impl PolicyKeeper {
         let keeper = Arc::clone(self);
         let (inputs, snapshot) = spawn_blocking(move || {
             let mut inputs = Inputs::default();
-            let policy =
-                usher_policies::load(&keeper.path, &mut inputs).map_err(anyhow::Error::from);
-            (
-                inputs,
-                policy.and_then(|policy| Ok(keeper.build(policy, &keeper.gateway.snapshot())?)),
-            )
+            let (sections, current) =
+                (keeper.gateway.registry.sections(), keeper.gateway.snapshot());
+            let policy = usher_policies::load_with(&keeper.path, &mut inputs, &sections);
+            let build = || anyhow::Ok(keeper.build(policy?, keeper.sources(&current))?);
+            (inputs, build())
         })
         .await?;
         disk.inputs = inputs;

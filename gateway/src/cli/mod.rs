@@ -17,17 +17,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
+use usher_agents::Protocol;
 use usher_policies::file::PolicyFile;
 use usher_policies::{Inputs, Policy, Storage};
 
 use self::output::say;
 use crate::audit::Audit;
+use crate::fleet::Scout;
 use crate::gateway::STORE_POLL_INTERVAL;
 use crate::ledger::Ledger;
 use crate::server::{Server, StopSignals};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Snapshot, Sources};
 use crate::store::{SqliteStore, StateFolder, Store};
 use crate::{demo, logging};
+
+const CLOSE_WAIT: std::time::Duration = std::time::Duration::from_secs(3);
 
 /// Who the audit log says ran a command.
 const ACTOR: &str = "cli";
@@ -141,8 +145,17 @@ async fn build_snapshot(
     state: StateFolder,
     previous: Option<Arc<Snapshot>>,
 ) -> anyhow::Result<Snapshot> {
-    let build = move || Snapshot::build_for_command(policy, &state, previous.as_deref());
-    Ok(tokio::task::spawn_blocking(build).await??)
+    let asks = policy.agents.iter().any(|agent| agent.protocol != Protocol::OpenAi);
+    let scout = asks.then(|| Scout::new(&state)).transpose()?;
+    let build = move || {
+        let sources =
+            Sources { state: &state, previous: previous.as_deref(), scout: scout.as_ref() };
+        Snapshot::build_for_command(Arc::new(policy), sources)
+    };
+    let snapshot = tokio::task::spawn_blocking(build).await??;
+    // A command calls no agent, and must leave no child process behind.
+    drop(tokio::time::timeout(CLOSE_WAIT, snapshot.close()).await);
+    Ok(snapshot)
 }
 
 /// The store, as a command sees it.

@@ -6,11 +6,14 @@ use anyhow::Context;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
+use usher_agents::Protocol;
+use usher_policies::Price;
 use usher_policies::{Usd, Window, Zone};
 use usher_router::suggestion;
 
 use super::output::{count, say, table};
 use super::{ACTOR, OpenStore, load_policy};
+use crate::ledger::Record;
 use crate::ledger::correction::{self, Change};
 use crate::ledger::totals::Totals;
 use crate::report::{self, Bound, Dimension, ListedCall, Report, Selection};
@@ -130,9 +133,14 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
             let price = known
                 .price
                 .with_context(|| format!("agent `{agent}` has no price in the policy"))?;
+            let price_of = |record: &Record| match record.skill.as_deref() {
+                // That was a prompt or a resource, which is not charged by the call.
+                None if known.protocol == Protocol::Mcp => Price { per_call: Usd::ZERO, ..price },
+                skill => known.price_of(skill).unwrap_or(price),
+            };
             let audit = opened.audit()?;
             let change =
-                correction::reprice(store, &agent, window, &price, reason.as_deref(), dry_run)
+                correction::reprice(store, &agent, window, price_of, reason.as_deref(), dry_run)
                     .await?;
             if !dry_run {
                 let detail = json!({"agent": agent, "calls": change.calls, "price": price.to_string(), "reason": reason});

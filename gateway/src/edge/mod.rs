@@ -82,7 +82,12 @@ impl ServerApp for Edge {
                 session.close_after_reply();
             }
             // Boxed, so that a connection holds a request's state only while it has one.
-            Box::pin(routes::handle(&self.gateway, &snapshot, &mut session, is_one_too_many)).await;
+            let handling = routes::handle(&self.gateway, &snapshot, &mut session, is_one_too_many);
+            let (lingering, quiet) = (Box::pin(handling).await, snapshot.policy.edge.keep_alive);
+            drop(snapshot);
+            if let Some(events) = lingering {
+                Box::pin(session.linger(events, quiet)).await.ok()?;
+            }
             (stream, read_ahead) = session.finish().await?;
             patience = Duration::from_secs(IDLE_CONNECTION_SECONDS);
         }

@@ -3,44 +3,75 @@
 use http::{Method, Uri};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
+use std::sync::Arc;
 
 use super::session::Session;
+use crate::front::mcp::{Lingering, METADATA_PATH};
+use crate::front::{self, a2a, chat, mcp};
 use crate::gateway::Gateway;
 use crate::path::{self, Context, Endpoint, Error, Exchange};
 use crate::snapshot::Snapshot;
 
+const CARDS: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
+
+/// Where a route has a name, it is that of an agent or a skill.
 enum Route {
     Chat,
     Decide,
     Models(Option<String>),
     Usage(Uri),
+    A2a(Option<String>, Uri),
+    Card(Option<String>),
+    Mcp(Option<String>, Method, Uri),
+    /// With the path of the resource.
+    ResourceMetadata(String),
     Health,
     Readiness,
 }
 
+/// If `path` is `base` or lies under it, the name that follows.
+fn under(base: &str, path: &str) -> Option<Option<String>> {
+    match path.strip_prefix(base)? {
+        "" => Some(None),
+        rest => Some(Some(percent_decode_str(rest.strip_prefix('/')?).decode_utf8_lossy().into())),
+    }
+}
+
 impl Route {
     fn of(method: &Method, uri: &Uri) -> Result<Self, Error> {
-        let path = uri.path();
-        let (route, allowed) = match path.strip_suffix('/').unwrap_or(path) {
+        let path = uri.path().strip_suffix('/').unwrap_or(uri.path());
+        let (route, allowed) = match path {
             "/v1/chat/completions" => (Self::Chat, "POST"),
             "/v1/route" => (Self::Decide, "POST"),
-            "/v1/models" => (Self::Models(None), "GET"),
             "/v1/usage" => (Self::Usage(uri.clone()), "GET"),
             "/healthz" => (Self::Health, "GET"),
             "/readyz" => (Self::Readiness, "GET"),
-            other => match other.strip_prefix("/v1/models/") {
-                Some(name) => {
-                    (Self::Models(Some(percent_decode_str(name).decode_utf8_lossy().into())), "GET")
-                }
-                None => {
-                    return Err(Error::NotFound(
-                        "there is no such path; chat is at /v1/chat/completions".into(),
-                    ));
-                }
-            },
+            _ => Self::with_name(path, method, uri).ok_or_else(|| {
+                Error::NotFound(
+                    "there is no such path; try /v1/chat/completions, /a2a or /mcp".into(),
+                )
+            })?,
         };
         let method = if method == Method::HEAD { "GET" } else { method.as_str() };
-        if method == allowed { Ok(route) } else { Err(Error::MethodNotAllowed(allowed)) }
+        let is_allowed = method == allowed || matches!(route, Self::Mcp(..));
+        if is_allowed { Ok(route) } else { Err(Error::MethodNotAllowed(allowed)) }
+    }
+
+    fn with_name(path: &str, method: &Method, uri: &Uri) -> Option<(Self, &'static str)> {
+        if let Some(base) = CARDS.iter().find_map(|card| path.strip_suffix(card)) {
+            return Some((
+                Self::Card(if base.is_empty() { None } else { under("/a2a", base)? }),
+                "GET",
+            ));
+        }
+        if let Some(resource) = path.strip_prefix(METADATA_PATH) {
+            let is_known = resource.is_empty() || under("/mcp", resource).is_some();
+            return is_known.then(|| (Self::ResourceMetadata(resource.to_owned()), "GET"));
+        }
+        let models = || Some((Self::Models(under("/v1/models", path)?), "GET"));
+        let a2a = || Some((Self::A2a(under("/a2a", path)?, uri.clone()), "POST"));
+        let mcp = || Some((Self::Mcp(under("/mcp", path)?, method.clone(), uri.clone()), "POST"));
+        models().or_else(a2a).or_else(mcp)
     }
 
     fn endpoint(&self) -> Endpoint {
@@ -49,23 +80,26 @@ impl Route {
             Self::Decide => Endpoint::Route,
             Self::Models(_) => Endpoint::Models,
             Self::Usage(_) => Endpoint::Usage,
+            Self::A2a(..) => Endpoint::A2a,
+            Self::Mcp(..) => Endpoint::Mcp,
+            Self::Card(_) | Self::ResourceMetadata(_) => Endpoint::Discovery,
             Self::Health | Self::Readiness => Endpoint::Probe,
         }
     }
 }
 
 pub(super) async fn handle(
-    gateway: &Gateway,
-    snapshot: &Snapshot,
+    gateway: &Arc<Gateway>,
+    snapshot: &Arc<Snapshot>,
     session: &mut Session<'_>,
     is_one_too_many: bool,
-) {
+) -> Option<Lingering> {
     let head = session.head();
     let (route, headers) = (Route::of(&head.method, &head.uri), head.headers.clone());
     let endpoint = route.as_ref().map_or(Endpoint::Other, Route::endpoint);
     let context = Context { gateway, snapshot, headers: &headers, on_behalf_of: None };
     let mut whole_exchange = Exchange::new(context, endpoint, session);
-    let exchange = &mut whole_exchange;
+    let (exchange, mut lingering) = (&mut whole_exchange, None);
 
     let result = match route {
         Ok(Route::Health) => exchange.send_json(&json!({"status": "ok"})).await,
@@ -78,11 +112,22 @@ pub(super) async fn handle(
         Ok(Route::Readiness) => {
             Err(Error::Unavailable("the gateway is draining, or cannot write its ledger"))
         }
-        Ok(Route::Chat) => path::chat(context, exchange).await,
+        Ok(Route::Chat) => chat::chat(context, exchange).await,
         Ok(Route::Decide) => Box::pin(path::route(context, exchange)).await,
-        Ok(Route::Models(name)) => path::models(context, name.as_deref(), exchange).await,
-        Ok(Route::Usage(uri)) => Box::pin(path::usage(context, &uri, exchange)).await,
+        Ok(Route::Models(name)) => front::models(context, name.as_deref(), exchange).await,
+        Ok(Route::Usage(uri)) => Box::pin(front::usage(context, &uri, exchange)).await,
+        Ok(Route::A2a(name, uri)) => {
+            Box::pin(a2a::serve(context, name.as_deref(), &uri, exchange)).await
+        }
+        Ok(Route::Card(name)) => a2a::public_card(context, name.as_deref(), exchange).await,
+        Ok(Route::Mcp(name, method, uri)) => {
+            let served =
+                Box::pin(mcp::serve(context, name.as_deref(), (&method, uri.path()), exchange));
+            served.await.map(|rest| lingering = rest)
+        }
+        Ok(Route::ResourceMetadata(resource)) => mcp::metadata(context, &resource, exchange).await,
         Err(error) => Err(error),
     };
     whole_exchange.conclude(result).await;
+    lingering
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
+use futures_util::StreamExt;
 use http::{HeaderMap, HeaderValue, StatusCode, Version, header};
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::ServerSession;
@@ -11,7 +12,9 @@ use pingora_http::{RequestHeader, ResponseHeader};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use usher_agents::buffer::Buffer;
+use usher_agents::sse::KEEP_ALIVE;
 
+use crate::front::mcp::Lingering;
 use crate::path::{CallerLeft, Downstream, Error};
 
 /// Each second beyond the caller's timeout must be earned with this many bytes, so that a large
@@ -51,6 +54,26 @@ impl<'a> Session<'a> {
 
     pub(super) fn close_after_reply(&mut self) {
         self.http.set_keepalive(None);
+    }
+
+    /// Goes on with a stream until it ends, the caller leaves or the gateway drains.
+    pub(super) async fn linger(
+        &mut self,
+        mut events: Lingering,
+        quiet: Duration,
+    ) -> Result<(), CallerLeft> {
+        let draining = self.draining;
+        loop {
+            let next = tokio::select! {
+                next = timeout(quiet, events.next()) => next.unwrap_or(Some(Bytes::from_static(KEEP_ALIVE))),
+                () = draining.cancelled() => None,
+                () = self.closed() => return Err(CallerLeft),
+            };
+            match next {
+                Some(events) => self.write(events, false).await?,
+                None => return self.write(Bytes::new(), true).await,
+            }
+        }
     }
 
     /// Gives back the connection and what was read of its next request, if it can take one.

@@ -67,29 +67,30 @@ pub(crate) async fn set_cost(
     Ok(change)
 }
 
-/// Charges an agent's calls in `window` again, at `price`. Running it twice changes nothing more.
+/// Charges an agent's calls in `window` again, each at its skill's price. Running it twice changes nothing more.
 pub(crate) async fn reprice(
     store: &dyn Store,
     agent: &str,
     window: Window,
-    price: &Price,
+    price_of: impl Fn(&Record) -> Price,
     reason: Option<&str>,
     is_dry_run: bool,
 ) -> anyhow::Result<Change> {
     let mut filter =
         CallFilter { agent: Some(agent.to_owned()), window, ..CallFilter::newest(PAGE) };
-    let (mut change, label) = (Change::default(), Arc::<str>::from(price.to_string()));
+    let mut change = Change::default();
     loop {
         let calls = store.calls(filter.clone()).await?;
         let Some(oldest) = calls.last() else { return Ok(change) };
         filter.before_id = Some(oldest.record.id.clone());
         let correct = |call: Call| {
+            let price = price_of(&call.record);
             let cost = if call.record.is_chargeable() {
                 price.cost(&call.record.usage)
             } else {
                 Usd::ZERO
             };
-            change.correct(call, cost, Some(Arc::clone(&label)), reason)
+            change.correct(call, cost, Some(price.to_string().into()), reason)
         };
         let records = calls.into_iter().filter_map(correct).collect();
         if !is_dry_run {

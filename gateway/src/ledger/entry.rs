@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Record};
+use crate::notes::Note;
 
 /// One line of the journal. It is written with a borrowed record.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -10,6 +11,7 @@ use super::{Outcome, Record};
 pub(crate) enum Entry<R = Box<Record>> {
     Attempt(R),
     Choice(Choice),
+    Note(Note),
 }
 
 impl Entry {

@@ -20,7 +20,7 @@ use usher_policies::{Scope, Spend, Window};
 
 pub(crate) use self::entry::{Choice, Entry};
 use self::journal::Journal;
-pub(crate) use self::record::{Kind, Outcome, Record};
+pub(crate) use self::record::{Kind, Outcome, Payer, Record};
 use crate::requests::{Batch, LoggedRequest};
 use crate::store::Store;
 

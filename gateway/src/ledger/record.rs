@@ -17,6 +17,9 @@ pub(crate) struct Record {
     pub(crate) root: Arc<str>,
     /// The request or attempt that caused this record, if another did.
     pub(crate) parent: Option<String>,
+    /// For a call that an agent made: its root's sender, who pays too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) payer: Option<Box<Payer>>,
     pub(crate) attempt: u32,
     /// When the attempt was admitted, in milliseconds since 1970.
     pub(crate) at_ms: i64,
@@ -37,6 +40,13 @@ pub(crate) struct Record {
     pub(crate) latency_us: u64,
     /// Why a correction was made.
     pub(crate) note: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Payer {
+    pub(crate) caller: Arc<str>,
+    pub(crate) team: Option<Arc<str>>,
+    pub(crate) user: Option<Arc<str>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +107,10 @@ impl Outcome {
         Self::Interrupted,
     ];
 
+    pub(crate) fn may_have_run(self) -> bool {
+        !matches!(self, Self::Unsent | Self::Refused)
+    }
+
     /// A caller's leaving is nobody's failure.
     pub(crate) fn is_error(self) -> bool {
         !matches!(self, Self::Ok | Self::Aborted)
@@ -116,6 +130,10 @@ impl Outcome {
 }
 
 impl Record {
+    pub(crate) fn request_id(&self) -> &str {
+        self.id.split('.').next().unwrap_or(&self.id)
+    }
+
     pub(crate) fn cost(&self) -> Option<Usd> {
         self.cost_nanos.map(Usd::from_nanos)
     }
@@ -126,16 +144,28 @@ impl Record {
 
     /// Whether the agent charges for this attempt at all.
     pub(crate) fn is_chargeable(&self) -> bool {
-        !matches!(self.outcome, Outcome::Unsent | Outcome::Refused) || self.usage.total() > 0
+        self.outcome.may_have_run() || self.usage.total() > 0
     }
 
     /// Everyone whose budgets this counts against, now or once they have one.
     pub(crate) fn scopes(&self) -> impl Iterator<Item = Scope> {
-        let named = |kind, name: &Arc<str>| Scope::new(kind, Arc::clone(name));
-        let team = self.team.as_ref().map(|team| named(ScopeKind::Team, team));
-        let user = Scope::user(&self.caller, self.user.as_deref());
-        let always =
-            [named(ScopeKind::Agent, &self.agent), named(ScopeKind::Caller, &self.caller), user];
-        always.into_iter().chain(team).chain([Scope::gateway()])
+        let of = |caller: &Arc<str>, team: &Option<Arc<str>>, user: &Option<Arc<str>>| {
+            let team = team.as_ref().map(|team| Scope::new(ScopeKind::Team, Arc::clone(team)));
+            [
+                Some(Scope::new(ScopeKind::Caller, Arc::clone(caller))),
+                Some(Scope::user(caller, user.as_deref())),
+                team,
+            ]
+        };
+        let own = of(&self.caller, &self.team, &self.user);
+        let mut roots = self
+            .payer
+            .as_ref()
+            .map(|root| of(&root.caller, &root.team, &root.user))
+            .unwrap_or_default();
+        // A team that both belong to pays once.
+        roots.iter_mut().filter(|scope| own.contains(scope)).for_each(|scope| *scope = None);
+        let always = [Scope::new(ScopeKind::Agent, Arc::clone(&self.agent)), Scope::gateway()];
+        own.into_iter().chain(roots).flatten().chain(always)
     }
 }

@@ -1,20 +1,22 @@
 //! One attempt at one agent, from its admission to its settlement.
 
-use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use jiff::Timestamp;
 use opentelemetry::trace::SpanKind;
 use tokio::sync::Semaphore;
+use usher_agents::message::State;
 use usher_agents::openai::ChatRequest;
-use usher_agents::{AgentError, Meter, Metered, Usage};
+use usher_agents::pool::Member;
+use usher_agents::{AgentError, Meter, Metered, Protocol, Usage};
 use usher_policies::limiter::{Ask, Hold, Input, Refusal, Settlement};
-use usher_policies::{Agent, ScopeKind, Usd};
+use usher_policies::{Agent, Price, ScopeKind, Usd};
 
-use super::{Context, Error, Exchange, Work};
+use super::prepare::{CALL_TOOL, Prepared, prepare};
+use super::{Answer, Context, Error, Exchange, Place, Work};
 use crate::ledger::{Kind, Ledger, Outcome, Record};
-use crate::telemetry::{AgentHealth, LastError, Span};
+use crate::telemetry::{AgentHealth, LastError, Span, call_name};
 
 /// A cap above this says nothing of what an agent wrote, and must not become a charge.
 const LONGEST_ANSWER: u64 = 128 * 1024;
@@ -26,12 +28,18 @@ pub(super) struct Attempt<'a> {
     pub(super) agent: &'a Agent,
     pub(super) work: Work<'a>,
     pub(super) is_takeover: bool,
-    pub(super) request: Cow<'a, ChatRequest>,
+    pub(super) prepared: Prepared<'a>,
+    /// Its endpoint, once it has one.
+    pub(super) member: Option<&'a Member>,
+    pub(super) place: Place,
+    /// Whether any of its answer has gone out, after which it cannot be tried again.
+    pub(super) has_spoken: bool,
     pub(super) meter: Meter,
     pub(super) span: Span,
     health: Option<Arc<AgentHealth>>,
     ledger: &'a Ledger,
     hold: Hold,
+    price: Option<Price>,
     record: Record,
     counted_input: Option<u64>,
     started: Instant,
@@ -57,29 +65,36 @@ impl<'a> Attempt<'a> {
     /// Takes every limit for the chosen agent or, if its own budget has no room, for a cheaper one.
     pub(super) async fn admit(
         context: Context<'a>,
-        mut work: Work<'a>,
+        work: &Work<'a>,
         exchange: &mut Exchange<'_>,
     ) -> Result<Self, Error> {
-        let policy = &context.snapshot.policy;
-        let (mut request, mut counted_input, mut is_takeover) =
-            (work.instructed(policy)?, None, false);
-        let (agent, hold) = loop {
-            let agent = &policy.agents[work.target.agent_index];
-            let (accounts, cheaper) = (work.accounts(policy), work.cheaper(policy));
+        let (policy, mut work) = (&context.snapshot.policy, work.clone());
+        let (mut prepared, mut counted_input, mut is_takeover) =
+            (prepare(context, &work)?, None, false);
+        let (agent, price, hold) = loop {
+            let (agent, request) = (work.agent(policy), &*prepared.chat);
+            let (accounts, cheaper) = (work.accounts(policy), work.cheaper(context.snapshot));
+            let mut price = agent.price_of(work.target.skill.as_deref());
+            if let Some(price) =
+                price.as_mut().filter(|_| prepared.method.is_some_and(|m| m != CALL_TOOL))
+            {
+                // A server's prompts and resources are not its tools.
+                price.per_call = Usd::ZERO;
+            }
             let ask = Ask {
                 accounts: &accounts,
                 input: counted_input
                     .map_or_else(|| Input::AtMost(request.input_ceiling()), Input::Counted),
-                own_cap: request.output_cap,
+                own_cap: request.output_cap.or(agent.hold_tokens),
                 default_cap: agent.max_output_tokens,
                 agents_least_cap: if cheaper.is_some() { SHORTEST_USEFUL_CAP } else { 1 },
                 choices: request.choices,
-                price: agent.price.unwrap_or_default(),
+                price: price.unwrap_or_default(),
             };
             match (context.gateway.limiter.admit(&ask).await, cheaper) {
-                (Ok(hold), _) => break (agent, hold),
+                (Ok(hold), _) => break (agent, price, hold),
                 (Err(Refusal::NeedsCount), _) if counted_input.is_none() => {
-                    let copy = ChatRequest::clone(&request);
+                    let copy = ChatRequest::clone(request);
                     let counted = exchange.wait(with_tokenizer(move || copy.count_input())).await?;
                     counted_input = Some(counted.unwrap_or_else(|| request.input_ceiling()));
                 }
@@ -88,21 +103,26 @@ impl<'a> Attempt<'a> {
                 {
                     exchange.note_takeover(&cheaper);
                     work.target = cheaper;
-                    (request, counted_input, is_takeover) = (work.instructed(policy)?, None, true);
+                    (prepared, counted_input, is_takeover) = (prepare(context, &work)?, None, true);
                 }
                 (Err(refusal), _) => return Err(refusal.into()),
             }
         };
-        exchange.note_hold(hold.gauges, hold.cap.filter(|_| request.output_cap.is_none()));
+        let takes_cap = agent.protocol == Protocol::OpenAi && prepared.chat.output_cap.is_none();
+        exchange.note_hold(hold.gauges, hold.cap.filter(|_| takes_cap));
 
-        let Work { kind, identity, target, .. } = &work;
-        let attempt = u32::from(*kind == Kind::Call);
+        let Work { kind, sender, target, attempt, .. } = &work;
+        let (identity, tree) = (&sender.identity, sender.tree.as_ref());
         let record = Record {
             id: format!("{}.{attempt}", exchange.id()),
             kind: *kind,
-            root: Arc::clone(exchange.id()),
-            parent: (*kind == Kind::Judge).then(|| exchange.id().to_string()),
-            attempt,
+            root: Arc::clone(tree.map_or(exchange.id(), |(root, _)| &root.id)),
+            parent: match kind {
+                Kind::Judge => Some(exchange.id().to_string()),
+                _ => tree.map(|(_, parent)| parent.to_string()),
+            },
+            payer: sender.payer().map(Box::new),
+            attempt: *attempt,
             at_ms: hold.at.as_millisecond(),
             caller: Arc::clone(identity.name()),
             team: identity.team.as_ref().map(|team| Arc::clone(&team.scope.name)),
@@ -115,15 +135,17 @@ impl<'a> Attempt<'a> {
             usage: Usage::default(),
             estimated: true,
             cost_nanos: None,
-            price: context.snapshot.price_labels[target.agent_index].clone(),
+            price: match price {
+                Some(own) if price != agent.price => Some(own.to_string().into()),
+                _ => context.snapshot.price_labels[target.agent_index].clone(),
+            },
             policy_version: Arc::clone(&policy.version),
             latency_us: 0,
             note: None,
         };
         let (ledger, meter, started) = (&*context.gateway.ledger, Meter::default(), Instant::now());
-        let span = exchange.span().child(SpanKind::Client, || {
-            format!("chat {}", agent.openai.model().unwrap_or(agent.name()))
-        });
+        let span =
+            exchange.span().child(SpanKind::Client, || call_name(agent, target.skill.as_deref()));
         let health =
             context.gateway.metrics.agent(agent.name()).inspect(|health| health.call_began());
         Ok(Self {
@@ -132,7 +154,11 @@ impl<'a> Attempt<'a> {
             agent,
             work,
             is_takeover,
-            request,
+            prepared,
+            member: None,
+            place: Place::default(),
+            has_spoken: false,
+            price,
             meter,
             ledger,
             hold,
@@ -151,12 +177,11 @@ impl<'a> Attempt<'a> {
     /// Must succeed before the request is sent. If the gateway dies, nobody will know how much the
     /// agent wrote, so this record assumes that it reached its cap.
     pub(super) fn open(&mut self) -> Result<(), Error> {
-        let cap = self.hold.cap.or(self.request.output_cap).unwrap_or(0);
+        let cap = self.hold.cap.or(self.prepared.chat.output_cap).unwrap_or(0);
         let cap = cap.min(self.agent.max_output_tokens.max(LONGEST_ANSWER));
         self.record.usage =
-            Usage::new(self.rough_input(), cap.saturating_mul(self.request.choices));
-        self.record.cost_nanos =
-            self.agent.price.map(|price| price.cost(&self.record.usage).nanos());
+            Usage::new(self.rough_input(), cap.saturating_mul(self.prepared.chat.choices));
+        self.record.cost_nanos = self.price.map(|price| price.cost(&self.record.usage).nanos());
         self.ledger
             .open(&self.record)
             .map_err(|_| Error::Unavailable("the ledger cannot be written"))?;
@@ -164,16 +189,20 @@ impl<'a> Attempt<'a> {
         Ok(())
     }
 
-    pub(super) async fn settle(mut self, error: Option<&Error>) -> Charge {
+    pub(super) async fn settle(mut self, result: &Result<Answer<'_>, Error>) -> Charge {
+        let error = result.as_ref().err();
+        let has_failed =
+            matches!(result, Ok(Answer::Ended(ending, _)) if ending.state == State::Failed);
         let agent_error = error.and_then(Error::of_agent);
         let may_have_worked =
             self.phase == Phase::Sent && agent_error.is_none_or(AgentError::may_have_worked);
         let outcome = match (error, agent_error) {
+            (None, _) if has_failed => Outcome::Failed,
             (None, _) => Outcome::Ok,
-            (_, Some(AgentError::Refused(_))) => Outcome::Refused,
+            (_, Some(error)) if error.is_refusal() => Outcome::Refused,
             _ if !may_have_worked => Outcome::Unsent,
-            (_, Some(AgentError::TimedOut(..))) => Outcome::TimedOut,
-            (_, Some(_)) => Outcome::Failed,
+            (Some(Error::Deadline), _) | (_, Some(AgentError::TimedOut(..))) => Outcome::TimedOut,
+            (Some(Error::BadOutput(..)), _) | (_, Some(_)) => Outcome::Failed,
             (Some(_), None) => Outcome::Aborted,
         };
         self.record.latency_us = self.started.elapsed().as_micros() as u64;
@@ -198,14 +227,14 @@ impl<'a> Attempt<'a> {
                 time: Timestamp::now(),
                 code,
                 message,
-                request_id: Arc::clone(&self.record.root),
+                request_id: self.record.request_id().into(),
             });
         }
     }
 
     async fn estimate(&self) -> Metered {
         let (meter, request, counted) =
-            (self.meter.clone(), ChatRequest::clone(&self.request), self.counted_input);
+            (self.meter.clone(), ChatRequest::clone(&self.prepared.chat), self.counted_input);
         let estimate = with_tokenizer(move || {
             meter.estimate(|| counted.unwrap_or_else(|| request.count_input()))
         });
@@ -213,14 +242,14 @@ impl<'a> Attempt<'a> {
     }
 
     fn rough_input(&self) -> u64 {
-        self.counted_input.unwrap_or_else(|| self.request.rough_input())
+        self.counted_input.unwrap_or_else(|| self.prepared.chat.rough_input())
     }
 
     fn close(&mut self, outcome: Outcome, metered: Metered) -> Charge {
         let record = &mut self.record;
         (record.outcome, record.usage, record.estimated) =
             (outcome, metered.usage, metered.estimated);
-        let cost = self.agent.price.map(|price| {
+        let cost = self.price.map(|price| {
             if record.is_chargeable() { price.cost(&metered.usage) } else { Usd::ZERO }
         });
         record.cost_nanos = cost.map(Usd::nanos);
@@ -228,7 +257,7 @@ impl<'a> Attempt<'a> {
         self.hold.settle(Settlement { spend: record.spend(), position });
         self.phase = Phase::Settled;
         self.health.iter().for_each(|health| health.call_ended(&self.record));
-        self.span.describe_call(self.agent, &self.record);
+        self.span.describe_call(self.agent, self.member, &self.record);
         Charge { metered, cost, outcome }
     }
 }

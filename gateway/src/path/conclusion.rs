@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use http::StatusCode;
 use jiff::Timestamp;
+use serde_json::json;
+use usher_agents::Protocol;
 
 use super::facts::Facts;
 use super::{Context, Endpoint, Error};
@@ -12,8 +14,14 @@ use crate::audit::Refusal;
 use crate::requests::{LoggedRequest, Reasons, Review};
 
 /// The refusals that are about who may do what. The rest are mistakes or outages.
-const AUDITED: [&str; 5] =
-    ["unauthenticated", "forbidden", "budget_exceeded", "rate_limited", "too_large"];
+const AUDITED: [&str; 6] = [
+    "unauthenticated",
+    "forbidden",
+    "budget_exceeded",
+    "rate_limited",
+    "too_large",
+    "loop_detected",
+];
 
 pub(super) struct Conclusion<'a> {
     pub(super) context: Context<'a>,
@@ -30,7 +38,8 @@ impl Conclusion<'_> {
         self.log(trace_id.as_deref());
         self.describe_span();
         self.count();
-        if self.endpoint.is_routed() {
+        self.audit_tool_call();
+        if self.facts.asks_for_work {
             self.list(trace_id);
         }
     }
@@ -45,6 +54,7 @@ impl Conclusion<'_> {
         let (decision, charge) = (facts.decision.as_ref(), facts.charge.as_ref());
         tracing::info!(
             request_id = &*facts.id,
+            root = facts.tree.as_ref().map(|(root, _)| &**root),
             trace_id,
             endpoint = self.endpoint.name(),
             status = self.status.as_u16(),
@@ -54,6 +64,7 @@ impl Conclusion<'_> {
             agent = facts.target.as_ref().map(|target| &*target.agent),
             skill = facts.target.as_ref().and_then(|target| target.skill.as_deref()),
             instead_of = facts.instead_of.as_deref(),
+            version = facts.version.as_deref(),
             stage = decision.map(|decision| decision.stage.name()),
             score = decision.map(|decision| (f64::from(decision.score) * 1e4).round() / 1e4),
             rule = facts.rule().map(|rule| &**rule),
@@ -104,6 +115,18 @@ impl Conclusion<'_> {
         }
     }
 
+    fn audit_tool_call(&self) {
+        let (facts, snapshot) = (&self.facts, self.context.snapshot);
+        let tool = facts
+            .target
+            .as_ref()
+            .filter(|to| to.skill.is_some() && snapshot.protocol_of(to) == Protocol::Mcp);
+        if let (Some(tool), Some(caller), Some(charge)) = (tool, &facts.caller, facts.charge) {
+            let detail = json!({"agent": tool.agent, "tool": tool.skill, "user": facts.user, "outcome": charge.outcome.name(), "request_id": facts.id});
+            self.context.gateway.audit.note_tool_call(caller, &detail);
+        }
+    }
+
     /// Strangers are counted but never listed, so they cannot fill the disk.
     fn list(self, trace_id: Option<String>) {
         let (code, Self { context, facts, .. }) = (self.code(), &self);
@@ -131,6 +154,7 @@ impl Conclusion<'_> {
             policy_version: Arc::clone(&context.snapshot.policy.version),
             review: decision.and_then(Review::of),
             reasons,
+            tree: facts.tree.clone(),
         };
         let was_admitted = facts.charge.is_some();
         self.context.gateway.requests.add(

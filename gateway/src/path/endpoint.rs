@@ -7,6 +7,10 @@ pub(crate) enum Endpoint {
     Route,
     Models,
     Usage,
+    A2a,
+    Mcp,
+    /// A2A's card and MCP's metadata.
+    Discovery,
     /// A recorded request that an operator sent again.
     Resend,
     /// Health checks, which are never reported, since they would drown out the requests.
@@ -21,6 +25,9 @@ impl Endpoint {
             Self::Route => "route",
             Self::Models => "models",
             Self::Usage => "usage",
+            Self::A2a => "a2a",
+            Self::Mcp => "mcp",
+            Self::Discovery => "discovery",
             Self::Resend => "resend",
             Self::Probe => "probe",
             Self::Other => "other",
@@ -34,11 +41,9 @@ impl Endpoint {
             Self::Models => "GET /v1/models",
             Self::Usage => "GET /v1/usage",
             Self::Resend => "POST /api/requests/{id}/resend",
-            Self::Probe | Self::Other => "HTTP",
+            Self::A2a => "POST /a2a",
+            Self::Mcp => "POST /mcp",
+            Self::Discovery | Self::Probe | Self::Other => "HTTP",
         }
-    }
-
-    pub(super) fn is_routed(self) -> bool {
-        matches!(self, Self::Chat | Self::Route | Self::Resend)
     }
 }

@@ -1,21 +1,21 @@
-//! Every way in which a request fails, and the one place where each becomes a reply.
+//! Every way in which a request fails, with its status and its advice on retrying.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
-use serde_json::json;
-use usher_agents::AgentError;
 use usher_agents::buffer::Overflow;
 use usher_agents::openai::InvalidRequest;
-use usher_policies::ByteCount;
+use usher_agents::rpc::{self, RpcError};
+use usher_agents::schema::Mismatch;
+use usher_agents::{AgentError, Protocol, a2a};
 use usher_policies::jwt::TokenError;
 use usher_policies::limiter::{Gauges, Refusal, Unit};
+use usher_policies::{ByteCount, Identity};
 use usher_router::encoder::EncoderError;
-use usher_router::{Candidate, RouteError};
+use usher_router::{Candidate, RouteError, Target};
 
-use super::CallerLeft;
+use super::{CallerLeft, Native, Request};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -43,6 +43,28 @@ pub(crate) enum Error {
     Agent { name: Arc<str>, error: AgentError },
     #[error("{0}")]
     Unavailable(&'static str),
+    /// One that A2A or MCP defines.
+    #[error(transparent)]
+    Rpc(Box<RpcError>),
+    #[error("the input does not match its schema: {0}")]
+    BadInput(Mismatch),
+    #[error("the answer of agent `{0}` does not match its schema: {1}")]
+    BadOutput(Arc<str>, Mismatch),
+    #[error("agent `{0}` is out of service, and no other can stand in for it")]
+    Out(Arc<str>),
+    #[error("agent `{0}` is taking as many calls as it may")]
+    Busy(Arc<str>),
+    #[error("the call path {} {}", path.join(" → "), max_depth.map_or_else(|| "is a loop".to_owned(), |most| format!("is longer than {most} agents")))]
+    Loop { path: Vec<Arc<str>>, max_depth: Option<usize> },
+    #[error("the request's deadline has passed")]
+    Deadline,
+    #[error("an earlier request had this idempotency key, but {0}")]
+    Conflict(String),
+    /// The first result of a request that is being repeated.
+    #[error("{message}")]
+    FailedBefore { status: u16, message: String },
+    #[error("the caller cancelled the request")]
+    Canceled,
     #[error("the caller left")]
     CallerLeft,
 }
@@ -55,6 +77,28 @@ fn nearest(candidates: &[Candidate]) -> String {
 }
 
 impl Error {
+    pub(crate) fn unless_allowed(identity: &Identity, target: &Target) -> Result<(), Self> {
+        let is_allowed = identity.caller.agents.contains(target.agent_index);
+        is_allowed
+            .then_some(())
+            .ok_or_else(|| RouteError::Forbidden(target.agent.to_string()).into())
+    }
+
+    /// An agent's JSON-RPC error means the same to a caller of its own protocol.
+    pub(super) fn for_caller(self, request: &Request, agent: Option<Protocol>) -> Self {
+        match (self, &request.native, agent) {
+            (
+                Self::Agent { error: AgentError::Rpc(error), .. },
+                Native::A2a { .. },
+                Some(Protocol::A2a),
+            )
+            | (Self::Agent { error: AgentError::Rpc(error), .. }, Native::Mcp { .. }, _) => {
+                Self::Rpc(error)
+            }
+            (error, ..) => error,
+        }
+    }
+
     pub(super) fn of_agent(&self) -> Option<&AgentError> {
         match self {
             Self::Agent { error, .. } => Some(error),
@@ -78,14 +122,30 @@ impl Error {
                 (503, "unavailable")
             }
             Self::Limit(_) => (429, "rate_limited"),
-            Self::CallerLeft => (499, "caller_left"),
+            Self::CallerLeft | Self::Canceled => (499, "caller_left"),
+            Self::Rpc(error) => match error.code {
+                a2a::TASK_NOT_FOUND | rpc::METHOD_NOT_FOUND => (404, "not_found"),
+                _ if error.is_about_the_request() => (400, "invalid_request"),
+                _ => (502, "agent_error"),
+            },
+            Self::BadInput(_) => (400, "schema_mismatch"),
+            Self::BadOutput(..) => (502, "schema_mismatch"),
+            Self::Out(_) => (503, "agent_unavailable"),
+            Self::Busy(_) => (503, "agent_busy"),
+            Self::Loop { .. } => (508, "loop_detected"),
+            Self::Deadline | Self::FailedBefore { status: 504, .. } => (504, "agent_timeout"),
+            Self::FailedBefore { status, .. } => (*status, "agent_error"),
+            Self::Conflict(_) => (409, "idempotency_conflict"),
             Self::Agent { error, .. } => match error {
                 AgentError::Unreachable(_) => (502, "agent_unreachable"),
+                AgentError::Unsupported(_) => (503, "agent_unavailable"),
+                AgentError::Rpc(error) if error.is_about_the_request() => (400, "agent_refused"),
                 AgentError::TimedOut(..) => (504, "agent_timeout"),
                 AgentError::Refused(refusal) => match refusal.status.as_u16() {
                     // These are about the request, so the caller can act on them. The rest, such
                     // as a 401 for the agent's own key, are not the caller's doing.
                     status @ (400 | 404 | 409 | 413 | 415 | 422 | 429) => (status, "agent_refused"),
+                    508 => (508, "loop_detected"),
                     503 | 529 => (503, "agent_unavailable"),
                     408 | 504 => (504, "agent_timeout"),
                     _ => (502, "agent_error"),
@@ -101,25 +161,13 @@ impl Error {
         match self {
             Self::Invalid(_)
             | Self::NotFound(_)
-            | Self::Agent { error: AgentError::Reported(_), .. } => None,
+            | Self::Rpc(_)
+            | Self::BadInput(_)
+            | Self::BadOutput(..)
+            | Self::FailedBefore { .. }
+            | Self::Agent { error: AgentError::Reported(_) | AgentError::Rpc(_), .. } => None,
             _ => Some(self.to_string()),
         }
-    }
-
-    /// The error in OpenAI's shape.
-    pub(super) fn body(&self) -> Bytes {
-        let (_, code) = self.status_and_code();
-        let mut error =
-            json!({"message": self.to_string(), "type": code, "param": null, "code": code});
-        match self {
-            Self::Agent { error: AgentError::Refused(refusal), .. } if code == "agent_refused" => {
-                return refusal.body.clone();
-            }
-            Self::Invalid(invalid) => error["param"] = json!(invalid.param),
-            Self::NoRoute(candidates) => error["candidates"] = json!(candidates),
-            _ => {}
-        }
-        json!({"error": error}).to_string().into()
     }
 
     /// The limit that refused this request, for the `x-ratelimit-*` headers.
@@ -151,8 +199,15 @@ impl Error {
                 retry_after(rate.period);
                 ("x-should-retry", "false")
             }
-            Self::Limit(Refusal::OverBudget(_)) => ("x-should-retry", "false"),
-            Self::Limit(_) | Self::Unavailable(_) => return retry_after(Duration::from_secs(1)),
+            Self::Limit(Refusal::OverBudget(_))
+            | Self::BadOutput(..)
+            | Self::Loop { .. }
+            | Self::Deadline
+            | Self::Conflict(_)
+            | Self::FailedBefore { .. } => ("x-should-retry", "false"),
+            Self::Limit(_) | Self::Unavailable(_) | Self::Out(_) | Self::Busy(_) => {
+                return retry_after(Duration::from_secs(1));
+            }
             Self::Agent { error: AgentError::Refused(refusal), .. } => {
                 if refusal.status == StatusCode::TOO_MANY_REQUESTS
                     && refusal.retry_headers.is_empty()
@@ -172,6 +227,12 @@ impl Error {
 impl From<CallerLeft> for Error {
     fn from(_: CallerLeft) -> Self {
         Self::CallerLeft
+    }
+}
+
+impl From<RpcError> for Error {
+    fn from(error: RpcError) -> Self {
+        Self::Rpc(Box::new(error))
     }
 }
 

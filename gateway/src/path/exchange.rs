@@ -6,23 +6,22 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
+use futures_util::future::OptionFuture;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde::Serialize;
+use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 use usher_agents::buffer::Buffer;
-use usher_agents::openai::ChatRequest;
 use usher_agents::sse::{Event, KEEP_ALIVE};
-use usher_policies::limiter::Gauges;
-use usher_policies::{Identity, Usd};
-use usher_router::{Decision, Target};
 use uuid::Uuid;
 
-use super::attempt::Charge;
 use super::conclusion::Conclusion;
 use super::facts::Facts;
-use super::{Context, Endpoint, Error};
-use crate::requests::Recording;
+use super::{Claim, Context, Endpoint, Error, Shape};
 use crate::telemetry::Span;
+
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 /// The caller hung up, or stopped reading.
 #[derive(Debug)]
@@ -49,14 +48,43 @@ pub(crate) trait Downstream: Send {
 
 pub(crate) struct Exchange<'a> {
     downstream: &'a mut dyn Downstream,
-    context: Context<'a>,
+    pub(super) context: Context<'a>,
+    pub(super) progress: Progress,
+}
+
+/// How far a request has come. It can move to another task.
+pub(super) struct Progress {
+    pub(super) facts: Facts,
     endpoint: Endpoint,
-    facts: Facts,
+    shape: Shape,
     began: Instant,
+    pub(super) deadline: Option<Instant>,
+    stop: Option<CancellationToken>,
     /// The reply's status, once its head has gone out.
     status: Option<StatusCode>,
+    /// Whether its last byte has.
+    is_answered: bool,
     /// For a stream: how long it may be quiet, and since when it has been.
     keep_alive: Option<(Duration, Instant)>,
+    /// A copy of the reply's body, for a request that may be repeated.
+    tape: Option<Vec<u8>>,
+}
+
+impl Progress {
+    fn new(endpoint: Endpoint, facts: Facts) -> Self {
+        Self {
+            facts,
+            endpoint,
+            shape: Shape::default(),
+            began: Instant::now(),
+            deadline: None,
+            stop: None,
+            status: None,
+            is_answered: false,
+            keep_alive: None,
+            tape: None,
+        }
+    }
 }
 
 impl<'a> Exchange<'a> {
@@ -70,7 +98,11 @@ impl<'a> Exchange<'a> {
             Endpoint::Probe => Span::default(),
             _ => context.gateway.traces.begin(endpoint.span_name(), context.headers),
         };
-        Self { endpoint, ..Self::within(context, id, span, downstream) }
+        Self::resume(
+            context,
+            Progress::new(endpoint, Facts { id, span, ..Facts::default() }),
+            downstream,
+        )
     }
 
     /// An exchange that is part of the request `id`, and has no conclusion of its own.
@@ -80,31 +112,52 @@ impl<'a> Exchange<'a> {
         span: Span,
         downstream: &'a mut dyn Downstream,
     ) -> Self {
-        let facts = Facts { id, span, ..Facts::default() };
-        Self {
+        Self::resume(
             context,
-            endpoint: Endpoint::Other,
+            Progress::new(Endpoint::Other, Facts { id, span, ..Facts::default() }),
             downstream,
-            facts,
-            began: Instant::now(),
-            status: None,
-            keep_alive: None,
-        }
+        )
     }
 
-    pub(super) fn span(&self) -> &Span {
-        &self.facts.span
+    pub(super) fn resume(
+        context: Context<'a>,
+        progress: Progress,
+        downstream: &'a mut dyn Downstream,
+    ) -> Self {
+        Self { downstream, context, progress }
     }
 
-    pub(super) fn id(&self) -> &Arc<str> {
-        &self.facts.id
+    /// Gives the request to another task. What is left here concludes in silence.
+    pub(super) fn hand_over(&mut self) -> (Progress, &mut dyn Downstream) {
+        let left =
+            Progress { is_answered: true, ..Progress::new(Endpoint::Probe, Facts::default()) };
+        (std::mem::replace(&mut self.progress, left), self.downstream)
     }
 
-    pub(super) fn cost(&self) -> Option<Usd> {
-        self.facts.cost()
+    /// Sets the shape of its errors.
+    pub(crate) fn speak(&mut self, shape: Shape) {
+        self.progress.shape = shape;
     }
 
-    pub(super) async fn read_body(&mut self) -> Result<Bytes, Error> {
+    /// Has every wait fail once `stop` is cancelled.
+    pub(crate) fn stop_on(&mut self, stop: CancellationToken) {
+        self.progress.stop = Some(stop);
+    }
+
+    pub(crate) fn keep_alive(&mut self) {
+        self.progress.keep_alive =
+            Some((self.context.snapshot.policy.edge.keep_alive, Instant::now()));
+    }
+
+    pub(crate) fn start_tape(&mut self) {
+        self.progress.tape = Some(Vec::new());
+    }
+
+    pub(crate) fn take_tape(&mut self) -> String {
+        String::from_utf8_lossy(&self.progress.tape.take().unwrap_or_default()).into_owned()
+    }
+
+    pub(crate) async fn read_body(&mut self) -> Result<Bytes, Error> {
         let context = self.context;
         if context
             .headers
@@ -114,43 +167,51 @@ impl<'a> Exchange<'a> {
             return Err(Error::Compressed);
         }
         self.downstream
-            .read_body(context.gateway.buffers.buffer(context.snapshot.policy.edge.buffers))
+            .read_body(context.gateway.scout.buffers.buffer(context.snapshot.policy.edge.buffers))
             .await
     }
 
-    pub(super) fn keep_alive_every(&mut self, interval: Duration) {
-        self.keep_alive = Some((interval, Instant::now()));
-    }
-
-    /// Waits for `work`, unless the caller leaves or the gateway must stop first.
-    pub(super) async fn wait<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
+    /// Waits for `work`, unless the caller leaves or cancels, or its time or the gateway's is up.
+    pub(crate) async fn wait<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
         let (mut work, aborting) = (pin!(work), &self.context.gateway.aborting);
         loop {
-            let due = self.keep_alive.map(|(interval, quiet_since)| quiet_since + interval);
+            let Progress { keep_alive, deadline, stop, began, .. } = &self.progress;
+            let due = keep_alive.map(|(interval, quiet_since)| quiet_since + interval);
+            let due = due.into_iter().chain(*deadline).min();
+            if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                return Err(Error::Deadline);
+            }
             tokio::select! {
                 biased;
                 () = self.downstream.closed() => return Err(Error::CallerLeft),
+                Some(()) = OptionFuture::from(stop.as_ref().map(|stop| Box::pin(stop.cancelled()))) => return Err(Error::Canceled),
                 done = &mut work, if !aborting.is_cancelled() => return Ok(done),
                 () = aborting.cancelled() => return Err(Error::Unavailable("the gateway is shutting down")),
-                () = async { sleep_until(due.unwrap_or(self.began)).await }, if due.is_some() => {}
+                () = async { sleep_until(due.unwrap_or(*began)).await }, if due.is_some() => {}
             }
-            self.send_events(Bytes::from_static(KEEP_ALIVE), false).await?;
+            if due != *deadline {
+                self.send_events(Bytes::from_static(KEEP_ALIVE), false).await?;
+            }
         }
     }
 
     /// The head waits for the first event, so that an early failure still gets its own status.
-    pub(super) async fn send_events(&mut self, events: Bytes, is_last: bool) -> Result<(), Error> {
-        if self.status.is_none() {
-            let mut headers = self.facts.headers();
+    pub(crate) async fn send_events(&mut self, events: Bytes, is_last: bool) -> Result<(), Error> {
+        let keep_alive = &mut self.progress.keep_alive;
+        *keep_alive = keep_alive.map(|(interval, _)| (interval, Instant::now()));
+        if self.progress.status.is_none() {
+            let mut headers = self.progress.facts.headers();
             headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
             headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
             headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
-            self.status = Some(StatusCode::OK);
+            self.progress.status = Some(StatusCode::OK);
             self.downstream.start(StatusCode::OK, headers, None).await?;
         }
-        self.downstream.write(events, is_last).await?;
-        self.keep_alive = self.keep_alive.map(|(interval, _)| (interval, Instant::now()));
-        Ok(())
+        self.write(events, is_last).await
+    }
+
+    pub(crate) async fn send_event(&mut self, data: &Value, is_last: bool) -> Result<(), Error> {
+        self.send_events(event(data.to_string().as_bytes()), is_last).await
     }
 
     pub(crate) async fn send_json(&mut self, reply: &impl Serialize) -> Result<(), Error> {
@@ -159,46 +220,69 @@ impl<'a> Exchange<'a> {
         self.send_body(body.into()).await
     }
 
-    pub(super) async fn send_body(&mut self, json: Bytes) -> Result<(), Error> {
-        self.send_whole(StatusCode::OK, self.facts.headers(), json).await
+    pub(crate) async fn send_body(&mut self, json: Bytes) -> Result<(), Error> {
+        self.send_last(StatusCode::OK, Some(JSON), json).await
     }
 
-    async fn send_whole(
+    pub(crate) async fn send_empty(&mut self, status: StatusCode) -> Result<(), Error> {
+        self.send_last(status, None, Bytes::new()).await
+    }
+
+    /// Sends a whole reply or, once a stream has begun, its last event.
+    pub(crate) async fn send_last(
         &mut self,
         status: StatusCode,
-        mut headers: HeaderMap,
-        json: Bytes,
+        content_type: Option<HeaderValue>,
+        body: Bytes,
     ) -> Result<(), Error> {
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        self.status = Some(status);
-        self.downstream.start(status, headers, Some(json.len())).await?;
-        Ok(self.downstream.write(json, true).await?)
+        if self.progress.status.is_some() {
+            return self.write(event(&body), true).await;
+        }
+        let mut headers = self.progress.facts.headers();
+        headers.extend(content_type.map(|kind| (header::CONTENT_TYPE, kind)));
+        self.progress.status = Some(status);
+        self.downstream.start(status, headers, Some(body.len())).await?;
+        self.write(body, true).await
     }
 
-    /// Tells the caller of a failure: by status or, once a stream has begun, by its last event.
+    async fn write(&mut self, bytes: Bytes, is_last: bool) -> Result<(), Error> {
+        // Work can go on after its reply, as a task does.
+        if self.progress.is_answered {
+            return Ok(());
+        }
+        self.progress.is_answered = is_last;
+        if let Some(tape) =
+            self.progress.tape.as_mut().filter(|tape| tape.len() <= Claim::MAX_KEPT_BYTES)
+        {
+            tape.extend_from_slice(&bytes);
+        }
+        Ok(self.downstream.write(bytes, is_last).await?)
+    }
+
     async fn send_error(&mut self, error: &Error) -> Result<(), Error> {
         if matches!(error, Error::CallerLeft) {
             return Err(Error::CallerLeft);
         }
-        if self.status.is_some() {
-            let mut event = BytesMut::new();
-            Event::data(&error.body()).write_to(&mut event);
-            return self.send_events(event.freeze(), true).await;
-        }
-        self.facts.gauges.merge(error.gauges());
-        let mut headers = self.facts.headers();
-        error.add_headers(&mut headers);
-        self.send_whole(error.status_and_code().0, headers, error.body()).await
+        let facts = &mut self.progress.facts;
+        facts.gauges.merge(error.gauges());
+        let mut advice = HeaderMap::new();
+        error.add_headers(&mut advice);
+        advice.extend(std::mem::take(&mut facts.more_headers));
+        facts.more_headers = advice;
+        let (status, body) = self.progress.shape.write(error);
+        self.send_last(status, Some(JSON), body).await
     }
 
     /// Tells the caller of any failure, reports the request, and returns its status.
     pub(crate) async fn conclude(mut self, result: Result<(), Error>) -> StatusCode {
         let error = result.err();
-        if let Some(error) = &error {
+        if let Some(error) = error.as_ref().filter(|_| !self.progress.is_answered) {
             // If this fails too, the caller has left, and only the log remains to be told.
             drop(self.send_error(error).await);
         }
-        let Self { context, endpoint, facts, began, status, .. } = self;
+        let (context, Progress { endpoint, mut facts, began, status, .. }) =
+            (self.context, self.progress);
+        let error = error.or(facts.error.take().map(|error| *error));
         let status =
             status.or(error.as_ref().map(|error| error.status_and_code().0)).unwrap_or_default();
         if endpoint != Endpoint::Probe {
@@ -207,52 +291,10 @@ impl<'a> Exchange<'a> {
         }
         status
     }
+}
 
-    pub(super) fn note_identity(&mut self, identity: &Identity) {
-        self.facts.caller = Some(Arc::clone(identity.name()));
-        self.facts.team = identity.team.as_ref().map(|team| Arc::clone(&team.scope.name));
-        self.facts.user.clone_from(&identity.verified_user);
-    }
-
-    pub(super) fn note_request(
-        &mut self,
-        identity: &Identity,
-        request: &ChatRequest,
-        owner: Option<&str>,
-    ) {
-        self.facts.user = identity.user(request.user.as_deref()).map(Arc::from);
-        let record = || Box::new(Recording::new(request, self.context.headers, identity, owner));
-        self.facts.recording = self.context.snapshot.policy.is_recording.then(record);
-    }
-
-    /// `reply` runs only if the request is being recorded.
-    pub(super) fn note_reply(&mut self, reply: impl FnOnce() -> String) {
-        if let Some(recording) = &mut self.facts.recording {
-            recording.set_reply(&reply());
-        }
-    }
-
-    pub(super) fn note_gauges(&mut self, gauges: Gauges) {
-        self.facts.gauges.merge(gauges);
-    }
-
-    pub(super) fn note_decision(&mut self, decision: &Decision, judge_cost: Option<Usd>) {
-        self.facts.judge_cost = judge_cost;
-        self.facts.target.clone_from(&decision.target);
-        self.facts.decision = Some(decision.clone());
-    }
-
-    pub(super) fn note_takeover(&mut self, by: &Target) {
-        let chosen = self.facts.target.replace(by.clone()).map(|chosen| chosen.agent);
-        self.facts.instead_of = self.facts.instead_of.take().or(chosen);
-    }
-
-    pub(super) fn note_hold(&mut self, gauges: Gauges, added_cap: Option<u64>) {
-        self.facts.added_cap = added_cap;
-        self.note_gauges(gauges);
-    }
-
-    pub(super) fn note_charge(&mut self, charge: Charge) {
-        self.facts.charge = Some(charge);
-    }
+fn event(data: &[u8]) -> Bytes {
+    let mut event = BytesMut::new();
+    Event::data(data).write_to(&mut event);
+    event.freeze()
 }

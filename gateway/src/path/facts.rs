@@ -11,6 +11,7 @@ use usher_policies::Usd;
 use usher_policies::limiter::{Gauge, Gauges};
 use usher_router::{Decision, Target};
 
+use super::Error;
 use super::attempt::Charge;
 use crate::requests::Recording;
 use crate::telemetry::Span;
@@ -23,9 +24,11 @@ macro_rules! header {
 }
 
 pub(super) const REQUEST_ID: HeaderName = header!("x-usher-request-id");
+pub(super) const SCHEMA_VERSION: HeaderName = header!("x-usher-schema-version");
 
 /// All but RFC 3986's unreserved characters.
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+pub(crate) const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 #[derive(Default)]
 pub(super) struct Facts {
@@ -35,21 +38,32 @@ pub(super) struct Facts {
     pub(super) user: Option<Arc<str>>,
     pub(super) decision: Option<Decision>,
     pub(super) target: Option<Target>,
-    /// The agent that was chosen, when a cheaper one took over.
+    /// The agent that was chosen, when another took over.
     pub(super) instead_of: Option<Arc<str>>,
     pub(super) added_cap: Option<u64>,
     pub(super) gauges: Gauges,
     pub(super) charge: Option<Charge>,
-    pub(super) judge_cost: Option<Usd>,
+    /// That of the judge, and of attempts before the last.
+    pub(super) earlier_cost: Option<Usd>,
+    /// Whether any attempt may have been worked on.
+    pub(super) has_run: bool,
+    pub(super) asks_for_work: bool,
+    /// For an agent's request: its root and its parent.
+    pub(super) tree: Option<(Arc<str>, Arc<str>)>,
+    /// That of the endpoint.
+    pub(super) version: Option<Arc<str>>,
+    pub(super) more_headers: HeaderMap,
+    /// One that its caller was told of in a successful reply.
+    pub(super) error: Option<Box<Error>>,
     pub(super) recording: Option<Box<Recording>>,
     pub(super) span: Span,
 }
 
 impl Facts {
-    /// The agent's charge with the judge's, unless the agent's is unknown.
+    /// All its charges, unless the last attempt's is unknown.
     pub(super) fn cost(&self) -> Option<Usd> {
-        self.charge.map_or(self.judge_cost, |charge| {
-            Some(charge.cost? + self.judge_cost.unwrap_or_default())
+        self.charge.map_or(self.earlier_cost, |charge| {
+            Some(charge.cost? + self.earlier_cost.unwrap_or_default())
         })
     }
 
@@ -79,6 +93,7 @@ impl Facts {
             ),
             (header!("x-usher-rule"), self.rule()),
             (header!("x-usher-instead-of"), self.instead_of.as_ref()),
+            (header!("x-usher-version"), self.version.as_ref()),
         ] {
             if let Some(name) = name {
                 set(header, &utf8_percent_encode(name, ESCAPED));
@@ -108,6 +123,7 @@ impl Facts {
             set(header!("x-ratelimit-remaining-tokens"), &remaining);
             set(header!("x-ratelimit-reset-tokens"), &go_duration(reset));
         }
+        headers.extend(self.more_headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         headers
     }
 }

@@ -7,12 +7,15 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use tokio::time::{Instant, sleep_until};
+use usher_agents::Link;
 use usher_agents::buffer::Buffer;
-use usher_agents::openai::{Answer, ChatRequest, completion_text};
-use usher_policies::{Identity, Usd};
+use usher_agents::openai::{self, ChatRequest, completion_text};
+use usher_policies::Usd;
 use usher_router::{Judge, JudgePrompt, Stage};
 
-use super::{CallerLeft, Context, Downstream, Error, Exchange, Work, attempt};
+use super::{
+    Answer, CallerLeft, Context, Downstream, Error, Exchange, Request, Sender, Work, dispatch,
+};
 use crate::ledger::Kind;
 use crate::telemetry::Span;
 
@@ -21,7 +24,7 @@ const DEFAULT_OUTPUT_CAP: u64 = 32;
 
 pub(super) struct AgentJudge<'a> {
     context: Context<'a>,
-    identity: &'a Identity,
+    sender: &'a Sender,
     user: Option<&'a str>,
     request_id: Arc<str>,
     span: &'a Span,
@@ -31,14 +34,14 @@ pub(super) struct AgentJudge<'a> {
 impl<'a> AgentJudge<'a> {
     pub(super) fn new(
         context: Context<'a>,
-        identity: &'a Identity,
+        sender: &'a Sender,
         request: &'a ChatRequest,
         request_id: &Arc<str>,
         span: &'a Span,
     ) -> Self {
         Self {
             context,
-            identity,
+            sender,
             user: request.user.as_deref(),
             request_id: Arc::clone(request_id),
             span,
@@ -59,18 +62,20 @@ impl Judge for AgentJudge<'_> {
         let config = snapshot.policy.routing.judge.as_ref()?;
         let target = snapshot.router.find(&config.agent)?;
         let cap = config.max_tokens.map_or(DEFAULT_OUTPUT_CAP, |cap| cap.get().into());
-        let request = snapshot.policy.agents[target.agent_index]
-            .openai
-            .prompt(&prompt.system, &prompt.user, cap)
-            .ok()?;
+        let site = snapshot.policy.agents[target.agent_index].pool.sites.first()?;
+        let Link::OpenAi(agent) = &*site.link else { return None };
+        let request = Request::chat(agent.prompt(&prompt.system, &prompt.user, cap).ok()?);
         let work = Work {
             kind: Kind::Judge,
-            identity: self.identity,
+            sender: self.sender,
             user: self.user,
             request: &request,
             target,
             stage: Stage::Judge,
             score: 1.0,
+            version: None,
+            attempt: 0,
+            began: Instant::now(),
         };
 
         let mut asker = Impatient(Instant::now() + config.timeout.unwrap_or(DEFAULT_TIMEOUT));
@@ -80,11 +85,11 @@ impl Judge for AgentJudge<'_> {
             self.span.clone(),
             &mut asker,
         );
-        let result = attempt(self.context, work, None, exchange).await;
+        let result = dispatch(self.context, work, None, &mut (), exchange).await;
         exchange.cost().map(|cost| self.cost.set(cost));
-        match result {
-            Ok(Answer::Whole(completion)) => completion_text(&completion),
-            Ok(Answer::Stream(_)) => None,
+        match result.map(|served| served.answer) {
+            Ok(Answer::Chat(openai::Answer::Whole(completion))) => completion_text(&completion),
+            Ok(_) => None,
             Err(error) => {
                 let cause = if matches!(error, Error::CallerLeft) {
                     Some("it missed its deadline".to_owned())

@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use async_trait::async_trait;
 use usher_agents::openai::{ChatRequest, Role};
 use usher_policies::Identity;
-use usher_router::{Conversation, Stage};
+use usher_router::{Conversation, Stage, Target};
 
 use super::attempt::Attempt;
-use super::{Context, Turns};
+use super::forward::reply_text;
+use super::{Answer, Context, Turns};
 use crate::choices::key;
 
 /// This much of a turn's start is enough to tell conversations apart.
@@ -43,9 +44,41 @@ impl<'a> Memory<'a> {
         Some(self.context.gateway.choices.recall(self.tool_call_keys(&id).into()).await?.1)
     }
 
-    pub(super) fn learn_from(&self, attempt: &Attempt<'_>) {
-        let remember =
-            |key| self.context.gateway.choices.remember(key, attempt.work.target.to_string());
+    /// The version of its agent that a conversation with no id began on.
+    pub(super) async fn version(&self, target: &Target) -> Option<String> {
+        if !self.context.snapshot.pools[target.agent_index].has_versions() {
+            return None;
+        }
+        let keys = self.version_keys(&target.agent, &self.first_reply()?);
+        Some(self.context.gateway.choices.recall(keys.into()).await?.1)
+    }
+
+    fn first_reply(&self) -> Option<String> {
+        let reply = self.request().messages().find(|message| message.role == Role::Assistant)?;
+        Some(reply.texts().collect())
+    }
+
+    /// Many conversations open with the same words, so the first key adds the reply to them. The
+    /// second serves clients that rewrite their history.
+    fn version_keys(&self, agent: &str, first_reply: &str) -> [String; 2] {
+        let (opening, reply) = (self.start_of(self.turns().saturating_sub(1)), first_reply.trim());
+        let reply = &reply[..reply.floor_char_boundary(KEYED_BYTES)];
+        [self.key(&["version", agent, &opening, reply]), self.key(&["version", agent, &opening])]
+    }
+
+    pub(super) fn learn_from(&self, attempt: &Attempt<'_>, answer: Option<&Answer<'_>>) {
+        let target = &attempt.work.target;
+        if let Some(version) = attempt.place.version.as_ref().filter(|version| {
+            answer.is_some()
+                && attempt.work.version.as_ref() != Some(version)
+                && self.context.snapshot.pools[target.agent_index].has_versions()
+        }) {
+            let reply = self.first_reply().unwrap_or_else(|| reply_text(answer, &attempt.meter));
+            for key in self.version_keys(&target.agent, &reply) {
+                self.context.gateway.choices.remember(key, version.clone());
+            }
+        }
+        let remember = |key| self.context.gateway.choices.remember(key, target.to_string());
         // A recalled choice is renewed, so that it never falls out of the turns that are read.
         let is_renewed =
             attempt.work.stage == Stage::Conversation && self.was_recalled.load(Relaxed);

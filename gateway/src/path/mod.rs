@@ -1,11 +1,15 @@
-//! The one path that every request takes:
+//! The one path that every request takes, whichever protocol it came in:
 //!
 //! ```text
-//! authenticate → pace → read → decode → route → admit → forward → settle → deliver → conclude
+//! authenticate → pace → decode → route → for each attempt: admit → forward → settle → deliver
 //! ```
+//!
+//! [`crate::front`] has each protocol's decoding and delivery.
 
 mod attempt;
 mod conclusion;
+mod delegation;
+mod detach;
 mod endpoint;
 mod error;
 mod exchange;
@@ -13,26 +17,40 @@ mod facts;
 mod forward;
 mod judge;
 mod memory;
-mod models;
+mod noting;
+mod prepare;
+mod repeats;
+mod request;
 mod resend;
+mod retry;
 mod routing;
-mod usage;
+mod shape;
+mod thread;
 mod work;
 
+use std::sync::Arc;
+
 use http::HeaderMap;
-use usher_agents::openai::{Answer, ChatRequest};
 use usher_policies::Identity;
 use usher_policies::limiter::Slot;
+use usher_router::Target;
 
 use self::attempt::Attempt;
+pub(crate) use self::delegation::{Sender, Trees};
+pub(crate) use self::detach::{Job, detach};
 pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::error::Error;
 pub(crate) use self::exchange::{CallerLeft, Downstream, Exchange};
+pub(crate) use self::facts::ESCAPED;
+pub(crate) use self::forward::{Answer, Listener};
 use self::memory::Memory;
-pub(crate) use self::models::models;
+pub(crate) use self::repeats::{Claim, Claimed, Kept, Repeats};
+pub(crate) use self::request::{Native, Request};
 pub(crate) use self::resend::resend;
+use self::retry::Retries;
 pub(crate) use self::routing::{Turns, decode_query, needs_of};
-pub(crate) use self::usage::usage;
+pub(crate) use self::shape::Shape;
+pub(crate) use self::thread::{Place, Thread};
 use self::work::Work;
 use crate::auth::authenticate;
 use crate::gateway::Gateway;
@@ -41,55 +59,83 @@ use crate::snapshot::Snapshot;
 /// What stays fixed for the whole of one request.
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
-    pub(crate) gateway: &'a Gateway,
-    pub(crate) snapshot: &'a Snapshot,
+    pub(crate) gateway: &'a Arc<Gateway>,
+    pub(crate) snapshot: &'a Arc<Snapshot>,
     pub(crate) headers: &'a HeaderMap,
     /// The sender, for a request that the gateway itself makes in a caller's name.
     pub(crate) on_behalf_of: Option<&'a Identity>,
 }
 
-/// `POST /v1/chat/completions`.
-pub(crate) async fn chat(context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
-    // A stranger, or a caller over its rate, costs no memory and no embedding.
-    let (identity, slot) = let_in(context, exchange).await?;
-    let request = ChatRequest::decode(exchange.read_body().await?)?;
-    let memory = Memory::new(context, &identity, &request);
-    let decision = routing::decide(context, &identity, &memory, exchange).await?;
+/// An answer that is settled, and whose last byte has not gone out.
+pub(crate) struct Served<'a> {
+    pub(crate) answer: Answer<'a>,
+    pub(crate) target: Target,
+    pub(crate) place: Place,
+}
 
-    let work = Work::for_caller(&identity, &request, &decision)?;
-    let answer = attempt(context, work, Some(&memory), exchange).await?;
-    // The record is in the journal, and every limit is given back, before the last byte goes out.
-    // So a delivered call survives a crash, and the caller's next one is never refused on its account.
-    drop(slot);
-    forward::deliver(answer, exchange).await
+/// Routes a request and has it answered. The record is in the journal, and every limit but the
+/// caller's slot is given back, when this returns. So a delivered call survives a crash, and the
+/// caller's next one is never refused on its account.
+pub(crate) async fn serve<'a>(
+    context: Context<'a>,
+    sender: &'a Sender,
+    request: &'a Request,
+    listener: &mut dyn Listener,
+    exchange: &mut Exchange<'_>,
+) -> Result<Served<'a>, Error> {
+    let memory = Memory::new(context, &sender.identity, &request.chat);
+    let decision = routing::decide(context, sender, request, &memory, exchange).await?;
+    let mut work = Work::for_caller(sender, request, &decision)?;
+    work.version = memory.version(&work.target).await;
+    let served = dispatch(context, work, Some(&memory), listener, exchange).await;
+    thread::update(context, request, decision.stage, &served);
+    served.map_err(|error| {
+        error.for_caller(request, exchange.target().map(|to| context.snapshot.protocol_of(to)))
+    })
 }
 
 /// Every call to an agent is made here, the judge's too, so none can skip a limit or the ledger.
-async fn attempt<'a>(
+async fn dispatch<'a>(
     context: Context<'a>,
-    work: Work<'a>,
+    mut work: Work<'a>,
     memory: Option<&Memory<'_>>,
+    listener: &mut dyn Listener,
     exchange: &mut Exchange<'_>,
-) -> Result<Answer<'a>, Error> {
-    let mut attempt = Attempt::admit(context, work, exchange).await?;
-    let result = forward::forward(context, &mut attempt, exchange).await;
-    memory.inspect(|memory| memory.learn_from(&attempt));
-    exchange.note_reply(|| forward::reply_text(result.as_ref().ok(), &attempt.meter));
-    exchange.note_charge(attempt.settle(result.as_ref().err()).await);
-    result
+) -> Result<Served<'a>, Error> {
+    let mut retries = Retries::default();
+    loop {
+        retries.choose_agent(context, &mut work, exchange)?;
+        let admitted = Attempt::admit(context, &work, exchange).await;
+        let mut attempt = admitted.map_err(|refusal| retries.explain(refusal))?;
+        let result =
+            forward::forward(context, &mut attempt, &retries.tried, listener, exchange).await;
+        memory.inspect(|memory| memory.learn_from(&attempt, result.as_ref().ok()));
+        exchange.note_reply(|| forward::reply_text(result.as_ref().ok(), &attempt.meter));
+        let pause = retries.judge(context, &attempt, result.as_ref().err());
+        let (target, place) = (attempt.work.target.clone(), std::mem::take(&mut attempt.place));
+        exchange.note_charge(attempt.settle(&result).await);
+        match (result, pause) {
+            (Err(error), Some(pause)) => retries.pause(pause, error, &mut work, exchange).await?,
+            (result, _) => return result.map(|answer| Served { answer, target, place }),
+        }
+    }
 }
 
 /// `POST /v1/route`: the path as far as the decision.
 pub(crate) async fn route(context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
-    let (identity, slot) = let_in(context, exchange).await?;
-    let request = decode_query(exchange.read_body().await?)?;
-    let memory = Memory::new(context, &identity, &request);
-    let decision = routing::decide(context, &identity, &memory, exchange).await?;
+    let identity = identify(context, exchange).await?;
+    let (sender, slot) = let_in(context, identity, exchange).await?;
+    let request = Request::chat(decode_query(exchange.read_body().await?)?);
+    let memory = Memory::new(context, &sender.identity, &request.chat);
+    let decision = routing::decide(context, &sender, &request, &memory, exchange).await?;
     drop(slot);
     exchange.send_json(&decision).await
 }
 
-async fn identify(context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<Identity, Error> {
+pub(crate) async fn identify(
+    context: Context<'_>,
+    exchange: &mut Exchange<'_>,
+) -> Result<Identity, Error> {
     let identity = match context.on_behalf_of {
         Some(identity) => identity.clone(),
         None => {
@@ -100,12 +146,16 @@ async fn identify(context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<I
     Ok(identity)
 }
 
-async fn let_in(
+/// Paces a request that asks for work, and joins it to the tree of calls that it is part of.
+pub(crate) async fn let_in(
     context: Context<'_>,
+    identity: Identity,
     exchange: &mut Exchange<'_>,
-) -> Result<(Identity, Slot), Error> {
-    let identity = identify(context, exchange).await?;
+) -> Result<(Sender, Slot), Error> {
+    exchange.note_work();
     let slot = context.gateway.limiter.pace(&identity.paced_accounts()).await?;
     exchange.note_gauges(slot.gauges);
-    Ok((identity, slot))
+    let sender = Sender::new(context, identity)?;
+    exchange.note_sender(&sender);
+    Ok((sender, slot))
 }

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use usher_agents::buffer::Buffer;
 
-use super::{CallerLeft, Context, Downstream, Endpoint, Error, Exchange, chat};
+use super::{CallerLeft, Context, Downstream, Endpoint, Error, Exchange};
+use crate::front::chat::chat;
 
 /// Returns the new request's id and status. It is limited and charged like any other.
 pub(crate) async fn resend(context: Context<'_>, body: Bytes) -> (Arc<str>, StatusCode) {

@@ -1,18 +1,20 @@
 //! The route step: puts a request to the router.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
 use opentelemetry::trace::SpanKind;
 use serde::Deserialize;
+use usher_agents::Protocol;
 use usher_agents::openai::{ChatRequest, InvalidRequest};
-use usher_policies::Identity;
-use usher_router::{Abilities, Conversation, Decision, Query};
+use usher_router::{Abilities, AgentSet, Conversation, Decision, Query, Stage, Target};
 
 use super::judge::AgentJudge;
 use super::memory::Memory;
-use super::{Context, Error, Exchange};
+use super::prepare::CALL_TOOL;
+use super::{Context, Error, Exchange, Native, Request, Sender};
 
 /// A chat request, as the router reads it.
 pub(crate) struct Turns<'a>(pub(crate) &'a ChatRequest);
@@ -60,28 +62,48 @@ pub(crate) fn decode_query(body: Bytes) -> Result<ChatRequest, InvalidRequest> {
 
 pub(super) async fn decide(
     context: Context<'_>,
-    identity: &Identity,
+    sender: &Sender,
+    request: &Request,
     memory: &Memory<'_>,
     exchange: &mut Exchange<'_>,
 ) -> Result<Decision, Error> {
-    let request = memory.request();
+    let (identity, chat) = (&sender.identity, &request.chat);
     let (began, span) =
         (Instant::now(), exchange.span().child(SpanKind::Internal, || "route".to_owned()));
-    let owner = memory.tool_call_owner().await;
-    exchange.note_request(identity, request, owner.as_deref());
-    let judge = AgentJudge::new(context, identity, request, exchange.id(), &span);
+    let asker = || request.resumes.as_ref().map(|(target, _)| target.clone());
+    let partner =
+        || request.thread.as_ref().filter(|_| request.kept_turns().is_some())?.target.clone();
+    let owner = memory.tool_call_owner().await.or_else(asker).or_else(partner);
+    // Only what can be sent again as chat is recorded.
+    if !matches!(request.native, Native::Mcp { method, .. } if method != CALL_TOOL) {
+        exchange.note_request(identity, chat, owner.as_deref());
+    }
+    let judge = AgentJudge::new(context, sender, chat, exchange.id(), &span);
     let query = Query {
         conversation: memory,
-        model: request.model.as_deref(),
+        model: chat.model.as_deref(),
         owner: owner.as_deref(),
         caller: Some(identity.name()),
         headers: Some(context.headers),
         allowed: identity.caller.agents.clone(),
-        needs: needs_of(request),
+        needs: needs_of(chat),
         judge: Some(&judge),
         settings: None,
     };
-    let decision = exchange.wait(context.snapshot.router.route(&query)).await??;
+    let decision = match beyond_routing(context, sender, request)? {
+        Some(target) => {
+            let (target, candidates) = (Some(target), Vec::new());
+            Decision {
+                target,
+                stage: Stage::Explicit,
+                score: 1.0,
+                rule: None,
+                candidates,
+                trimmed: false,
+            }
+        }
+        None => exchange.wait(route(context, sender, query)).await??,
+    };
     exchange.note_decision(&decision, judge.cost());
     context.gateway.metrics.count_decision(decision.stage, began.elapsed());
     span.describe(|span| {
@@ -91,4 +113,92 @@ pub(super) async fn decide(
         span.text("usher.target", decision.target.as_ref().map(ToString::to_string).as_deref());
     });
     Ok(decision)
+}
+
+/// The target of a request that continues an A2A task, or names what no routed text may reach.
+fn beyond_routing(
+    context: Context<'_>,
+    sender: &Sender,
+    request: &Request,
+) -> Result<Option<Target>, Error> {
+    let (snapshot, identity) = (context.snapshot, &sender.identity);
+    if let (Some((owner, _)), Native::A2a { .. }) = (&request.resumes, &request.native) {
+        let target = snapshot.target(owner).ok_or_else(|| Error::Out(owner.as_str().into()))?;
+        return Error::unless_allowed(identity, &target).map(|()| Some(target));
+    }
+    let is_native = matches!(request.native, Native::Mcp { .. });
+    let model = request.chat.model.as_deref().filter(|model| is_native || model.contains('/'));
+    let named = model.and_then(|model| snapshot.target(model));
+    let Some(target) = named.filter(|named| snapshot.protocol_of(named) == Protocol::Mcp) else {
+        return Ok(None);
+    };
+    Error::unless_allowed(identity, &target)?;
+    match target.skill.as_deref() {
+        Some(tool) if !identity.caller.allows_tool(&target.agent, tool) => Err(Error::Forbidden(
+            format!("this caller may not use the tool `{:.300}`", target.to_string()),
+        )),
+        Some(_) if snapshot.offers[target.agent_index].is_none() => Err(Error::Out(target.agent)),
+        Some(tool) if snapshot.toolbox.own(&target.agent, tool).is_none() => {
+            let is_out = !snapshot.pools[target.agent_index].has_untried(&[]);
+            let unknown =
+                Error::NotFound(format!("agent `{}` has no tool `{tool:.200}`", target.agent));
+            Err(if is_out { Error::Out(target.agent) } else { unknown })
+        }
+        _ => Ok(Some(target)),
+    }
+}
+
+/// Asks the router, which knows of agents but not of tools or of who may use which.
+async fn route(
+    context: Context<'_>,
+    sender: &Sender,
+    mut query: Query<'_>,
+) -> Result<Decision, Error> {
+    let (snapshot, caller) = (context.snapshot, &sender.identity.caller);
+    let is_allowed = |target: &Target| {
+        let tool =
+            target.skill.as_deref().filter(|_| snapshot.protocol_of(target) == Protocol::Mcp);
+        tool.is_none_or(|tool| caller.allows_tool(&target.agent, tool))
+    };
+    loop {
+        let mut decision = snapshot.router.route(&query).await?;
+        decision.candidates.retain(|candidate| is_allowed(&candidate.target));
+        let chosen =
+            decision.target.as_mut().filter(|to| snapshot.protocol_of(to) == Protocol::Mcp);
+        let Some(server) = chosen else { return Ok(decision) };
+        if server.skill.is_none() {
+            server.skill = Box::pin(text_tool(context, server, &query, is_allowed)).await?;
+        }
+        if server.skill.is_some() && is_allowed(server) {
+            return Ok(decision);
+        }
+        if decision.stage == Stage::Explicit
+            && query.model.is_some_and(|model| *model == *server.agent)
+        {
+            let message = format!(
+                "no tool of `{0}` takes this caller's free text; name one, as `{0}/tool`",
+                server.agent
+            );
+            return Err(InvalidRequest { message, param: Some("model") }.into());
+        }
+        query.allowed = query.allowed.without(server.agent_index, snapshot.skills.len());
+    }
+}
+
+/// Of a server's tools that take text, the one that fits the request best.
+async fn text_tool(
+    context: Context<'_>,
+    server: &Target,
+    query: &Query<'_>,
+    is_allowed: impl Fn(&Target) -> bool,
+) -> Result<Option<Arc<str>>, Error> {
+    let router = &context.snapshot.router;
+    let mut tools: Vec<Target> =
+        router.skills().filter(|tool| tool.agent == server.agent).cloned().collect();
+    if tools.len() > 1 {
+        let text = query.conversation.user_turn(0).join("\n");
+        let ranked = router.search(&text, &AgentSet::only([server.agent_index])).await?;
+        tools.splice(..0, ranked.into_iter().map(|candidate| candidate.target));
+    }
+    Ok(tools.into_iter().find(is_allowed).and_then(|tool| tool.skill))
 }

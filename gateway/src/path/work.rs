@@ -1,78 +1,145 @@
-//! A call that is about to be admitted: who pays for it, what is sent, and who could stand in.
+//! A call that is about to be admitted: who pays for it, and who could stand in.
 
-use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
-use usher_agents::openai::ChatRequest;
-use usher_policies::{Account, Identity, Policy};
+use tokio::time::Instant;
+use usher_agents::Protocol;
+use usher_policies::{Account, Agent, Limits, Policy};
 use usher_router::{Decision, Stage, Target};
 
-use super::{Error, needs_of};
+use super::{Error, Native, Request, Sender, needs_of};
 use crate::ledger::Kind;
+use crate::snapshot::Snapshot;
 
+#[derive(Clone)]
 pub(super) struct Work<'a> {
     pub(super) kind: Kind,
-    pub(super) identity: &'a Identity,
+    pub(super) sender: &'a Sender,
     /// The end user that the caller's request names.
     pub(super) user: Option<&'a str>,
-    pub(super) request: &'a ChatRequest,
+    pub(super) request: &'a Request,
     pub(super) target: Target,
     pub(super) stage: Stage,
     pub(super) score: f32,
+    /// The version that a conversation with no id is on.
+    pub(super) version: Option<String>,
+    /// From 1. The judge's is 0.
+    pub(super) attempt: u32,
+    pub(super) began: Instant,
 }
 
 impl<'a> Work<'a> {
     pub(super) fn for_caller(
-        identity: &'a Identity,
-        request: &'a ChatRequest,
+        sender: &'a Sender,
+        request: &'a Request,
         decision: &Decision,
     ) -> Result<Self, Error> {
         let target =
             decision.target.clone().ok_or_else(|| Error::NoRoute(decision.candidates.clone()))?;
-        let Decision { stage, score, .. } = *decision;
         Ok(Self {
             kind: Kind::Call,
-            identity,
-            user: request.user.as_deref(),
+            sender,
+            user: request.chat.user.as_deref(),
             request,
             target,
-            stage,
-            score,
+            stage: decision.stage,
+            score: decision.score,
+            version: None,
+            attempt: 1,
+            began: Instant::now(),
         })
+    }
+
+    pub(super) fn agent<'p>(&self, policy: &'p Policy) -> &'p Agent {
+        &policy.agents[self.target.agent_index]
+    }
+
+    /// What queueing and earlier attempts have left of the agent's `timeouts.total`.
+    pub(super) fn time_left(&self, policy: &Policy) -> Duration {
+        // In tenths, so that a message about the usual call gives the policy's own figure.
+        let spent = Duration::from_millis(self.began.elapsed().as_millis() as u64 / 100 * 100);
+        self.agent(policy).timeouts.total.saturating_sub(spent)
+    }
+
+    /// Whether the caller itself named the skill or tool.
+    pub(super) fn is_named(&self) -> bool {
+        self.stage == Stage::Explicit
+            && self.request.chat.model.as_ref().is_some_and(|model| model.contains('/'))
+    }
+
+    /// Whether it continues a task, which no other agent or endpoint has.
+    pub(super) fn is_bound(&self) -> bool {
+        self.request.resumes.is_some()
+            && self.request.place(&self.target.agent).is_some_and(|place| place.task.is_some())
     }
 
     /// Everyone who pays. The agent comes first, so that a refusal names it whenever a cheaper one could help.
     pub(super) fn accounts(&self, policy: &Policy) -> Vec<Account> {
-        let payers = self.identity.accounts(self.user).chain([policy.gateway.clone()]);
-        // The judge works within its request's slot, and is no further request.
-        let payers = payers
-            .map(|account| Account { paced: account.paced || self.kind == Kind::Judge, ..account });
-        [policy.agents[self.target.agent_index].account.clone()].into_iter().chain(payers).collect()
+        let agent = self.agent(policy);
+        let skill =
+            agent.terms_of(self.target.skill.as_deref()).and_then(|terms| terms.account.clone());
+        let payers = self.sender.identity.accounts(self.user).chain([policy.gateway.clone()]);
+        let payers = payers.map(|account| match self.attempt {
+            // The judge works within its request's slot, and is no further request.
+            0 => Account { paced: true, ..account },
+            1 => account,
+            _ => Account {
+                limits: Arc::new(Limits { requests: None, ..Limits::clone(&account.limits) }),
+                ..account
+            },
+        });
+        let mut accounts: Vec<_> =
+            [agent.account.clone()].into_iter().chain(skill).chain(payers).collect();
+        for root in self.sender.roots_accounts() {
+            if accounts.iter().all(|own| own.scope != root.scope) {
+                accounts.push(Account { paced: true, ..root });
+            }
+        }
+        accounts
     }
 
-    /// The request with its skill's instructions, which are thus held and charged like any input.
-    pub(super) fn instructed(&self, policy: &Policy) -> Result<Cow<'a, ChatRequest>, Error> {
-        let skill = self
-            .target
-            .skill
-            .as_deref()
-            .and_then(|skill| policy.skills[self.target.agent_index].skills.get(skill));
-        Ok(match skill.and_then(|skill| skill.instructions.as_deref()) {
-            Some(instructions) => Cow::Owned(self.request.with_instructions(instructions)?),
-            None => Cow::Borrowed(self.request),
-        })
+    /// The cheaper agent that could take this over.
+    pub(super) fn cheaper(&self, snapshot: &Snapshot) -> Option<Target> {
+        self.at(snapshot, self.agent(&snapshot.policy).cheaper?)
     }
 
-    /// The cheaper agent that could take this over, at its skill of the same name if it has one.
-    pub(super) fn cheaper(&self, policy: &Policy) -> Option<Target> {
-        let agent_index = policy.agents[self.target.agent_index].cheaper?;
-        let cheaper = &policy.skills[agent_index];
-        let is_allowed =
-            self.kind == Kind::Judge || self.identity.caller.agents.contains(agent_index);
-        (is_allowed && cheaper.accepts.lacks(needs_of(self.request)).is_none()).then(|| Target {
+    /// The agents that could take this over in an outage, in order: the one that the policy names,
+    /// then those with a skill of the same name.
+    pub(super) fn stand_ins(&self, snapshot: &Snapshot) -> impl Iterator<Item = Target> {
+        let agent = self.agent(&snapshot.policy);
+        // Two servers' tools may share a name and nothing else.
+        let is_tool_call = agent.protocol == Protocol::Mcp && self.is_named();
+        let skill = self.target.skill.as_deref().filter(|_| !is_tool_call);
+        let peers = (0..snapshot.skills.len()).filter(move |index| {
+            skill.is_some_and(|skill| snapshot.skills[*index].skills.contains_key(skill))
+        });
+        agent.fallback.into_iter().chain(peers).filter_map(|index| self.at(snapshot, index))
+    }
+
+    /// This work at another agent, at its skill of the same name if it has one. `None` unless the
+    /// caller may use that agent, and it can take the request.
+    fn at(&self, snapshot: &Snapshot, agent_index: usize) -> Option<Target> {
+        let (other, routed) = (&snapshot.policy.agents[agent_index], &snapshot.skills[agent_index]);
+        let (caller, skill) = (&self.sender.identity.caller, self.target.skill.as_deref());
+        let is_tool_call =
+            self.is_named() && self.agent(&snapshot.policy).protocol == Protocol::Mcp;
+        let has_skill = skill.is_some_and(|skill| match is_tool_call {
+            true => snapshot.toolbox.own(other.name(), skill).is_some(),
+            false => routed.skills.contains_key(skill),
+        });
+        let is_able = match other.protocol {
+            _ if self.kind == Kind::Judge => other.protocol == Protocol::OpenAi,
+            _ if !caller.agents.contains(agent_index) || self.is_bound() => false,
+            Protocol::Mcp => {
+                has_skill && skill.is_some_and(|tool| caller.allows_tool(other.name(), tool))
+            }
+            _ => !is_tool_call && !matches!(self.request.native, Native::Mcp { .. }),
+        };
+        (is_able && routed.accepts.lacks(needs_of(&self.request.chat)).is_none()).then(|| Target {
             agent_index,
-            agent: Arc::clone(policy.agents[agent_index].name()),
-            skill: self.target.skill.clone().filter(|skill| cheaper.skills.contains_key(&**skill)),
+            agent: Arc::clone(other.name()),
+            skill: self.target.skill.clone().filter(|_| has_skill),
         })
     }
 }

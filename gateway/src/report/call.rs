@@ -15,8 +15,10 @@ pub(crate) struct ListedCall {
     id: String,
     /// `call`, or `judge` for a question to the router's judge.
     kind: &'static str,
-    /// The request's id.
+    /// The request that began the work.
     root: Arc<str>,
+    /// The request that caused it, for the judge's call or an agent's.
+    parent: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     time: Timestamp,
     caller: Arc<str>,
@@ -46,6 +48,7 @@ impl From<&Call> for ListedCall {
             id: record.id,
             kind: record.kind.name(),
             root: record.root,
+            parent: record.parent,
             time: Timestamp::from_millisecond(record.at_ms).unwrap_or_default(),
             caller: record.caller,
             team: record.team,

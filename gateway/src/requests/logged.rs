@@ -28,6 +28,8 @@ pub(crate) struct LoggedRequest {
     pub(crate) policy_version: Arc<str>,
     pub(crate) review: Option<Review>,
     pub(crate) reasons: Reasons,
+    /// For a request that an agent made: its root, and the request that the agent was serving.
+    pub(crate) tree: Option<(Arc<str>, Arc<str>)>,
 }
 
 /// Why a request deserves a second look.
@@ -49,7 +51,7 @@ pub(crate) struct Reasons {
     why: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     rule: Option<Arc<str>>,
-    /// The agent that was chosen, when a cheaper one took over.
+    /// The agent that was chosen, when another took over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) instead_of: Option<Arc<str>>,
     /// Whether only the start and the end of the text were compared.
@@ -123,7 +125,8 @@ impl LoggedRequest {
     pub(crate) fn of(record: &Record) -> Self {
         let is_ok = record.outcome == Outcome::Ok;
         Self {
-            id: Arc::clone(&record.root),
+            id: record.request_id().into(),
+            tree: record.parent.as_deref().map(|parent| (Arc::clone(&record.root), parent.into())),
             at_ms: record.at_ms,
             endpoint: "chat".into(),
             caller: Arc::clone(&record.caller),

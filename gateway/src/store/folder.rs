@@ -1,4 +1,4 @@
-//! The folder beside the database: the journal, cached vectors, the audit log's key, and the lock.
+//! The folder beside the database: the journal, cached vectors and cards, the audit log's key, and the lock.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -30,6 +30,10 @@ impl StateFolder {
 
     pub(crate) fn vectors(&self) -> PathBuf {
         self.0.join("vectors")
+    }
+
+    pub(crate) fn offers(&self) -> PathBuf {
+        self.0.join("offers")
     }
 
     pub(crate) fn audit_key(&self) -> PathBuf {

@@ -1,5 +1,6 @@
 //! What outlives the process: the ledger and its sums, keys, requests and the record of changes.
 
+mod agents;
 mod folder;
 mod oversight;
 mod requests;
@@ -10,6 +11,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use usher_policies::{KeyHash, Scope, Spend, Usd, Window};
 
+pub(crate) use self::agents::{AgentStore, Registration, TaskFilter};
 pub(crate) use self::folder::{Ownership, StateFolder};
 pub(crate) use self::oversight::{Extend, OversightStore, Page, PolicyVersion};
 pub(crate) use self::requests::{
@@ -20,7 +22,7 @@ use crate::ledger::{Entry, Record};
 use crate::report::{Answer, Question};
 
 #[async_trait]
-pub(crate) trait Store: RequestStore + OversightStore + Send + Sync {
+pub(crate) trait Store: AgentStore + RequestStore + OversightStore + Send + Sync {
     /// Adds entries and their sums in one transaction, ignoring any that it has already. An
     /// `interrupted` record is set aside until its attempt's real ending arrives.
     async fn record(&self, entries: Vec<Entry>) -> Result<()>;

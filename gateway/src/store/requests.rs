@@ -22,6 +22,9 @@ pub(crate) trait RequestStore {
 
     async fn request(&self, id: String, text: TextWanted) -> Result<Option<FoundRequest>>;
 
+    /// A root request and up to `limit` of those that agents made for it, oldest first.
+    async fn tree(&self, root: String, limit: usize) -> Result<Vec<FoundRequest>>;
+
     /// The ids of the requests whose text is kept, newest first.
     async fn recorded(&self, since_ms: i64, limit: usize) -> Result<Vec<String>>;
 

@@ -1,23 +1,54 @@
 //! A call to an agent, in the names of OpenTelemetry's GenAI conventions.
 
+use usher_agents::pool::Member;
+use usher_agents::{Link, Protocol};
 use usher_policies::Agent;
 
 use super::Span;
 use crate::ledger::Record;
 
+fn operation(agent: &Agent) -> &'static str {
+    match agent.protocol {
+        Protocol::OpenAi => "chat",
+        Protocol::A2a => "invoke_agent",
+        Protocol::Mcp => "execute_tool",
+    }
+}
+
+fn model(agent: &Agent) -> Option<&str> {
+    let Link::OpenAi(openai) = &*agent.pool.sites.first()?.link else { return None };
+    openai.model()
+}
+
+pub(crate) fn call_name(agent: &Agent, skill: Option<&str>) -> String {
+    let tool = skill.filter(|_| agent.protocol == Protocol::Mcp);
+    format!("{} {}", operation(agent), model(agent).or(tool).unwrap_or(agent.name()))
+}
+
 impl Span {
-    pub(crate) fn describe_call(&self, agent: &Agent, record: &Record) {
+    pub(crate) fn describe_call(&self, agent: &Agent, member: Option<&Member>, record: &Record) {
         self.describe(|span| {
-            span.text("gen_ai.operation.name", "chat");
-            span.text("gen_ai.provider.name", "openai");
+            span.text("gen_ai.operation.name", operation(agent));
+            span.text("gen_ai.provider.name", agent.protocol.key());
             span.text("gen_ai.agent.name", &*record.agent);
-            span.text("gen_ai.request.model", agent.openai.model());
+            span.text(
+                "gen_ai.agent.version",
+                member.and_then(|member| member.site.version.as_deref()),
+            );
+            span.text("gen_ai.request.model", model(agent));
+            span.text(
+                "gen_ai.tool.name",
+                record.skill.as_deref().filter(|_| agent.protocol == Protocol::Mcp),
+            );
             span.count("gen_ai.usage.input_tokens", record.usage.input());
             span.count("gen_ai.usage.output_tokens", record.usage.output);
             span.count("gen_ai.usage.cache_read.input_tokens", record.usage.cached_input);
-            let url = agent.openai.endpoint().url().expose();
-            span.text("server.address", url.host_str());
-            span.count("server.port", url.port_or_known_default().unwrap_or_default().into());
+            if let Some(url) =
+                member.and_then(|member| member.site.link.url()).map(|url| url.expose())
+            {
+                span.text("server.address", url.host_str());
+                span.count("server.port", url.port_or_known_default().unwrap_or_default().into());
+            }
             span.text("usher.skill", record.skill.as_deref());
             span.text("usher.outcome", record.outcome.name());
             span.text("usher.cost_usd", record.cost().map(|cost| cost.to_string()).as_deref());

@@ -1,11 +1,11 @@
 //! Compiles agents and their prices.
 
+use usher_agents::Protocol;
 use usher_agents::http::Timeouts;
-use usher_agents::openai::OpenAiAgent;
 
 use super::{Compiler, or_seconds};
-use crate::file::{AgentSection, PriceList, PriceSection};
-use crate::{Agent, Limits, Policy, Price, Scope, ScopeKind, Usd};
+use crate::file::{AgentSection, PriceSection};
+use crate::{Agent, Caller, Limits, Policy, Price, Scope, ScopeKind, Usd};
 
 /// Real prices lie well within these bounds, and a price in the wrong unit lies outside them.
 const LOWEST_PER_MILLION: Usd = Usd::from_nanos(1_000_000);
@@ -23,10 +23,8 @@ impl Compiler<'_> {
     fn agent(&mut self, name: &str, section: &AgentSection) -> Option<Agent> {
         let scope = Scope::new(ScopeKind::Agent, name);
         let account = self.account(scope, &["agents", name], &section.rate, &section.budget);
-        let price = section.price.as_ref().map(|price| match price {
-            PriceSection::Free => Price::default(),
-            PriceSection::Listed(list) => self.price(name, list),
-        });
+        let price =
+            section.price.as_ref().map(|price| self.price(&["agents", name, "price"], price));
         let cheaper = self.cheaper(name, section);
         let (own, shared) = (&section.timeouts, &self.file.timeouts);
         let timeouts = Timeouts {
@@ -35,11 +33,41 @@ impl Compiler<'_> {
             idle: or_seconds(own.idle.or(shared.idle), 120),
             total: or_seconds(own.total.or(shared.total), 3600),
         };
-        let openai = OpenAiAgent::new(&section.openai)
-            .map_err(|(key, cause)| self.mistake(&["agents", name, "openai", key], cause))
-            .ok()?;
-        let max_output_tokens = section.max_output_tokens.map_or(4096, |count| count.get().into());
-        Some(Agent { account, openai, price, max_output_tokens, cheaper, timeouts })
+        let protocol = section.protocol();
+        self.check_roles(name, section);
+        let fallback = section.fallback.as_deref().and_then(|fallback| {
+            self.find("agent", fallback, &self.file.agents, &["agents", name, "fallback"])
+        });
+        let usual_output = if protocol == Protocol::OpenAi { 4096 } else { 1024 };
+        Some(Agent {
+            terms: self.terms(name, section),
+            pool: self.pool(name, section)?,
+            is_idempotent: section.idempotent,
+            calls_others: self.file.callers.values().any(|c| c.acts_as.as_deref() == Some(name)),
+            is_registered: false,
+            hold_tokens: section.hold_tokens.map(|count| count.get().into()),
+            max_output_tokens: section.max_output_tokens.map_or(usual_output, |n| n.get().into()),
+            account,
+            protocol,
+            fallback,
+            price,
+            cheaper,
+            timeouts,
+        })
+    }
+
+    fn check_roles(&mut self, name: &str, section: &AgentSection) {
+        let is_openai = section.protocol() == Protocol::OpenAi;
+        if self.file.routing.judge.as_ref().is_some_and(|judge| judge.agent == name && !is_openai) {
+            self.mistake(&["routing", "judge", "agent"], "the judge must be an `openai` agent");
+        }
+        if is_openai && section.hold_tokens.is_some() {
+            let cause = "an `openai` agent is sent a cap; set `max_output_tokens` instead";
+            self.mistake(&["agents", name, "hold_tokens"], cause);
+        }
+        if section.fallback.as_deref() == Some(name) {
+            self.mistake(&["agents", name, "fallback"], "an agent cannot stand in for itself");
+        }
     }
 
     fn cheaper(&mut self, name: &str, section: &AgentSection) -> Option<usize> {
@@ -56,7 +84,8 @@ impl Compiler<'_> {
         self.find("agent", cheaper, agents, &path)
     }
 
-    fn price(&mut self, agent: &str, list: &PriceList) -> Price {
+    pub(super) fn price(&mut self, path: &[&str], section: &PriceSection) -> Price {
+        let PriceSection::Listed(list) = section else { return Price::default() };
         let per_million = [
             ("input_per_million", list.input_per_million),
             ("cached_input_per_million", list.cached_input_per_million),
@@ -72,27 +101,26 @@ impl Compiler<'_> {
                     "this is implausible as dollars for a million tokens; \
                      expected 0, or from {LOWEST_PER_MILLION} to {HIGHEST_PER_MILLION}"
                 );
-                self.mistake(&["agents", agent, "price", key], cause);
+                self.mistake(&[path, &[key]].concat(), cause);
             }
         }
         if list.per_call > Some(HIGHEST_PER_CALL) {
             let cause = format!(
                 "this is implausible as dollars for one call; the most is {HIGHEST_PER_CALL}"
             );
-            self.mistake(&["agents", agent, "price", "per_call"], cause);
+            self.mistake(&[path, &["per_call"]].concat(), cause);
         }
 
-        let path = ["agents", agent, "price"];
         match (list.input_per_million, list.output_per_million, list.per_call) {
             (None, None, None) => self.mistake(
-                &path,
+                path,
                 "give `input_per_million` and `output_per_million`, `per_call`, or `free`",
             ),
             (Some(_), None, _) => {
-                self.warn(&path, "output is free, since there is no `output_per_million`")
+                self.warn(path, "output is free, since there is no `output_per_million`")
             }
             (None, Some(_), _) => {
-                self.warn(&path, "input is free, since there is no `input_per_million`")
+                self.warn(path, "input is free, since there is no `input_per_million`")
             }
             _ => {}
         }
@@ -104,6 +132,25 @@ impl Compiler<'_> {
             output_per_million: list.output_per_million.unwrap_or_default(),
             per_call: list.per_call.unwrap_or_default(),
         }
+    }
+
+    /// Whether `caller` may use the agent at `position`, or one whose calls lead there.
+    fn reaches(&self, policy: &Policy, caller: &Caller, position: usize) -> bool {
+        if caller.agents.contains(position) || !policy.agents.iter().any(|a| a.calls_others) {
+            return caller.agents.contains(position);
+        }
+        let mut unreached: Vec<(&Caller, usize)> = (policy.callers.values())
+            .filter_map(|c| Some((&**c, self.file.agents.get_index_of(c.acts_as.as_deref()?)?)))
+            .collect();
+        let mut reached = vec![caller];
+        while let Some(caller) = reached.pop() {
+            if caller.agents.contains(position) {
+                return true;
+            }
+            let next = unreached.extract_if(.., |(_, agent)| caller.agents.contains(*agent));
+            reached.extend(next.map(|(caller, _)| caller));
+        }
+        false
     }
 
     /// An unknown price is not zero, so no dollar budget may reach an agent that has none.
@@ -123,7 +170,7 @@ impl Compiler<'_> {
             let mut payers: Vec<_> =
                 own.chain([&policy.gateway]).map(|a| (&a.scope, &a.limits)).collect();
             for (caller_name, caller) in
-                policy.callers.iter().filter(|(_, c)| is_judge || c.agents.contains(position))
+                policy.callers.iter().filter(|(_, c)| is_judge || self.reaches(policy, c, position))
             {
                 let by_token =
                     policy.issuers.iter().any(|issuer| issuer.may_choose_team_of(caller_name));

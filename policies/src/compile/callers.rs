@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use secrecy::ExposeSecret;
+use usher_agents::mcp::Patterns;
 use usher_router::{AgentSet, check_name};
 
 use super::Compiler;
@@ -60,12 +61,40 @@ impl Compiler<'_> {
         });
         let scope = Scope::new(ScopeKind::Caller, name);
         let per_user = section.per_user.as_ref();
+        self.check_tools_and_delegation(name, section);
         Caller {
+            tools: Patterns(section.tools.clone()),
+            has_tool_search: section.tool_search,
+            acts_as: section.acts_as.as_deref().map(Arc::from),
+            requires_call_path: section.require_call_path,
             account: self.account(scope, &["callers", name], &section.rate, &section.budget),
             per_user: per_user
                 .map(|user| self.limits(&["callers", name, "per_user"], &user.rate, &user.budget)),
             team,
             agents,
+        }
+    }
+
+    fn check_tools_and_delegation(&mut self, name: &str, section: &CallerSection) {
+        let (agents, path) = (&self.file.agents, ["callers", name, "tools"]);
+        for pattern in section.tools.iter().flatten() {
+            match pattern.split_once('/') {
+                Some((agent, _)) if !agent.contains('*') => {
+                    drop(self.find("agent", agent, agents, &path))
+                }
+                None if pattern != "*" => {
+                    self.mistake(&path, "expected `agent/tool`, or `agent/*`")
+                }
+                _ => {}
+            }
+        }
+        match &section.acts_as {
+            Some(agent) => drop(self.find("agent", agent, agents, &["callers", name, "acts_as"])),
+            None if section.require_call_path => self.mistake(
+                &["callers", name, "require_call_path"],
+                "only an agent gets a call path, so this needs `acts_as`",
+            ),
+            None => {}
         }
     }
 

@@ -3,9 +3,11 @@
 mod admin;
 mod agents;
 mod callers;
+mod endpoints;
 mod issuers;
 mod oversight;
 mod skills;
+mod terms;
 
 use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -15,12 +17,13 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use usher_agents::buffer::BufferLimits;
+use usher_agents::pool::HealthSettings;
 use usher_router::{Mistake, OneOrMany, Router, suggestion};
 
 use crate::file::{BudgetSection, PolicyFile, RateSection};
 use crate::{
-    Account, Address, Budget, Calendar, EdgeLimits, Inputs, Limits, Policy, ProcessSettings, Scope,
-    ScopeKind, Wait,
+    Account, Address, Budget, Calendar, EdgeLimits, Inputs, Limits, Policy, ProcessSettings,
+    Public, Scope, ScopeKind, Wait,
 };
 
 pub(crate) struct Compiler<'a> {
@@ -62,6 +65,14 @@ impl<'a> Compiler<'a> {
             anonymous: self.anonymous(&callers),
             issuers: self.issuers(),
             agents: self.agents(),
+            left_out: Default::default(),
+            health: HealthSettings {
+                failures: file.health.failures.map_or(3, u32::from),
+                probe_every: or_seconds(file.health.probe_every, 30),
+                refresh_every: or_seconds(file.health.refresh_every, 30),
+            },
+            max_call_depth: file.max_call_depth.map_or(5, |depth| depth.get() as usize),
+            public: self.public(),
             gateway: self.account(Scope::gateway(), &[], &file.rate, &file.budget),
             routing: file.routing.clone(),
             warnings: Vec::new(),
@@ -112,6 +123,22 @@ impl<'a> Compiler<'a> {
         let storage = storage.map_err(|mistake| self.mistakes.push(mistake)).unwrap_or_default();
         let audit_key = self.file.audit.key_file.as_ref().map(|name| self.folder.join(name));
         ProcessSettings { listen, admin_listen, storage, audit_key, collector: self.collector() }
+    }
+
+    fn public(&mut self) -> Public {
+        let PolicyFile { public_url, allowed_origins, card, .. } = self.file;
+        let url = public_url.as_ref().map(|url| url.expose());
+        if url.is_some_and(|url| url.query().or(url.fragment()).is_some()) {
+            self.mistake(&["public_url"], "this cannot have a `?` or a `#`");
+        }
+        let origins = allowed_origins.iter().chain(public_url).map(|url| url.expose().origin());
+        let usual = "Routes each request to the agent that fits it.";
+        Public {
+            url: url.map(|url| url.as_str().trim_end_matches('/').to_owned()),
+            name: card.name.as_deref().unwrap_or("Usher").to_owned(),
+            description: card.description.as_deref().unwrap_or(usual).to_owned(),
+            origins: origins.collect(),
+        }
     }
 
     fn edge(&mut self) -> EdgeLimits {

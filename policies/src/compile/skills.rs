@@ -3,10 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
-use usher_router::{AgentSkills, SkillConfig};
+use usher_agents::Protocol;
+use usher_router::{Abilities, AgentSkills, SkillConfig};
 
 use super::Compiler;
+use crate::file::AgentSection;
 use crate::skill_file::SkillFile;
+use crate::skills::name_in_words;
 
 impl Compiler<'_> {
     pub(super) fn skills(&mut self) -> Vec<AgentSkills> {
@@ -19,16 +22,63 @@ impl Compiler<'_> {
                 }
             }
             // The policy can add triggers to a skill that a file defines, and overrides the rest.
-            let mut skills = section.skills.clone();
+            let stated = section.skills.iter();
+            let mut skills: IndexMap<_, _> =
+                stated.map(|(name, skill)| (name.clone(), skill.for_routing())).collect();
             for (name, file) in from_files {
                 let skill: &mut SkillConfig = skills.entry(name).or_default();
                 skill.description.get_or_insert(file.description);
                 skill.instructions =
                     skill.instructions.take().or(Some(file.body).filter(|body| !body.is_empty()));
             }
-            agents.push(AgentSkills { name: name.clone(), skills, accepts: section.accepts });
+            let protocol = section.protocol();
+            if protocol != Protocol::OpenAi {
+                self.await_discovery(name, section, &mut skills);
+            }
+            let accepts = Abilities {
+                tools: section.accepts.tools && protocol == Protocol::OpenAi,
+                images: section.accepts.images && protocol != Protocol::Mcp,
+            };
+            agents.push(AgentSkills { name: name.clone(), skills, accepts });
         }
         agents
+    }
+
+    /// An A2A or MCP agent describes its own skills, but the policy must load while it is down.
+    fn await_discovery(
+        &mut self,
+        agent: &str,
+        section: &AgentSection,
+        skills: &mut IndexMap<String, SkillConfig>,
+    ) {
+        let takes_text = |name: &str| {
+            section.protocol() != Protocol::Mcp
+                || section.skills.get(name).is_some_and(|tool| tool.text_argument.is_some())
+        };
+        skills.retain(|name, _| takes_text(name));
+        let routing = &self.file.routing;
+        for target in routing.rules.iter().map(|rule| &rule.to).chain(&routing.fallback) {
+            match target.split_once('/').filter(|(owner, _)| *owner == agent) {
+                Some((_, skill)) => {
+                    if !takes_text(skill) {
+                        let cause = format!(
+                            "requests are routed to `{target}`, so it needs a `text_argument`"
+                        );
+                        self.mistake(&["agents", agent, "skills", skill], cause);
+                    }
+                    skills.entry(skill.to_owned()).or_default();
+                }
+                None if target == agent && section.mcp.is_some() && skills.is_empty() => {
+                    let cause =
+                        "requests are routed here, so one of its tools needs a `text_argument`";
+                    self.mistake(&["agents", agent, "skills"], cause);
+                }
+                None => {}
+            }
+        }
+        for (name, skill) in skills.iter_mut().filter(|(_, skill)| skill.triggers.is_empty()) {
+            skill.description.get_or_insert_with(|| name_in_words(name));
+        }
     }
 
     fn read_skills(

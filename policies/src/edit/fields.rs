@@ -7,11 +7,13 @@ pub(super) fn secret_part<'a>(path: &[&str], value: &'a str) -> Option<&'a str> 
         | ["callers", _, "key"]
         | ["jwt", "secret"]
         | ["agents", _, _, "key"]
-        | ["agents", _, _, "headers", _]
+        | ["agents", _, _, "headers" | "env", _]
         | ["routing", "remote", "key"]
         | ["telemetry", "headers", _]
         // Chat services put the credential in a webhook's path.
         | ["alerts", "url" | "secret"] => Some(value),
+        // A database server's URL is a common argument.
+        ["agents", _, "mcp", "command"] => Some(value.split_once("://")?.1.rsplit_once('@')?.0),
         [.., "url" | "jwks_url"] => {
             let is_only_a_version = |query: &str| query.starts_with("api-version=") && !query.contains('&');
             value.split_once('?').map(|(_, query)| query).filter(|query| !is_only_a_version(query))
@@ -20,17 +22,22 @@ pub(super) fn secret_part<'a>(path: &[&str], value: &'a str) -> Option<&'a str> 
     }
 }
 
-pub(super) fn names_a_file(path: &[&str]) -> bool {
-    matches!(path, ["agents", _, "skills_from"] | ["jwt", "public_key_file"])
+pub(crate) fn names_a_file(path: &[&str]) -> bool {
+    matches!(
+        path,
+        ["agents", _, "skills_from"]
+            | ["agents", _, "skills", _, "schemas", _, _]
+            | ["jwt", "public_key_file"]
+    )
 }
 
 /// Whether an editor must leave it exactly as it is. A model may be any folder on the machine.
-pub(super) fn is_fixed(path: &[&str]) -> bool {
+pub(crate) fn is_fixed(path: &[&str]) -> bool {
     matches!(
         path,
         ["listen" | "storage" | "env_file" | "admin" | "audit" | "telemetry", ..]
             | ["routing", "model"]
-            | ["agents", _, _, "command", ..]
+            | ["agents", _, _, "command" | "env", ..]
     )
 }
 

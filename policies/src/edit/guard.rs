@@ -74,17 +74,18 @@ fn redirections(before: &[Leaf], after: &[Leaf]) -> Vec<Problem> {
     let (known, urls) = (origins(before), origins(after));
     let carried = after.iter().filter(|leaf| reach(leaf).is_some());
     let carrying: HashSet<_> = carried.filter_map(|leaf| fields::destination(&leaf.path)).collect();
-    let has_moved = |(section, (origin, _)): &(&[String], (String, &Leaf))| {
-        carrying.contains(section) && known.get(section).is_some_and(|(known, _)| known != origin)
+    let sections: HashSet<_> = known.keys().map(|(section, _)| *section).collect();
+    let has_moved = |(place, _): &((&[String], String), &Leaf)| {
+        carrying.contains(place.0) && sections.contains(place.0) && !known.contains_key(place)
     };
     let message = format!(
         "a secret, variable or file is sent here, so this cannot move to another origin; {ON_DISK}"
     );
-    urls.into_iter().filter(has_moved).map(|(_, (_, url))| url.problem(&message)).collect()
+    urls.into_iter().filter(has_moved).map(|(_, url)| url.problem(&message)).collect()
 }
 
-/// Each section's origin. A URL that cannot be read here stands for itself.
-fn origins(leaves: &[Leaf]) -> HashMap<&[String], (String, &Leaf)> {
+/// Each section's origins. A URL that cannot be read here stands for itself.
+fn origins(leaves: &[Leaf]) -> HashMap<(&[String], String), &Leaf> {
     let is_own_url = |leaf: &&Leaf| {
         matches!(
             leaf.keys()[..],
@@ -96,6 +97,6 @@ fn origins(leaves: &[Leaf]) -> HashMap<&[String], (String, &Leaf)> {
         parsed.map_or_else(|| url.to_owned(), |url| url.origin().ascii_serialization())
     };
     let urls = leaves.iter().filter(is_own_url);
-    urls.filter_map(|url| Some((fields::destination(&url.path)?, (origin(&url.value), url))))
+    urls.filter_map(|url| Some(((fields::destination(&url.path)?, origin(&url.value)), url)))
         .collect()
 }

@@ -4,7 +4,7 @@
 //! against what was sent, and only then are the secrets put back. Comments and `${VAR}` references
 //! pass through untouched, since the text is never rebuilt from a tree.
 
-mod fields;
+pub(crate) mod fields;
 mod guard;
 mod mask;
 mod renewal;

@@ -9,21 +9,47 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
+use usher_agents::Protocol;
+use usher_agents::a2a::A2aConfig;
+use usher_agents::http::AgentUrl;
+use usher_agents::mcp::McpConfig;
 use usher_agents::openai::OpenAiConfig;
-use usher_router::{Abilities, OneOrMany, SkillConfig};
+use usher_router::{Abilities, OneOrMany};
 
-use super::{AgentTimeouts, BudgetSection, RateSection};
-use crate::Usd;
+use super::{AgentTimeouts, BudgetSection, RateSection, SkillSection};
+use crate::{Usd, Wait};
 
-/// A service that requests are forwarded to.
+/// A service that requests are forwarded to. It needs one of `openai`, `a2a` and `mcp`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AgentSection {
-    /// How to call it.
-    pub openai: OpenAiConfig,
+    /// How to call it, if it speaks OpenAI chat.
+    pub openai: Option<OpenAiConfig>,
+    /// How to call it, if it speaks A2A.
+    pub a2a: Option<A2aConfig>,
+    /// How to call it, if it is an MCP server.
+    pub mcp: Option<McpConfig>,
+    /// The version that it runs.
+    pub version: Option<String>,
+    /// More places where it runs, which take the same key and headers.
+    #[serde(default)]
+    pub endpoints: Vec<EndpointSection>,
+    /// Each version's share of new conversations. By default, every endpoint counts the same.
+    #[serde(default)]
+    pub weights: IndexMap<String, u32>,
+    /// The most calls at once to each endpoint. More wait in the `queue`.
+    pub max_concurrent: Option<NonZeroU32>,
+    /// Where calls wait while every endpoint is full.
+    #[serde(default)]
+    pub queue: QueueSection,
+    /// The agent that takes over while this one is out.
+    pub fallback: Option<String>,
+    /// Whether a call is safe to run twice, and so is retried after any failure.
+    #[serde(default)]
+    pub idempotent: bool,
     /// What it can do, by name. An agent with no skills is reached by name, rule or fallback.
     #[serde(default)]
-    pub skills: IndexMap<String, SkillConfig>,
+    pub skills: IndexMap<String, SkillSection>,
     /// Folders, relative to the policy, that hold a `SKILL.md` or folders that do.
     #[serde(default)]
     pub skills_from: OneOrMany<String>,
@@ -34,6 +60,9 @@ pub struct AgentSection {
     pub price: Option<PriceSection>,
     /// The output cap sent under a budget when the caller sets none. The default is 4096.
     pub max_output_tokens: Option<NonZeroU32>,
+    /// For A2A and MCP, which take no cap: the output tokens held against budgets for each call.
+    /// The default is 1024, or what is left if that is less.
+    pub hold_tokens: Option<NonZeroU32>,
     /// How fast it may be called, by all callers together.
     #[serde(default)]
     pub rate: RateSection,
@@ -45,6 +74,38 @@ pub struct AgentSection {
     /// Exceptions to the gateway's `timeouts`.
     #[serde(default)]
     pub timeouts: AgentTimeouts,
+}
+
+impl AgentSection {
+    pub(crate) fn protocol(&self) -> Protocol {
+        match (&self.a2a, &self.mcp) {
+            (Some(_), _) => Protocol::A2a,
+            (_, Some(_)) => Protocol::Mcp,
+            _ => Protocol::OpenAi,
+        }
+    }
+}
+
+/// One more place where an agent runs.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EndpointSection {
+    /// In place of the `url` of the agent's protocol.
+    pub url: AgentUrl,
+    /// The default is the agent's `version`.
+    pub version: Option<String>,
+    /// The default is the agent's `max_concurrent`.
+    pub max_concurrent: Option<NonZeroU32>,
+}
+
+/// Where calls wait while every endpoint is full.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct QueueSection {
+    /// How many may wait. The default is 64.
+    pub size: Option<u32>,
+    /// For how long. The default is 2s.
+    pub wait: Option<Wait>,
 }
 
 /// `free`, or a list of prices.

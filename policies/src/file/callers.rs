@@ -2,7 +2,8 @@
 
 use schemars::JsonSchema;
 use secrecy::SecretString;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
+use usher_agents::blank_means_none;
 use usher_agents::http::AgentUrl;
 use usher_router::OneOrMany;
 
@@ -22,17 +23,22 @@ pub struct CallerSection {
     /// The agents that it may use. The default is all.
     #[serde(deserialize_with = "blank_means_none")]
     pub agents: Option<Vec<String>>,
+    /// The MCP tools that it may use, as `agent/tool`, where `*` stands for any text. The default
+    /// is every tool of its agents.
+    #[serde(deserialize_with = "blank_means_none")]
+    pub tools: Option<Vec<String>>,
+    /// Whether `/mcp` lists only `find_tools` and `call_tool` for it.
+    pub tool_search: bool,
+    /// The agent whose own key this is, for calls to other agents.
+    pub acts_as: Option<String>,
+    /// Whether its calls must carry the call path of a request that its agent is serving.
+    pub require_call_path: bool,
     /// How fast it may call.
     pub rate: RateSection,
     /// How much it may spend.
     pub budget: OneOrMany<BudgetSection>,
     /// Limits for each of its end users, who are named by a JWT or by the request's `user`.
     pub per_user: Option<LimitsSection>,
-}
-
-/// Deleting the last item under `agents:` must not grant every agent.
-fn blank_means_none<'de, D: Deserializer<'de>>(list: D) -> Result<Option<Vec<String>>, D::Error> {
-    Vec::deserialize(list).map(Some)
 }
 
 /// An issuer of JWTs. It needs one of `secret`, `public_key`, `public_key_file` and `jwks_url`.

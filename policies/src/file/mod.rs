@@ -6,21 +6,28 @@ mod callers;
 mod limits;
 mod oversight;
 mod server;
+mod skills;
+
+use std::num::NonZeroU32;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
+use usher_agents::http::AgentUrl;
 use usher_router::{OneOrMany, RoutingConfig};
 
 pub use self::admin::{AdminSection, OperatorSection, RolesSection};
-pub use self::agents::{AgentSection, PriceList, PriceSection};
+pub use self::agents::{AgentSection, EndpointSection, PriceList, PriceSection, QueueSection};
 pub use self::callers::{CallerSection, ClaimNames, JwtSection};
 pub use self::limits::{BudgetSection, LimitsSection, RateSection};
 pub use self::oversight::{
     AlertsSection, AuditSection, LedgerSection, RecordingSection, TelemetrySection,
 };
-pub use self::server::{AgentTimeouts, CapacitySection, TimeoutsSection};
+pub use self::server::{
+    AgentTimeouts, CapacitySection, CardSection, HealthSection, TimeoutsSection,
+};
+pub use self::skills::{SchemaSource, SchemasSection, SkillSection};
 use crate::{Address, Zone};
 
 /// An Usher policy. Any value may contain `${VAR}`.
@@ -32,6 +39,15 @@ pub struct PolicyFile {
     pub version: u32,
     /// Where callers connect. The default is 127.0.0.1:8080. A change needs a restart.
     pub listen: Option<Address>,
+    /// The URL at which callers reach `listen`, for A2A's cards and MCP's metadata. The default is
+    /// `listen` itself.
+    pub public_url: Option<AgentUrl>,
+    /// The web origins, besides `public_url`'s, whose pages may use MCP and A2A.
+    #[serde(default)]
+    pub allowed_origins: Vec<AgentUrl>,
+    /// What Usher's A2A card says of it.
+    #[serde(default)]
+    pub card: CardSection,
     /// The SQLite file, relative to this one. The default is usher.db. A change needs a restart.
     pub storage: Option<String>,
     /// A file of `NAME=value` lines, relative to this one, for variables that the environment lacks.
@@ -52,6 +68,11 @@ pub struct PolicyFile {
     /// Where requests go, by name.
     #[serde(default)]
     pub agents: IndexMap<String, AgentSection>,
+    /// When an agent's endpoint is taken out, and how often agents are looked at.
+    #[serde(default)]
+    pub health: HealthSection,
+    /// The most agents in a chain of calls. The default is 5.
+    pub max_call_depth: Option<NonZeroU32>,
     /// How a request finds its agent.
     #[serde(default)]
     pub routing: RoutingConfig,

@@ -53,3 +53,25 @@ pub struct AgentTimeouts {
     /// For the whole answer.
     pub total: Option<Wait>,
 }
+
+/// When an agent's endpoint is taken out, and how often agents are looked at.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HealthSection {
+    /// The failures in a row that take an endpoint out. The default is 3.
+    pub failures: Option<NonZeroU32>,
+    /// How often an endpoint that is out is probed. The default is 30s.
+    pub probe_every: Option<Wait>,
+    /// How often an A2A card or an MCP server's lists are read again. The default is 30s.
+    pub refresh_every: Option<Wait>,
+}
+
+/// What Usher's A2A card says of it.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CardSection {
+    /// The default is Usher.
+    pub name: Option<String>,
+    /// What its agents are for, in a sentence that anyone may read.
+    pub description: Option<String>,
+}

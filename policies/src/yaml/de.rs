@@ -184,8 +184,21 @@ impl<'de> Deserializer<'de> for &'de Node {
         visitor.visit_enum(variant.unwrap_or(&text).into_deserializer())
     }
 
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        match name {
+            "SchemaSource" => {
+                visitor.visit_newtype_struct(self.to_json()).map_err(de::Error::custom)
+            }
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
     forward_to_deserialize_any! {
-        i8 i16 i64 u8 u16 f64 char str string bytes byte_buf unit unit_struct newtype_struct tuple
+        i8 i16 i64 u8 u16 f64 char str string bytes byte_buf unit unit_struct tuple
         tuple_struct identifier ignored_any
     }
 }

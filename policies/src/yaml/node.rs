@@ -27,6 +27,8 @@ pub(super) struct Node {
     /// A scalar's bytes in the source. For an alias, they are its anchor's.
     pub(super) span: Range<usize>,
     pub(super) value: Value,
+    /// Whether a scalar was written as a number or a boolean.
+    pub(super) is_typed: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -63,6 +65,21 @@ impl Node {
             (node, position) = next.unwrap_or((node, position));
         }
         position
+    }
+
+    /// For the one kind of value whose types no field can tell: a JSON Schema.
+    pub(super) fn to_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Scalar(text) => {
+                let typed = self.is_typed.then(|| text.to_lowercase().parse().ok()).flatten();
+                typed.unwrap_or_else(|| text.as_str().into())
+            }
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Map(entries) => {
+                entries.iter().map(|e| (e.key.clone(), e.node.to_json())).collect()
+            }
+        }
     }
 
     pub(super) fn for_each_scalar(
@@ -143,6 +160,7 @@ fn span_of(location: Location, source: &str) -> Range<usize> {
 
 fn with_source_text(parsed: Spanned<Parsed>, source: &str) -> Node {
     let span = span_of(parsed.defined, source);
+    let is_typed = matches!(parsed.value, Parsed::Typed);
     let value = match parsed.value {
         Parsed::Null => Value::Null,
         Parsed::Text(text) => Value::Scalar(text),
@@ -160,7 +178,7 @@ fn with_source_text(parsed: Spanned<Parsed>, source: &str) -> Node {
             Value::Map(entries.into_iter().map(entry).collect())
         }
     };
-    Node { position: parsed.defined.into(), span, value }
+    Node { position: parsed.defined.into(), span, value, is_typed }
 }
 
 impl<'de> Deserialize<'de> for Parsed {

@@ -68,6 +68,18 @@ impl Router {
         Ok(decision)
     }
 
+    /// The skills that are nearest in meaning to `text`, best first: a search, not a decision.
+    /// With the classifier off there are at least ten, if as many are allowed.
+    pub async fn search(
+        &self,
+        text: &str,
+        allowed: &AgentSet,
+    ) -> Result<Vec<Candidate>, RouteError> {
+        let query = Query { allowed: allowed.clone(), ..Query::new(&text) };
+        let (ranking, _) = self.rank_turn(&self.case(&query), 0, &mut 0).await?;
+        Ok(ranking.ranked.iter().map(|ranked| ranked.candidate.clone()).collect())
+    }
+
     fn case<'a>(&self, query: &'a Query<'a>) -> Case<'a> {
         Case {
             query,

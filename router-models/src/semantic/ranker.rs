@@ -21,6 +21,8 @@ const LOCAL_BACKGROUND: usize = 10;
 /// Classifiers kept for the different sets of agents that requests may use.
 const CACHED_CLASSIFIERS: usize = 64;
 const KEPT_CANDIDATES: usize = 8;
+/// With no classifier, a ranking may be a search, whose whole list is wanted.
+const KEPT_BY_COSINE: usize = 10;
 /// Skills this close count as equal, so that `priority` settles between them.
 const TIE: f32 = 0.05;
 /// A text this near to a stock reply, such as "yes, the second one", has no topic of its own.
@@ -129,10 +131,11 @@ impl Ranker {
         if !is_readable {
             ranked.iter_mut().for_each(|r| r.candidate.score = 0.0);
         }
-        let mut position = 0;
+        let (mut position, kept) =
+            (0, if self.has_classifier { KEPT_CANDIDATES } else { KEPT_BY_COSINE });
         ranked.retain(|r| {
             position += 1;
-            position <= KEPT_CANDIDATES || r.candidate.similarity >= r.threshold.unwrap_or(0.6)
+            position <= kept || r.candidate.similarity >= r.threshold.unwrap_or(0.6)
         });
         let stock_reply = self.index.nearest(&probe.meaning, self.index.follow_ups.clone());
         let is_follow_up =

@@ -8,6 +8,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/001_ledger.sql"),
     include_str!("migrations/002_routing.sql"),
     include_str!("migrations/003_oversight.sql"),
+    include_str!("migrations/004_agents.sql"),
 ];
 
 /// "Ushr", in the file's header.

@@ -1,5 +1,6 @@
 //! The embedded store. One connection writes; reads have their own, so neither waits for the other.
 
+mod agents;
 mod choices;
 mod keys;
 mod migrate;
@@ -149,6 +150,7 @@ impl Store for SqliteStore {
                 match entry {
                     Entry::Attempt(record) => attempts.push(&**record),
                     Entry::Choice(choice) => choices::remember(transaction, choice)?,
+                    Entry::Note(note) => agents::put_note(transaction, note)?,
                 }
             }
             records::fold(transaction, attempts)

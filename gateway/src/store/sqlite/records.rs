@@ -47,7 +47,7 @@ pub(super) fn close_interrupted(db: &Connection) -> Result<Vec<Record>> {
 /// Adds the records that are new, with their sums.
 fn insert(db: &Connection, records: Vec<&Record>) -> Result<()> {
     let mut insert = db.prepare_cached(
-        "INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) \
+        "INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) \
          ON CONFLICT (id) DO NOTHING",
     )?;
     let mut new = Vec::with_capacity(records.len());
@@ -77,6 +77,7 @@ fn insert(db: &Connection, records: Vec<&Record>) -> Result<()> {
             record.policy_version,
             signed(record.latency_us),
             record.note,
+            record.payer.as_ref().map(serde_json::to_string).transpose()?,
         ])?;
         new.extend((inserted > 0).then_some(record));
     }
@@ -120,6 +121,7 @@ fn read_record(row: &Row<'_>) -> Result<Record> {
         kind: named(row.get("kind")?)?,
         root: row.get("root")?,
         parent: row.get("parent")?,
+        payer: row.get_ref("payer")?.as_str_or_null()?.map(serde_json::from_str).transpose()?,
         attempt: row.get("attempt")?,
         at_ms: row.get("at_ms")?,
         caller: row.get("caller")?,

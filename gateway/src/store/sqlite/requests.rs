@@ -31,6 +31,20 @@ impl RequestStore for SqliteStore {
         self.reports.read(move |db| find(db, &id, text)).await
     }
 
+    async fn tree(&self, root: String, limit: usize) -> Result<Vec<FoundRequest>> {
+        let read = move |db: &Connection| {
+            let mut query =
+                db.prepare_cached("SELECT id FROM requests WHERE root = ? ORDER BY id LIMIT ?")?;
+            let calls = query.query_map((&root, limit as i64), |row| row.get::<_, String>(0))?;
+            let ids = [Ok(root.clone())].into_iter().chain(calls);
+            ids.filter_map(|id| {
+                id.map_err(Into::into).and_then(|id| find(db, &id, TextWanted::NONE)).transpose()
+            })
+            .collect()
+        };
+        self.reports.read(read).await
+    }
+
     async fn recorded(&self, since_ms: i64, limit: usize) -> Result<Vec<String>> {
         let read = move |db: &Connection| {
             let mut query = db.prepare_cached(
@@ -71,7 +85,7 @@ impl RequestStore for SqliteStore {
 
 fn add(db: &Connection, batch: &Batch) -> Result<()> {
     let mut insert = db.prepare_cached(
-        "INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
     for request in &batch.requests {
         insert.execute(params![
@@ -92,6 +106,8 @@ fn add(db: &Connection, batch: &Batch) -> Result<()> {
             request.policy_version,
             request.review.map(Review::name),
             serde_json::to_string(&request.reasons)?,
+            request.tree.as_ref().map(|(root, _)| root),
+            request.tree.as_ref().map(|(_, parent)| parent),
         ])?;
     }
     let mut insert =
@@ -201,5 +217,6 @@ fn read_request(row: &Row<'_>) -> Result<LoggedRequest> {
         policy_version: row.get("policy_version")?,
         review: row.get::<_, Option<String>>("review")?.map(named).transpose()?,
         reasons: serde_json::from_str(&row.get::<_, String>("reasons")?)?,
+        tree: row.get::<_, Option<_>>("root")?.zip(row.get("parent")?),
     })
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rusqlite::Connection;
 
-use super::{BUSY_TIMEOUT, SqliteStore, first_id_at, spend, sums};
+use super::{BUSY_TIMEOUT, SqliteStore, agents, first_id_at, spend, sums};
 use crate::ledger::totals::bucket_of;
 use crate::store::Cutoffs;
 
@@ -20,7 +20,8 @@ impl SqliteStore {
             let [calls, requests] =
                 ["ledger", "requests"].map(|table| delete_before(db, table, cutoffs.ledger_ms));
             let texts = delete_text(db, cutoffs.text_ms);
-            let deleted = [calls?, requests?, texts?];
+            let notes = agents::delete_expired(db, cutoffs.now_ms, ROWS_DELETED_AT_ONCE);
+            let deleted = [calls?, requests?, texts?, notes?];
             Ok((cursor, has_more_sums || deleted.contains(&ROWS_DELETED_AT_ONCE), deleted[2] > 0))
         };
         let (cursor, has_more, had_text) = self.write(work).await?;

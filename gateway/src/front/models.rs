@@ -1,9 +1,11 @@
 //! `GET /v1/models`: the names that this caller may put in `model`.
 
 use serde_json::{Value, json};
-use usher_policies::{Identity, Policy};
+use usher_agents::Protocol;
+use usher_policies::Identity;
 
-use super::{Context, Error, Exchange, identify};
+use crate::path::{Context, Error, Exchange, identify};
+use crate::snapshot::Snapshot;
 
 /// Lists them all, or describes the one called `name`.
 pub(crate) async fn models(
@@ -12,19 +14,27 @@ pub(crate) async fn models(
     exchange: &mut Exchange<'_>,
 ) -> Result<(), Error> {
     let identity = identify(context, exchange).await?;
-    exchange.send_json(&describe(&context.snapshot.policy, &identity, name)?).await
+    exchange.send_json(&describe(context.snapshot, &identity, name)?).await
 }
 
-fn describe(policy: &Policy, identity: &Identity, name: Option<&str>) -> Result<Value, Error> {
-    let allowed = policy
+fn describe(snapshot: &Snapshot, identity: &Identity, name: Option<&str>) -> Result<Value, Error> {
+    let allowed = snapshot
         .skills
         .iter()
         .enumerate()
         .filter(|(index, _)| identity.caller.agents.contains(*index));
-    let mut names = std::iter::once("auto".to_owned()).chain(allowed.flat_map(|(_, agent)| {
-        let skills = agent.skills.keys().map(|skill| format!("{}/{skill}", agent.name));
+    let agents = allowed.flat_map(|(index, agent)| {
+        let is_server = snapshot.policy.agents[index].protocol == Protocol::Mcp;
+        let skills = agent
+            .skills
+            .keys()
+            .filter(move |_| !is_server)
+            .map(|skill| format!("{}/{skill}", agent.name));
         std::iter::once(agent.name.clone()).chain(skills)
-    }));
+    });
+    let tools = snapshot.toolbox.tools.values().filter(|tool| tool.is_for(&identity.caller));
+    let tools = tools.map(|tool| format!("{}/{}", tool.agent, tool.name));
+    let mut names = std::iter::once("auto".to_owned()).chain(agents).chain(tools);
     let model =
         |id: String| json!({"id": id, "object": "model", "created": 0, "owned_by": "usher"});
     Ok(match name {

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use usher_agents::openai::InvalidRequest;
 use usher_policies::Identity;
 
-use super::{Context, Error, Exchange, identify};
 use crate::gateway::Gateway;
+use crate::path::{Context, Error, Exchange, identify};
 use crate::report::budgets::{self, BudgetStatus};
 use crate::report::{Dimension, Report, Selection, SelectionQuery, Usage, dimensions};
 

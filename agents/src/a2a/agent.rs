@@ -1,0 +1,224 @@
+//! Calls an A2A agent.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderValue, header};
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use secrecy::SecretString;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Dialect, Interface, Method, Task, card};
+use crate::buffer::Buffer;
+use crate::http::{AgentUrl, Connection, Credentials, Endpoint, Fault, Line, Response};
+use crate::offer::Offer;
+use crate::sse::Parser;
+use crate::value::Edit;
+use crate::{AgentError, rpc};
+
+/// An agent that speaks A2A 1.0 or 0.3, over JSON-RPC.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct A2aConfig {
+    /// Its base URL, or the URL of its card.
+    pub url: AgentUrl,
+    /// Sent as a bearer token.
+    #[schemars(with = "Option<String>")]
+    pub key: Option<SecretString>,
+    /// More headers to send. Their values are treated as secrets.
+    #[serde(default)]
+    #[schemars(with = "IndexMap<String, String>")]
+    pub headers: IndexMap<String, SecretString>,
+    /// The caller's headers to pass on. No others are, and credentials cannot be listed.
+    #[serde(default)]
+    pub forward_headers: Vec<String>,
+}
+
+/// An agent's `a2a` section, with what its card last said of how to call it.
+#[derive(Debug)]
+pub struct A2aAgent {
+    pub(crate) url: AgentUrl,
+    pub(crate) credentials: Credentials,
+    interface: Mutex<Option<Arc<Interface>>>,
+}
+
+impl A2aAgent {
+    /// Checks `config`.
+    pub fn new(config: &A2aConfig) -> Result<Self, Fault> {
+        let A2aConfig { url, key, headers, forward_headers } = config;
+        let credentials = Credentials::new(url, key.as_ref(), headers, forward_headers)?;
+        Ok(Self { url: url.clone(), credentials, interface: Mutex::default() })
+    }
+
+    /// How to call it. The card is fetched if it never has been.
+    pub async fn interface(&self, line: Line<'_>) -> Result<Arc<Interface>, AgentError> {
+        let known = self.interface.lock().clone();
+        match known {
+            Some(interface) => Ok(interface),
+            None => Ok(Box::pin(self.fetch_card(line.briefly())).await?.1),
+        }
+    }
+
+    pub(crate) async fn discover(&self, line: Line<'_>) -> Result<Offer, AgentError> {
+        let (card, _) = self.fetch_card(line).await?;
+        let extended = match card::has_extended_card(&card) {
+            true => self.call(line, Method::ExtendedCard, json!({})).await.ok(),
+            false => None,
+        };
+        Ok(card::offer(&extended.map(|(card, _)| card).unwrap_or(card)))
+    }
+
+    async fn fetch_card(&self, line: Line<'_>) -> Result<(Value, Arc<Interface>), AgentError> {
+        let no_card = |cause: &str| AgentError::Unreachable(format!("its A2A card {cause}"));
+        let mut cause = String::new();
+        for (url, is_hosts) in card::places(&self.url) {
+            let endpoint = Endpoint::new(url);
+            let connection = line.client.connect(&endpoint, line.timeouts).await?;
+            let fetch = async {
+                let response = connection.get(self.credentials.headers(&HeaderMap::new())).await?;
+                Ok((response.status(), response.collect(line.buffer()).await?))
+            };
+            let (status, body) = fetch.await.map_err(|_: AgentError| no_card("did not arrive"))?;
+            let card = rpc::parse(&body).ok().filter(|_| status.is_success());
+            let found = card.as_ref().map(|card| card::interface(card, &self.url));
+            let problem = match (card, found.flatten()) {
+                // The host's card may be another agent's.
+                (Some(card), Some(found)) if !is_hosts || found.endpoint.url().is_at(&self.url) => {
+                    let found = Arc::new(found);
+                    *self.interface.lock() = Some(Arc::clone(&found));
+                    return Ok((card, found));
+                }
+                (Some(_), _) => "offers no JSON-RPC interface of version 1.0 or 0.3".to_owned(),
+                _ if status.is_success() => "is not a JSON object".to_owned(),
+                _ => format!("was answered with status {}", status.as_u16()),
+            };
+            if cause.is_empty() {
+                cause = problem;
+            }
+        }
+        Err(no_card(&cause))
+    }
+
+    /// Sends a message. `params` are in the shape of 1.0, and the whole answer must fit in `buffer`.
+    pub async fn send<'a>(
+        &'a self,
+        interface: &Interface,
+        connection: Connection<'a>,
+        headers: HeaderMap,
+        method: Method,
+        mut params: Value,
+        buffer: Buffer,
+    ) -> Result<Updates<'a>, AgentError> {
+        interface.dialect.write_send(&mut params);
+        let response = post(interface, connection, headers, method, params).await?;
+        let mut updates =
+            Updates { agent: self, dialect: interface.dialect, source: None, ready: [].into() };
+        if response.status().is_success() && response.has_content_type("text/event-stream") {
+            updates.source = Some((response, Parser::new(buffer.limit() as usize), buffer, 0));
+        } else {
+            updates.ready.push_back(Ok(self.whole_result(response, buffer).await?));
+        }
+        Ok(updates)
+    }
+
+    /// Gets or cancels the task `id`.
+    pub async fn task(&self, line: Line<'_>, method: Method, id: &str) -> Result<Task, AgentError> {
+        let (task, dialect) = self.call(line.briefly(), method, json!({"id": id})).await?;
+        let task = Some(Task(dialect.read_task(task))).filter(|task| task.id().is_some());
+        task.ok_or_else(|| AgentError::Unusable("it is not an A2A task".to_owned()))
+    }
+
+    async fn call(
+        &self,
+        line: Line<'_>,
+        method: Method,
+        params: Value,
+    ) -> Result<(Value, Dialect), AgentError> {
+        let interface = self.interface(line).await?;
+        let connection = line.client.connect(&interface.endpoint, line.timeouts).await?;
+        let headers = self.credentials.headers(&HeaderMap::new());
+        let response = post(&interface, connection, headers, method, params).await?;
+        Ok((self.whole_result(response, line.buffer()).await?, interface.dialect))
+    }
+
+    async fn whole_result(
+        &self,
+        response: Response<'_>,
+        buffer: Buffer,
+    ) -> Result<Value, AgentError> {
+        if !response.status().is_success() {
+            return Err(self.credentials.refusal(response, buffer).await.0);
+        }
+        self.result(&response.collect(buffer).await?)
+    }
+
+    fn result(&self, response: &[u8]) -> Result<Value, AgentError> {
+        let mut response = rpc::parse(response).unwrap_or_default();
+        match (response.remove("result"), serde_json::from_value(response.remove("error"))) {
+            (_, Ok(error)) => Err(self.credentials.secrets.rpc_error(&error)),
+            (result @ Value::Object(_), _) => Ok(result),
+            _ => Err(AgentError::Unusable("it is not a JSON-RPC response".to_owned())),
+        }
+    }
+}
+
+async fn post<'a>(
+    interface: &Interface,
+    connection: Connection<'a>,
+    mut headers: HeaderMap,
+    method: Method,
+    mut params: Value,
+) -> Result<Response<'a>, AgentError> {
+    if interface.dialect == Dialect::V1 {
+        headers.insert("a2a-version", HeaderValue::from_static("1.0"));
+    } else if let Some(extensions) = headers.remove("a2a-extensions") {
+        headers.insert("x-a2a-extensions", extensions);
+    }
+    let accepted = if method == Method::Stream { "text/event-stream" } else { "application/json" };
+    headers.insert(header::ACCEPT, HeaderValue::from_static(accepted));
+    params.set("tenant", interface.tenant.as_deref());
+    let method = method.name(interface.dialect);
+    let body = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+    connection.post(headers, &[body.to_string().into()]).await
+}
+
+/// The answer to a message: one update, or a stream of them.
+pub struct Updates<'a> {
+    agent: &'a A2aAgent,
+    dialect: Dialect,
+    /// A stream, and how much of it has been read. All of that counts, since the task keeps it.
+    source: Option<(Response<'a>, Parser, Buffer, u64)>,
+    ready: VecDeque<Result<Value, AgentError>>,
+}
+
+impl Updates<'_> {
+    /// The next update in the shape of 1.0, or `None` at the end. It is safe to cancel.
+    pub async fn next(&mut self) -> Result<Option<Value>, AgentError> {
+        loop {
+            if let Some(result) = self.ready.pop_front() {
+                return Ok(Some(self.dialect.read_update(result?)));
+            }
+            let Some((response, parser, buffer, read)) = &mut self.source else { return Ok(None) };
+            let Some(bytes) = response.chunk().await? else { return Ok(None) };
+            *read += bytes.len() as u64;
+            let unusable = |cause: &dyn ToString| AgentError::Unusable(cause.to_string());
+            buffer.count(*read).map_err(|overflow| unusable(&overflow))?;
+            let pushed = parser.push(&bytes, |event| {
+                if !event.data.trim_ascii().is_empty() {
+                    self.ready.push_back(self.agent.result(event.data));
+                }
+            });
+            pushed.map_err(|too_large| unusable(&too_large))?;
+        }
+    }
+
+    /// Frees the connection of a finished stream for another call.
+    pub async fn recycle(self) {
+        if let Some((response, ..)) = self.source {
+            response.recycle().await;
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! A2A's messages, to and from the neutral form.
+
+use serde_json::{Value, json};
+
+use crate::message::{File, Part, Source, Speaker, Turn};
+use crate::value::Edit;
+
+/// The role of a caller's message.
+pub const USER: &str = "ROLE_USER";
+/// The role of an agent's message.
+pub const AGENT: &str = "ROLE_AGENT";
+
+/// The parts of a message or an artifact, or `None` for one that holds nothing that A2A defines.
+pub fn read_parts(holder: &Value) -> impl Iterator<Item = Option<Part>> {
+    holder.each("parts").iter().map(|part| {
+        let text = |key: &str| part[key].as_str().map(str::to_owned);
+        let file = |source| Part::File(File::new(source, &part["mediaType"], &part["filename"]));
+        let source = || text("raw").map(Source::Base64).or_else(|| text("url").map(Source::Url));
+        let data = || part.get("data").cloned().map(Part::Data);
+        text("text").map(Part::Text).or_else(|| source().map(file)).or_else(data)
+    })
+}
+
+/// One part, as A2A has it.
+pub fn write_part(part: &Part) -> Value {
+    match part {
+        Part::Text(text) => json!({"text": text}),
+        Part::Data(data) => json!({"data": data}),
+        Part::File(file) => {
+            let mut part = match &file.source {
+                Source::Base64(bytes) => json!({"raw": bytes}),
+                Source::Url(url) => json!({"url": url}),
+            };
+            part.set("mediaType", file.media_type.as_deref());
+            part.set("filename", file.name.as_deref());
+            part
+        }
+    }
+}
+
+/// A message from `role`.
+pub fn message(id: &str, role: &str, parts: &[Part]) -> Value {
+    json!({"messageId": id, "role": role, "parts": parts.iter().map(write_part).collect::<Value>()})
+}
+
+/// Earlier turns as parts to put before a new message, since A2A has no other place for them.
+pub fn transcript(turns: &[Turn]) -> Vec<Part> {
+    let mut parts = Vec::new();
+    for turn in turns.iter().filter(|turn| !turn.parts.is_empty()) {
+        let label = match turn.speaker {
+            Speaker::System => "System:",
+            Speaker::User => "User:",
+            Speaker::Agent => "Agent:",
+        };
+        Part::Text(label.to_owned()).append_to(&mut parts);
+        for part in &turn.parts {
+            match part {
+                Part::File(_) => parts.push(part.clone()),
+                _ => Part::Text(format!(" {}", part.as_text())).append_to(&mut parts),
+            }
+        }
+        Part::Text("\n\n".to_owned()).append_to(&mut parts);
+    }
+    if !parts.is_empty() {
+        Part::Text("User: ".to_owned()).append_to(&mut parts);
+    }
+    parts
+}

@@ -1,0 +1,165 @@
+//! One MCP server, and the session with it that all callers share.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use secrecy::{ExposeSecret, SecretString};
+use semver::{Version, VersionReq};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use super::{McpConfig, Patterns, Session, lists};
+use crate::http::{AgentUrl, Credentials, Fault, Line};
+use crate::offer::Offer;
+use crate::{AgentError, Wait};
+
+/// An agent's `mcp` section, checked and ready to call.
+#[derive(Debug)]
+pub struct McpAgent {
+    pub(crate) place: Place,
+    pub(crate) credentials: Arc<Credentials>,
+    tools: Patterns,
+    versions: Option<VersionReq>,
+    /// Whoever opens a session holds this lock, so that a server is started once.
+    session: Mutex<Option<Arc<Session>>>,
+    /// Set when its lists may have changed.
+    is_stale: Arc<AtomicBool>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Place {
+    Url(AgentUrl),
+    Child(Program),
+}
+
+#[derive(Debug)]
+pub(crate) struct Program {
+    pub(crate) words: Vec<SecretString>,
+    pub(super) env: Vec<(String, SecretString)>,
+    pub(super) folder: PathBuf,
+}
+
+impl PartialEq for Program {
+    fn eq(&self, other: &Self) -> bool {
+        fn exposed(program: &Program) -> (Vec<&str>, Vec<(&String, &str)>) {
+            let env = program.env.iter().map(|(name, value)| (name, value.expose_secret()));
+            (program.words.iter().map(ExposeSecret::expose_secret).collect(), env.collect())
+        }
+        self.folder == other.folder && exposed(self) == exposed(other)
+    }
+}
+
+impl PartialEq for McpAgent {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.place, &self.credentials, &self.tools, &self.versions)
+            == (&other.place, &other.credentials, &other.tools, &other.versions)
+    }
+}
+
+impl McpAgent {
+    /// Checks `config`. A `command` will run in `folder`, once it is first needed.
+    pub fn new(config: &McpConfig, folder: &Path) -> Result<Self, Fault> {
+        let fault = |key, cause: &str| Err((key, cause.to_owned()));
+        let has_headers = config.key.is_some()
+            || !config.headers.is_empty()
+            || !config.forward_headers.is_empty();
+        let (place, credentials) = match (&config.url, &config.command) {
+            (Some(_), None) if !config.env.is_empty() => {
+                return fault("env", "only a `command` has an environment");
+            }
+            (Some(url), None) => (
+                Place::Url(url.clone()),
+                Credentials::new(
+                    url,
+                    config.key.as_ref(),
+                    &config.headers,
+                    &config.forward_headers,
+                )?,
+            ),
+            (None, Some(_)) if has_headers => {
+                return fault("command", "a `command` takes no key or headers; use `env`");
+            }
+            (None, Some(words)) if !words.is_empty() => {
+                let mut credentials = Credentials::default();
+                config
+                    .env
+                    .values()
+                    .for_each(|value| credentials.secrets.add(value.expose_secret()));
+                let (words, env) = (words.clone(), config.env.clone().into_iter().collect());
+                (Place::Child(Program { words, env, folder: folder.to_owned() }), credentials)
+            }
+            _ => return fault("command", "give exactly one of `url` and `command`"),
+        };
+        let versions = config.versions.as_deref().map(VersionReq::parse).transpose();
+        let Ok(versions) = versions else {
+            return fault("versions", "expected a range such as `>=1.2, <2`");
+        };
+        Ok(Self {
+            place,
+            credentials: Arc::new(credentials),
+            tools: Patterns(config.tools.clone()),
+            versions,
+            session: Mutex::default(),
+            is_stale: Arc::default(),
+        })
+    }
+
+    /// Whether the policy lets anyone use this tool.
+    pub fn allows(&self, tool: &str) -> bool {
+        self.tools.allows(tool)
+    }
+
+    /// The session, which is opened if there is none. No call has been sent when this fails.
+    pub async fn session(&self, line: Line<'_>) -> Result<Arc<Session>, AgentError> {
+        let open = async {
+            let mut held = self.session.lock().await;
+            if let Some(session) = held.as_ref().filter(|session| session.is_open()) {
+                return Ok(Arc::clone(session));
+            }
+            *held = None;
+            let session = Box::pin(Session::open(self, line, Arc::clone(&self.is_stale))).await?;
+            self.check_version(session.version().as_deref())?;
+            Ok(Arc::clone(held.insert(Arc::new(session))))
+        };
+        let allowed = line.briefly().timeouts.total;
+        timeout(allowed, open).await.map_err(|_| AgentError::TimedOut(Wait::Connect, allowed))?
+    }
+
+    pub(crate) async fn discover(&self, line: Line<'_>) -> Result<Offer, AgentError> {
+        let session = self.session(line).await?;
+        self.is_stale.store(false, Relaxed);
+        let offer = lists::read(&session, &self.tools, line.timeouts.total).await;
+        // A busy server is still a good one, but any other failure may be the session's.
+        if offer.as_ref().is_err_and(|error| !matches!(error, AgentError::TimedOut(..))) {
+            session.retire();
+        }
+        offer
+    }
+
+    /// Whether the server said that its lists changed, or went away.
+    pub(crate) fn take_staleness(&self) -> bool {
+        self.is_stale.swap(false, Relaxed)
+    }
+
+    /// Ends the session, and stops a child process.
+    pub(crate) async fn close(&self) {
+        let session = self.session.lock().await.take();
+        if let Some(session) = session.and_then(Arc::into_inner) {
+            session.close().await;
+        }
+    }
+
+    fn check_version(&self, version: Option<&str>) -> Result<(), AgentError> {
+        let Some(range) = &self.versions else { return Ok(()) };
+        let stated = version.unwrap_or_default().trim_start_matches('v');
+        // Many servers leave out the patch number, or the minor one too.
+        let mut forms =
+            ["", ".0", ".0.0"].iter().map(|rest| Version::parse(&format!("{stated}{rest}")));
+        if forms.any(|version| version.is_ok_and(|version| range.matches(&version))) {
+            return Ok(());
+        }
+        let stated = &stated[..stated.floor_char_boundary(64)];
+        Err(AgentError::Unsupported(format!("its version `{stated}` is outside `{range}`")))
+    }
+}

@@ -1,0 +1,69 @@
+//! Tools' results, to and from the neutral form.
+
+use serde_json::{Value, json};
+
+use crate::Meter;
+use crate::message::{Ending, File, Part, Source, State};
+use crate::value::Edit;
+
+/// Reads and meters the result of a tool call, a prompt or a read.
+pub fn read_result(result: &Value, meter: &mut Meter) -> Ending {
+    let messages = result.each("messages").iter().map(|message| &message["content"]);
+    let blocks = result.each("content").iter().chain(result.each("contents")).chain(messages);
+    let mut parts: Vec<Part> = blocks.filter_map(read_block).collect();
+    let mut data = result.get("structuredContent").filter(|data| !data.is_null()).cloned();
+    if parts.is_empty() {
+        parts.extend(data.take().map(Part::Data));
+    }
+    parts.iter().for_each(|part| meter.saw_part(part));
+    meter.saw_end();
+    let state = match result.text("resultType") {
+        _ if result["isError"] == true => State::Failed,
+        Some("input_required") => State::InputRequired,
+        _ => State::Completed,
+    };
+    Ending { state, parts, data }
+}
+
+fn read_block(block: &Value) -> Option<Part> {
+    let block = block.get("resource").unwrap_or(block);
+    if let Some(text) = block["text"].as_str() {
+        return Some(Part::Text(text.to_owned()));
+    }
+    let bytes = block.text("data").or(block.text("blob")).map(str::to_owned).map(Source::Base64);
+    let source = bytes.or_else(|| Some(Source::Url(block.text("uri")?.to_owned())))?;
+    Some(Part::File(File::new(source, &block["mimeType"], &block["name"])))
+}
+
+/// An answer as a tool's result.
+pub fn write_result(ending: &Ending) -> Value {
+    let content: Value = ending.parts.iter().map(write_block).collect();
+    let mut result = json!({"content": content, "isError": ending.state == State::Failed});
+    let given = ending.parts.iter().find_map(|part| match part {
+        Part::Data(data) => Some(data),
+        _ => None,
+    });
+    // Earlier revisions take only an object.
+    let data = ending.data.as_ref().or(given).filter(|data| data.is_object());
+    result.set("structuredContent", data.cloned());
+    result
+}
+
+fn write_block(part: &Part) -> Value {
+    let Part::File(file) = part else { return json!({"type": "text", "text": part.as_text()}) };
+    let (kind, name) = (file.kind(), file.name.as_deref().unwrap_or("file"));
+    match (&file.source, kind.split('/').next()) {
+        (Source::Url(url), _) => {
+            json!({"type": "resource_link", "uri": url, "name": name, "mimeType": kind})
+        }
+        (Source::Base64(data), Some(medium @ ("image" | "audio"))) => {
+            json!({"type": medium, "data": data, "mimeType": kind})
+        }
+        (Source::Base64(data), _) => {
+            let name: String = url::form_urlencoded::byte_serialize(name.as_bytes()).collect();
+            let resource =
+                json!({"uri": format!("attachment:{name}"), "mimeType": kind, "blob": data});
+            json!({"type": "resource", "resource": resource})
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Reads all that a server offers, within bounds.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use http::HeaderMap;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::{Patterns, Session};
+use crate::AgentError;
+use crate::http::Timeouts;
+use crate::offer::{Offer, OfferedSkill};
+use crate::value::Edit;
+
+const MAX_PAGES: usize = 200;
+const MAX_ITEMS: usize = 10_000;
+const MAX_LIST_BYTES: usize = 32 << 20;
+
+pub(super) async fn read(
+    session: &Session,
+    allowed: &Patterns,
+    patience: Duration,
+) -> Result<Offer, AgentError> {
+    let (server, deadline) = (session.server(), Instant::now() + patience);
+    let capabilities = json!(server.as_ref().map(|server| &server.capabilities));
+    let list = async |capability: &str, method, key, id| {
+        // The list of tools is also the probe, so it is always asked for.
+        if capability != "tools" && capabilities[capability].is_null() {
+            return Ok(Vec::new());
+        }
+        match pages(session, method, key, id, deadline).await {
+            Err(AgentError::Rpc(error)) if error.is_about_the_request() => Ok(Vec::new()),
+            items => items,
+        }
+    };
+    let mut tools = list("tools", "tools/list", "tools", "name").await?;
+    tools.retain(|tool| tool.text("name").is_some_and(|name| allowed.allows(name)));
+    let skill =
+        |tool: &Value| Some(OfferedSkill::new(tool.text("name")?, tool.text("description"), []));
+    Ok(Offer {
+        version: session.version(),
+        skills: tools.iter().filter_map(skill).collect(),
+        instructions: server.and_then(|server| server.instructions.clone()),
+        tools,
+        prompts: list("prompts", "prompts/list", "prompts", "name").await?,
+        resources: list("resources", "resources/list", "resources", "uri").await?,
+        templates: list(
+            "resources",
+            "resources/templates/list",
+            "resourceTemplates",
+            "uriTemplate",
+        )
+        .await?,
+    })
+}
+
+/// The items under `key`, each `id` once. A list that never ends is cut where it repeats itself.
+async fn pages(
+    session: &Session,
+    method: &str,
+    key: &str,
+    id: &str,
+    deadline: Instant,
+) -> Result<Vec<Value>, AgentError> {
+    let (mut items, mut ids, mut cursors) = (Vec::new(), HashSet::new(), HashSet::new());
+    let (mut params, mut bytes) = (json!({}), 0);
+    loop {
+        let timeouts = Timeouts::all(deadline.saturating_duration_since(Instant::now()));
+        let page = session.call(method, params, HeaderMap::new(), timeouts).await?.result().await?;
+        let is_new = |item: &&Value| item.text(id).is_some_and(|id| ids.insert(id.to_owned()));
+        items.extend(page.each(key).iter().filter(is_new).cloned());
+        bytes += page.to_string().len();
+        let Some(cursor) = page["nextCursor"].as_str() else { break };
+        let has_room =
+            cursors.len() + 1 < MAX_PAGES && items.len() < MAX_ITEMS && bytes < MAX_LIST_BYTES;
+        if !has_room || !cursors.insert(cursor.to_owned()) {
+            tracing::warn!(
+                method,
+                items = items.len(),
+                "an MCP server's list does not end, and is cut"
+            );
+            break;
+        }
+        params = json!({"cursor": cursor});
+    }
+    items.truncate(MAX_ITEMS);
+    Ok(items)
+}

@@ -1,0 +1,159 @@
+//! A connection to one server, in the newest revision that it knows.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use rmcp::model::{ProtocolVersion, ServerPeerInfo};
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RoleClient, RunningService,
+};
+use rmcp::transport::{TokioChildProcess, Transport};
+use secrecy::ExposeSecret;
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::{ChildStderr, Command};
+use tokio::task::JoinSet;
+
+use super::agent::{Place, Program};
+use super::tap::{Client, Tapped};
+use super::{McpAgent, http};
+use crate::AgentError;
+use crate::http::{Credentials, Line};
+
+/// All that a child gets of Usher's own environment, which holds other agents' keys.
+const INHERITED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
+const MAX_LOGGED_BYTES: u64 = 2000;
+const EXIT_WAIT: Duration = Duration::from_secs(2);
+
+/// An open session. Dropping it stops a child process.
+pub struct Session {
+    pub(super) service: RunningService<RoleClient, Client>,
+    pub(super) credentials: Arc<Credentials>,
+    is_retired: AtomicBool,
+    /// Readers of what the server says unasked.
+    background: JoinSet<()>,
+}
+
+impl std::fmt::Debug for Session {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Session")
+    }
+}
+
+impl Session {
+    pub(super) async fn open(
+        agent: &McpAgent,
+        line: Line<'_>,
+        is_stale: Arc<AtomicBool>,
+    ) -> Result<Self, AgentError> {
+        let (credentials, mut background) = (Arc::clone(&agent.credentials), JoinSet::new());
+        let service = match &agent.place {
+            Place::Url(url) => greet(http::transport(url, &credentials, line)?, is_stale).await,
+            Place::Child(program) => {
+                let (child, errors) = spawn(program, line.limits.body as usize)?;
+                let credentials = Arc::clone(&credentials);
+                errors.map(|errors| background.spawn(log_errors(errors, credentials)));
+                greet(child, is_stale).await
+            }
+        };
+        let service = service.map_err(greeting_error)?;
+        let mut session = Self { service, credentials, is_retired: false.into(), background };
+        session.listen_for_changes();
+        Ok(session)
+    }
+
+    pub(super) fn server(&self) -> Option<Arc<ServerPeerInfo>> {
+        self.service.peer_info()
+    }
+
+    pub(super) fn version(&self) -> Option<String> {
+        Some(self.server()?.server_info.as_ref()?.version.clone())
+    }
+
+    /// Whether it speaks 2026-07-28 or later.
+    pub(super) fn is_modern(&self) -> bool {
+        self.server().is_some_and(|server| !server.protocol_version.has_initialize())
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !self.is_retired.load(Relaxed) && !self.service.is_transport_closed()
+    }
+
+    /// Lets calls in flight finish, and has the next one open a new session.
+    pub(super) fn retire(&self) {
+        self.is_retired.store(true, Relaxed);
+    }
+
+    pub(super) async fn close(mut self) {
+        self.background.abort_all();
+        drop(self.service.close_with_timeout(EXIT_WAIT).await);
+    }
+
+    /// Since 2026-07-28, a server tells of changes only those who ask. [`Tapped`] notes them.
+    fn listen_for_changes(&mut self) {
+        let wanted = json!({"toolsListChanged": true, "promptsListChanged": true, "resourcesListChanged": true});
+        if let (true, Ok(filter)) = (self.is_modern(), serde_json::from_value(wanted)) {
+            let peer = self.service.peer().clone();
+            self.background.spawn(async move {
+                if let Ok(mut changes) = peer.listen(filter).await {
+                    while let Ok(Some(_)) = changes.next().await {}
+                }
+            });
+        }
+    }
+}
+
+async fn greet<T: Transport<RoleClient> + 'static>(
+    transport: T,
+    is_stale: Arc<AtomicBool>,
+) -> Result<RunningService<RoleClient, Client>, Box<ClientInitializeError>> {
+    let lifecycle = ClientLifecycleMode::Auto {
+        preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+        legacy_version: Some(ProtocolVersion::V_2025_11_25),
+    };
+    Ok(Client.serve_with_lifecycle(Tapped::new(transport, is_stale), lifecycle).await?)
+}
+
+/// rmcp's own messages can quote a URL or a body.
+fn greeting_error(error: Box<ClientInitializeError>) -> AgentError {
+    AgentError::Unreachable(match *error {
+        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => {
+            return greeting_error(fallback);
+        }
+        ClientInitializeError::TransportError { error, .. } => match http::error(&error) {
+            AgentError::Unreachable(cause) => cause,
+            error => format!("it {error}"),
+        },
+        ClientInitializeError::ConnectionClosed(_) => "it ended before its handshake".to_owned(),
+        ClientInitializeError::NoCompatibleProtocolVersion { .. } => {
+            "it speaks no revision of MCP that Usher does".to_owned()
+        }
+        _ => "its MCP handshake failed".to_owned(),
+    })
+}
+
+fn spawn(
+    Program { words, env, folder }: &Program,
+    limit: usize,
+) -> Result<(TokioChildProcess, Option<ChildStderr>), AgentError> {
+    let mut words = words.iter().map(ExposeSecret::expose_secret);
+    let mut command = Command::new(words.next().unwrap_or_default());
+    command.args(words).env_clear().kill_on_drop(true);
+    command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    command.envs(env.iter().map(|(name, value)| (name, value.expose_secret())));
+    command.current_dir(folder.join("."));
+    let builder = TokioChildProcess::builder(command).stderr(Stdio::piped()).max_line_length(limit);
+    builder.spawn().map_err(|error| AgentError::Unreachable(format!("its command failed: {error}")))
+}
+
+/// A server's own log may quote requests, so it shows only at the debug level.
+async fn log_errors(errors: ChildStderr, credentials: Arc<Credentials>) {
+    let (mut errors, mut line) = (BufReader::new(errors), Vec::new());
+    while let Ok(1..) = (&mut errors).take(MAX_LOGGED_BYTES).read_until(b'\n', &mut line).await {
+        let text = credentials.secrets.blank_out(String::from_utf8_lossy(&line).trim_end());
+        tracing::debug!(text, "an MCP server wrote to its standard error");
+        line.clear();
+    }
+}

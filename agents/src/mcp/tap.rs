@@ -1,0 +1,140 @@
+//! Gives each call what a server says about it, in order. Callers share a session, so whatever
+//! cannot be traced to one call reaches none.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use http::HeaderMap;
+use rmcp::ErrorData;
+use rmcp::model::{
+    ClientConfig, ClientJsonRpcMessage, ClientResult, CustomResult, GetExtensions, GetMeta,
+    Implementation, JsonRpcMessage, ProgressToken, RequestId, ServerJsonRpcMessage,
+    ServerNotification, ServerRequest,
+};
+use rmcp::service::{
+    InboundStreamOrigin, NotificationContext, RequestContext, RoleClient, Service,
+};
+use rmcp::transport::Transport;
+use serde_json::json;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Question, Step};
+
+/// Rides on a request through rmcp.
+#[derive(Clone)]
+pub(super) struct Tap {
+    pub(super) steps: mpsc::Sender<Step>,
+    /// For this request alone.
+    pub(super) headers: HeaderMap,
+}
+
+pub(super) struct Tapped<T> {
+    transport: T,
+    calls: Vec<(RequestId, Option<ProgressToken>, Tap)>,
+    is_stale: Arc<AtomicBool>,
+}
+
+impl<T> Tapped<T> {
+    pub(super) fn new(transport: T, is_stale: Arc<AtomicBool>) -> Self {
+        Self { transport, calls: Vec::new(), is_stale }
+    }
+
+    fn on_notification(&self, notification: &ServerNotification) {
+        match notification {
+            ServerNotification::ProgressNotification(progress) => {
+                let token = Some(&progress.params.progress_token);
+                if let Some((.., tap)) = self.calls.iter().find(|call| call.1.as_ref() == token) {
+                    drop(tap.steps.try_send(Step::Progress(json!(progress.params))));
+                }
+            }
+            ServerNotification::ToolListChangedNotification(_)
+            | ServerNotification::PromptListChangedNotification(_)
+            | ServerNotification::ResourceListChangedNotification(_) => {
+                self.is_stale.store(true, Relaxed);
+            }
+            _ => {}
+        }
+    }
+
+    /// Over HTTP, a request comes on its call's stream. Over stdio, only a lone call can be meant.
+    fn asker(&mut self, request: &ServerRequest) -> Option<Tap> {
+        self.calls.retain(|(.., tap)| !tap.steps.is_closed());
+        match (request.extensions().get::<InboundStreamOrigin>(), &self.calls[..]) {
+            (Some(InboundStreamOrigin::OutboundRequest(id)), calls) => {
+                calls.iter().find(|call| call.0 == *id).map(|(.., tap)| tap.clone())
+            }
+            (_, [(.., tap)]) => Some(tap.clone()),
+            _ => None,
+        }
+    }
+}
+
+impl<T: Transport<RoleClient>> Transport<RoleClient> for Tapped<T> {
+    type Error = T::Error;
+
+    fn send(
+        &mut self,
+        message: ClientJsonRpcMessage,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send + 'static {
+        if let JsonRpcMessage::Request(sent) = &message
+            && let Some(tap) = sent.request.extensions().get::<Tap>()
+        {
+            self.calls.retain(|(.., tap)| !tap.steps.is_closed());
+            let token = sent.request.get_meta().get_progress_token();
+            self.calls.push((sent.id.clone(), token, tap.clone()));
+        }
+        self.transport.send(message)
+    }
+
+    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
+        let mut message = self.transport.receive().await;
+        match &mut message {
+            Some(JsonRpcMessage::Notification(sent)) => self.on_notification(&sent.notification),
+            Some(JsonRpcMessage::Request(sent)) => {
+                self.asker(&sent.request).map(|tap| sent.request.extensions_mut().insert(tap));
+            }
+            Some(_) => {}
+            None => self.is_stale.store(true, Relaxed),
+        }
+        message
+    }
+
+    fn close(&mut self) -> impl Future<Output = Result<(), Self::Error>> + Send {
+        self.transport.close()
+    }
+}
+
+/// Usher as a server's client. It passes each question on to the call that it is about.
+pub(super) struct Client;
+
+impl Service<RoleClient> for Client {
+    async fn handle_request(
+        &self,
+        request: ServerRequest,
+        context: RequestContext<RoleClient>,
+    ) -> Result<ClientResult, ErrorData> {
+        if matches!(request, ServerRequest::PingRequest(_)) {
+            return Ok(ClientResult::empty(()));
+        }
+        let (answer, answered) = oneshot::channel();
+        let question = Step::Question(Question { request: json!(request), answer });
+        drop(context.extensions.get::<Tap>().map(move |tap| tap.steps.try_send(question)));
+        let unanswered = |_| ErrorData::invalid_request("the caller cannot be asked this", None);
+        answered.await.map(|result| CustomResult(result).into()).map_err(unanswered)
+    }
+
+    async fn handle_notification(
+        &self,
+        _: ServerNotification,
+        _: NotificationContext<RoleClient>,
+    ) -> Result<(), ErrorData> {
+        Ok(())
+    }
+
+    /// Roots are left out: a server would take one caller's for everyone's.
+    fn get_info(&self) -> ClientConfig {
+        let capabilities = serde_json::from_value(json!({"elicitation": {}, "sampling": {}}));
+        let usher = Implementation::new("usher", env!("CARGO_PKG_VERSION"));
+        ClientConfig::new(capabilities.unwrap_or_default(), usher)
+    }
+}

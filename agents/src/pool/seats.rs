@@ -1,0 +1,95 @@
+//! Places at an agent's endpoints, and the queue for them. A freed place goes straight to the first
+//! call that can use it, so no newcomer overtakes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::Member;
+
+/// One endpoint's calls in flight. It changes only under its queue's lock.
+#[derive(Default)]
+pub(super) struct Load(AtomicU32);
+
+impl Load {
+    pub(super) fn get(&self) -> u32 {
+        self.0.load(Relaxed)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queue(Mutex<VecDeque<Waiter>>);
+
+struct Waiter {
+    /// The endpoints that would do, and their caps.
+    suited: Vec<(Arc<Load>, u32)>,
+    turn: oneshot::Sender<Seat>,
+}
+
+/// A call's place at an endpoint, until it is dropped.
+pub struct Seat {
+    queue: Arc<Queue>,
+    load: Arc<Load>,
+}
+
+fn cap(member: &Member) -> u32 {
+    member.site.max_concurrent.unwrap_or(u32::MAX)
+}
+
+impl Queue {
+    pub(super) fn len(&self) -> usize {
+        self.0.lock().iter().filter(|waiter| !waiter.turn.is_closed()).count()
+    }
+
+    pub(super) async fn take(
+        self: &Arc<Self>,
+        suited: &[&Member],
+        size: usize,
+        wait: Duration,
+    ) -> Option<Seat> {
+        let turn = {
+            let mut waiters = self.0.lock();
+            let free = suited.iter().filter(|member| member.load.get() < cap(member));
+            if let Some(member) = free.min_by_key(|member| member.load.get()) {
+                member.load.0.fetch_add(1, Relaxed);
+                return Some(Seat { queue: Arc::clone(self), load: Arc::clone(&member.load) });
+            }
+            waiters.retain(|waiter| !waiter.turn.is_closed());
+            if waiters.len() >= size {
+                return None;
+            }
+            let (sender, turn) = oneshot::channel();
+            let suited = suited.iter().map(|member| (Arc::clone(&member.load), cap(member)));
+            waiters.push_back(Waiter { suited: suited.collect(), turn: sender });
+            turn
+        };
+        timeout(wait, turn).await.ok()?.ok()
+    }
+}
+
+impl Seat {
+    pub(super) fn is_at(&self, load: &Arc<Load>) -> bool {
+        Arc::ptr_eq(&self.load, load)
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let mut waiters = self.queue.0.lock();
+        waiters.retain(|waiter| !waiter.turn.is_closed());
+        let fits = |(load, cap): &(Arc<Load>, u32)| self.is_at(load) && load.get() <= *cap;
+        let next = waiters.iter().position(|waiter| waiter.suited.iter().any(fits));
+        let Some(next) = next.and_then(|position| waiters.remove(position)) else {
+            self.load.0.fetch_sub(1, Relaxed);
+            return;
+        };
+        // If that call has just left, the seat is dropped again, and needs the lock.
+        drop(waiters);
+        drop(next.turn.send(Self { queue: Arc::clone(&self.queue), load: Arc::clone(&self.load) }));
+    }
+}

@@ -1,0 +1,59 @@
+//! JSON-RPC 2.0, which carries both A2A and MCP.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+/// The body is not JSON.
+pub const PARSE_ERROR: i64 = -32700;
+/// The body is not a request.
+pub const INVALID_REQUEST: i64 = -32600;
+/// There is no such method.
+pub const METHOD_NOT_FOUND: i64 = -32601;
+/// The parameters are wrong.
+pub const INVALID_PARAMS: i64 = -32602;
+
+/// An error that a protocol defines.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct RpcError {
+    /// Which one.
+    pub code: i64,
+    /// The cause.
+    #[serde(default)]
+    pub message: String,
+    /// More, in the protocol's own shape.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub data: Value,
+}
+
+impl RpcError {
+    /// An error with no `data`.
+    pub fn new(code: i64, message: impl ToString) -> Self {
+        Self { code, message: message.to_string(), data: Value::Null }
+    }
+
+    /// Whether its code says that the request was turned away before any work.
+    pub fn is_about_the_request(&self) -> bool {
+        matches!(self.code, -32700 | -32602..=-32600 | -32005..=-32001 | -32009..=-32007 | -32022..=-32020)
+    }
+
+    /// The response to the request `id`.
+    pub fn response(&self, id: &Value) -> Value {
+        json!({"jsonrpc": "2.0", "id": id, "error": self})
+    }
+}
+
+/// The successful response to the request `id`.
+pub fn response(id: &Value, result: &Value) -> Value {
+    json!({"jsonrpc": "2.0", "id": id, "result": result})
+}
+
+/// Reads a body that should be one JSON-RPC message.
+pub fn parse(body: &[u8]) -> Result<Value, RpcError> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    match serde_json::from_slice(body) {
+        Ok(message @ Value::Object(_)) => Ok(message),
+        Ok(_) => Err(RpcError::new(INVALID_REQUEST, "the body must be one JSON-RPC request")),
+        Err(error) => Err(RpcError::new(PARSE_ERROR, format!("the body is not JSON: {error}"))),
+    }
+}

@@ -1,0 +1,140 @@
+//! Changes that come from agents: what they offer, and their registrations.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+use serde_json::json;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+use usher_policies::{Inputs, Policy, Problem, Registrations};
+
+use super::{EditError, PolicyKeeper};
+use crate::snapshot::Snapshot;
+
+const TICK: Duration = Duration::from_millis(100);
+const RETRY_INTERVAL: Duration = Duration::from_secs(3);
+const MAX_REGISTRATIONS: usize = 1000;
+
+fn unavailable(error: impl std::fmt::Display) -> EditError {
+    EditError::Unavailable(format!("{error:#}"))
+}
+
+impl PolicyKeeper {
+    pub(crate) async fn keep_looking(&self) {
+        loop {
+            let snapshot = self.gateway.snapshot();
+            self.gateway.scout.look(&snapshot.policy, &snapshot.pools);
+            drop(snapshot);
+            sleep(TICK).await;
+        }
+    }
+
+    pub(crate) async fn keep_up_with_agents(self: &Arc<Self>) {
+        loop {
+            sleep(TICK).await;
+            if let Err(error) = self.catch_up().await {
+                tracing::error!(%error, "cannot follow a change of an agent");
+                sleep(RETRY_INTERVAL).await;
+            }
+        }
+    }
+
+    async fn catch_up(self: &Arc<Self>) -> Result<(), EditError> {
+        if !self.gateway.registry.expired().is_empty() {
+            let _turn = self.turn().await?;
+            let expired = self.gateway.registry.expired();
+            self.remove(&expired, "lease", "agent.expire").await?;
+        }
+        if self.gateway.snapshot().is_outdated() {
+            let _turn = self.turn().await?;
+            let snapshot = self.rebuild(Arc::clone(&self.gateway.snapshot().policy)).await?;
+            self.gateway.install(snapshot).await;
+            tracing::info!("agents' skills and tools updated");
+        }
+        Ok(())
+    }
+
+    /// Returns whether the agent is new. This must not be cancelled.
+    pub(crate) async fn register(
+        self: &Arc<Self>,
+        name: &str,
+        section: String,
+        lease: Option<Duration>,
+        actor: &str,
+    ) -> Result<bool, EditError> {
+        let (_turn, registry) = (self.turn().await?, &self.gateway.registry);
+        let mut sections = registry.sections();
+        let replaced = sections.insert(name.to_owned(), section.clone());
+        if sections.len() > MAX_REGISTRATIONS {
+            let problem = Problem::with_file(format!(
+                "there are {MAX_REGISTRATIONS} registered agents already"
+            ));
+            return Err(EditError::Invalid(vec![problem]));
+        }
+        let is_in_force = replaced.as_ref() == Some(&section)
+            && !self.gateway.snapshot().policy.left_out.contains_key(name);
+        if is_in_force {
+            return registry.put(name, section, lease).await.map(|()| false).map_err(unavailable);
+        }
+        let mut policy = self.with(sections).await?;
+        if let Some(problems) = policy.left_out.remove(name) {
+            return Err(EditError::Invalid(problems));
+        }
+        let snapshot = self.rebuild(Arc::new(policy)).await?;
+        registry.put(name, section, lease).await.map_err(unavailable)?;
+        self.gateway.install(snapshot).await;
+        let detail =
+            json!({"agent": name, "lease_seconds": lease.map(|lease| lease.as_secs_f64())});
+        self.gateway.audit.record(actor, "agent.register", &detail).await;
+        Ok(replaced.is_none())
+    }
+
+    /// Returns whether there was such an agent. This must not be cancelled.
+    pub(crate) async fn deregister(
+        self: &Arc<Self>,
+        name: String,
+        actor: &str,
+    ) -> Result<bool, EditError> {
+        let _turn = self.turn().await?;
+        if !self.gateway.registry.sections().contains_key(&name) {
+            return Ok(false);
+        }
+        self.remove(&[name], actor, "agent.remove").await.map(|()| true)
+    }
+
+    async fn remove(
+        self: &Arc<Self>,
+        names: &[String],
+        actor: &str,
+        action: &str,
+    ) -> Result<(), EditError> {
+        let mut sections = self.gateway.registry.sections();
+        sections.retain(|name, _| !names.contains(name));
+        let snapshot = self.rebuild(Arc::new(self.with(sections).await?)).await?;
+        for name in names {
+            self.gateway.registry.remove(name).await.map_err(unavailable)?;
+            self.gateway.audit.record(actor, action, &json!({"agent": name})).await;
+        }
+        self.gateway.install(snapshot).await;
+        Ok(())
+    }
+
+    /// The text in force, which need not be the file's, with these registrations.
+    async fn with(self: &Arc<Self>, sections: Registrations) -> Result<Policy, EditError> {
+        let (path, current) = (self.path.clone(), self.gateway.snapshot());
+        let parse = move || {
+            let text = current.policy.text.expose_secret();
+            let policy =
+                usher_policies::parse_with(text, &path, &mut Inputs::default(), &sections)?;
+            anyhow::Ok(Policy { version: Arc::clone(&current.policy.version), ..policy })
+        };
+        spawn_blocking(parse).await.map_err(unavailable)?.map_err(unavailable)
+    }
+
+    async fn rebuild(self: &Arc<Self>, policy: Arc<Policy>) -> Result<Snapshot, EditError> {
+        let keeper = Arc::clone(self);
+        let build = move || Snapshot::build(policy, keeper.sources(&keeper.gateway.snapshot()));
+        spawn_blocking(build).await.map_err(unavailable)?.map_err(unavailable)
+    }
+}

@@ -1,0 +1,186 @@
+//! The methods that send no message, and so cost nothing: get, list, cancel and subscribe.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::broadcast::error::RecvError;
+use tokio::time::{Instant, timeout};
+use usher_agents::a2a::{self, Task, TaskState};
+use usher_agents::rpc::INVALID_PARAMS;
+use usher_agents::value::Edit;
+use usher_policies::Identity;
+
+use super::tasks::{LiveTask, Record, owner};
+use super::{Wire, count, refuse};
+use crate::path::{Context, Error, Exchange};
+use crate::store::TaskFilter;
+
+const PAGE_SIZES: std::ops::RangeInclusive<usize> = 1..=100;
+const USUAL_PAGE_SIZE: usize = 50;
+/// How often a subscriber asks after a task that no turn here is following.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_WATCH: Duration = Duration::from_hours(1);
+
+async fn named(
+    context: Context<'_>,
+    identity: &Identity,
+    params: &Value,
+) -> Result<Arc<LiveTask>, Error> {
+    let id = params.text("id").ok_or_else(|| refuse(INVALID_PARAMS, "`id` must be a task's id"))?;
+    LiveTask::open(context, identity, id).await
+}
+
+pub(super) async fn get(
+    context: Context<'_>,
+    identity: &Identity,
+    params: &Value,
+    wire: &Wire,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let live = named(context, identity, params).await?;
+    exchange.wait(live.refresh(context)).await?;
+    wire.reply_task(live.task(), exchange).await
+}
+
+pub(super) async fn cancel(
+    context: Context<'_>,
+    identity: &Identity,
+    params: &Value,
+    wire: &Wire,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let live = named(context, identity, params).await?;
+    live.cancel(context).await?;
+    wire.reply_task(live.task(), exchange).await
+}
+
+pub(super) async fn subscribe(
+    context: Context<'_>,
+    identity: &Identity,
+    params: &Value,
+    wire: &Wire,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let live = named(context, identity, params).await?;
+    if live.state().is_terminal() {
+        return Err(refuse(a2a::UNSUPPORTED_OPERATION, "the task has ended; get it instead"));
+    }
+    follow(context, &live, wire, true, TaskState::is_terminal, exchange).await
+}
+
+/// Answers with the task at once if `is_over`, and otherwise when a turn of it next ends.
+pub(super) async fn follow(
+    context: Context<'_>,
+    live: &LiveTask,
+    wire: &Wire,
+    streams: bool,
+    is_over: fn(TaskState) -> bool,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let ((task, mut updates), deadline) = (live.watch(), Instant::now() + LONGEST_WATCH);
+    let (mut is_last, mut update) = (is_over(task.state()), Some(json!({"task": task})));
+    if streams {
+        exchange.keep_alive();
+    }
+    loop {
+        match update.take() {
+            Some(update) if streams => wire.update(update, Some(is_last), exchange).await?,
+            _ if is_last => wire.update(json!({"task": live.task()}), None, exchange).await?,
+            _ => {}
+        }
+        if is_last {
+            return Ok(());
+        }
+        if Instant::now() >= deadline || context.gateway.draining.is_cancelled() {
+            return Err(Error::Unavailable("the task goes on, but this wait cannot; ask again"));
+        }
+        update = match exchange.wait(timeout(POLL_INTERVAL, updates.recv())).await? {
+            Ok(Ok(update)) => Some(update),
+            Ok(Err(RecvError::Lagged(_) | RecvError::Closed)) => {
+                let task;
+                (task, updates) = live.watch();
+                Some(json!({"task": task}))
+            }
+            Err(_) => exchange.wait(live.refresh(context)).await.map(|()| None)?,
+        };
+        is_last = update.as_ref().is_some_and(ends_turn);
+    }
+}
+
+pub(super) fn ends_turn(update: &Value) -> bool {
+    update["message"].is_object()
+        || ["task", "statusUpdate"]
+            .iter()
+            .any(|kind| TaskState::of(&update[kind]["status"]).ends_turn())
+}
+
+fn filter(identity: &Identity, params: &Value) -> Result<TaskFilter, Error> {
+    let wrong = |key: &str, expected: &str| {
+        refuse(INVALID_PARAMS, format_args!("`{key}` must be {expected}"))
+    };
+    let limit = count(params, "pageSize")?.unwrap_or(USUAL_PAGE_SIZE);
+    if !PAGE_SIZES.contains(&limit) {
+        return Err(wrong("pageSize", "from 1 to 100"));
+    }
+    let state = params
+        .text("status")
+        .map(|name| TaskState::named(name).ok_or_else(|| wrong("status", "a task's state")));
+    let since = params.text("statusTimestampAfter").map(|time| time.parse::<Timestamp>());
+    let since = since
+        .transpose()
+        .map_err(|_| wrong("statusTimestampAfter", "a time such as 2026-01-31T09:00:00Z"))?;
+    let before = params.text("pageToken").map(|token| {
+        let place = token
+            .split_once('-')
+            .and_then(|(time, key)| Some((time.parse().ok()?, key.to_owned())));
+        place.ok_or_else(|| wrong("pageToken", "the `nextPageToken` of the page before"))
+    });
+    Ok(TaskFilter {
+        owner: owner(identity),
+        context: params.text("contextId").map(str::to_owned),
+        state: state
+            .transpose()?
+            .filter(|state| *state != TaskState::Unspecified)
+            .map(|state| state.name().to_owned()),
+        since_ms: since.map_or(0, Timestamp::as_millisecond),
+        before: before.transpose()?,
+        limit: limit as u16 + 1,
+    })
+}
+
+pub(super) async fn list(
+    context: Context<'_>,
+    identity: &Identity,
+    params: &Value,
+    wire: Wire,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let filter = filter(identity, params)?;
+    let size = usize::from(filter.limit) - 1;
+    let (notes, total) = exchange.wait(context.gateway.notes.tasks(filter)).await??;
+    let next =
+        notes.get(size).and(notes.get(size - 1)).map(|last| format!("{}-{}", last.at_ms, last.key));
+
+    let current = async |Record { task, .. }: Record| {
+        let id = task.id().filter(|_| !task.state().is_terminal()).map(str::to_owned);
+        let Some(id) = id else { return task };
+        let Ok(live) = LiveTask::open(context, identity, &id).await else { return task };
+        live.refresh(context).await;
+        live.task()
+    };
+    let records =
+        notes.iter().take(size).filter_map(|note| serde_json::from_str::<Record>(&note.value).ok());
+    let tasks: Vec<_> = records.map(current).collect();
+    let show = |mut task: Task| {
+        if params["includeArtifacts"] != true {
+            task.0.remove("artifacts");
+        }
+        wire.dialect.write_task(wire.shown(task))
+    };
+    let tasks: Value = exchange.wait(join_all(tasks)).await?.into_iter().map(show).collect();
+    let page = json!({"tasks": tasks, "nextPageToken": next.unwrap_or_default(), "pageSize": size, "totalSize": total});
+    wire.reply(&page, exchange).await
+}

@@ -1,0 +1,167 @@
+//! `SendMessage` and `SendStreamingMessage`: from the caller's message to a turn that is running.
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use usher_agents::a2a::{self, TaskState};
+use usher_agents::message::Part;
+use usher_agents::rpc::INVALID_PARAMS;
+use usher_agents::value::Edit;
+use usher_policies::Identity;
+use usher_policies::limiter::Slot;
+use uuid::Uuid;
+
+use super::tasks::LiveTask;
+use super::writer::{Mode, Writer};
+use super::{Wire, no_push, reading, refuse};
+use crate::path::{
+    self, Claim, Claimed, Context, Error, Exchange, Job, Kept, Native, Request, Sender, Thread,
+};
+
+const TARGET: &str = "usher.target";
+const MAX_REFERENCES: usize = 16;
+
+struct Turn {
+    sender: Sender,
+    slot: Slot,
+    request: Request,
+    writer: Writer,
+}
+
+#[async_trait]
+impl Job for Turn {
+    async fn run(self, context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+        let Self { sender, slot, request, mut writer } = self;
+        exchange.stop_on(writer.stop());
+        let served = path::serve(context, &sender, &request, &mut writer, exchange).await;
+        drop(slot);
+        writer.finish(served, exchange).await
+    }
+}
+
+fn parts_of(message: &Value) -> Result<Vec<Part>, Error> {
+    let wrong = |cause| refuse(INVALID_PARAMS, cause);
+    if message.text("messageId").is_none() || message["role"] != a2a::USER {
+        return Err(wrong("`message` needs a `messageId`, and the user's `role`"));
+    }
+    let parts: Option<Vec<Part>> = a2a::read_parts(message).collect();
+    parts
+        .filter(|parts| !parts.is_empty())
+        .ok_or_else(|| wrong("`message.parts` must list text, data or files"))
+}
+
+pub(super) async fn send(
+    context: Context<'_>,
+    identity: Identity,
+    target: Option<&str>,
+    mut params: Value,
+    streams: bool,
+    wire: Wire,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let (sender, slot) = path::let_in(context, identity, exchange).await?;
+    wire.dialect.read_send(&mut params);
+    let (identity, message) = (&sender.identity, params["message"].clone());
+    let parts = parts_of(&message)?;
+    if params["configuration"]["taskPushNotificationConfig"].is_object() {
+        return Err(no_push());
+    }
+    let in_metadata = message["metadata"].text(TARGET).or(params["metadata"].text(TARGET));
+    let target = target.or(in_metadata.filter(|name| *name != "auto")).map(str::to_owned);
+    target.as_deref().map(|name| crate::front::named(context, identity, name)).transpose()?;
+    let mode = match params["configuration"]["returnImmediately"] == true {
+        _ if streams => Mode::Stream,
+        true => Mode::Return,
+        false => Mode::Wait,
+    };
+
+    // Some clients give every message one id, so only the same message is a repeat.
+    let (sent, key) = (format!("{target:?} {message}"), Claim::header(context));
+    let name = ["a2a", key.as_deref().unwrap_or(&sent)];
+    let body = if key.is_some() {
+        json!([target, message["parts"], message["taskId"]]).to_string()
+    } else {
+        String::new()
+    };
+    let claim = match Claim::take(context, identity, name, body.as_bytes(), exchange).await? {
+        Claimed::First(claim) => claim,
+        Claimed::Repeat(Kept::Task(id)) => {
+            drop(slot);
+            let live = LiveTask::open(context, identity, &id).await?;
+            let is_over = if mode == Mode::Return { |_| true } else { TaskState::ends_turn };
+            return reading::follow(context, &live, &wire, streams, is_over, exchange).await;
+        }
+        Claimed::Repeat(Kept::Result(reply)) => {
+            return wire.update(reply, streams.then_some(true), exchange).await;
+        }
+        Claimed::Repeat(_) => return Err(Error::Conflict("it was no A2A message".to_owned())),
+    };
+
+    let resumed = match message.text("taskId") {
+        Some(id) => Some(resumable(context, identity, id, message.text("contextId")).await?),
+        None => None,
+    };
+    let given = resumed.as_ref().map(|live| live.context.as_str()).or(message.text("contextId"));
+    let context_id = given.map_or_else(|| Uuid::now_v7().to_string(), str::to_owned);
+    let thread = match given {
+        Some(id) => Thread::open(context, identity, None, id).await?,
+        None => Thread::new(identity, None, &context_id),
+    };
+    let references = references(context, identity, &message).await?;
+    let native = Native::A2a { params, blocks: mode == Mode::Wait, references };
+    let mut request =
+        Request::message(parts, target.as_deref(), mode != Mode::Wait, native, Some(thread))?;
+    request.resumes = resumed.as_ref().map(|live| {
+        let record = live.record.lock();
+        (record.target.clone(), record.place.clone())
+    });
+
+    let live = resumed.unwrap_or_else(|| LiveTask::create(context, identity, &context_id));
+    let running = live.run().ok_or_else(still_working)?;
+    let writer = Writer::new(running, wire, mode, message, claim);
+    path::detach(context, exchange, Turn { sender, slot, request, writer }).await
+}
+
+fn still_working() -> Error {
+    refuse(a2a::UNSUPPORTED_OPERATION, "the task is still working on its last message")
+}
+
+async fn resumable(
+    context: Context<'_>,
+    identity: &Identity,
+    id: &str,
+    context_id: Option<&str>,
+) -> Result<std::sync::Arc<LiveTask>, Error> {
+    let live = LiveTask::open(context, identity, id).await?;
+    live.refresh(context).await;
+    if context_id.is_some_and(|given| given != live.context) {
+        return Err(refuse(INVALID_PARAMS, "`contextId` is not that task's"));
+    }
+    match live.state() {
+        state if state.is_terminal() => {
+            Err(refuse(a2a::UNSUPPORTED_OPERATION, "the task has ended"))
+        }
+        state if state.ends_turn() => Ok(live),
+        _ => Err(still_working()),
+    }
+}
+
+async fn references(
+    context: Context<'_>,
+    identity: &Identity,
+    message: &Value,
+) -> Result<Vec<(String, String)>, Error> {
+    let (ids, mut found) = (message.each("referenceTaskIds"), Vec::new());
+    if ids.len() > MAX_REFERENCES {
+        return Err(refuse(
+            INVALID_PARAMS,
+            format_args!("a message can refer to at most {MAX_REFERENCES} tasks"),
+        ));
+    }
+    for id in ids {
+        let live = LiveTask::open(context, identity, id.as_str().unwrap_or_default()).await?;
+        let record = live.record.lock();
+        let agent = record.target.split('/').next().map(str::to_owned);
+        found.extend(agent.zip(record.place.task.clone()));
+    }
+    Ok(found)
+}

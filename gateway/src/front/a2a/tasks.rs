@@ -1,0 +1,255 @@
+//! Callers' tasks, under Usher's own ids. Everyone who is using a task shares one copy of it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::broadcast;
+use tokio_util::sync::CancellationToken;
+use usher_agents::a2a::{self, Method, Task, TaskState, rename_ids};
+use usher_agents::message::Part;
+use usher_agents::value::Edit;
+use usher_agents::{AgentError, Link};
+use usher_policies::Identity;
+use uuid::Uuid;
+
+use crate::choices::key;
+use crate::gateway::Gateway;
+use crate::notes::{Listing, Note};
+use crate::path::{Context, Error, Place, Thread};
+
+/// A subscriber that falls further behind is sent the whole task again.
+const UPDATES_IN_FLIGHT: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Tasks(Mutex<HashMap<String, Weak<LiveTask>>>);
+
+/// The store keeps this as JSON.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub(super) task: Task,
+    /// `agent` or `agent/skill`.
+    pub(super) target: String,
+    /// Its `task` is absent if the agent has none of its own.
+    pub(super) place: Place,
+}
+
+pub(super) struct LiveTask {
+    pub(super) id: String,
+    pub(super) context: String,
+    owner: String,
+    gateway: Arc<Gateway>,
+    pub(super) record: Mutex<Record>,
+    updates: broadcast::Sender<Value>,
+    /// Stops the turn that this process is running, if it is running one.
+    runner: Mutex<Option<CancellationToken>>,
+}
+
+/// The right to run a task's turn.
+pub(super) struct Running(pub(super) Arc<LiveTask>, pub(super) CancellationToken);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        *self.0.runner.lock() = None;
+    }
+}
+
+pub(super) fn owner(identity: &Identity) -> String {
+    key(["owner", identity.name(), identity.verified_user.as_deref().unwrap_or_default()])
+}
+
+fn note_key(owner: &str, id: &str) -> String {
+    key(["task", owner, id])
+}
+
+pub(super) fn status(state: TaskState, message: Option<Value>) -> Value {
+    let mut status =
+        json!({"state": state.name(), "timestamp": format!("{:.3}", Timestamp::now())});
+    status.set("message", message);
+    status
+}
+
+impl LiveTask {
+    pub(super) fn create(context: Context<'_>, identity: &Identity, context_id: &str) -> Arc<Self> {
+        let task = json!({"id": Uuid::now_v7().to_string(), "contextId": context_id, "status": status(TaskState::Submitted, None)});
+        Self::share(
+            context.gateway,
+            owner(identity),
+            Record { task: Task(task), target: String::new(), place: Place::default() },
+        )
+    }
+
+    /// Another caller's task looks just like one that never was.
+    pub(super) async fn open(
+        context: Context<'_>,
+        identity: &Identity,
+        id: &str,
+    ) -> Result<Arc<Self>, Error> {
+        let (gateway, owner) = (context.gateway, owner(identity));
+        let key = note_key(&owner, id);
+        let live = gateway.tasks.0.lock().get(&key).and_then(Weak::upgrade);
+        match live {
+            Some(live) => Ok(live),
+            None => match gateway.notes.get(&key).await? {
+                Some(record) => Ok(Self::share(gateway, owner, record)),
+                None => Err(super::refuse(a2a::TASK_NOT_FOUND, "there is no such task")),
+            },
+        }
+    }
+
+    fn share(gateway: &Arc<Gateway>, owner: String, record: Record) -> Arc<Self> {
+        let [id, context] =
+            [record.task.id(), record.task.context()].map(|id| id.unwrap_or_default().to_owned());
+        let mut tasks = gateway.tasks.0.lock();
+        let shared = tasks.entry(note_key(&owner, &id)).or_default();
+        shared.upgrade().unwrap_or_else(|| {
+            let (record, updates) = (Mutex::new(record), broadcast::Sender::new(UPDATES_IN_FLIGHT));
+            let live = Arc::new(Self {
+                id,
+                context,
+                owner,
+                gateway: Arc::clone(gateway),
+                record,
+                updates,
+                runner: Mutex::default(),
+            });
+            *shared = Arc::downgrade(&live);
+            live
+        })
+    }
+
+    pub(super) fn task(&self) -> Task {
+        self.record.lock().task.clone()
+    }
+
+    pub(super) fn state(&self) -> TaskState {
+        self.record.lock().task.state()
+    }
+
+    /// `None` if a turn is running already.
+    pub(super) fn run(self: &Arc<Self>) -> Option<Running> {
+        let mut runner = self.runner.lock();
+        let stop = runner.is_none().then(|| runner.insert(CancellationToken::new()).clone())?;
+        Some(Running(Arc::clone(self), stop))
+    }
+
+    /// The task as it is, and all that happens to it from then on.
+    pub(super) fn watch(&self) -> (Task, broadcast::Receiver<Value>) {
+        let record = self.record.lock();
+        (record.task.clone(), self.updates.subscribe())
+    }
+
+    /// Takes in an update with Usher's ids, unless the task has ended.
+    pub(super) fn apply(&self, update: &Value) {
+        let mut record = self.record.lock();
+        if !record.task.state().is_terminal() {
+            record.task.apply(update);
+            if self.updates.receiver_count() > 0 {
+                drop(self.updates.send(update.clone()));
+            }
+        }
+    }
+
+    pub(super) fn status_update(&self, status: Value) -> Value {
+        json!({"statusUpdate": {"taskId": self.id, "contextId": self.context, "status": status}})
+    }
+
+    /// An update of Usher's own, with what the agent says if anything.
+    pub(super) fn moved_to(&self, state: TaskState, said: &[Part]) -> Value {
+        let mut message = a2a::message(&Uuid::now_v7().to_string(), a2a::AGENT, said);
+        message.set("taskId", self.id.as_str());
+        message.set("contextId", self.context.as_str());
+        self.status_update(status(state, (!said.is_empty()).then_some(message)))
+    }
+
+    pub(super) fn save(&self) {
+        let record = self.record.lock();
+        let (owner, context, state) =
+            (self.owner.clone(), self.context.clone(), record.task.state().name().to_owned());
+        let note = Note::new(note_key(&owner, &self.id), &*record, Thread::LIFETIME);
+        self.gateway.notes.put(Note { listing: Some(Listing { owner, context, state }), ..note });
+    }
+
+    fn end(&self, state: TaskState, cause: Option<&str>) {
+        self.apply(
+            &self.moved_to(state, &Vec::from_iter(cause.map(|cause| Part::Text(cause.to_owned())))),
+        );
+        self.save();
+    }
+
+    /// Gets or cancels the task at its agent, which costs nothing. `None` if no agent has it.
+    async fn ask_agent(&self, context: Context<'_>, method: Method) -> Option<Result<(), Error>> {
+        let (snapshot, (target, place)) = (context.snapshot, {
+            let record = self.record.lock();
+            (context.snapshot.target(&record.target)?, record.place.clone())
+        });
+        let Link::A2a(agent) =
+            &*snapshot.pools[target.agent_index].member(&place.endpoint)?.site.link
+        else {
+            return None;
+        };
+        let line = context
+            .gateway
+            .scout
+            .line(&snapshot.policy, &snapshot.policy.agents[target.agent_index]);
+        let mut update = match agent.task(line, method, place.task.as_deref()?).await {
+            Ok(task) => json!({"task": task}),
+            Err(AgentError::Rpc(error)) if error.code == a2a::TASK_NOT_FOUND => return None,
+            Err(AgentError::Rpc(error)) => return Some(Err((*error).into())),
+            Err(error) => return Some(Err(Error::Agent { name: target.agent, error })),
+        };
+        rename_ids(&mut update, &self.id, &self.context);
+        let changes = self.task().changes_to(&Task(update.remove("task")));
+        changes.iter().for_each(|change| self.apply(change));
+        if !changes.is_empty() {
+            self.save();
+        }
+        Some(Ok(()))
+    }
+
+    /// Catches up with a task that has been going on without this process. If its agent is down,
+    /// it stays as it was last seen.
+    pub(super) async fn refresh(&self, context: Context<'_>) {
+        let is_unattended = || {
+            let state = self.state();
+            self.runner.lock().is_none()
+                && !state.is_terminal()
+                && state != TaskState::InputRequired
+        };
+        if is_unattended()
+            && self.ask_agent(context, Method::Get).await.is_none()
+            && is_unattended()
+        {
+            self.end(
+                TaskState::Failed,
+                Some("the gateway or the agent stopped before the task ended"),
+            );
+        }
+    }
+
+    pub(super) async fn cancel(&self, context: Context<'_>) -> Result<(), Error> {
+        if self.state().is_terminal() {
+            return Err(super::refuse(a2a::TASK_NOT_CANCELABLE, "the task has ended"));
+        }
+        match self.ask_agent(context, Method::Cancel).await {
+            Some(asked) => asked?,
+            None => self.end(TaskState::Canceled, None),
+        }
+        if self.state() == TaskState::Canceled {
+            self.runner.lock().iter().for_each(CancellationToken::cancel);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for LiveTask {
+    fn drop(&mut self) {
+        let (mut tasks, key) = (self.gateway.tasks.0.lock(), note_key(&self.owner, &self.id));
+        if tasks.get(&key).is_some_and(|shared| shared.strong_count() == 0) {
+            tasks.remove(&key);
+        }
+    }
+}

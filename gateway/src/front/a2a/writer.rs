@@ -1,0 +1,256 @@
+//! Turns an agent's answer into a task's updates, and those into the caller's reply.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+use usher_agents::a2a::{TaskState, rename_ids, write_part};
+use usher_agents::message::{Ending, Event, Part, State};
+use usher_agents::value::Edit;
+
+use super::Wire;
+use super::reading::ends_turn;
+use super::tasks::{LiveTask, Running};
+use crate::path::{Answer, Claim, Error, Exchange, Kept, Listener, Place, Served};
+
+/// The id of the one artifact that an agent with no tasks of its own is given.
+const ARTIFACT: &str = "answer";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    /// One reply, when the turn ends.
+    Wait,
+    /// One reply, as soon as there is a task.
+    Return,
+    Stream,
+}
+
+pub(super) struct Writer {
+    live: Arc<LiveTask>,
+    running: Running,
+    wire: Wire,
+    mode: Mode,
+    /// The caller's message, until it has joined the task's history.
+    message: Option<Value>,
+    claim: Option<Claim>,
+    /// The question that the message answers.
+    question: Option<Value>,
+    has_replied: bool,
+    has_artifact: bool,
+    /// The update that ends the turn. It waits until the call is settled.
+    last: Option<Value>,
+}
+
+impl Writer {
+    pub(super) fn new(
+        running: Running,
+        wire: Wire,
+        mode: Mode,
+        mut message: Value,
+        claim: Claim,
+    ) -> Self {
+        let live = Arc::clone(&running.0);
+        message.set("taskId", live.id.as_str());
+        message.set("contextId", live.context.as_str());
+        let question = live.state().ends_turn().then(|| live.task().0.remove("status"));
+        Self {
+            live,
+            running,
+            wire,
+            mode,
+            message: Some(message),
+            claim: Some(claim),
+            question,
+            has_replied: false,
+            has_artifact: false,
+            last: None,
+        }
+    }
+
+    pub(super) fn stop(&self) -> CancellationToken {
+        self.running.1.clone()
+    }
+
+    /// Stores the task, and shows it to a caller that does not wait. A stream must begin with it.
+    async fn announce(&mut self, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+        if self.join_history(exchange) {
+            self.live.save();
+        }
+        if self.mode == Mode::Wait || std::mem::replace(&mut self.has_replied, true) {
+            return Ok(());
+        }
+        self.keep(Ok(Kept::Task(self.live.id.clone())), exchange);
+        let task = json!({"task": self.live.task()});
+        self.wire.update(task, (self.mode == Mode::Stream).then_some(false), exchange).await
+    }
+
+    /// Returns whether the message had not joined it before.
+    fn join_history(&mut self, exchange: &Exchange<'_>) -> bool {
+        let mut record = self.live.record.lock();
+        record.target = exchange.target().map(ToString::to_string).unwrap_or_default();
+        self.message.take().map(|message| record.task.add_to_history(message)).is_some()
+    }
+
+    fn keep(&mut self, result: Result<Kept, &Error>, exchange: &Exchange<'_>) {
+        self.claim
+            .take()
+            .into_iter()
+            .zip([result])
+            .for_each(|(claim, result)| claim.keep(result, exchange));
+    }
+
+    async fn publish(&mut self, update: Value, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+        self.live.apply(&update);
+        match self.mode {
+            Mode::Stream => self.wire.update(update, Some(false), exchange).await,
+            _ => Ok(()),
+        }
+    }
+
+    fn artifact_update(&mut self, parts: &[Part], is_last: bool) -> Value {
+        let artifact = json!({"artifactId": ARTIFACT, "parts": parts.iter().map(write_part).collect::<Value>()});
+        let mut event =
+            json!({"taskId": self.live.id, "contextId": self.live.context, "artifact": artifact});
+        event.set("append", std::mem::replace(&mut self.has_artifact, true).then_some(true));
+        event.set("lastChunk", is_last.then_some(true));
+        json!({"artifactUpdate": event})
+    }
+
+    /// The last update, for an agent that has no tasks of its own.
+    async fn close(&mut self, ending: Ending, exchange: &mut Exchange<'_>) -> Result<Value, Error> {
+        let Ending { state, parts, data } = ending;
+        if state == State::Failed {
+            return Ok(self.live.moved_to(TaskState::Failed, &parts));
+        }
+        let mut rest = if self.has_artifact { Vec::new() } else { parts };
+        rest.extend(data.map(Part::Data));
+        if !rest.is_empty() {
+            let update = self.artifact_update(&rest, true);
+            self.publish(update, exchange).await?;
+        }
+        let (mut update, usage) = (self.live.moved_to(TaskState::Completed, &[]), exchange.usage());
+        update["statusUpdate"].set(
+            "metadata",
+            json!({"usage": {"input_tokens": usage.input(), "output_tokens": usage.output}}),
+        );
+        Ok(update)
+    }
+
+    pub(super) async fn finish(
+        mut self,
+        served: Result<Served<'_>, Error>,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<(), Error> {
+        let (mut last, error) = match (served, self.last.take()) {
+            (Ok(Served { place, answer, .. }), last) => {
+                self.live.record.lock().place = place;
+                match (last, answer) {
+                    (Some(last), _) => (last, None),
+                    (None, Answer::Ended(ending, _)) => (self.close(ending, exchange).await?, None),
+                    (None, Answer::Chat(_)) => {
+                        (self.close(Ending::default(), exchange).await?, None)
+                    }
+                }
+            }
+            (Err(Error::Canceled), _) => {
+                (self.live.status_update(self.live.task().0.remove("status")), None)
+            }
+            (Err(error), _) => match self.failure(&error, exchange) {
+                Some(update) => (update, Some(error)),
+                None => {
+                    self.keep(Err(&error), exchange);
+                    return Err(error);
+                }
+            },
+        };
+        if last["message"].is_object() && self.message.is_some() {
+            self.keep(Ok(Kept::Result(last.clone())), exchange);
+            return self
+                .wire
+                .update(last, (self.mode == Mode::Stream).then_some(true), exchange)
+                .await;
+        }
+        if let Some(message) = last.get("message") {
+            last = self
+                .live
+                .status_update(super::tasks::status(TaskState::Completed, Some(message.clone())));
+        }
+
+        self.join_history(exchange);
+        self.live.apply(&last);
+        self.live.save();
+        let (task, id) = (json!({"task": self.live.task()}), self.live.id.clone());
+        match &error {
+            // The caller that waits is told the cause, with its status, and never of the task.
+            Some(error) if !self.has_replied => self.keep(Err(error), exchange),
+            _ => self.keep(Ok(Kept::Task(id)), exchange),
+        }
+        let Self { running, wire, mode, has_replied, .. } = self;
+        drop(running);
+        match (mode, has_replied, &error) {
+            (Mode::Stream, true, _) => wire.update(last, Some(true), exchange).await?,
+            (_, false, None) => {
+                wire.update(task, (mode == Mode::Stream).then_some(true), exchange).await?
+            }
+            _ => {}
+        }
+        error.map_or(Ok(()), Err)
+    }
+
+    /// What an error does to the task, if anything.
+    fn failure(&mut self, error: &Error, exchange: &Exchange<'_>) -> Option<Value> {
+        let has_own_task = self.live.record.lock().place.task.is_some();
+        match self.question.take() {
+            _ if self.message.is_some() => None,
+            // It goes on at its agent, where the next process will look for it.
+            _ if has_own_task && matches!(error, Error::Unavailable(_)) => None,
+            Some(question) if !exchange.may_have_run(error) => {
+                Some(self.live.status_update(question))
+            }
+            _ => Some(self.live.moved_to(TaskState::Failed, &[Part::Text(error.to_string())])),
+        }
+    }
+}
+
+#[async_trait]
+impl Listener for Writer {
+    async fn begin(&mut self, has_tasks: bool, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+        // An agent with tasks of its own may answer with a plain message, and then there is none.
+        if has_tasks && self.question.is_none() {
+            return Ok(());
+        }
+        self.live.apply(&self.live.moved_to(TaskState::Working, &[]));
+        self.announce(exchange).await
+    }
+
+    async fn hear(&mut self, event: Event, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+        let update = match event {
+            Event::Part(part) => self.artifact_update(&[part], false),
+            Event::Progress(text) => self.live.moved_to(TaskState::Working, &[Part::Text(text)]),
+        };
+        self.publish(update, exchange).await
+    }
+
+    async fn hear_a2a(
+        &mut self,
+        mut update: Value,
+        place: &Place,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<(), Error> {
+        rename_ids(&mut update, &self.live.id, &self.live.context);
+        if self.live.record.lock().place.task.is_none() {
+            self.live.record.lock().place = place.clone();
+        }
+        if ends_turn(&update) {
+            self.last = Some(update);
+            return Ok(());
+        }
+        if update["task"].is_object() && !self.has_replied {
+            self.live.apply(&update);
+            return self.announce(exchange).await;
+        }
+        self.announce(exchange).await?;
+        self.publish(update, exchange).await
+    }
+}

@@ -1,0 +1,139 @@
+//! `POST /v1/chat/completions`.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use jiff::Timestamp;
+use usher_agents::AgentError;
+use usher_agents::message::{Ending, Event, State, text_of};
+use usher_agents::openai::{self, ChatRequest, Completion, DONE_EVENT};
+use usher_policies::limiter::Slot;
+
+use crate::path::{
+    self, Answer, Claim, Claimed, Context, Error, Exchange, Job, Kept, Listener, Request, Sender,
+    Served, Thread,
+};
+
+const CONVERSATION_HEADERS: [&str; 2] = ["x-usher-conversation-id", "x-conversation-id"];
+
+struct Chat {
+    sender: Sender,
+    slot: Slot,
+    request: Request,
+}
+
+pub(crate) async fn chat(context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+    // A stranger, or a caller over its rate, costs no memory and no embedding.
+    let identity = path::identify(context, exchange).await?;
+    let (sender, slot) = path::let_in(context, identity, exchange).await?;
+    let request = Request::chat(ChatRequest::decode(exchange.read_body().await?)?);
+    let chat = Chat { sender, slot, request };
+    match Claim::header(context) {
+        Some(key) => Box::pin(chat.once(&key, context, exchange)).await,
+        None => chat.answer(context, exchange).await,
+    }
+}
+
+impl Chat {
+    async fn answer(self, context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+        let Self { sender, slot, mut request } = self;
+        let named = CONVERSATION_HEADERS.iter().find_map(|name| context.headers.get(*name));
+        if let Some(id) = named.filter(|id| !id.is_empty() && context.snapshot.has_conversations())
+        {
+            let (id, user) = (String::from_utf8_lossy(id.as_bytes()), request.chat.user.as_deref());
+            request.thread =
+                Some(Box::pin(Thread::open(context, &sender.identity, user, &id)).await?);
+            request = request.answering();
+        }
+
+        let mut writer = Writer(None);
+        let Served { answer, target, .. } =
+            path::serve(context, &sender, &request, &mut writer, exchange).await?;
+        drop(slot);
+        match answer {
+            Answer::Chat(openai::Answer::Whole(completion)) => exchange.send_body(completion).await,
+            Answer::Chat(openai::Answer::Stream(stream)) => {
+                exchange.send_events(Bytes::from_static(DONE_EVENT), true).await?;
+                stream.recycle().await;
+                Ok(())
+            }
+            Answer::Ended(Ending { state: State::Failed, parts, .. }, _) => Err(Error::Agent {
+                name: target.agent,
+                error: AgentError::Reported(text_of(&parts)),
+            }),
+            Answer::Ended(ending, _) => writer.finish(&ending, &request.chat, exchange).await,
+        }
+    }
+
+    async fn once(
+        self,
+        key: &str,
+        context: Context<'_>,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<(), Error> {
+        let (identity, body) = (&self.sender.identity, self.request.chat.body());
+        match Claim::take(context, identity, ["chat", key], body, exchange).await? {
+            Claimed::First(claim) => path::detach(context, exchange, Keyed(self, claim)).await,
+            Claimed::Repeat(Kept::Whole(body)) => exchange.send_body(body.into()).await,
+            Claimed::Repeat(Kept::Stream(events)) => {
+                exchange.send_events(events.into(), true).await
+            }
+            Claimed::Repeat(_) => Err(Error::Conflict("it was no chat request".to_owned())),
+        }
+    }
+}
+
+struct Keyed(Chat, Claim);
+
+#[async_trait]
+impl Job for Keyed {
+    async fn run(self, context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+        let Self(chat, claim) = self;
+        let kind = if chat.request.chat.stream { Kept::Stream } else { Kept::Whole };
+        exchange.start_tape();
+        let result = chat.answer(context, exchange).await;
+        claim.keep(result.as_ref().map(|()| kind(exchange.take_tape())), exchange);
+        result
+    }
+}
+
+/// Writes the answer of an agent that speaks another protocol.
+struct Writer(Option<Box<Completion>>);
+
+impl Writer {
+    fn completion(&mut self, exchange: &Exchange<'_>) -> &mut Completion {
+        self.0.get_or_insert_with(|| {
+            let agent =
+                exchange.target().map(|target| Arc::clone(&target.agent)).unwrap_or_default();
+            Box::new(Completion::new(exchange.id(), &agent, Timestamp::now().as_second()))
+        })
+    }
+
+    async fn finish(
+        &mut self,
+        ending: &Ending,
+        request: &ChatRequest,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<(), Error> {
+        if ending.state == State::InputRequired {
+            exchange.add_header("x-usher-task-state", "input-required");
+        }
+        let (usage, completion) = (exchange.usage(), self.completion(exchange));
+        if !request.stream {
+            return exchange.send_json(&completion.whole(&text_of(&ending.parts), usage)).await;
+        }
+        let mut events = completion.finish(request.wants_usage.then_some(usage));
+        events.extend_from_slice(DONE_EVENT);
+        exchange.send_events(events.freeze(), true).await
+    }
+}
+
+#[async_trait]
+impl Listener for Writer {
+    async fn hear(&mut self, event: Event, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+        let Event::Part(part) = event else { return Ok(()) };
+        let chunk = self.completion(exchange).chunk(&part);
+        exchange.send_events(chunk, false).await
+    }
+}

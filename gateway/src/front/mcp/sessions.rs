@@ -1,0 +1,171 @@
+//! What revisions before 2026-07-28 expect a session to hold. A session's id itself says what its
+//! client can be asked for, so no request fails for a session that was forgotten.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+use usher_agents::mcp::{CLIENT_CAPABILITIES, LOG_LEVEL};
+use usher_agents::value::Edit;
+use usher_policies::Identity;
+use uuid::Uuid;
+
+use crate::choices::key;
+use crate::gateway::Gateway;
+use crate::path::{Context, Exchange};
+
+pub(super) const SESSION_HEADER: &str = "mcp-session-id";
+const CAPABILITIES: [&str; 3] = ["elicitation", "sampling", "roots"];
+const FIRST_MODERN_REVISION: &[u8] = b"2026-07-28";
+const REMEMBERED_LEVELS: usize = 10_000;
+
+pub(crate) struct Sessions {
+    /// Each belongs to a request in flight, which removes it.
+    waiting: Mutex<HashMap<String, Waiting>>,
+    log_levels: Cache<String, Value>,
+}
+
+enum Waiting {
+    /// For the caller's answer to a server's request.
+    Answer(oneshot::Sender<Value>),
+    /// For the caller to cancel it.
+    Call(CancellationToken),
+}
+
+impl Default for Sessions {
+    fn default() -> Self {
+        Self { waiting: Mutex::default(), log_levels: Cache::new(REMEMBERED_LEVELS) }
+    }
+}
+
+/// Ends a wait when dropped.
+pub(super) struct Registered(Arc<Gateway>, String);
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        self.0.sessions.waiting.lock().remove(&self.1);
+    }
+}
+
+/// A caller's session, as its headers tell it.
+pub(super) struct Session<'a> {
+    context: Context<'a>,
+    id: Option<&'a str>,
+    pub(super) mailbox: Mailbox,
+}
+
+/// Where one session's waits are kept. No other caller or session can reach them.
+#[derive(Clone)]
+pub(super) struct Mailbox(Arc<Gateway>, String);
+
+impl Mailbox {
+    fn address(&self, kind: &str, id: &Value) -> String {
+        key([self.1.as_str(), kind, &id.to_string()])
+    }
+
+    fn register(&self, address: String, waiting: Waiting) -> Registered {
+        self.0.sessions.waiting.lock().insert(address.clone(), waiting);
+        Registered(Arc::clone(&self.0), address)
+    }
+
+    pub(super) fn await_answer(&self, id: &Value) -> (Registered, oneshot::Receiver<Value>) {
+        let (answer, answered) = oneshot::channel();
+        (self.register(self.address("answer", id), Waiting::Answer(answer)), answered)
+    }
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn of(context: Context<'a>, identity: &Identity) -> Self {
+        let id = context.headers.get(SESSION_HEADER).and_then(|id| id.to_str().ok());
+        let user = identity.verified_user.as_deref().unwrap_or_default();
+        let mailbox = Mailbox(
+            Arc::clone(context.gateway),
+            key([identity.name(), user, id.unwrap_or_default()]),
+        );
+        Self { context, id, mailbox }
+    }
+
+    pub(super) fn new_id(capabilities: &Value) -> String {
+        let declared = CAPABILITIES.iter().filter(|name| capabilities[name].is_object());
+        declared.fold(Uuid::now_v7().simple().to_string(), |id, name| format!("{id}.{name}"))
+    }
+
+    pub(super) fn is_modern(&self) -> bool {
+        self.context
+            .headers
+            .get("mcp-protocol-version")
+            .is_some_and(|version| version.as_bytes() >= FIRST_MODERN_REVISION)
+    }
+
+    pub(super) fn is_named(&self) -> bool {
+        self.id.is_some() && !self.is_modern()
+    }
+
+    /// Adds to a request's `_meta` what 2026-07-28 has there, and earlier revisions in the session.
+    pub(super) fn complete_meta(&self, meta: &mut Value) {
+        if !self.is_modern() {
+            let declared = self
+                .id
+                .into_iter()
+                .flat_map(|id| id.split('.'))
+                .filter(|name| CAPABILITIES.contains(name));
+            meta.set(
+                CLIENT_CAPABILITIES,
+                declared.map(|name| (name, json!({}))).collect::<Value>(),
+            );
+            meta.set(
+                LOG_LEVEL,
+                self.context
+                    .gateway
+                    .sessions
+                    .log_levels
+                    .get(&self.mailbox.1)
+                    .unwrap_or_else(|| json!("info")),
+            );
+        }
+        // A server's task could not be fetched through Usher.
+        let mut capabilities = meta.remove(CLIENT_CAPABILITIES);
+        capabilities.remove("tasks");
+        capabilities
+            .each_mut("extensions")
+            .iter_mut()
+            .for_each(|all| drop(all.remove("io.modelcontextprotocol/tasks")));
+        meta.set(CLIENT_CAPABILITIES, capabilities);
+    }
+
+    pub(super) fn set_log_level(&self, level: &Value) {
+        self.context.gateway.sessions.log_levels.insert(self.mailbox.1.clone(), level.clone());
+    }
+
+    /// Without a session, two clients of one key could cancel each other's calls.
+    pub(super) fn cancellable(
+        &self,
+        id: &Value,
+        exchange: &mut Exchange<'_>,
+    ) -> Option<Registered> {
+        let stop = self.is_named().then(CancellationToken::new)?;
+        exchange.stop_on(stop.clone());
+        Some(self.mailbox.register(self.mailbox.address("call", id), Waiting::Call(stop)))
+    }
+
+    pub(super) fn cancel(&self, id: &Value) {
+        if let Some(Waiting::Call(stop)) = self.take("call", id) {
+            stop.cancel();
+        }
+    }
+
+    /// `result` is `null` where the caller answered with an error.
+    pub(super) fn deliver(&self, id: &Value, result: Value) {
+        if let Some(Waiting::Answer(answer)) = self.take("answer", id) {
+            drop(answer.send(result));
+        }
+    }
+
+    fn take(&self, kind: &str, id: &Value) -> Option<Waiting> {
+        self.context.gateway.sessions.waiting.lock().remove(&self.mailbox.address(kind, id))
+    }
+}

@@ -1,0 +1,100 @@
+//! What an MCP caller hears while its call is under way.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use usher_agents::mcp::{CLIENT_CAPABILITIES, LOG_LEVEL, Step};
+use usher_agents::message::{Event, Part};
+use usher_agents::value::Edit;
+use uuid::Uuid;
+
+use super::sessions::{Mailbox, Session};
+use crate::path::{Error, Exchange, Listener};
+
+/// A person may have to read the question, and fill in a form.
+const ANSWER_WAIT: Duration = Duration::from_secs(600);
+const LOG_LEVELS: [&str; 8] =
+    ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+
+pub(super) struct Writer {
+    mailbox: Mailbox,
+    /// `null` unless the caller wants progress.
+    token: Value,
+    progress: u64,
+    least_level: Option<usize>,
+    /// What it can be asked on this stream. Since 2026-07-28, that is nothing.
+    capabilities: Value,
+}
+
+fn rank(level: &Value) -> Option<usize> {
+    LOG_LEVELS.iter().position(|name| level == name)
+}
+
+impl Writer {
+    pub(super) fn new(session: &Session<'_>, meta: &Value) -> Self {
+        Self {
+            mailbox: session.mailbox.clone(),
+            token: meta["progressToken"].clone(),
+            progress: 0,
+            least_level: rank(&meta[LOG_LEVEL]),
+            capabilities: if session.is_modern() {
+                Value::Null
+            } else {
+                meta[CLIENT_CAPABILITIES].clone()
+            },
+        }
+    }
+}
+
+async fn notify(method: &str, params: Value, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+    exchange.send_event(&json!({"jsonrpc": "2.0", "method": method, "params": params}), false).await
+}
+
+#[async_trait]
+impl Listener for Writer {
+    async fn hear(&mut self, event: Event, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+        let (Event::Progress(message) | Event::Part(Part::Text(message))) = event else {
+            return Ok(());
+        };
+        let progress = json!({"progress": self.progress.saturating_add(1), "message": message});
+        self.hear_mcp(Step::Progress(progress), exchange).await
+    }
+
+    async fn hear_mcp(&mut self, step: Step, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+        match step {
+            Step::Progress(mut params) if !self.token.is_null() => {
+                // Each must be further than the last, whoever counted that one.
+                self.progress =
+                    params["progress"].as_f64().map_or(self.progress, |count| count.ceil() as u64);
+                params.set("progressToken", self.token.clone());
+                notify("notifications/progress", params, exchange).await
+            }
+            Step::Log(params)
+                if self.least_level.is_some() && rank(&params["level"]) >= self.least_level =>
+            {
+                notify("notifications/message", params, exchange).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn ask(
+        &mut self,
+        mut request: Value,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<Option<Value>, Error> {
+        let capability = request.text("method").and_then(|method| method.split('/').next());
+        if capability.is_none_or(|capability| self.capabilities[capability].is_null()) {
+            return Ok(None);
+        }
+        let id = Value::from(Uuid::now_v7().to_string());
+        let (_waiting, answered) = self.mailbox.await_answer(&id);
+        request.set("jsonrpc", "2.0");
+        request.set("id", id);
+        exchange.send_event(&request, false).await?;
+        let answer = exchange.wait(timeout(ANSWER_WAIT, answered)).await?;
+        Ok(answer.ok().and_then(Result::ok).filter(Value::is_object))
+    }
+}

@@ -1,0 +1,132 @@
+//! What one request leaves for a later one: tasks, conversations and the results of keyed requests.
+//!
+//! A note goes through the journal, like a charge, so no request waits for the store's writer.
+//! Until it is stored, it is read from memory.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use crate::ledger::{Entry, FOLD_INTERVAL, Ledger};
+use crate::path::Error;
+use crate::store::{Store, TaskFilter};
+
+/// With this much waiting for the store, work that would add more is refused.
+const MAX_UNSTORED_BYTES: usize = 256 << 20;
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
+const STORE_IS_DOWN: &str = "the store is not answering";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Note {
+    /// A hash of whose it is and what it is about.
+    pub(crate) key: String,
+    /// JSON.
+    pub(crate) value: Arc<str>,
+    pub(crate) at_ms: i64,
+    pub(crate) expires_ms: i64,
+    pub(crate) listing: Option<Listing>,
+}
+
+/// What a task is listed by.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Listing {
+    pub(crate) owner: String,
+    pub(crate) context: String,
+    pub(crate) state: String,
+}
+
+impl Note {
+    pub(crate) fn new(key: String, value: &impl Serialize, lifetime: Duration) -> Self {
+        let (value, at_ms) =
+            (serde_json::to_string(value).unwrap_or_default(), Timestamp::now().as_millisecond());
+        Self {
+            key,
+            value: value.into(),
+            at_ms,
+            expires_ms: at_ms + lifetime.as_millis() as i64,
+            listing: None,
+        }
+    }
+}
+
+pub(crate) struct Notes {
+    store: Arc<dyn Store>,
+    ledger: Arc<Ledger>,
+    unstored: Mutex<Unstored>,
+}
+
+#[derive(Default)]
+struct Unstored {
+    /// Each with the count of notes that had been made by then.
+    notes: HashMap<String, (u64, Note)>,
+    made: u64,
+    bytes: usize,
+}
+
+impl Notes {
+    pub(crate) fn new(store: Arc<dyn Store>, ledger: Arc<Ledger>) -> Self {
+        Self { store, ledger, unstored: Mutex::default() }
+    }
+
+    pub(crate) fn check_room(&self) -> Result<(), Error> {
+        let has_room = self.unstored.lock().bytes < MAX_UNSTORED_BYTES;
+        has_room.then_some(()).ok_or(Error::Unavailable(STORE_IS_DOWN))
+    }
+
+    pub(crate) fn put(&self, note: Note) {
+        // Under the lock, so that the journal and memory agree on which is the latest.
+        let unstored = &mut *self.unstored.lock();
+        self.ledger.note(&Entry::Note(note.clone()));
+        unstored.made += 1;
+        unstored.bytes += note.value.len();
+        let replaced = unstored.notes.insert(note.key.clone(), (unstored.made, note));
+        unstored.bytes -= replaced.map_or(0, |(_, note)| note.value.len());
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
+        let now_ms = Timestamp::now().as_millisecond();
+        let recent = self.unstored.lock().notes.get(key).map(|(_, note)| note.clone());
+        let value = match recent {
+            Some(note) => (note.expires_ms > now_ms).then_some(note.value),
+            None => bounded(self.store.note(key.to_owned(), now_ms)).await?.map(Arc::from),
+        };
+        Ok(value.and_then(|value| serde_json::from_str(&value).ok()))
+    }
+
+    /// A page of tasks' notes, newest first, and how many there are in all.
+    pub(crate) async fn tasks(&self, filter: TaskFilter) -> Result<(Vec<Note>, u64), Error> {
+        bounded(async {
+            self.ledger.flush().await?;
+            self.store.tasks(filter).await
+        })
+        .await
+    }
+
+    pub(crate) async fn keep_releasing(&self) {
+        loop {
+            let made = self.unstored.lock().made;
+            // By then the ledger's writer has usually stored them, and the flush costs little.
+            tokio::time::sleep(5 * FOLD_INTERVAL).await;
+            if self.unstored.lock().notes.is_empty() || self.ledger.flush().await.is_err() {
+                continue;
+            }
+            let unstored = &mut *self.unstored.lock();
+            unstored.notes.retain(|_, (number, _)| *number > made);
+            unstored.bytes = unstored.notes.values().map(|(_, note)| note.value.len()).sum();
+        }
+    }
+}
+
+async fn bounded<T>(read: impl Future<Output = anyhow::Result<T>>) -> Result<T, Error> {
+    timeout(READ_TIMEOUT, read)
+        .await
+        .ok()
+        .and_then(Result::ok)
+        .ok_or(Error::Unavailable(STORE_IS_DOWN))
+}

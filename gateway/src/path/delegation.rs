@@ -1,0 +1,184 @@
+//! Agents that call agents: the signed call path, and the root whose deadline and budget they share.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use http::{HeaderMap, HeaderValue};
+use parking_lot::Mutex;
+use ring::hmac;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+use usher_agents::openai::InvalidRequest;
+use usher_policies::{Account, Identity};
+
+use super::{Context, Error, Work};
+use crate::ledger::Payer;
+
+const HEADER: &str = "x-usher-call-path";
+const BAGGAGE_KEY: &str = "usher.call_path";
+const TIMEOUT_HEADER: &str = "x-usher-timeout-ms";
+
+/// The root requests whose agents may be calling others now.
+pub(crate) struct Trees {
+    key: hmac::Key,
+    roots: Mutex<HashMap<Arc<str>, Arc<Root>>>,
+}
+
+pub(super) struct Root {
+    pub(super) id: Arc<str>,
+    payer: Identity,
+    user: Option<Arc<str>>,
+    deadline: Instant,
+}
+
+/// What a token says.
+#[derive(Serialize, Deserialize)]
+struct CallPath {
+    root: Arc<str>,
+    /// The request that its recipient is serving.
+    parent: Arc<str>,
+    /// The agents so far. The last is the recipient.
+    agents: Vec<Arc<str>>,
+}
+
+/// Who sent a request, and on whose behalf.
+pub(crate) struct Sender {
+    pub(crate) identity: Identity,
+    /// The request that began the tree, and the one that this is a call of.
+    pub(super) tree: Option<(Arc<Root>, Arc<str>)>,
+    path: Vec<Arc<str>>,
+    /// When the caller or its root stops waiting.
+    pub(super) deadline: Option<Instant>,
+}
+
+/// Keeps a root's tokens valid.
+pub(super) struct Rooted<'a>(&'a Trees, Arc<str>);
+
+impl Drop for Rooted<'_> {
+    fn drop(&mut self) {
+        self.0.roots.lock().remove(&self.1);
+    }
+}
+
+impl Trees {
+    pub(crate) fn new(secret: &str) -> Self {
+        Self { key: hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), roots: Mutex::default() }
+    }
+
+    fn sign(&self, path: &CallPath) -> String {
+        let claims = serde_json::to_vec(path).unwrap_or_default();
+        format!("{}.{}", BASE64.encode(&claims), BASE64.encode(hmac::sign(&self.key, &claims)))
+    }
+
+    fn verify(&self, token: &str) -> Option<CallPath> {
+        let (claims, tag) = token.split_once('.')?;
+        let claims = BASE64.decode(claims).ok()?;
+        hmac::verify(&self.key, &claims, &BASE64.decode(tag).ok()?).ok()?;
+        serde_json::from_slice(&claims).ok()
+    }
+}
+
+fn token(headers: &HeaderMap) -> Option<&str> {
+    let in_baggage = || {
+        let lists = headers.get_all("baggage").iter().filter_map(|list| list.to_str().ok());
+        let mut entries =
+            lists.flat_map(|list| list.split(',')).filter_map(|entry| entry.split_once('='));
+        entries.find(|(key, _)| key.trim() == BAGGAGE_KEY)?.1.split(';').next()
+    };
+    headers
+        .get(HEADER)
+        .map(|token| token.to_str().unwrap_or_default())
+        .or_else(in_baggage)
+        .map(str::trim)
+}
+
+fn own_deadline(headers: &HeaderMap) -> Result<Option<Instant>, Error> {
+    let Some(given) = headers.get(TIMEOUT_HEADER) else { return Ok(None) };
+    let message = format!("`{TIMEOUT_HEADER}` must be a whole number of milliseconds");
+    let wait = given.to_str().ok().and_then(|text| text.parse::<u32>().ok());
+    let wait = wait.ok_or(InvalidRequest { message, param: None })?;
+    Ok(Some(Instant::now() + Duration::from_millis(wait.into())))
+}
+
+impl Sender {
+    pub(super) fn new(context: Context<'_>, identity: Identity) -> Result<Self, Error> {
+        let refuse = |cause: &str| Error::Forbidden(format!("the call path {cause}"));
+        let (trees, deadline) = (&context.gateway.trees, own_deadline(context.headers)?);
+        let agent = identity.caller.acts_as.clone();
+        let Some(token) = token(context.headers) else {
+            if identity.caller.requires_call_path && context.on_behalf_of.is_none() {
+                return Err(refuse(&format!(
+                    "is missing; send back the `{HEADER}` that the agent got"
+                )));
+            }
+            return Ok(Self { identity, tree: None, path: agent.into_iter().collect(), deadline });
+        };
+        let CallPath { root, parent, agents } =
+            trees.verify(token).ok_or_else(|| refuse("was not signed by this gateway"))?;
+        if agents.last() != agent.as_ref() {
+            return Err(refuse("was given to another agent"));
+        }
+        let root =
+            trees.roots.lock().get(&root).cloned().filter(|root| Instant::now() < root.deadline);
+        let root = root.ok_or_else(|| refuse("has expired, since its root request has ended"))?;
+        let deadline = deadline.into_iter().chain([root.deadline]).min();
+        Ok(Self { identity, tree: Some((root, parent)), path: agents, deadline })
+    }
+
+    pub(super) fn check_path(&self, next: &Arc<str>, max_depth: usize) -> Result<(), Error> {
+        let is_repeated = self.path.contains(next);
+        if is_repeated || self.path.len() >= max_depth {
+            let path = self.path.iter().chain([next]).cloned().collect();
+            return Err(Error::Loop { path, max_depth: (!is_repeated).then_some(max_depth) });
+        }
+        Ok(())
+    }
+
+    pub(super) fn roots_accounts(&self) -> impl Iterator<Item = Account> {
+        self.tree.iter().flat_map(|(root, _)| root.payer.accounts(root.user.as_deref()))
+    }
+
+    pub(super) fn payer(&self) -> Option<Payer> {
+        self.tree.as_ref().map(|(root, _)| Payer {
+            caller: Arc::clone(root.payer.name()),
+            team: root.payer.team.as_ref().map(|team| Arc::clone(&team.scope.name)),
+            user: root.user.clone(),
+        })
+    }
+}
+
+/// Adds the token for the agent of `work`, which is serving the request `id`.
+pub(super) fn add_call_path<'a>(
+    context: Context<'a>,
+    work: &Work<'_>,
+    id: &Arc<str>,
+    headers: &mut HeaderMap,
+) -> Option<Rooted<'a>> {
+    let (trees, sender) = (&context.gateway.trees, work.sender);
+    let agents = sender.path.iter().chain([&work.target.agent]).cloned().collect();
+    let root = Arc::clone(sender.tree.as_ref().map_or(id, |(root, _)| &root.id));
+    let token = trees.sign(&CallPath { root, parent: Arc::clone(id), agents });
+
+    let passed_on = headers.get_all("baggage").iter().filter_map(|list| list.to_str().ok());
+    let others =
+        passed_on.flat_map(|list| list.split(',')).filter(|entry| !entry.contains(BAGGAGE_KEY));
+    let baggage = others.fold(format!("{BAGGAGE_KEY}={token}"), |list, entry| list + "," + entry);
+    for (name, value) in [(HEADER, token), ("baggage", baggage)] {
+        HeaderValue::try_from(value).map(|value| headers.insert(name, value)).ok();
+    }
+
+    sender.tree.is_none().then(|| {
+        let own_end = Instant::now() + work.time_left(&context.snapshot.policy);
+        let root = Root {
+            id: Arc::clone(id),
+            payer: sender.identity.clone(),
+            user: sender.identity.user(work.user).map(Arc::from),
+            deadline: sender.deadline.map_or(own_end, |deadline| deadline.min(own_end)),
+        };
+        trees.roots.lock().insert(Arc::clone(id), Arc::new(root));
+        Rooted(trees, Arc::clone(id))
+    })
+}

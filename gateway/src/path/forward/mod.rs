@@ -1,0 +1,208 @@
+//! The forward step: takes a place at an endpoint, calls it, and relays all of its answer but the end.
+
+mod a2a;
+mod mcp;
+mod openai;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use http::HeaderMap;
+use serde_json::Value;
+use usher_agents::http::{Line, Timeouts};
+use usher_agents::mcp::Step;
+use usher_agents::message::{Ending, Event, Part, State, data_of, text_of};
+use usher_agents::openai::{self as chat, completion_text};
+use usher_agents::pool::{NoSeat, Wish};
+use usher_agents::value::Edit;
+use usher_agents::{AgentError, Link, Meter};
+
+use super::attempt::Attempt;
+use super::delegation::add_call_path;
+use super::facts::{REQUEST_ID, SCHEMA_VERSION};
+use super::{Context, Error, Exchange, Place};
+
+pub(crate) enum Answer<'a> {
+    /// From an OpenAI agent to an OpenAI caller.
+    Chat(chat::Answer<'a>),
+    /// Any other, with the result as it came if both ends speak MCP.
+    Ended(Ending, Option<Value>),
+}
+
+/// The caller's protocol, while an answer is under way. Each hears what it has a use for.
+#[async_trait]
+pub(crate) trait Listener: Send {
+    /// The request is about to go to an agent, which may be one with tasks of its own.
+    async fn begin(&mut self, _has_tasks: bool, _: &mut Exchange<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn hear(&mut self, _: Event, _: &mut Exchange<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// In place of [`Listener::hear`], when both ends speak A2A.
+    async fn hear_a2a(
+        &mut self,
+        _update: Value,
+        _: &Place,
+        _: &mut Exchange<'_>,
+    ) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A server's progress or log message.
+    async fn hear_mcp(&mut self, step: Step, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+        let Step::Progress(progress) = step else { return Ok(()) };
+        let Some(message) = progress.text("message") else { return Ok(()) };
+        self.hear(Event::Progress(message.to_owned()), exchange).await
+    }
+
+    /// Puts an MCP server's request to the caller, and returns the result if it has one.
+    async fn ask(&mut self, _request: Value, _: &mut Exchange<'_>) -> Result<Option<Value>, Error> {
+        Ok(None)
+    }
+}
+
+/// Whoever takes only the whole answer.
+impl Listener for () {}
+
+/// One attempt's call, with all that each protocol needs for it.
+struct Call<'a, 'b, 'e> {
+    attempt: &'b mut Attempt<'a>,
+    line: Line<'a>,
+    headers: HeaderMap,
+    listener: &'b mut dyn Listener,
+    exchange: &'b mut Exchange<'e>,
+}
+
+/// Returning early drops the connection to the agent, which is how a call is cancelled.
+pub(super) async fn forward<'a>(
+    context: Context<'a>,
+    attempt: &mut Attempt<'a>,
+    tried: &[String],
+    listener: &mut dyn Listener,
+    exchange: &mut Exchange<'_>,
+) -> Result<Answer<'a>, Error> {
+    let (work, policy) = (&attempt.work, &context.snapshot.policy);
+    let known = work.request.place(&work.target.agent);
+    let wish = Wish {
+        endpoint: known
+            .as_ref()
+            .filter(|place| place.context.is_some() || place.task.is_some())
+            .map(|place| &*place.endpoint),
+        is_bound: work.is_bound(),
+        version: known.as_ref().map_or(work.version.as_deref(), |place| place.version.as_deref()),
+        tried,
+    };
+    let seated = exchange.wait(context.snapshot.pools[work.target.agent_index].seat(wish)).await?;
+    let (member, _seat) = seated.map_err(|cause| match cause {
+        NoSeat::Out => Error::Out(Arc::clone(&work.target.agent)),
+        NoSeat::Full => Error::Busy(Arc::clone(&work.target.agent)),
+    })?;
+    let (link, version) = (&*member.site.link, member.site.version.as_deref().map(str::to_owned));
+    exchange.note_endpoint(member.site.version.clone(), attempt.prepared.schema_version);
+    attempt.place =
+        Place { endpoint: member.id.clone(), version, ..known.unwrap_or_default().into_owned() };
+    attempt.member = Some(member);
+
+    // A resent request's headers are rebuilt from the policy's rules, whose values may be secret.
+    let mut headers = match context.on_behalf_of {
+        Some(_) => link.headers(&HeaderMap::new()),
+        None => link.headers(context.headers),
+    };
+    headers.extend(exchange.id().parse().map(|id| (REQUEST_ID, id)));
+    headers.extend(
+        attempt.prepared.schema_version.and_then(|name| Some((SCHEMA_VERSION, name.parse().ok()?))),
+    );
+    attempt.span.inject(&mut headers);
+    let _rooted = (attempt.agent.calls_others && work.attempt > 0)
+        .then(|| add_call_path(context, work, exchange.id(), &mut headers));
+
+    let timeouts = Timeouts { total: work.time_left(policy), ..attempt.agent.timeouts };
+    let line = Line { timeouts, ..context.gateway.scout.line(policy, attempt.agent) };
+    let mut call = Call { attempt, line, headers, listener, exchange };
+    let mut answer = match link {
+        Link::OpenAi(agent) => call.openai(agent).await?,
+        Link::A2a(agent) => Box::pin(call.a2a(agent, context.headers)).await?,
+        Link::Mcp(server) => Box::pin(call.mcp(server)).await?,
+    };
+    if let Answer::Ended(ending @ Ending { state: State::Failed, .. }, result) = &mut answer {
+        *ending = Ending::text(State::Failed, link.blank_out(&text_of(&ending.parts)));
+        *result = result.take().and_then(|result| link.blank_out(&result.to_string()).parse().ok());
+    }
+    Ok(answer)
+}
+
+impl Call<'_, '_, '_> {
+    fn blame(&self, error: AgentError) -> Error {
+        Error::Agent { name: Arc::clone(self.attempt.agent.name()), error }
+    }
+
+    async fn wait<T>(
+        &mut self,
+        step: impl Future<Output = Result<T, AgentError>>,
+    ) -> Result<T, Error> {
+        self.exchange.wait(step).await?.map_err(|error| self.blame(error))
+    }
+
+    /// Must succeed before the request is sent.
+    async fn open(&mut self, has_tasks: bool) -> Result<(), Error> {
+        self.attempt.open()?;
+        if self.attempt.work.request.chat.stream {
+            self.exchange.keep_alive();
+        }
+        self.listener.begin(has_tasks, self.exchange).await
+    }
+
+    /// Whether the answer waits until its schema has passed it.
+    fn is_held_back(&self) -> bool {
+        self.attempt.prepared.output_schema.is_some()
+    }
+
+    /// Passes on news of the answer to a caller that streams.
+    async fn relay(&mut self, event: Event) -> Result<(), Error> {
+        let is_output = matches!(event, Event::Part(_));
+        if !self.attempt.work.request.chat.stream || (is_output && self.is_held_back()) {
+            return Ok(());
+        }
+        self.attempt.has_spoken |= is_output;
+        self.listener.hear(event, self.exchange).await
+    }
+
+    fn check(&self, ending: &Ending) -> Result<(), Error> {
+        let schema =
+            self.attempt.prepared.output_schema.filter(|_| ending.state == State::Completed);
+        let Some(schema) = schema else { return Ok(()) };
+        let checked = schema.check(ending.data.as_ref().or(data_of(&ending.parts).as_deref()));
+        checked
+            .map_err(|mismatch| Error::BadOutput(Arc::clone(self.attempt.agent.name()), mismatch))
+    }
+
+    /// Checks a whole answer, and streams it unless `is_streamed` says that it has been.
+    async fn release(&mut self, ending: &Ending, is_streamed: bool) -> Result<(), Error> {
+        self.check(ending)?;
+        let is_due = ending.state != State::Failed && (self.is_held_back() || !is_streamed);
+        if is_due && self.attempt.work.request.chat.stream {
+            self.attempt.has_spoken = true;
+            for (position, part) in ending.parts.iter().enumerate() {
+                let part = match part {
+                    Part::Text(text) if position > 0 => Part::Text(format!("\n\n{text}")),
+                    part => part.clone(),
+                };
+                self.listener.hear(Event::Part(part), self.exchange).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What the agent wrote, or as much of it as arrived.
+pub(super) fn reply_text(answer: Option<&Answer<'_>>, meter: &Meter) -> String {
+    let whole = match answer {
+        Some(Answer::Chat(chat::Answer::Whole(completion))) => completion_text(completion),
+        Some(Answer::Ended(ending, _)) => Some(text_of(&ending.parts)),
+        _ => None,
+    };
+    whole.unwrap_or_else(|| meter.output().to_owned())
+}

@@ -1,0 +1,149 @@
+//! Runs a request with an idempotency key once, and gives its repeats the first result.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use tokio_util::sync::CancellationToken;
+use usher_policies::Identity;
+
+use super::{Context, Error, Exchange};
+use crate::choices::key;
+use crate::gateway::Gateway;
+use crate::notes::Note;
+
+const LIFETIME: Duration = Duration::from_hours(24);
+
+/// The keys that a request holds now. Each token is cancelled when its key is let go.
+#[derive(Default)]
+pub(crate) struct Repeats(Mutex<HashMap<String, CancellationToken>>);
+
+/// A first result.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kept {
+    /// The body of a chat reply.
+    Whole(String),
+    /// Its events.
+    Stream(String),
+    /// A JSON-RPC result.
+    Result(Value),
+    /// An A2A task's id.
+    Task(String),
+    Failure {
+        status: u16,
+        message: String,
+    },
+    /// Why there is none.
+    Lost(String),
+}
+
+/// The store keeps this as JSON.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    fingerprint: String,
+    /// The reply's headers that say where it went.
+    headers: Vec<(String, String)>,
+    kept: Kept,
+}
+
+pub(crate) enum Claimed {
+    First(Claim),
+    Repeat(Kept),
+}
+
+/// The right to run. Dropping it with nothing kept frees the key.
+pub(crate) struct Claim {
+    gateway: Arc<Gateway>,
+    key: String,
+    fingerprint: String,
+    /// Whether the store says that this is running.
+    is_open: bool,
+}
+
+impl Claim {
+    pub(crate) const MAX_KEPT_BYTES: usize = 4 << 20;
+
+    /// The request's `Idempotency-Key`.
+    pub(crate) fn header(context: Context<'_>) -> Option<String> {
+        let given = context.headers.get("idempotency-key");
+        let given = given.filter(|key| !key.is_empty() && context.on_behalf_of.is_none())?;
+        Some(String::from_utf8_lossy(given.as_bytes()).into_owned())
+    }
+
+    /// Waits for any request that holds the same key. `name` is the key and where it was sent.
+    pub(crate) async fn take(
+        context: Context<'_>,
+        identity: &Identity,
+        name: [&str; 2],
+        body: &[u8],
+        exchange: &mut Exchange<'_>,
+    ) -> Result<Claimed, Error> {
+        let (gateway, user) =
+            (context.gateway, identity.verified_user.as_deref().unwrap_or_default());
+        let key = key(["repeat", identity.name(), user].into_iter().chain(name));
+        loop {
+            let holder = match gateway.repeats.0.lock().entry(key.clone()) {
+                Entry::Occupied(holder) => holder.get().clone(),
+                Entry::Vacant(free) => break drop(free.insert(CancellationToken::new())),
+            };
+            exchange.wait(holder.cancelled()).await?;
+        }
+        let fingerprint = hex::encode(&Sha256::digest(body)[..16]);
+        let mut claim = Self { gateway: Arc::clone(gateway), key, fingerprint, is_open: false };
+        let Some(first) = gateway.notes.get::<Stored>(&claim.key).await? else {
+            gateway.notes.check_room()?;
+            claim.store(Vec::new(), Kept::Lost("the gateway stopped before it ended".to_owned()));
+            claim.is_open = true;
+            return Ok(Claimed::First(claim));
+        };
+        if first.fingerprint != claim.fingerprint {
+            return Err(Error::Conflict("that one had another body".to_owned()));
+        }
+        exchange.note_repeat(first.headers);
+        match first.kept {
+            Kept::Failure { status, message } => Err(Error::FailedBefore { status, message }),
+            Kept::Lost(cause) => Err(Error::Conflict(cause)),
+            kept => Ok(Claimed::Repeat(kept)),
+        }
+    }
+
+    /// Keeps a result, and a failure unless the agent cannot have started.
+    pub(crate) fn keep(mut self, result: Result<Kept, &Error>, exchange: &Exchange<'_>) {
+        let kept = match result {
+            Ok(kept) => kept,
+            Err(error) if exchange.may_have_run(error) => Kept::Failure {
+                status: error.status_and_code().0.as_u16(),
+                message: error.to_string(),
+            },
+            Err(_) => return,
+        };
+        self.store(exchange.route_headers(), kept);
+        self.is_open = false;
+    }
+
+    fn store(&self, headers: Vec<(String, String)>, kept: Kept) {
+        let stored = Stored { fingerprint: self.fingerprint.clone(), headers, kept };
+        let mut note = Note::new(self.key.clone(), &stored, LIFETIME);
+        if note.value.len() > Self::MAX_KEPT_BYTES {
+            let kept = Kept::Lost("its reply was too large to keep".to_owned());
+            note = Note::new(note.key, &Stored { kept, ..stored }, LIFETIME);
+        }
+        self.gateway.notes.put(note);
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if self.is_open {
+            self.gateway.notes.put(Note::new(self.key.clone(), &(), Duration::ZERO));
+        }
+        let waiting = self.gateway.repeats.0.lock().remove(&self.key);
+        waiting.inspect(CancellationToken::cancel);
+    }
+}

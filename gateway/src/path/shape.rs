@@ -1,0 +1,92 @@
+//! An error in the shape of its caller's protocol.
+
+use bytes::Bytes;
+use http::StatusCode;
+use serde_json::{Value, json};
+use usher_agents::AgentError;
+use usher_agents::a2a::{self, Dialect};
+use usher_agents::rpc::{INVALID_PARAMS, RpcError};
+use usher_agents::value::Edit;
+
+use super::Error;
+
+/// Less the status, this is outside the range that JSON-RPC reserves.
+const GATEWAY_CODES: i64 = -31000;
+
+/// For JSON-RPC, this holds the request's id, which is `null` until it is known.
+#[derive(Clone, Default)]
+pub(crate) enum Shape {
+    #[default]
+    OpenAi,
+    A2a(Value, Dialect),
+    Mcp(Value),
+}
+
+impl Shape {
+    pub(super) fn write(&self, error: &Error) -> (StatusCode, Bytes) {
+        let (status, code) = error.status_and_code();
+        let agents_own = match error.of_agent() {
+            Some(AgentError::Refused(refusal))
+                if ["agent_refused", "loop_detected"].contains(&code) =>
+            {
+                Some(&refusal.body)
+            }
+            _ => None,
+        };
+        let mut details = json!({"code": code});
+        match error {
+            Error::Invalid(invalid) => details.set("param", invalid.param),
+            Error::BadInput(mismatch) => details.set("param", mismatch.field.as_str()),
+            Error::NoRoute(candidates) => details.set("candidates", json!(candidates)),
+            Error::Loop { path, .. } => details.set("path", json!(path)),
+            _ => {}
+        }
+        let (Self::A2a(id, _) | Self::Mcp(id)) = self else {
+            let mut all = json!({"message": error.to_string(), "type": code, "param": null});
+            details
+                .as_object()
+                .into_iter()
+                .flatten()
+                .for_each(|(key, value)| all.set(key, value.clone()));
+            return (
+                status,
+                agents_own.cloned().unwrap_or_else(|| json!({"error": all}).to_string().into()),
+            );
+        };
+
+        let mut message = error.to_string();
+        let own: Value =
+            agents_own.and_then(|body| serde_json::from_slice(body).ok()).unwrap_or_default();
+        message.extend(own["error"].text("message").map(|own| format!(": {own}")));
+        let (status, mut error) = match error {
+            Error::Rpc(error) => (StatusCode::OK, RpcError::clone(error)),
+            Error::Invalid(_) | Error::BadInput(_) | Error::Canceled => {
+                (StatusCode::OK, RpcError { code: INVALID_PARAMS, message, data: details })
+            }
+            _ => (
+                status,
+                RpcError {
+                    code: GATEWAY_CODES - i64::from(status.as_u16()),
+                    message,
+                    data: details,
+                },
+            ),
+        };
+        if matches!(self, Self::A2a(_, Dialect::V1)) && !error.data.is_array() {
+            error.data = error_info(&error, code);
+        }
+        (status, error.response(id).to_string().into())
+    }
+}
+
+/// A2A 1.0 wants a list of typed details, whose `metadata` holds only text.
+fn error_info(error: &RpcError, code: &str) -> Value {
+    let (reason, domain) = match a2a::reason(error.code) {
+        Some(reason) => (reason.to_owned(), "a2a-protocol.org"),
+        None => (code.to_ascii_uppercase(), "usher"),
+    };
+    let as_text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let details = error.data.as_object().into_iter().flatten();
+    let metadata: Value = details.map(|(key, value)| (key.clone(), as_text(value))).collect();
+    json!([{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason, "domain": domain, "metadata": metadata}])
+}

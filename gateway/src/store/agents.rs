@@ -1,0 +1,39 @@
+//! The store's notes of work with agents, and the agents that were registered.
+
+use anyhow::Result;
+use async_trait::async_trait;
+
+use crate::notes::Note;
+
+#[async_trait]
+pub(crate) trait AgentStore {
+    /// A note's value, unless it has expired.
+    async fn note(&self, key: String, now_ms: i64) -> Result<Option<String>>;
+
+    /// A page of tasks' notes, newest first, and how many match in all.
+    async fn tasks(&self, filter: TaskFilter) -> Result<(Vec<Note>, u64)>;
+
+    async fn registrations(&self) -> Result<Vec<Registration>>;
+
+    /// Replaces any of the same name.
+    async fn register(&self, registration: Registration) -> Result<()>;
+
+    async fn deregister(&self, name: String) -> Result<()>;
+}
+
+pub(crate) struct TaskFilter {
+    pub(crate) owner: String,
+    pub(crate) context: Option<String>,
+    pub(crate) state: Option<String>,
+    pub(crate) since_ms: i64,
+    /// The time and key at which the last page ended.
+    pub(crate) before: Option<(i64, String)>,
+    pub(crate) limit: u16,
+}
+
+pub(crate) struct Registration {
+    pub(crate) name: String,
+    pub(crate) lease_ms: Option<i64>,
+    /// Encrypted.
+    pub(crate) section: Vec<u8>,
+}

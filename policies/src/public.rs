@@ -1,0 +1,31 @@
+//! How Usher presents itself to A2A and MCP clients.
+
+use url::{Host, Origin, Url};
+
+/// Usher's address and name, as callers know them.
+#[derive(Debug, Clone)]
+pub struct Public {
+    /// The base of every URL that it gives out, with no final slash.
+    pub url: Option<String>,
+    /// The name on its card.
+    pub name: String,
+    /// The description on its card.
+    pub description: String,
+    /// The web pages that may call it.
+    pub(crate) origins: Vec<Origin>,
+}
+
+impl Public {
+    /// Whether a request with this `Origin` may be served. The `Host` header is no guide, since a
+    /// page that rebinds its own name to this address controls that too.
+    pub fn allows_origin(&self, origin: &str) -> bool {
+        let Ok(url) = Url::parse(origin) else { return false };
+        let is_loopback = match url.host() {
+            Some(Host::Domain(name)) => name == "localhost",
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            None => false,
+        };
+        self.origins.contains(&url.origin()) || (is_loopback && self.url.is_none())
+    }
+}
