@@ -1,23 +1,20 @@
 import { expect, test } from "./support/fixtures.js";
-import { button, dialog, editPolicy, goTo, loaded, open, rows } from "./support/pages.js";
+import {
+  button,
+  dialog,
+  editPolicy,
+  expectToFit,
+  goTo,
+  loaded,
+  open,
+  PHONE,
+  rows,
+} from "./support/pages.js";
 import { REFUND, SHOP, UNROUTABLE } from "./support/policy.js";
 
 const LONG = "unbroken".repeat(12);
 
-test.use({ viewport: { width: 390, height: 800 } });
-
-/** Only the policy editor may scroll sideways. */
-async function expectToFit(page) {
-  const tooWide = () =>
-    page
-      .locator("html, nav, dialog, .card, .scroller")
-      .evaluateAll((elements) =>
-        elements
-          .filter((element) => element.scrollWidth > element.clientWidth)
-          .map((element) => `${element.tagName}: ${element.textContent.slice(0, 60)}`),
-      );
-  await expect.poll(tooWide).toEqual([]);
-}
+test.use({ viewport: PHONE });
 
 test("no page is wider than a phone, even with long names", async ({ page, start }) => {
   const gateway = await start(SHOP.replace(/\b(billing|web(?=:)|shop|refund)\b/g, `$1${LONG}`));

@@ -52,9 +52,12 @@ export function fill(element, ...children) {
   element.replaceChildren(...nodesOf(children));
   if (!focused || !hadFocus) return;
 
-  const twin = [...element.getElementsByTagName(focused.tagName)].find(
+  const twins = [...element.getElementsByTagName(focused.tagName)].filter(
     (candidate) => candidate.textContent === focused.textContent,
   );
+  // Links with the same text can lead to different places.
+  const href = focused.getAttribute("href");
+  const twin = twins.find((candidate) => candidate.getAttribute("href") === href) ?? twins[0];
   if (twin instanceof HTMLElement) twin.focus({ preventScroll: true });
   if (!element.contains(document.activeElement)) moveFocusTo(element);
 }

@@ -84,10 +84,23 @@ const UNIT_SECONDS = [
   ["minute", 60],
 ];
 
+/** @type {(seconds: number) => [Intl.RelativeTimeFormatUnit, number]} */
+const unitFor = (seconds) =>
+  UNIT_SECONDS.find(([, each]) => Math.abs(seconds) >= each) ?? ["second", 1];
+
+/**
+ * A length of time in its largest unit, such as "1.5 minutes".
+ * @param {number} seconds
+ */
+export function timeSpan(seconds) {
+  const [unit, size] = unitFor(seconds);
+  return plural(Number((seconds / size).toFixed(1)), unit);
+}
+
 /** @param {string} time */
 export function fromNow(time) {
   const seconds = (Date.parse(time) - Date.now()) / 1000;
-  const [unit, size] = UNIT_SECONDS.find(([, each]) => Math.abs(seconds) >= each) ?? ["second", 1];
+  const [unit, size] = unitFor(seconds);
   return new Intl.RelativeTimeFormat(LOCALE).format(Math.round(seconds / size), unit);
 }
 

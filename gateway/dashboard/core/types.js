@@ -30,8 +30,17 @@
  * @typedef {{
  *   name: string, description: string | null, triggers: number, examples: string[],
  * }} AgentSkill
+ * @typedef {"healthy" | "failing" | "out" | "unsupported"} Health
  * @typedef {{
- *   name: string, origin: string, price: string | null, limits: string, in_flight: number,
+ *   origin: string, version: string | null, health: Health, problem: string | null,
+ *   in_flight: number, max_concurrent: number | null,
+ * }} Endpoint
+ * @typedef {{name: string, public_name: string}} Tool
+ * @typedef {{
+ *   name: string, protocol: string, health: Health, endpoints: Endpoint[],
+ *   weights: Record<string, number>, fallback: string | null, tools: Tool[],
+ *   registered: boolean, lease_seconds: number | null,
+ *   price: string | null, limits: string, in_flight: number, queued: number,
  *   success_rate: number | null, last_day: Figures, skills: AgentSkill[],
  *   last_error: {time: string, code: string, message: string, request_id: string} | null,
  * }} Agent
@@ -53,14 +62,17 @@
  *   duration_ms: number, cost_usd: string | null, estimated: boolean, unpriced: boolean,
  *   input_tokens: number, output_tokens: number, trace_id: string | null, policy_version: string,
  *   review: "unrouted" | "close_call" | null, text: string | null,
+ *   root: string | null, parent: string | null,
  * }} LoggedRequest
  * @typedef {{
  *   kind: string, agent: string, skill: string | null, outcome: string, estimated: boolean,
  *   input_tokens: number, cached_input_tokens: number, output_tokens: number,
  *   cost_usd: string | null, corrections: number, price: string | null, latency_ms: number,
  * }} Attempt
+ * @typedef {{requests: LoggedRequest[], cost_usd: string | null, truncated: boolean}} Tree
  * @typedef {LoggedRequest & {
  *   attempts: Attempt[], recording: {request: string | null, reply: string | null} | null,
+ *   tree: Tree | null,
  * }} RequestDetail
  */
 

@@ -43,7 +43,8 @@ export function explanation(decision) {
       Stage: stage && badge(words(stage), decision.agent ? "neutral" : "warn"),
       Reason: reason && sentence(reason),
       Rule: decision.rule,
-      "Instead of": replaced && `${replaced}, whose budget had no room`,
+      "Instead of":
+        replaced && `${replaced}, which was out of service or had no room in its budget`,
       Text: decision.trimmed && "It was long, so only its start and end were compared.",
     }),
     decision.candidates.length > 0 && candidateTable(decision),

@@ -71,3 +71,24 @@ export function growList(container, first, render) {
   appendBatch();
   return footer;
 }
+
+/**
+ * Returns the button that puts `earlier` above what `container` holds, the nearest first.
+ * @template Item
+ * @param {HTMLElement} container
+ * @param {Item[]} earlier
+ * @param {(item: Item) => HTMLElement} render
+ */
+export function growUpwards(container, earlier, render) {
+  const left = [...earlier];
+  const label = () => `Show earlier (${left.length} left)`;
+  const more = button(label(), () => {
+    const added = left.splice(-100).map(render);
+    container.prepend(...added);
+    more.textContent = label();
+    header.hidden = left.length === 0;
+    moveFocusTo(added[0]);
+  });
+  const header = h("div", { class: "more" }, more);
+  return header;
+}

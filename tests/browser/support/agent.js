@@ -6,17 +6,23 @@ import { json } from "node:stream/consumers";
 
 const USAGE = { prompt_tokens: 1000, completion_tokens: 200, total_tokens: 1200 };
 
-/** "crash" gets a 500, "unmetered" an answer with no usage, and "linger" waits for `release`. */
+/**
+ * "crash" gets a 500, "unmetered" an answer with no usage, and "linger" waits for `release`.
+ * `work` maps a message to what the agent does first, given the headers for its own calls.
+ */
 export async function startAgent() {
   const heard = [];
+  const work = new Map();
   let release;
   const released = new Promise((resolve) => {
     release = resolve;
   });
 
   const server = createServer(async (request, response) => {
+    if (request.method === "GET") return response.end("{}");
     const text = (await json(request)).messages.at(-1).content;
     heard.push(text);
+    await work.get(text)?.({ "x-usher-call-path": request.headers["x-usher-call-path"] });
     if (text.includes("linger")) await released;
     const message = { role: "assistant", content: `You said: ${text}` };
     const completion = {
@@ -33,6 +39,7 @@ export async function startAgent() {
   return {
     url: `http://127.0.0.1:${server.address().port}/v1`,
     heard,
+    work,
     release,
     stop() {
       server.close();

@@ -3,6 +3,7 @@
 import { test as base, expect } from "@playwright/test";
 import { startAgent } from "./agent.js";
 import { Gateway } from "./gateway.js";
+import { startPeers } from "./peers.js";
 import { SHOP } from "./policy.js";
 
 export { expect };
@@ -13,6 +14,13 @@ export const test = base.extend({
     const agent = await startAgent();
     await use(agent);
     agent.stop();
+  },
+
+  // biome-ignore lint/correctness/noEmptyPattern: Playwright reads a fixture's needs from it.
+  peers: async ({}, use) => {
+    const peers = await startPeers();
+    await use(peers);
+    peers.stop();
   },
 
   /** Starts a gateway on a policy, in which `AGENT` stands for the scripted agent's URL. */

@@ -53,14 +53,39 @@ export class Gateway {
   }
 
   /** Sends a chat request as a caller, and resolves to its status and id. */
-  async ask(text, { key = KEYS.web, model = "auto" } = {}) {
+  async ask(text, { key = KEYS.web, model = "auto", headers } = {}) {
     const response = await fetch(`${this.url}/v1/chat/completions`, {
       method: "POST",
-      headers: { authorization: `Bearer ${key}`, "content-type": "application/json" },
+      headers: { authorization: `Bearer ${key}`, "content-type": "application/json", ...headers },
       body: JSON.stringify({ model, messages: [{ role: "user", content: text }] }),
     });
     await response.arrayBuffer();
     return { status: response.status, id: response.headers.get("x-usher-request-id") };
+  }
+
+  /** Calls an MCP server's tool as a caller, and resolves to the reply's body. */
+  async callTool(agent, params) {
+    const response = await fetch(`${this.url}/mcp/${agent}`, {
+      method: "POST",
+      headers: {
+        authorization: `Bearer ${KEYS.web}`,
+        "content-type": "application/json",
+        accept: "application/json, text/event-stream",
+      },
+      body: JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tools/call", params }),
+    });
+    return response.text();
+  }
+
+  /** Registers an agent at run time. */
+  async register(name, section, lease) {
+    const path = `api/agents/${encodeURIComponent(name)}${lease ? `?lease=${lease}` : ""}`;
+    const response = await fetch(`${this.dashboard}/${path}`, {
+      method: "PUT",
+      headers: { authorization: `Bearer ${KEYS.admin}`, "content-type": "application/json" },
+      body: JSON.stringify(section),
+    });
+    if (!response.ok) throw new Error(`${name} was not registered: ${await response.text()}`);
   }
 
   /** Runs a command on this gateway's policy, and resolves to what it printed. */

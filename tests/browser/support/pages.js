@@ -64,3 +64,18 @@ export async function exportedCsv(page) {
   ]);
   return Buffer.concat(await (await download.createReadStream()).toArray()).toString();
 }
+
+export const PHONE = { width: 390, height: 800 };
+
+/** Only the policy editor may scroll sideways. */
+export async function expectToFit(page) {
+  const tooWide = () =>
+    page
+      .locator("html, nav, dialog, .card, .scroller")
+      .evaluateAll((elements) =>
+        elements
+          .filter((element) => element.scrollWidth > element.clientWidth)
+          .map((element) => `${element.tagName}: ${element.textContent.slice(0, 60)}`),
+      );
+  await expect.poll(tooWide).toEqual([]);
+}

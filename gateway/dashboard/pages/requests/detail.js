@@ -1,10 +1,11 @@
-// One request: why it was routed so, its attempts, its cost and its text.
+// One request: why it was routed so, its tree of calls, its attempts, its cost and its text.
 
 import { get, send, sentence } from "../../core/api.js";
 import { targetName } from "../../core/dimensions.js";
 import { h } from "../../core/dom.js";
 import { ABSENT, count, duration, words } from "../../core/format.js";
 import { priceInWords } from "../../core/price.js";
+import { protocolName } from "../../core/protocols.js";
 import { changeView, param, watchView } from "../../core/view.js";
 import { button } from "../../ui/controls.js";
 import { explanation } from "../../ui/decision.js";
@@ -15,7 +16,8 @@ import { region } from "../../ui/region.js";
 import { table } from "../../ui/table.js";
 import { toast } from "../../ui/toast.js";
 import { badge, costMarks, money, tag, timestamp } from "../../ui/values.js";
-import { statusBadge } from "./log.js";
+import { callerName, statusBadge } from "./log.js";
+import { callTree } from "./tree.js";
 
 /** @import { Attempt, RequestDetail } from "../../core/types.js" */
 
@@ -48,7 +50,8 @@ function summary(request) {
   return facts({
     Status: statusBadge(request),
     Time: timestamp(request.time),
-    Caller: request.caller,
+    Protocol: protocolName(request.endpoint),
+    Caller: callerName(request),
     Team: request.team,
     "End user": request.user,
     Duration: duration(request.duration_ms),
@@ -104,7 +107,7 @@ function recordedText(request) {
 async function loadRequest(signal) {
   /** @type {RequestDetail} */
   const request = await get(pathOf(param("id") ?? ""), {}, signal);
-  const { attempts, cause, error } = request;
+  const { attempts, cause, error, tree } = request;
   return [
     cause && notice("warn", words(error ?? "error"), sentence(cause)),
     h(
@@ -113,6 +116,7 @@ async function loadRequest(signal) {
       card("Summary", {}, summary(request)),
       card("Why it went there", {}, explanation(request)),
     ),
+    tree && callTree(request, tree),
     card(
       "Attempts",
       {},

@@ -1,8 +1,8 @@
 // Reads the log of requests, which the list and the review share.
 
 import { get } from "../../core/api.js";
-import { words } from "../../core/format.js";
-import { badge } from "../../ui/values.js";
+import { ABSENT, words } from "../../core/format.js";
+import { badge, tag } from "../../ui/values.js";
 
 /** @import { LoggedRequest } from "../../core/types.js" */
 
@@ -21,6 +21,12 @@ export async function requestBatch(query, signal) {
     // A search reads a bounded number of rows, so a short batch need not be the last.
     nextLabel: requests.length < BATCH_SIZE ? "Search further back" : "Show older",
   };
+}
+
+/** @param {LoggedRequest} request */
+export function callerName({ caller, parent }) {
+  const meaning = "An agent made this request while it served another";
+  return [caller ?? ABSENT, parent && tag("agent", "neutral", meaning)];
 }
 
 /** @param {LoggedRequest} request */

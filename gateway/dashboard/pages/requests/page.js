@@ -3,6 +3,7 @@
 import { currentFilters, targetName } from "../../core/dimensions.js";
 import { h } from "../../core/dom.js";
 import { ABSENT, duration, words } from "../../core/format.js";
+import { protocolName } from "../../core/protocols.js";
 import { rangeQuery } from "../../core/range.js";
 import { isAdmin, session } from "../../core/session.js";
 import { changeView, param, watchView } from "../../core/view.js";
@@ -14,7 +15,7 @@ import { rangePicker } from "../../ui/range-picker.js";
 import { region } from "../../ui/region.js";
 import { table } from "../../ui/table.js";
 import { costMarks, money, placesOf, requestLink, timestamp } from "../../ui/values.js";
-import { requestBatch, statusBadge } from "./log.js";
+import { callerName, requestBatch, statusBadge } from "./log.js";
 
 /** @typedef {import("../../ui/table.js").Column<import("../../core/types.js").LoggedRequest>} Column */
 
@@ -24,7 +25,11 @@ const ERROR_CODES = [
   "budget_exceeded",
   "forbidden",
   "invalid_request",
+  "schema_mismatch",
+  "not_found",
   "too_large",
+  "idempotency_conflict",
+  "loop_detected",
   "caller_left",
   "unavailable",
   "agent_refused",
@@ -32,6 +37,7 @@ const ERROR_CODES = [
   "agent_timeout",
   "agent_unreachable",
   "agent_unavailable",
+  "agent_busy",
 ];
 
 /** @type {Column} */
@@ -49,7 +55,8 @@ function columns(places) {
   return [
     { title: "Time", cell: ({ id, time }) => requestLink(id, timestamp(time)) },
     { title: "Status", cell: statusBadge },
-    { title: "Caller", cell: ({ caller }) => caller ?? ABSENT },
+    { title: "Caller", cell: callerName },
+    { title: "Protocol", cell: ({ endpoint }) => protocolName(endpoint) },
     ...(session.recording && isAdmin() ? [TEXT_COLUMN] : []),
     { title: "Routed to", cell: (request) => targetName(request) || ABSENT },
     { title: "Stage", cell: ({ stage }) => (stage ? words(stage) : ABSENT) },

@@ -1,16 +1,17 @@
-// Audit: the log of admin actions and refusals, and the check of its chain.
+// Audit: the log of admin actions, tool calls and refusals, and the check of its chain.
 
-import { get } from "../core/api.js";
-import { h } from "../core/dom.js";
-import { ABSENT, plural } from "../core/format.js";
-import { button } from "../ui/controls.js";
-import { emptyState, hint, notice, pageHeader } from "../ui/layout.js";
-import { numberedBatch } from "../ui/paging.js";
-import { loadedRegion, region } from "../ui/region.js";
-import { table } from "../ui/table.js";
-import { timestamp } from "../ui/values.js";
+import { get } from "../../core/api.js";
+import { h } from "../../core/dom.js";
+import { ABSENT, plural } from "../../core/format.js";
+import { button } from "../../ui/controls.js";
+import { emptyState, hint, notice, pageHeader } from "../../ui/layout.js";
+import { numberedBatch } from "../../ui/paging.js";
+import { loadedRegion, region } from "../../ui/region.js";
+import { table } from "../../ui/table.js";
+import { timestamp } from "../../ui/values.js";
+import { details } from "./details.js";
 
-/** @import { AuditEntry } from "../core/types.js" */
+/** @import { AuditEntry } from "../../core/types.js" */
 
 const ENTRIES = {
   path: "audit",
@@ -19,22 +20,7 @@ const ENTRIES = {
   numberOf: (/** @type {AuditEntry} */ { seq }) => seq,
 };
 
-/** @param {AuditEntry} entry */
-function details({ detail }) {
-  return Object.entries(detail ?? {})
-    .filter(([, value]) => value !== null)
-    .map(([name, value]) =>
-      h(
-        "span",
-        { class: "pair" },
-        h("span", { class: "muted" }, name),
-        " ",
-        typeof value === "string" ? value : JSON.stringify(value),
-      ),
-    );
-}
-
-/** @type {import("../ui/table.js").Column<AuditEntry>[]} */
+/** @type {import("../../ui/table.js").Column<AuditEntry>[]} */
 const COLUMNS = [
   { title: "Entry", cell: ({ seq }) => `#${seq}` },
   { title: "Time", cell: ({ time }) => timestamp(time) },
@@ -59,10 +45,11 @@ async function verify(signal) {
   return notice("good", "The log is intact", checked, head && hint("Head: ", h("code", {}, head)));
 }
 
-/** @type {import("../core/view.js").Page} */
+/** @type {import("../../core/view.js").Page} */
 export function auditPage() {
   const verdict = region(verify);
-  const about = "Admin actions and refusals, chained so that an edited or removed entry shows.";
+  const about =
+    "Admin actions, tool calls and refusals, chained so that an edited or removed entry shows.";
   return [
     pageHeader("Audit", { about, actions: button("Verify the log", verdict.refresh) }),
     h("div", { role: "status" }, verdict.element),

@@ -1,0 +1,13 @@
+// The names of the protocols that agents and callers speak.
+
+import { words } from "./format.js";
+
+const NAMES = new Map([
+  ["openai", "OpenAI"],
+  ["chat", "OpenAI"],
+  ["a2a", "A2A"],
+  ["mcp", "MCP"],
+]);
+
+/** @param {string} id An agent's `protocol`, or a request's `endpoint`. */
+export const protocolName = (id) => NAMES.get(id) ?? words(id);

@@ -1,0 +1,50 @@
+// One agent's card, which follows the agent as it changes.
+
+import { h } from "../../core/dom.js";
+import { protocolName } from "../../core/protocols.js";
+import { hrefTo } from "../../core/view.js";
+import { card } from "../../ui/layout.js";
+import { livePart } from "../../ui/live.js";
+import { badge } from "../../ui/values.js";
+import { activity } from "./activity.js";
+import { endpointTable } from "./endpoints.js";
+import { agentHealth } from "./health.js";
+import { offer } from "./offer.js";
+import { registration, removeButton } from "./registration.js";
+
+/** @import { Agent } from "../../core/types.js" */
+
+/**
+ * @param {string} name
+ * @param {() => unknown} onRemoved
+ */
+export function agentCard(name, onRemoved) {
+  const standing = livePart(h("span", { class: "standing" }));
+  const removal = livePart(h("span", { class: "removal" }));
+  const figures = livePart(h("div", { class: "stack activity" }));
+  const endpoints = livePart(h("div", { class: "endpoints" }));
+  const terms = livePart(h("div"));
+  const lease = livePart(h("p", { class: "hint" }));
+
+  /** @param {Agent} agent */
+  function update(agent) {
+    const { protocol, registered, price, limits, fallback, skills, tools } = agent;
+    const healths = agent.endpoints.map(({ health }) => health);
+    standing.show([protocol, healths], () => [badge(protocolName(protocol)), agentHealth(agent)]);
+    removal.show(registered, () => registered && removeButton(name, onRemoved));
+    figures.show([agent.in_flight, agent.queued, agent.last_day, agent.last_error], () =>
+      activity(agent),
+    );
+    endpoints.show([agent.endpoints, agent.weights], () => endpointTable(agent));
+    terms.show([protocol, price, limits, fallback, skills, tools], () => offer(agent));
+    lease.show(registration(agent), () => registration(agent));
+  }
+
+  const actions = [
+    h("a", { href: hrefTo("cost", { agent: name, by: "skill" }) }, "Cost"),
+    h("a", { href: hrefTo("requests", { agent: name }) }, "Requests"),
+    removal.element,
+  ];
+  const body = [figures, endpoints, terms, lease].map(({ element }) => element);
+  return { element: card(name, { about: standing.element, actions }, body), update };
+}

@@ -1,0 +1,56 @@
+// What an entry of the audit log says, beyond its actor and action.
+
+import { h } from "../../core/dom.js";
+import { timeSpan, words } from "../../core/format.js";
+import { requestLink, tag } from "../../ui/values.js";
+
+/** @import { Child } from "../../core/dom.js" */
+/** @import { AuditEntry } from "../../core/types.js" */
+/** @typedef {Record<string, unknown>} Detail */
+
+/** @param {unknown} text */
+const named = (text) => h("strong", {}, `${text}`);
+
+/** @param {Detail} detail */
+function toolCall({ agent, tool, user, outcome, request_id }) {
+  return [
+    "Called ",
+    requestLink(`${request_id}`, `${agent}/${tool}`),
+    typeof user === "string" && [" for ", named(user)],
+    tag(words(`${outcome}`), outcome === "ok" ? "good" : "bad"),
+  ];
+}
+
+/** @param {Detail} detail */
+function registration({ agent, lease_seconds: lease }) {
+  const term = typeof lease === "number" ? `a lease of ${timeSpan(lease)}` : "no lease";
+  return ["Registered ", named(agent), `, with ${term}`];
+}
+
+/** @type {Record<string, (detail: Detail) => Child>} */
+const SENTENCES = {
+  "tool.call": toolCall,
+  "agent.register": registration,
+  "agent.remove": ({ agent }) => ["Removed ", named(agent)],
+  "agent.expire": ({ agent }) => ["Removed ", named(agent), ", whose lease ran out"],
+};
+
+/** @param {Detail} detail */
+function pairs(detail) {
+  return Object.entries(detail)
+    .filter(([, value]) => value !== null)
+    .map(([name, value]) =>
+      h(
+        "span",
+        { class: "pair" },
+        h("span", { class: "muted" }, name),
+        " ",
+        typeof value === "string" ? value : JSON.stringify(value),
+      ),
+    );
+}
+
+/** @param {AuditEntry} entry */
+export function details({ action, detail }) {
+  return detail && (SENTENCES[action] ?? pairs)(detail);
+}

@@ -1,0 +1,52 @@
+// An MCP server and an A2A agent's card on loopback, with just enough to be listed and called.
+
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { json } from "node:stream/consumers";
+
+const TOOLS = ["<b>search", ...Array.from({ length: 299 }, (_, index) => `tool_${index}`)];
+
+const MCP_RESULTS = {
+  initialize: {
+    protocolVersion: "2025-11-25",
+    capabilities: { tools: {} },
+    serverInfo: { name: "docs", version: "1.0.0" },
+  },
+  "tools/list": { tools: TOOLS.map((name) => ({ name, inputSchema: { type: "object" } })) },
+  "tools/call": { content: [{ type: "text", text: "Found it" }] },
+};
+
+const CARD = {
+  name: "Travel",
+  version: "<i>2.1",
+  supportedInterfaces: [{ url: "/a2a", protocolBinding: "JSONRPC", protocolVersion: "1.0" }],
+  skills: [{ id: "flights", description: "Books flights" }],
+};
+
+async function answer(request) {
+  if (request.url === "/a2a/.well-known/agent-card.json") return [200, CARD];
+  if (request.url !== "/mcp") return [500, {}];
+  if (request.method !== "POST") return [405];
+  const { id, method } = await json(request);
+  if (id === undefined) return [202];
+  const result = MCP_RESULTS[method];
+  const outcome = result ? { result } : { error: { code: -32601, message: "no such method" } };
+  return [200, { jsonrpc: "2.0", id, ...outcome }];
+}
+
+/** `/mcp` has 300 tools and `/a2a` one skill. Any other path is a broken agent. */
+export async function startPeers() {
+  const server = createServer(async (request, response) => {
+    const [status, body] = await answer(request);
+    response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(body));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+
+  return {
+    url: `http://127.0.0.1:${server.address().port}`,
+    stop() {
+      server.close();
+      server.closeAllConnections();
+    },
+  };
+}
