@@ -1,5 +1,6 @@
 """Two agents that speak only A2A 0.3: one that streams, and one that must be polled."""
 
+import logging
 from types import SimpleNamespace
 
 from a2a.server.apps import A2AStarletteApplication
@@ -12,6 +13,9 @@ from starlette.routing import Mount
 
 from .a2a_executors import Echo, Quote
 from .loopback import serve
+
+# It warns at the end of every stream.
+logging.getLogger("a2a.server.events.event_queue").setLevel(logging.ERROR)
 
 SDK = SimpleNamespace(
     text_part=lambda text: Part(TextPart(text=text)),

@@ -3,7 +3,7 @@
 import json
 
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse, StreamingResponse
+from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
 from .gate import pass_gate
@@ -32,11 +32,18 @@ async def events(pieces):
     def event(**fields):
         return f"data: {json.dumps(ENVELOPE | {'object': 'chat.completion.chunk'} | fields)}\n\n"
 
+    yield event(choices=[{"index": 0, "delta": {"role": "assistant"}}])
     async for piece in pieces:
-        yield event(choices=[{"index": 0, "delta": {"role": "assistant", "content": piece}}])
+        yield event(choices=[{"index": 0, "delta": {"content": piece}}])
     yield event(choices=[{"index": 0, "delta": {}, "finish_reason": "stop"}])
     yield event(choices=[], usage=USAGE)
     yield "data: [DONE]\n\n"
+
+
+async def whole(pieces):
+    message = {"role": "assistant", "content": "".join([piece async for piece in pieces])}
+    choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
+    yield json.dumps(ENVELOPE | {"object": "chat.completion", "choices": choices, "usage": USAGE})
 
 
 async def chat(request):
@@ -44,11 +51,8 @@ async def chat(request):
     pieces = answer(body["messages"])
     if body.get("stream"):
         return StreamingResponse(events(pieces), media_type="text/event-stream")
-    message = {"role": "assistant", "content": "".join([piece async for piece in pieces])}
-    choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
-    return JSONResponse(
-        ENVELOPE | {"object": "chat.completion", "choices": choices, "usage": USAGE}
-    )
+    # Only this kind of response is cancelled when the caller leaves.
+    return StreamingResponse(whole(pieces), media_type="application/json")
 
 
 serve(lambda _: Starlette(routes=[Route("/v1/chat/completions", chat, methods=["POST"])]))

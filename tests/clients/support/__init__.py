@@ -1,0 +1,1 @@
+"""What the tests of A2A and MCP share: the gateway, its peers, and ways to call them."""

@@ -1,0 +1,108 @@
+"""The base of the tests that use the shared gateway."""
+
+import tempfile
+import time
+import unittest
+from contextlib import ExitStack, contextmanager
+from itertools import product
+
+from peers.gate import Gate
+
+from . import mcp
+from .a2a import A2aClient
+from .processes import eventually
+from .world import world
+
+A2A_VERSIONS = ["1.0", "0.3"]
+A2A_AGENTS = ["new", "old"]
+BOTH = [False, True]
+
+
+def for_each(**choices):
+    """Runs a test once for every combination of the choices, each time as a new caller."""
+
+    def decorate(test):
+        def run(self):
+            for values in product(*choices.values()):
+                case = dict(zip(choices, values, strict=True))
+                with self.subTest(**case), self.new_caller():
+                    test(self, **case)
+
+        return run
+
+    return decorate
+
+
+class Case(unittest.TestCase):
+    maxDiff = None
+
+    def setUp(self):
+        self.world = world()
+        self.url = self.world.gateway.url
+        self.charges = {}
+        self.stack = None
+        self.enterContext(self.new_caller())
+
+    @contextmanager
+    def new_caller(self):
+        self.key = next(self.world.unused_callers)
+        outer = self.stack
+        with ExitStack() as self.stack:
+            try:
+                yield
+            finally:
+                self.stack = outer
+
+    def gate(self):
+        return Gate(self.stack.enter_context(tempfile.TemporaryDirectory()))
+
+    def openai(self, key=None):
+        return self.world.openai.with_options(api_key=key or self.key)
+
+    def chat(self, model, content, stream=False, **options):
+        """Returns the answer's text and the reply's headers."""
+        messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
+        raw = self.openai().chat.completions.with_raw_response.create(
+            model=model, messages=messages, stream=stream, **options
+        )
+        if stream:
+            choices = [chunk.choices[0] for chunk in raw.parse()]
+            text = "".join(choice.delta.content or "" for choice in choices)
+        else:
+            choices = raw.parse().choices
+            text = choices[0].message.content
+        self.assertEqual(choices[-1].finish_reason, "stop")
+        return text, raw.headers
+
+    def a2a(self, version, target="", stream=False, key=None):
+        relay = self.world.urls["a2a_client_1" if version == "1.0" else "a2a_client_0_3"]
+        url = f"{self.url}/a2a/{target}" if target else self.url
+        return A2aClient(relay, url, self.key if key is None else key, stream)
+
+    def mcp(self, revision, agent="", key=None, **options):
+        url = f"{self.url}/mcp/{agent}".rstrip("/")
+        return self.stack.enter_context(mcp.connect(url, key or self.key, revision, **options))
+
+    def expect_charges(self, *agents, outcome="ok"):
+        """This caller must have just these ledger rows when the test ends."""
+        self.charges[self.key] = [(agent, outcome, "0.01") for agent in agents]
+
+    def tearDown(self):
+        if not self.charges:
+            return
+        # The ledger is written in order, so once a later call shows, a surplus row would too.
+        marker = self.openai("marker").chat.completions.with_raw_response.create(
+            model="chat", messages=[{"role": "user", "content": "marker"}]
+        )
+
+        def settled():
+            # Rows are stored in batches, and each look starts a process.
+            time.sleep(0.15)
+            calls = self.world.gateway.calls()
+            return any(call["root"] == marker.request_id for call in calls) and calls
+
+        found = {key: [] for key in self.charges}
+        for call in eventually(settled, "the ledger"):
+            if call["caller"] in found:
+                found[call["caller"]].append((call["agent"], call["outcome"], call["cost_usd"]))
+        self.assertEqual(found, self.charges)
