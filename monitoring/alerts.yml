@@ -12,6 +12,14 @@ groups:
         annotations:
           summary: Only {{ $value | humanizePercentage }} of calls to {{ $labels.agent }} succeed.
 
+      # An endpoint that is out gets no calls, so the rule above falls silent.
+      - alert: UsherEndpointOut
+        expr: usher_agent_endpoints{health=~"out|unsupported"} > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: An endpoint of {{ $labels.agent }} is {{ $labels.health }}.
+
       - alert: UsherQueueLong
         expr: usher_queue_depth > 100
         for: 1m

@@ -33,8 +33,13 @@ pub enum AgentError {
     #[error("answered with error {}: {}", .0.code, .0.message)]
     Rpc(Box<RpcError>),
     /// The agent is not one that the policy allows.
-    #[error("is not used: {0}")]
-    Unsupported(String),
+    #[error("is not used: its version `{version}` is outside `{allowed}`")]
+    Unsupported {
+        /// The one that it reports.
+        version: String,
+        /// The policy's range.
+        allowed: String,
+    },
 }
 
 impl AgentError {
@@ -47,7 +52,7 @@ impl AgentError {
     pub fn is_unsent(&self) -> bool {
         matches!(
             self,
-            Self::Unreachable(_) | Self::TimedOut(Wait::Connect, _) | Self::Unsupported(_)
+            Self::Unreachable(_) | Self::TimedOut(Wait::Connect, _) | Self::Unsupported { .. }
         )
     }
 

@@ -46,7 +46,7 @@ impl Link {
     }
 
     /// A name for it that outlasts a restart, and a change of key.
-    pub fn id(&self) -> String {
+    pub fn id(&self, agent: &str) -> String {
         let place = match (self, self.url()) {
             (Self::Mcp(McpAgent { place: Place::Child(program), .. }), _) => {
                 program.words.iter().map(|word| format!("{}\0", word.expose_secret())).collect()
@@ -55,7 +55,7 @@ impl Link {
                 .map(|url| url.expose()[..url::Position::AfterPath].to_owned())
                 .unwrap_or_default(),
         };
-        hex::encode(&Sha256::digest(format!("{} {place}", self.protocol().key()))[..8])
+        hex::encode(&Sha256::digest(format!("{agent}/{} {place}", self.protocol().key()))[..8])
     }
 
     /// Its own headers, and those of the caller that the policy lets through.

@@ -6,6 +6,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::value::{self, MAX_REQUEST_VALUES};
+
 /// What a caller or an agent speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
@@ -137,7 +139,9 @@ pub fn data_of(parts: &[Part]) -> Option<Cow<'_, Value>> {
         Part::Data(data) => Some(Cow::Borrowed(data)),
         _ => None,
     });
-    given.or_else(|| serde_json::from_str(&text_of(parts)).ok().map(Cow::Owned))
+    given.or_else(|| {
+        value::parse(text_of(parts).as_bytes(), MAX_REQUEST_VALUES).ok().map(Cow::Owned)
+    })
 }
 
 /// Who wrote a turn.

@@ -16,6 +16,8 @@ pub struct Offer {
     pub skills: Vec<OfferedSkill>,
     /// How an MCP server wants to be used.
     pub instructions: Option<String>,
+    /// Whether it speaks a revision before 2026-07-28, and so asks its questions in mid-call.
+    pub asks_in_mid_call: bool,
     /// Its tools, as MCP lists them.
     pub tools: Vec<Value>,
     /// Its prompts.

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::value::{self, MAX_REQUEST_VALUES, Unreadable};
+
 /// The body is not JSON.
 pub const PARSE_ERROR: i64 = -32700;
 /// The body is not a request.
@@ -48,12 +50,15 @@ pub fn response(id: &Value, result: &Value) -> Value {
     json!({"jsonrpc": "2.0", "id": id, "result": result})
 }
 
-/// Reads a body that should be one JSON-RPC message.
+/// Reads a caller's body, which should be one JSON-RPC message.
 pub fn parse(body: &[u8]) -> Result<Value, RpcError> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    match serde_json::from_slice(body) {
+    match value::parse(body, MAX_REQUEST_VALUES) {
         Ok(message @ Value::Object(_)) => Ok(message),
         Ok(_) => Err(RpcError::new(INVALID_REQUEST, "the body must be one JSON-RPC request")),
-        Err(error) => Err(RpcError::new(PARSE_ERROR, format!("the body is not JSON: {error}"))),
+        Err(cause) => {
+            let code =
+                if matches!(cause, Unreadable::NotJson(_)) { PARSE_ERROR } else { INVALID_REQUEST };
+            Err(RpcError::new(code, format_args!("the body cannot be read: {cause}")))
+        }
     }
 }

@@ -1,6 +1,44 @@
-//! Edits JSON of any shape. `value[key] = …` panics on all but objects, and peers send anything.
+//! Reads and edits JSON of any shape. `value[key] = …` panics on all but objects, and peers send anything.
 
 use serde_json::Value;
+
+/// The most values in a request that is read as a tree. Each costs some hundred bytes to hold, and
+/// only two to send.
+pub const MAX_REQUEST_VALUES: usize = 100_000;
+/// The same for an agent's answer, which is held once and has been paid for.
+pub const MAX_ANSWER_VALUES: usize = 1_000_000;
+
+/// Why bytes were not read as a tree.
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    /// It would take too much memory.
+    #[error("it has more than {0} JSON values")]
+    TooMany(usize),
+    /// It is something else.
+    #[error("it is not JSON: {0}")]
+    NotJson(#[from] serde_json::Error),
+}
+
+/// Reads JSON of at most `most` values.
+pub fn parse(json: &[u8], most: usize) -> Result<Value, Unreadable> {
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    if json.len() > most {
+        let (mut count, mut is_quoted, mut is_escaped) = (0, false, false);
+        for byte in json {
+            match byte {
+                _ if std::mem::take(&mut is_escaped) => {}
+                b'\\' => is_escaped = true,
+                b'"' => is_quoted = !is_quoted,
+                b',' | b'[' | b'{' if !is_quoted => count += 1,
+                _ => {}
+            }
+        }
+        if count > most {
+            return Err(Unreadable::TooMany(most));
+        }
+    }
+    Ok(serde_json::from_slice(json)?)
+}
 
 /// Edits that do nothing where the shape is wrong.
 pub trait Edit {
@@ -21,9 +59,26 @@ pub trait Edit {
 
     /// Adds to the list under `key`.
     fn push(&mut self, key: &str, item: Value);
+
+    /// Gives each of these fields its own spelling alone. Protobuf also reads `task_id` as `taskId`,
+    /// and Go `TaskID`, so another spelling would slip past what Usher checks and rewrites.
+    fn respell(&mut self, names: &[&str]);
 }
 
 impl Edit for Value {
+    fn respell(&mut self, names: &[&str]) {
+        let Some(fields) = self.as_object_mut() else { return };
+        let folded = |key: &str| key.replace(['_', '-'], "").to_uppercase().to_lowercase();
+        let misspelt = fields.keys().filter(|key| !names.contains(&key.as_str()));
+        let meant = |key: &String| {
+            Some((key.clone(), *names.iter().find(|name| folded(name) == folded(key))?))
+        };
+        for (key, name) in misspelt.filter_map(meant).collect::<Vec<_>>() {
+            let value = fields.swap_remove(&key).unwrap_or_default();
+            fields.entry(name).or_insert(value);
+        }
+    }
+
     fn set(&mut self, key: &str, value: impl Into<Value>) {
         match (value.into(), self) {
             (Value::Null, this) => drop(this.remove(key)),

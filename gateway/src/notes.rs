@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use crate::ledger::{Entry, FOLD_INTERVAL, Ledger};
 use crate::path::Error;
-use crate::store::{Store, TaskFilter};
+use crate::store::{Store, TaskFilter, TaskPage};
 
 /// With this much waiting for the store, work that would add more is refused.
 const MAX_UNSTORED_BYTES: usize = 256 << 20;
@@ -99,8 +99,7 @@ impl Notes {
         Ok(value.and_then(|value| serde_json::from_str(&value).ok()))
     }
 
-    /// A page of tasks' notes, newest first, and how many there are in all.
-    pub(crate) async fn tasks(&self, filter: TaskFilter) -> Result<(Vec<Note>, u64), Error> {
+    pub(crate) async fn tasks(&self, filter: TaskFilter) -> Result<TaskPage, Error> {
         bounded(async {
             self.ledger.flush().await?;
             self.store.tasks(filter).await

@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 use usher_policies::Inputs;
 
 use crate::audit::Audit;
-use crate::changes::{PolicyKeeper, with_keyed_version, with_registered};
+use crate::changes::{PolicyKeeper, with_keyed_version};
 use crate::fleet::{Registry, Scout};
 use crate::gateway::Gateway;
 use crate::ledger::Ledger;
@@ -73,7 +73,8 @@ impl Server {
         let audit = Audit::open(Arc::clone(&store), &state, process.audit_key.as_deref())?;
         let (scout, registry) =
             (Scout::new(&state)?, Registry::open(Arc::clone(&store), &audit).await?);
-        let policy = with_registered(policy, path, &registry.sections())?;
+        let sections = registry.sections();
+        let policy = if sections.is_empty() { policy } else { policy.with(path, &sections)? };
         let (policy, folder) = (Arc::new(with_keyed_version(policy, &audit)), state.clone());
         let scouting = Arc::clone(&scout);
         let build = move || {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use usher_agents::Protocol;
 use usher_agents::http::AgentUrl;
 use usher_agents::offer::Offer;
-use usher_agents::pool::Pool;
+use usher_agents::pool::{Member, Pool};
 use usher_policies::Policy;
 use usher_policies::jwt::KeySource;
 use usher_router::{AgentSkills, BuildError, Router, Setup, Target};
@@ -126,8 +126,18 @@ impl Snapshot {
         Some(Target { skill, ..self.router.find(agent)? })
     }
 
+    /// An endpoint of `agent` or `agent/skill`, if it still has it.
+    pub(crate) fn member(&self, name: &str, endpoint: &str) -> Option<&Member> {
+        self.pools[self.target(name)?.agent_index].member(endpoint)
+    }
+
     pub(crate) fn protocol_of(&self, target: &Target) -> Protocol {
         self.policy.agents[target.agent_index].protocol
+    }
+
+    /// Whether the agent is an MCP server whose tools are not known, so that none can be called.
+    pub(crate) fn is_unheard(&self, index: usize) -> bool {
+        self.policy.agents[index].protocol == Protocol::Mcp && self.offers[index].is_none()
     }
 
     /// Whether any agent has a use for a chat's conversation id.

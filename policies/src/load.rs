@@ -5,8 +5,10 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jiff::tz::TimeZone;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use usher_router::Mistake;
 
@@ -18,36 +20,69 @@ use crate::{Policy, PolicyError, Problem, Registrations, Zone, registered};
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// The files that a policy was read from, as they were then.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Inputs(Vec<(PathBuf, Option<[i64; 6]>)>);
+#[derive(Debug, Clone, Default)]
+pub struct Inputs {
+    stamps: Vec<(PathBuf, Option<[i64; 6]>)>,
+    contents: Arc<Contents>,
+    /// Whether `contents` stand in for the disk.
+    is_replay: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Contents {
+    files: HashMap<PathBuf, SecretString>,
+    folders: HashMap<PathBuf, Vec<PathBuf>>,
+}
+
+impl PartialEq for Inputs {
+    fn eq(&self, other: &Self) -> bool {
+        self.stamps == other.stamps
+    }
+}
+
+impl Eq for Inputs {}
 
 impl Inputs {
+    /// Inputs that give each file as it was read for these, whatever has become of it.
+    pub(crate) fn replay(&self) -> Self {
+        Self { stamps: Vec::new(), contents: Arc::clone(&self.contents), is_replay: true }
+    }
+
     /// The same files as they are now. Symbolic links are followed afresh, so an editor's rename
     /// and a swapped link both show as a change.
     pub fn now(&self) -> Self {
-        Self(self.0.iter().map(|(path, _)| (path.clone(), stamp(path))).collect())
+        let stamps = self.stamps.iter().map(|(path, _)| (path.clone(), stamp(path))).collect();
+        Self { stamps, ..Self::default() }
     }
 
     /// Adds a file as it is now.
     pub fn note(&mut self, path: &Path) {
-        self.0.push((path.to_owned(), stamp(path)));
+        self.stamps.push((path.to_owned(), stamp(path)));
     }
 
     /// A folder's entries, in order. Adding or removing one changes the folder's own stamp.
     pub(crate) fn list(&mut self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        if let Some(entries) = self.contents.folders.get(folder).filter(|_| self.is_replay) {
+            return Ok(entries.clone());
+        }
         self.note(folder);
         let mut entries =
             fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
         entries.sort();
+        Arc::make_mut(&mut self.contents).folders.insert(folder.to_owned(), entries.clone());
         Ok(entries)
     }
 
     pub(crate) fn read(&mut self, path: &Path) -> io::Result<String> {
+        if let Some(text) = self.contents.files.get(path).filter(|_| self.is_replay) {
+            return Ok(text.expose_secret().to_owned());
+        }
         self.note(path);
         let text = io::read_to_string(File::open(path)?.take(MAX_FILE_BYTES + 1))?;
         if text.len() as u64 > MAX_FILE_BYTES {
             return Err(io::Error::other("it is larger than 64 MiB"));
         }
+        Arc::make_mut(&mut self.contents).files.insert(path.to_owned(), text.as_str().into());
         Ok(text)
     }
 }
@@ -104,8 +139,18 @@ pub fn parse_with(
     if !mistakes.is_empty() {
         return Err(refuse(document.place_all(mistakes)));
     }
-    let policy = Policy { warnings: document.place_all(warnings), ..policy };
+    let policy =
+        Policy { warnings: document.place_all(warnings), inputs: inputs.replay(), ..policy };
     Ok(registered::add(policy, file, folder, registrations))
+}
+
+impl Policy {
+    /// This policy, as it was read from `path`, with other registered agents.
+    pub fn with(&self, path: &Path, registrations: &Registrations) -> Result<Self, PolicyError> {
+        let policy =
+            parse_with(self.text.expose_secret(), path, &mut self.inputs.replay(), registrations)?;
+        Ok(Self { version: Arc::clone(&self.version), ..policy })
+    }
 }
 
 /// Where a policy keeps its data.

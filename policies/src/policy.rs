@@ -17,8 +17,8 @@ use usher_router::{AgentSkills, RoutingConfig};
 
 use crate::jwt::Issuer;
 use crate::{
-    Account, Alerts, Caller, Collector, Identity, KeyHash, Operators, Price, Problem, Public,
-    Retention, Terms,
+    Account, Alerts, Caller, Collector, Identity, Inputs, KeyHash, Operators, Price, Problem,
+    Public, Retention, Terms,
 };
 
 /// A valid policy.
@@ -28,6 +28,8 @@ pub struct Policy {
     pub version: Arc<str>,
     /// The file's text, which may hold secrets.
     pub text: SecretString,
+    /// The other files that it was read from, as they were then.
+    pub inputs: Inputs,
     /// The folder that relative paths start from.
     pub folder: PathBuf,
     /// What only a restart can change.

@@ -7,7 +7,7 @@ use crate::compile::Compiler;
 use crate::edit::fields;
 use crate::file::{AgentSection, PolicyFile};
 use crate::yaml::{Document, has_reference};
-use crate::{Inputs, Policy, Problem};
+use crate::{Policy, Problem};
 
 /// Each registered agent's section, as JSON or YAML, by name.
 pub type Registrations = BTreeMap<String, String>;
@@ -29,12 +29,12 @@ pub(crate) fn add(
         }
     }
     while file.agents.len() > stated {
-        let inputs = &mut Inputs::default();
+        let inputs = &mut policy.inputs.replay();
         let mut compiler = Compiler::new(&file, folder, inputs);
         let mut whole = compiler.policy(secrecy::ExposeSecret::expose_secret(&policy.text));
         if compiler.mistakes.is_empty() {
             whole.agents[stated..].iter_mut().for_each(|agent| agent.is_registered = true);
-            policy = Policy { warnings: policy.warnings, ..whole };
+            policy = Policy { warnings: policy.warnings, inputs: policy.inputs, ..whole };
             break;
         }
         let is_registered = |name: &&String| file.agents.get_index_of(*name) >= Some(stated);

@@ -37,7 +37,7 @@ fn every_operation_needs_an_operator_and_every_change_needs_an_admin() {
             method != "GET" && path != "/api/route",
             "{method} {path}"
         );
-        assert!([200, 400, 404].contains(&call(ADMIN_KEY).status), "{method} {path}");
+        assert!([200, 400, 404, 422].contains(&call(ADMIN_KEY).status), "{method} {path}");
     }
     usher.chat_as(ADMIN_KEY, &ask("hi")).error(401, "unauthenticated");
     assert_eq!(usher.get("/api/usage").status, 404);

@@ -227,3 +227,19 @@ fn an_unrouted_request_becomes_a_trigger_in_one_call() {
     );
     assert_eq!(agent.calls().len(), 1);
 }
+
+#[test]
+fn an_editor_cannot_add_an_endpoint_that_gets_a_key_or_change_a_childs_environment() {
+    let agent = Agent::ok();
+    let policy = simple(&agent, "", "version: one").replace("{url", "{key: agent-secret, url");
+    let child = "  child: {mcp: {command: ['true'], env: {TOKEN: child-secret}}}\nrouting:";
+    let usher = Usher::start(&policy.replace("routing:", child));
+    assert!(!usher.read("policy").to_string().contains("child-secret"));
+    for (old, new) in [
+        ("version: one", "endpoints: [{url: 'http://127.0.0.1:1/v1'}]"),
+        ("env: {", "env: {LD_PRELOAD: x, "),
+    ] {
+        let reply = usher.api("PUT policy", usher.edited(old, new));
+        assert!(reply.status == 422 && reply.text.contains("on disk"), "{}", reply.text);
+    }
+}

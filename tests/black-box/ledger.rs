@@ -243,3 +243,21 @@ fn a_budget_counts_from_its_own_zones_midnight() {
             .contains(&format!("resets at {}", midnight + 24.hours()))
     );
 }
+
+#[test]
+fn a_store_of_the_third_schema_opens_whole() {
+    let agent = Agent::ok();
+    let usher = Usher::start(&simple(&agent, "", PRICE));
+    let reply = usher.say("hi").ok();
+    let project = usher.stop(Signal::TERM);
+    // Migrations only add, so taking the fourth's additions away leaves the third's layout.
+    let downgrade = "DROP TABLE notes; DROP TABLE registrations; DROP INDEX requests_by_root;
+        ALTER TABLE requests DROP COLUMN root; ALTER TABLE requests DROP COLUMN parent;
+        ALTER TABLE ledger DROP COLUMN payer; PRAGMA user_version = 3";
+    project.database().execute_batch(downgrade).unwrap();
+
+    let usher = Usher::serve(project);
+    assert_eq!(usher.listed(&reply)["cost_usd"], "0.015");
+    usher.a2a("SendMessage", message("hi", json!({}))).result();
+    assert_eq!(pick(&usher.total(), ["requests", "cost_usd"]), json!([2, "0.03"]));
+}

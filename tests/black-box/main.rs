@@ -4,6 +4,7 @@
 
 #![expect(clippy::unwrap_used, clippy::panic, reason = "helpers fail a test as its assertions do")]
 
+mod a2a;
 mod admin;
 mod audit;
 mod bodies;
@@ -11,19 +12,25 @@ mod budgets;
 mod callers;
 mod commands;
 mod conversations;
+mod delegation;
 mod editing;
+mod endpoints;
 mod engines;
 mod evaluation;
 mod judge;
 mod ledger;
 mod lifecycle;
+mod mcp;
 mod policy;
 mod rates;
 mod recording;
+mod registry;
 mod reload;
+mod repeats;
 mod replay;
 mod reports;
 mod routing;
+mod schemas;
 mod skills;
 mod streams;
 mod support;

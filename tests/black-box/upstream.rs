@@ -61,21 +61,18 @@ fn an_agents_errors_cost_nothing_and_never_show_its_key() {
 #[test]
 fn an_agent_that_is_down_costs_nothing() {
     let agent = Agent::ok();
-    // Bound and never listening, so the port refuses connections and no other test can take it.
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
-    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let policy = simple(&agent, "", "price: {per_call: 1}");
-    let usher = Usher::start(
-        &policy.replace(&agent.address.to_string(), &socket.local_addr().unwrap().to_string()),
-    );
+    let (_port, down) = closed_url();
+    let usher =
+        Usher::start(&simple(&agent, "", "price: {per_call: 1}").replace(&agent.url(), &down));
 
     usher.get("/readyz").ok();
     assert!(usher.say("hi").error(502, "agent_unreachable").contains("refused"));
-    let call = usher.only_call();
-    assert_eq!(
-        (&call["outcome"], &call["cost_usd"], &call["input_tokens"]),
-        (&json!("unsent"), &json!("0"), &json!(0))
-    );
+    let attempts: Vec<_> = usher
+        .calls()
+        .iter()
+        .map(|call| pick(call, ["outcome", "cost_usd", "input_tokens"]))
+        .collect();
+    assert_eq!(attempts, vec![json!(["unsent", "0", 0]); 3]);
 }
 
 #[test]
@@ -114,7 +111,7 @@ fn a_handshake_that_never_ends_meets_the_connect_timeout() {
         &policy.replace(&agent.url(), &format!("https://{}", silent.local_addr().unwrap())),
     );
     assert!(usher.say("hi").error(504, "agent_timeout").contains("did not accept a connection"));
-    assert_eq!(usher.only_call()["cost_usd"], "0");
+    assert_eq!(pick(&usher.total(), ["attempts", "cost_usd"]), json!([3, "0"]));
 }
 
 #[test]

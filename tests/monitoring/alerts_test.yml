@@ -55,3 +55,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "The policy on disk was refused, so a restart would fail."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'usher_agent_endpoints{agent="billing", health="out"}', values: 0 1x5}
+      - {series: 'usher_agent_endpoints{agent="travel", health="failing"}', values: 1x6}
+    alert_rule_test:
+      - {alertname: UsherEndpointOut, eval_time: 2m}
+      - alertname: UsherEndpointOut
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, agent: billing, health: out}
+            exp_annotations: {summary: An endpoint of billing is out.}

@@ -11,13 +11,13 @@ use secrecy::SecretString;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Dialect, Interface, Method, Task, card};
+use super::{Dialect, Interface, Method, Task, TaskState, card};
+use crate::AgentError;
 use crate::buffer::Buffer;
 use crate::http::{AgentUrl, Connection, Credentials, Endpoint, Fault, Line, Response};
 use crate::offer::Offer;
 use crate::sse::Parser;
-use crate::value::Edit;
-use crate::{AgentError, rpc};
+use crate::value::{self, Edit, MAX_ANSWER_VALUES};
 
 /// An agent that speaks A2A 1.0 or 0.3, over JSON-RPC.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -65,7 +65,11 @@ impl A2aAgent {
     pub(crate) async fn discover(&self, line: Line<'_>) -> Result<Offer, AgentError> {
         let (card, _) = self.fetch_card(line).await?;
         let extended = match card::has_extended_card(&card) {
-            true => self.call(line, Method::ExtendedCard, json!({})).await.ok(),
+            true => match self.call(line, Method::ExtendedCard, json!({})).await {
+                // Its skills must not vanish because it is unwell.
+                Err(error) if error.is_outage() => return Err(error),
+                extended => extended.ok(),
+            },
             false => None,
         };
         Ok(card::offer(&extended.map(|(card, _)| card).unwrap_or(card)))
@@ -82,7 +86,9 @@ impl A2aAgent {
                 Ok((response.status(), response.collect(line.buffer()).await?))
             };
             let (status, body) = fetch.await.map_err(|_: AgentError| no_card("did not arrive"))?;
-            let card = rpc::parse(&body).ok().filter(|_| status.is_success());
+            let card = value::parse(&body, MAX_ANSWER_VALUES)
+                .ok()
+                .filter(|card| card.is_object() && status.is_success());
             let found = card.as_ref().map(|card| card::interface(card, &self.url));
             let problem = match (card, found.flatten()) {
                 // The host's card may be another agent's.
@@ -156,13 +162,29 @@ impl A2aAgent {
     }
 
     fn result(&self, response: &[u8]) -> Result<Value, AgentError> {
-        let mut response = rpc::parse(response).unwrap_or_default();
+        let mut response = value::parse(response, MAX_ANSWER_VALUES)
+            .map_err(|cause| AgentError::Unusable(cause.to_string()))?;
         match (response.remove("result"), serde_json::from_value(response.remove("error"))) {
             (_, Ok(error)) => Err(self.credentials.secrets.rpc_error(&error)),
+            (result @ Value::Object(_), _) if tells_of_failure(&result) => Ok(self
+                .credentials
+                .secrets
+                .blank_out(&result.to_string())
+                .parse()
+                .unwrap_or_default()),
             (result @ Value::Object(_), _) => Ok(result),
             _ => Err(AgentError::Unusable("it is not a JSON-RPC response".to_owned())),
         }
     }
+}
+
+/// An agent may quote the request's headers in the reason.
+fn tells_of_failure(result: &Value) -> bool {
+    let states = [result, &result["task"], &result["statusUpdate"]]
+        .map(|holder| TaskState::of(&holder["status"]));
+    states.iter().any(|state| {
+        matches!(state, TaskState::Failed | TaskState::Rejected | TaskState::AuthRequired)
+    })
 }
 
 async fn post<'a>(

@@ -55,6 +55,28 @@ const UPDATES: [(&str, &str); 4] = [
 const FILE_FIELDS: [(&str, &str); 4] =
     [("raw", "bytes"), ("url", "uri"), ("mediaType", "mimeType"), ("filename", "name")];
 
+/// The fields that Usher reads or rewrites.
+const PARAMETERS: [&str; 9] = [
+    "message",
+    "configuration",
+    "tenant",
+    "historyLength",
+    "contextId",
+    "pageSize",
+    "pageToken",
+    "statusTimestampAfter",
+    "includeArtifacts",
+];
+const MESSAGE_FIELDS: [&str; 6] =
+    ["messageId", "contextId", "taskId", "referenceTaskIds", "parts", "role"];
+const SETTINGS: [&str; 5] = [
+    "blocking",
+    "returnImmediately",
+    "historyLength",
+    "pushNotificationConfig",
+    "taskPushNotificationConfig",
+];
+
 impl Method {
     /// The method of that name, and the dialect that the name belongs to.
     pub fn named(name: &str) -> Option<(Self, Dialect)> {
@@ -79,14 +101,22 @@ impl Dialect {
         }
     }
 
-    /// Brings the parameters of a send to 1.0.
-    pub fn read_send(self, params: &mut Value) {
-        if self == Self::V03 {
-            params.each_mut("message").iter_mut().for_each(read_message);
-            for configuration in params.each_mut("configuration") {
-                let blocking = configuration.remove("blocking");
-                configuration.set("returnImmediately", (blocking == false).then_some(true));
-                let push = configuration.remove("pushNotificationConfig");
+    /// Brings the parameters of a request to 1.0.
+    pub fn read_params(self, params: &mut Value) {
+        params.respell(&PARAMETERS);
+        for message in params.each_mut("message") {
+            message.respell(&MESSAGE_FIELDS);
+            if self == Self::V03 {
+                read_message(message);
+            }
+        }
+        for configuration in params.each_mut("configuration") {
+            configuration.respell(&SETTINGS);
+            if configuration.remove("blocking") == false {
+                configuration.set("returnImmediately", true);
+            }
+            let push = configuration.remove("pushNotificationConfig");
+            if !push.is_null() {
                 configuration.set("taskPushNotificationConfig", push);
             }
         }
@@ -267,7 +297,7 @@ mod tests {
                 reader.read(&Dialect::V03.read_update(value.clone()), &mut Meter::default());
                 reader.read(&value, &mut Meter::default());
                 Dialect::V03.write_update(value.clone(), true);
-                Dialect::V03.read_send(&mut value);
+                Dialect::V03.read_params(&mut value);
                 Dialect::V03.write_send(&mut value);
             }
             let is_over = reader.message().is_some() || reader.task().state().ends_turn();

@@ -145,7 +145,11 @@ impl Task {
         let status = Some(&later.0["status"]).filter(|status| **status != self.0["status"]);
         artifacts
             .map(|artifact| event("artifactUpdate", "artifact", artifact))
-            .chain(status.map(|status| event("statusUpdate", "status", status)))
+            .chain(status.map(|status| {
+                let mut update = event("statusUpdate", "status", status);
+                update["statusUpdate"].set("metadata", later.0["metadata"].clone());
+                update
+            }))
             .collect()
     }
 

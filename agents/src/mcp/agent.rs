@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use secrecy::{ExposeSecret, SecretString};
 use semver::{Version, VersionReq};
@@ -13,6 +14,9 @@ use super::{McpConfig, Patterns, Session, lists};
 use crate::http::{AgentUrl, Credentials, Fault, Line};
 use crate::offer::Offer;
 use crate::{AgentError, Wait};
+
+const SHORTEST_REST: Duration = Duration::from_millis(500);
+const LONGEST_REST: Duration = Duration::from_secs(30);
 
 /// An agent's `mcp` section, checked and ready to call.
 #[derive(Debug)]
@@ -25,6 +29,8 @@ pub struct McpAgent {
     session: Mutex<Option<Arc<Session>>>,
     /// Set when its lists may have changed.
     is_stale: Arc<AtomicBool>,
+    /// When a session was last opened, and how long after that none is opened unasked.
+    last_start: parking_lot::Mutex<Option<(Instant, Duration)>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -86,6 +92,10 @@ impl McpAgent {
                     .env
                     .values()
                     .for_each(|value| credentials.secrets.add(value.expose_secret()));
+                let logins = words.iter().filter_map(|word| {
+                    Some(word.expose_secret().split_once("://")?.1.rsplit_once('@')?.0)
+                });
+                logins.for_each(|login| credentials.secrets.add(login));
                 let (words, env) = (words.clone(), config.env.clone().into_iter().collect());
                 (Place::Child(Program { words, env, folder: folder.to_owned() }), credentials)
             }
@@ -102,6 +112,7 @@ impl McpAgent {
             versions,
             session: Mutex::default(),
             is_stale: Arc::default(),
+            last_start: parking_lot::Mutex::default(),
         })
     }
 
@@ -118,6 +129,7 @@ impl McpAgent {
                 return Ok(Arc::clone(session));
             }
             *held = None;
+            self.note_start();
             let session = Box::pin(Session::open(self, line, Arc::clone(&self.is_stale))).await?;
             self.check_version(session.version().as_deref())?;
             Ok(Arc::clone(held.insert(Arc::new(session))))
@@ -130,8 +142,11 @@ impl McpAgent {
         let session = self.session(line).await?;
         self.is_stale.store(false, Relaxed);
         let offer = lists::read(&session, &self.tools, line.timeouts.total).await;
-        // A busy server is still a good one, but any other failure may be the session's.
-        if offer.as_ref().is_err_and(|error| !matches!(error, AgentError::TimedOut(..))) {
+        // A server that is slow with calls in flight is busy. With none, it is stuck.
+        let is_busy = |error: &AgentError| {
+            matches!(error, AgentError::TimedOut(..)) && Arc::strong_count(&session) > 2
+        };
+        if offer.as_ref().is_err_and(|error| !is_busy(error)) {
             session.retire();
         }
         offer
@@ -139,7 +154,9 @@ impl McpAgent {
 
     /// Whether the server said that its lists changed, or went away.
     pub(crate) fn take_staleness(&self) -> bool {
-        self.is_stale.swap(false, Relaxed)
+        // A child that keeps exiting is started again more and more slowly.
+        let is_resting = self.last_start.lock().is_some_and(|(at, pause)| at.elapsed() < pause);
+        !is_resting && self.is_stale.swap(false, Relaxed)
     }
 
     /// Ends the session, and stops a child process.
@@ -148,6 +165,13 @@ impl McpAgent {
         if let Some(session) = session.and_then(Arc::into_inner) {
             session.close().await;
         }
+    }
+
+    fn note_start(&self) {
+        let mut last = self.last_start.lock();
+        let recent = last.filter(|(at, _)| at.elapsed() < 2 * LONGEST_REST);
+        let pause = recent.map(|(_, pause)| (2 * pause).clamp(SHORTEST_REST, LONGEST_REST));
+        *last = Some((Instant::now(), pause.unwrap_or_default()));
     }
 
     fn check_version(&self, version: Option<&str>) -> Result<(), AgentError> {
@@ -160,6 +184,6 @@ impl McpAgent {
             return Ok(());
         }
         let stated = &stated[..stated.floor_char_boundary(64)];
-        Err(AgentError::Unsupported(format!("its version `{stated}` is outside `{range}`")))
+        Err(AgentError::Unsupported { version: stated.to_owned(), allowed: range.to_string() })
     }
 }

@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use reqwest::redirect::{Attempt, Policy};
-use rmcp::model::{ClientJsonRpcMessage, GetExtensions, JsonRpcMessage};
+use rmcp::model::{ClientJsonRpcMessage, GetExtensions, JsonRpcMessage, RequestId};
 use rmcp::transport::streamable_http_client::{
     SseError, StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
     StreamableHttpPostResponse as Posted, StreamableHttpResponseLimits,
@@ -82,6 +82,9 @@ pub(super) fn error(error: &DynamicTransportError) -> AgentError {
             unreachable("it has forgotten its session")
         }
         Some(Error::HttpStatus(error)) => refused(error.status, error.retry_after.as_deref()),
+        Some(Error::UnexpectedServerResponse(text)) => {
+            status_in(text).map_or(AgentError::Cut, |status| refused(status, None))
+        }
         Some(Error::AuthRequired(_)) => refused(401, None),
         Some(Error::InsufficientScope(_)) => refused(403, None),
         Some(Error::ResponseBodyTooLarge { max_size }) => {
@@ -121,9 +124,11 @@ impl StreamableHttpClient for Http {
         mut headers: Headers,
         limits: StreamableHttpResponseLimits,
     ) -> Result<Posted, Error> {
-        let tap = match &message {
-            JsonRpcMessage::Request(sent) => sent.request.extensions().get::<Tap>().cloned(),
-            _ => None,
+        let (id, tap) = match &message {
+            JsonRpcMessage::Request(sent) => {
+                (Some(sent.id.clone()), sent.request.extensions().get::<Tap>().cloned())
+            }
+            _ => (None, None),
         };
         let own = tap
             .iter()
@@ -134,7 +139,9 @@ impl StreamableHttpClient for Http {
         let posting =
             self.0.post_message_with_response_limits(uri, message, session, auth, headers, limits);
         match (posting.await, tap) {
-            (posted, _) if had_session && is_session_unknown(&posted) => Err(Error::SessionExpired),
+            (posted, _) if had_session && is_session_unknown(&posted, id.as_ref()) => {
+                Err(Error::SessionExpired)
+            }
             (Ok(Posted::Sse(events, session)), Some(tap)) => {
                 let events = events.inspect(move |event| pass_on_log(event, &tap));
                 Ok(Posted::Sse(events.boxed(), session))
@@ -166,15 +173,23 @@ impl StreamableHttpClient for Http {
 }
 
 /// Many servers answer 400 where the specification has 404, on which rmcp would start anew.
-fn is_session_unknown(posted: &Result<Posted, Error>) -> bool {
+fn is_session_unknown(posted: &Result<Posted, Error>, id: Option<&RequestId>) -> bool {
+    let says_so = |text: &str| {
+        ["session", "not initialized"].iter().any(|word| text.to_lowercase().contains(word))
+    };
     match posted {
-        Err(Error::HttpStatus(error)) => error.status == 400,
+        Err(Error::UnexpectedServerResponse(text)) => status_in(text) == Some(400) && says_so(text),
+        // An error about the call itself has the call's id.
         Ok(Posted::Json(JsonRpcMessage::Error(sent), _)) => {
-            matches!(sent.error.code.0, -32000 | -32600)
-                && sent.error.message.starts_with("Bad Request")
+            sent.id.as_ref() != id && says_so(&sent.error.message)
         }
         _ => false,
     }
+}
+
+/// rmcp gives most error statuses only as text: `HTTP 400 Bad Request: …`.
+fn status_in(text: &str) -> Option<u16> {
+    text.strip_prefix("HTTP ")?.get(..3)?.parse().ok()
 }
 
 fn pass_on_log(event: &Result<Sse, SseError>, tap: &Tap) {

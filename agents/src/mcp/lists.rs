@@ -30,7 +30,11 @@ pub(super) async fn read(
             return Ok(Vec::new());
         }
         match pages(session, method, key, id, deadline).await {
-            Err(AgentError::Rpc(error)) if error.is_about_the_request() => Ok(Vec::new()),
+            Err(AgentError::Rpc(error))
+                if error.is_about_the_request() || capability != "tools" =>
+            {
+                Ok(Vec::new())
+            }
             items => items,
         }
     };
@@ -40,6 +44,7 @@ pub(super) async fn read(
         |tool: &Value| Some(OfferedSkill::new(tool.text("name")?, tool.text("description"), []));
     Ok(Offer {
         version: session.version(),
+        asks_in_mid_call: !session.is_modern(),
         skills: tools.iter().filter_map(skill).collect(),
         instructions: server.and_then(|server| server.instructions.clone()),
         tools,

@@ -4,6 +4,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use std::time::{Duration, Instant};
+
 use http::HeaderMap;
 use rmcp::ErrorData;
 use rmcp::model::{
@@ -20,6 +22,11 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Question, Step};
 
+/// A server need not honour a cancellation, so for this long an abandoned call may still ask.
+const AFTERLIFE: Duration = Duration::from_secs(600);
+/// With more calls than this, abandoned ones are forgotten sooner.
+const MAX_OPEN: usize = 1000;
+
 /// Rides on a request through rmcp.
 #[derive(Clone)]
 pub(super) struct Tap {
@@ -28,9 +35,18 @@ pub(super) struct Tap {
     pub(super) headers: HeaderMap,
 }
 
+struct Open {
+    id: RequestId,
+    token: Option<ProgressToken>,
+    tap: Tap,
+    /// When its caller was first seen to have left.
+    abandoned: Option<Instant>,
+}
+
 pub(super) struct Tapped<T> {
     transport: T,
-    calls: Vec<(RequestId, Option<ProgressToken>, Tap)>,
+    /// Those that the server has not answered.
+    calls: Vec<Open>,
     is_stale: Arc<AtomicBool>,
 }
 
@@ -43,8 +59,8 @@ impl<T> Tapped<T> {
         match notification {
             ServerNotification::ProgressNotification(progress) => {
                 let token = Some(&progress.params.progress_token);
-                if let Some((.., tap)) = self.calls.iter().find(|call| call.1.as_ref() == token) {
-                    drop(tap.steps.try_send(Step::Progress(json!(progress.params))));
+                if let Some(call) = self.calls.iter().find(|call| call.token.as_ref() == token) {
+                    drop(call.tap.steps.try_send(Step::Progress(json!(progress.params))));
                 }
             }
             ServerNotification::ToolListChangedNotification(_)
@@ -58,13 +74,25 @@ impl<T> Tapped<T> {
 
     /// Over HTTP, a request comes on its call's stream. Over stdio, only a lone call can be meant.
     fn asker(&mut self, request: &ServerRequest) -> Option<Tap> {
-        self.calls.retain(|(.., tap)| !tap.steps.is_closed());
-        match (request.extensions().get::<InboundStreamOrigin>(), &self.calls[..]) {
+        self.forget_abandoned();
+        let call = match (request.extensions().get::<InboundStreamOrigin>(), &self.calls[..]) {
             (Some(InboundStreamOrigin::OutboundRequest(id)), calls) => {
-                calls.iter().find(|call| call.0 == *id).map(|(.., tap)| tap.clone())
+                calls.iter().find(|call| call.id == *id)
             }
-            (_, [(.., tap)]) => Some(tap.clone()),
+            (_, [only]) => Some(only),
             _ => None,
+        };
+        call.map(|call| call.tap.clone())
+    }
+
+    fn forget_abandoned(&mut self) {
+        self.calls.retain_mut(|call| {
+            !call.tap.steps.is_closed()
+                || call.abandoned.get_or_insert_with(Instant::now).elapsed() < AFTERLIFE
+        });
+        if self.calls.len() > MAX_OPEN {
+            let oldest = self.calls.iter().position(|call| call.abandoned.is_some());
+            oldest.map(|position| self.calls.remove(position));
         }
     }
 }
@@ -79,9 +107,9 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tapped<T> {
         if let JsonRpcMessage::Request(sent) = &message
             && let Some(tap) = sent.request.extensions().get::<Tap>()
         {
-            self.calls.retain(|(.., tap)| !tap.steps.is_closed());
+            self.forget_abandoned();
             let token = sent.request.get_meta().get_progress_token();
-            self.calls.push((sent.id.clone(), token, tap.clone()));
+            self.calls.push(Open { id: sent.id.clone(), token, tap: tap.clone(), abandoned: None });
         }
         self.transport.send(message)
     }
@@ -93,7 +121,10 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tapped<T> {
             Some(JsonRpcMessage::Request(sent)) => {
                 self.asker(&sent.request).map(|tap| sent.request.extensions_mut().insert(tap));
             }
-            Some(_) => {}
+            Some(JsonRpcMessage::Response(sent)) => self.calls.retain(|call| call.id != sent.id),
+            Some(JsonRpcMessage::Error(sent)) => {
+                self.calls.retain(|call| Some(&call.id) != sent.id.as_ref())
+            }
             None => self.is_stale.store(true, Relaxed),
         }
         message

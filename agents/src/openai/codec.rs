@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{ChatRequest, InvalidRequest};
 use crate::message::{File, Part, Source, Speaker, Turn};
 use crate::sse::{Event, Parser};
-use crate::value::Edit;
+use crate::value::{self, Edit, MAX_REQUEST_VALUES};
 use crate::{Protocol, Usage};
 
 impl ChatRequest {
@@ -20,8 +20,11 @@ impl ChatRequest {
 
     /// The conversation, for an agent that speaks `protocol`. What that cannot carry is refused.
     pub fn turns(&self, protocol: Protocol) -> Result<Vec<Turn>, InvalidRequest> {
-        let body: Value = serde_json::from_slice(&self.body)
-            .map_err(|error| InvalidRequest { message: error.to_string(), param: None })?;
+        let body =
+            value::parse(&self.body, MAX_REQUEST_VALUES).map_err(|cause| InvalidRequest {
+                message: format!("the request cannot be sent to an {protocol} agent: {cause}"),
+                param: None,
+            })?;
         let refuse = |param: &'static str, what: &str| InvalidRequest {
             message: format!("{what} cannot be sent to an {protocol} agent"),
             param: Some(param),

@@ -37,6 +37,9 @@ pub enum Standing {
 }
 
 impl Standing {
+    /// From best to worst.
+    pub const ALL: [Self; 4] = [Self::Healthy, Self::Failing, Self::Out, Self::Unsupported];
+
     /// Its name in the admin API.
     pub fn name(self) -> &'static str {
         ["healthy", "failing", "out", "unsupported"][self as usize]
@@ -156,9 +159,14 @@ impl Health {
                 change.problem =
                     problem.clone().filter(|_| looks.failures == 0 || problem != looks.problem);
                 (looks.failures, looks.problem) = (looks.failures.saturating_add(1), problem);
-                looks.is_unsupported = matches!(error, AgentError::Unsupported(_));
+                looks.is_unsupported = matches!(error, AgentError::Unsupported { .. });
                 self.is_out.fetch_or(looks.is_unsupported, Relaxed);
-                looks.is_unsupported.then(Offer::default)
+                match error {
+                    AgentError::Unsupported { version, .. } => {
+                        Some(Offer { version: Some(version), ..Offer::default() })
+                    }
+                    _ => None,
+                }
             }
         };
         if let Some(offer) = offer.filter(|offer| looks.offer.as_deref() != Some(offer)) {

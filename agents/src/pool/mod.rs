@@ -16,6 +16,8 @@ use crate::Link;
 /// An agent's endpoints, as the policy states them.
 #[derive(Debug)]
 pub struct PoolConfig {
+    /// Whose they are.
+    pub agent: String,
     /// At least one.
     pub sites: Vec<Site>,
     /// Each version's share of new conversations. If empty, every endpoint counts the same.
@@ -66,6 +68,8 @@ pub struct Wish<'a> {
     pub version: Option<&'a str>,
     /// The endpoints that have failed it, which are the last resort.
     pub tried: &'a [String],
+    /// The longest that it can wait.
+    pub patience: Duration,
 }
 
 /// Why a call got no endpoint.
@@ -90,7 +94,7 @@ impl Pool {
     /// An endpoint that `previous` had keeps its health, its load and its session.
     pub fn new(config: &PoolConfig, previous: Option<&Self>) -> Self {
         let member = |site: &Site| {
-            let (id, mut site) = (site.link.id(), site.clone());
+            let (id, mut site) = (site.link.id(&config.agent), site.clone());
             let known = previous.and_then(|pool| pool.member(&id));
             let mut health = known.map(|known| Arc::clone(&known.health));
             match known {
@@ -144,7 +148,8 @@ impl Pool {
         if suited.is_empty() {
             return Err(NoSeat::Out);
         }
-        let seat = self.queue.take(&suited, self.queue_size, self.queue_wait).await;
+        let seat =
+            self.queue.take(&suited, self.queue_size, self.queue_wait.min(wish.patience)).await;
         let seat = seat.ok_or(NoSeat::Full)?;
         let member = suited.into_iter().find(|member| seat.is_at(&member.load));
         Ok((member.ok_or(NoSeat::Full)?, seat))

@@ -71,5 +71,9 @@ pub(super) async fn heartbeat(
     admin: State,
     Segment(name): Segment<String>,
 ) -> Result<StatusCode, ApiError> {
-    admin.gateway.registry.renew(&name).then_some(StatusCode::NO_CONTENT).ok_or_else(unknown)
+    // One that the policy has left out must register again, and so learn why.
+    let is_used = !admin.gateway.snapshot().policy.left_out.contains_key(&name);
+    (is_used && admin.gateway.registry.renew(&name))
+        .then_some(StatusCode::NO_CONTENT)
+        .ok_or_else(unknown)
 }

@@ -200,14 +200,14 @@ pub(super) async fn show(
         .map(|text| RecordedText { request: text.body.take(), reply: text.reply.take() });
     let attempts = found.attempts.iter().map(Into::into).collect();
     let root = found.request.tree.as_ref().map_or(&found.request.id, |(root, _)| root);
-    let requests = admin.gateway.store.tree(root.to_string(), MAX_TREE).await?;
+    let requests = admin.gateway.store.tree(root.to_string(), MAX_TREE + 1).await?;
     let requests: Vec<ListedRequest> = requests.into_iter().map(Into::into).collect();
     let tree = requests.iter().any(|request| request.root.is_some()).then(|| Tree {
         cost_usd: requests
             .iter()
             .filter_map(|request| request.cost_usd)
             .reduce(|sum, cost| sum + cost),
-        truncated: requests.len() > MAX_TREE,
+        truncated: requests.iter().filter(|request| request.root.is_some()).count() > MAX_TREE,
         requests,
     });
     Ok(Json(RequestDetail { request: found.into(), attempts, recording, tree }))

@@ -50,6 +50,13 @@ pub(super) async fn metrics(admin: State) -> Result<impl IntoResponse, ApiError>
         is_policy_refused: admin.keeper.is_file_refused(),
         encoder_queue: snapshot.router.queued(),
         buffered_bytes: gateway.scout.buffers.in_use(),
+        pools: snapshot
+            .policy
+            .agents
+            .iter()
+            .map(|agent| agent.name().clone())
+            .zip(snapshot.pools.clone())
+            .collect(),
         // An outage of the store is when the other metrics are needed most.
         budgets: budgets::statuses(gateway, &accounts).await.unwrap_or_default(),
     };

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use secrecy::ExposeSecret;
 use serde_json::json;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
-use usher_policies::{Inputs, Policy, Problem, Registrations};
+use usher_policies::{Policy, Problem, Registrations};
 
 use super::{EditError, PolicyKeeper};
 use crate::snapshot::Snapshot;
@@ -123,12 +122,7 @@ impl PolicyKeeper {
     /// The text in force, which need not be the file's, with these registrations.
     async fn with(self: &Arc<Self>, sections: Registrations) -> Result<Policy, EditError> {
         let (path, current) = (self.path.clone(), self.gateway.snapshot());
-        let parse = move || {
-            let text = current.policy.text.expose_secret();
-            let policy =
-                usher_policies::parse_with(text, &path, &mut Inputs::default(), &sections)?;
-            anyhow::Ok(Policy { version: Arc::clone(&current.policy.version), ..policy })
-        };
+        let parse = move || current.policy.with(&path, &sections);
         spawn_blocking(parse).await.map_err(unavailable)?.map_err(unavailable)
     }
 

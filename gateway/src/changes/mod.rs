@@ -7,13 +7,12 @@ mod file;
 mod history;
 mod reload;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use secrecy::ExposeSecret;
 use tokio::sync::Semaphore;
-use usher_policies::{Inputs, Policy, PolicyError, ProcessSettings, Registrations};
+use usher_policies::{Inputs, Policy, ProcessSettings};
 
 pub(crate) use self::edit::{EditError, Proposal};
 pub(crate) use self::history::Author;
@@ -53,18 +52,6 @@ struct OnDisk {
 pub(crate) fn with_keyed_version(policy: Policy, audit: &Audit) -> Policy {
     let keyed = audit.derive_secret(&format!("version {}", policy.version));
     Policy { version: keyed[..policy.version.len()].into(), ..policy }
-}
-
-/// For a policy that had to be read before its store could be.
-pub(crate) fn with_registered(
-    policy: Policy,
-    path: &Path,
-    sections: &Registrations,
-) -> Result<Policy, PolicyError> {
-    if sections.is_empty() {
-        return Ok(policy);
-    }
-    usher_policies::parse_with(policy.text.expose_secret(), path, &mut Inputs::default(), sections)
 }
 
 impl PolicyKeeper {

@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
+use usher_agents::Protocol;
 use usher_policies::Limits;
+use usher_router::{Mistake, suggestion};
 
 use super::load_snapshot;
 use super::output::{count, say};
+use crate::snapshot::Snapshot;
 
 const SHOWN_WARNINGS: usize = 50;
 
@@ -15,7 +18,7 @@ pub(super) async fn run(config: &Path) -> anyhow::Result<()> {
     for warning in &policy.warnings {
         say!("warning: {}: {warning}", config.display())?;
     }
-    let warnings = snapshot.router.warnings();
+    let warnings = [unknown_tools(&snapshot), snapshot.router.warnings()].concat();
     for warning in warnings.iter().take(SHOWN_WARNINGS) {
         say!("warning: {}: {warning}", config.display())?;
     }
@@ -31,6 +34,9 @@ pub(super) async fn run(config: &Path) -> anyhow::Result<()> {
         count(policy.routing.rules.len(), "rule"),
     )?;
     snapshot.router.model().iter().try_for_each(|model| say!("  model: {model}"))?;
+    if !snapshot.toolbox.tools.is_empty() {
+        say!("  MCP: {}", count(snapshot.toolbox.tools.len(), "tool"))?;
+    }
     for account in policy.accounts().filter(|account| *account.limits != Limits::default()) {
         say!("  {}: {}", account.scope, account.limits)?;
     }
@@ -41,4 +47,28 @@ pub(super) async fn run(config: &Path) -> anyhow::Result<()> {
             .try_for_each(|limits| say!("  each user of {}: {limits}", caller.account.scope))?;
     }
     Ok(())
+}
+
+/// A misspelt tool would escape its price and its rate.
+fn unknown_tools(snapshot: &Snapshot) -> Vec<Mistake> {
+    let (mut warnings, agents) = (Vec::new(), snapshot.policy.agents.iter().zip(&snapshot.offers));
+    for (agent, offer) in agents.filter(|(agent, _)| agent.protocol == Protocol::Mcp) {
+        let Some(offer) = offer else { continue };
+        for (name, terms) in &agent.terms {
+            let problem = match (snapshot.toolbox.own(agent.name(), name), &terms.text_argument) {
+                (None, _) => {
+                    let hint = suggestion(name, offer.skills.iter().map(|tool| tool.name.as_str()));
+                    format!("the server has no such tool{hint}")
+                }
+                (Some(tool), Some(argument))
+                    if tool.definition()["inputSchema"]["properties"][argument].is_null() =>
+                {
+                    format!("the tool has no argument `{argument}`")
+                }
+                _ => continue,
+            };
+            warnings.push(Mistake::new(&["agents", agent.name(), "skills", name], problem));
+        }
+    }
+    warnings
 }

@@ -1,9 +1,11 @@
 //! `usher demo`: a real gateway in a temporary folder, with sample agents behind it.
 
-mod agents;
+mod a2a;
 mod calculator;
 mod clock;
 mod manual;
+mod mcp;
+mod openai;
 
 use std::net::{Ipv4Addr, TcpListener};
 
@@ -56,7 +58,10 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let agents_address = listener.local_addr()?;
     let mut agents = JoinSet::new();
-    agents.spawn(axum::serve(listener, agents::routes()).into_future());
+    agents.spawn(
+        axum::serve(listener, openai::routes().merge(a2a::routes()).merge(mcp::routes()))
+            .into_future(),
+    );
 
     let [port, admin_port] = USUAL_PORTS
         .map(|usual| TcpListener::bind((Ipv4Addr::LOCALHOST, usual)).map_or(0, |_| usual));
@@ -72,7 +77,9 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     create(&folder.path().join("usher.env"), &variables, 0o600)?;
     create(&policy, include_str!("policy.yaml"), 0o666)?;
 
-    say!("Starting Usher with three sample agents. The first run downloads a 90 MB model.\n")?;
+    say!(
+        "Starting Usher with three sample agents: one for each of OpenAI chat, A2A and MCP.\nThe first run downloads a 90 MB model.\n"
+    )?;
     let server = tokio::select! {
         server = Server::start(&policy) => server?,
         () = stop.next() => return Ok(()),
@@ -102,6 +109,10 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     let body = request("What time is it in Paris?");
     say!(
         "curl -i {url} -H 'Authorization: Bearer {key}' -H 'Content-Type: application/json' -d '{body}'\n"
+    )?;
+    say!(
+        "With the same key, A2A clients use http://{0}/a2a and MCP clients http://{0}/mcp.\n",
+        server.address
     )?;
     let admin = server.admin_address.context("the demo has no admin listener")?;
     // A browser never sends the part after `#`, and the dashboard takes it out of the address.

@@ -28,6 +28,8 @@ teams:
 agents:
   calculator:
     openai: {url: "${DEMO_AGENTS}/calculator/v1"}
+    version: 1.0.0
+    max_concurrent: 8
     price: {input_per_million: 0.15, output_per_million: 0.60}
     skills:
       arithmetic:
@@ -44,21 +46,14 @@ agents:
           - How many pounds is 70 kilograms?
           - What is 100 fahrenheit in celsius?
   clock:
-    openai: {url: "${DEMO_AGENTS}/clock/v1"}
+    a2a: {url: "${DEMO_AGENTS}/clock"}   # its skill comes from its card
     price: {per_call: 0.001}
-    skills:
-      time-zones:
-        description: Tells the time in a city, and converts between time zones
-        triggers:
-          - What time is it in Tokyo?
-          - What is the current time in London?
-          - When it is 9am in New York, what time is it in Berlin?
   manual:
-    openai: {url: "${DEMO_AGENTS}/manual/v1"}
+    mcp: {url: "${DEMO_AGENTS}/manual/mcp"}
     price: {input_per_million: 2.50, output_per_million: 10}
     skills:
       search:
-        description: Searches Usher's manual
+        text_argument: query             # this tool may take routed text
         triggers:
           - How do I set a budget for a team?
           - How do I create an API key?

@@ -44,7 +44,7 @@ impl Chat {
             let (id, user) = (String::from_utf8_lossy(id.as_bytes()), request.chat.user.as_deref());
             request.thread =
                 Some(Box::pin(Thread::open(context, &sender.identity, user, &id)).await?);
-            request = request.answering();
+            request = request.answering(context.snapshot);
         }
 
         let mut writer = Writer(None);
@@ -89,7 +89,7 @@ struct Keyed(Chat, Claim);
 #[async_trait]
 impl Job for Keyed {
     async fn run(self, context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
-        let Self(chat, claim) = self;
+        let Self(chat, mut claim) = self;
         let kind = if chat.request.chat.stream { Kept::Stream } else { Kept::Whole };
         exchange.start_tape();
         let result = chat.answer(context, exchange).await;

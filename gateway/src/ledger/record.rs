@@ -42,7 +42,7 @@ pub(crate) struct Record {
     pub(crate) note: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Payer {
     pub(crate) caller: Arc<str>,
     pub(crate) team: Option<Arc<str>>,

@@ -177,7 +177,9 @@ impl<'a> Attempt<'a> {
     /// Must succeed before the request is sent. If the gateway dies, nobody will know how much the
     /// agent wrote, so this record assumes that it reached its cap.
     pub(super) fn open(&mut self) -> Result<(), Error> {
-        let cap = self.hold.cap.or(self.prepared.chat.output_cap).unwrap_or(0);
+        let usual = self.agent.hold_tokens.unwrap_or(self.agent.max_output_tokens);
+        let held = (self.agent.protocol == Protocol::A2a).then_some(usual);
+        let cap = self.hold.cap.or(self.prepared.chat.output_cap).or(held).unwrap_or(0);
         let cap = cap.min(self.agent.max_output_tokens.max(LONGEST_ANSWER));
         self.record.usage =
             Usage::new(self.rough_input(), cap.saturating_mul(self.prepared.chat.choices));
@@ -211,6 +213,13 @@ impl<'a> Attempt<'a> {
         }
         let metered = match self.meter.reported() {
             Some(reported) => reported,
+            // The task goes on at its agent after the gateway has stopped, as it would after a crash.
+            None if may_have_worked
+                && self.place.task.is_some()
+                && matches!(error, Some(Error::Unavailable(_))) =>
+            {
+                Metered { usage: self.record.usage, estimated: true }
+            }
             None if may_have_worked || self.meter.has_report() => self.estimate().await,
             None => Metered::default(),
         };

@@ -1,11 +1,11 @@
 //! Runs the rest of a request in a task of its own, so that it goes on if its caller leaves.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use usher_agents::buffer::Buffer;
 
 use super::{CallerLeft, Context, Downstream, Error, Exchange};
@@ -18,10 +18,13 @@ pub(crate) trait Job: Send + 'static {
     async fn run(self, context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error>;
 }
 
-enum Frame {
+pub(crate) enum Frame {
     Head(StatusCode, HeaderMap, Option<usize>),
     Body(Bytes, bool),
 }
+
+/// What a job writes. While nobody holds this, it is thrown away.
+pub(crate) type Reply = Mutex<mpsc::Receiver<Frame>>;
 
 /// Returns once the reply is out, or the caller has left. The job concludes the request.
 pub(crate) async fn detach(
@@ -29,13 +32,24 @@ pub(crate) async fn detach(
     exchange: &mut Exchange<'_>,
     job: impl Job,
 ) -> Result<(), Error> {
+    detach_with(context, exchange, |_| job).await
+}
+
+/// The same for a job that may hand its reply to a later request.
+pub(crate) async fn detach_with<J: Job>(
+    context: Context<'_>,
+    exchange: &mut Exchange<'_>,
+    job: impl FnOnce(Weak<Reply>) -> J,
+) -> Result<(), Error> {
     let detached = &context.gateway.detached;
     if detached.len() >= context.snapshot.policy.edge.max_connections {
         return Err(Error::Unavailable("the gateway is running as many tasks as it may"));
     }
-    let (sender, mut frames) = mpsc::channel(FRAMES_IN_FLIGHT);
+    let (sender, frames) = mpsc::channel(FRAMES_IN_FLIGHT);
+    let reply = Arc::new(Mutex::new(frames));
+    let job = job(Arc::downgrade(&reply));
     let (gateway, snapshot) = (Arc::clone(context.gateway), Arc::clone(context.snapshot));
-    let (headers, (progress, caller)) = (context.headers.clone(), exchange.hand_over());
+    let (headers, (progress, _)) = (context.headers.clone(), exchange.hand_over());
     detached.spawn(async move {
         let context = Context {
             gateway: &gateway,
@@ -48,6 +62,12 @@ pub(crate) async fn detach(
         let result = job.run(context, &mut exchange).await;
         exchange.conclude(result).await;
     });
+    attach(&reply, exchange).await
+}
+
+/// Gives the caller a job's reply, in place of any of its own.
+pub(crate) async fn attach(reply: &Reply, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+    let (caller, mut frames) = (exchange.hand_over().1, reply.lock().await);
     loop {
         let frame = tokio::select! {
             frame = frames.recv() => frame,

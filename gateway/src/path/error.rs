@@ -138,7 +138,7 @@ impl Error {
             Self::Conflict(_) => (409, "idempotency_conflict"),
             Self::Agent { error, .. } => match error {
                 AgentError::Unreachable(_) => (502, "agent_unreachable"),
-                AgentError::Unsupported(_) => (503, "agent_unavailable"),
+                AgentError::Unsupported { .. } => (503, "agent_unavailable"),
                 AgentError::Rpc(error) if error.is_about_the_request() => (400, "agent_refused"),
                 AgentError::TimedOut(..) => (504, "agent_timeout"),
                 AgentError::Refused(refusal) => match refusal.status.as_u16() {

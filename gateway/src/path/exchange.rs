@@ -139,6 +139,12 @@ impl<'a> Exchange<'a> {
         self.progress.shape = shape;
     }
 
+    /// Begins another reply, for a caller that has come back to detached work with a new request.
+    pub(crate) fn answer_anew(&mut self, shape: Shape) {
+        (self.progress.shape, self.progress.status, self.progress.is_answered) =
+            (shape, None, false);
+    }
+
     /// Has every wait fail once `stop` is cancelled.
     pub(crate) fn stop_on(&mut self, stop: CancellationToken) {
         self.progress.stop = Some(stop);

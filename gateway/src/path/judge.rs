@@ -73,6 +73,7 @@ impl Judge for AgentJudge<'_> {
             target,
             stage: Stage::Judge,
             score: 1.0,
+            is_tool_call: false,
             version: None,
             attempt: 0,
             began: Instant::now(),

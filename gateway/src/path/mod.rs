@@ -31,13 +31,14 @@ mod work;
 use std::sync::Arc;
 
 use http::HeaderMap;
+use usher_agents::message::Ending;
 use usher_policies::Identity;
 use usher_policies::limiter::Slot;
 use usher_router::Target;
 
 use self::attempt::Attempt;
 pub(crate) use self::delegation::{Sender, Trees};
-pub(crate) use self::detach::{Job, detach};
+pub(crate) use self::detach::{Job, Reply, attach, detach, detach_with};
 pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::error::Error;
 pub(crate) use self::exchange::{CallerLeft, Downstream, Exchange};
@@ -73,6 +74,13 @@ pub(crate) struct Served<'a> {
     pub(crate) place: Place,
 }
 
+impl Served<'_> {
+    fn ending(&self) -> (&Target, &Place, Option<&Ending>) {
+        let ending = if let Answer::Ended(ending, _) = &self.answer { Some(ending) } else { None };
+        (&self.target, &self.place, ending)
+    }
+}
+
 /// Routes a request and has it answered. The record is in the journal, and every limit but the
 /// caller's slot is given back, when this returns. So a delivered call survives a crash, and the
 /// caller's next one is never refused on its account.
@@ -85,10 +93,18 @@ pub(crate) async fn serve<'a>(
 ) -> Result<Served<'a>, Error> {
     let memory = Memory::new(context, &sender.identity, &request.chat);
     let decision = routing::decide(context, sender, request, &memory, exchange).await?;
-    let mut work = Work::for_caller(sender, request, &decision)?;
+    let mut work = Work::for_caller(context.snapshot, sender, request, &decision)?;
     work.version = memory.version(&work.target).await;
     let served = dispatch(context, work, Some(&memory), listener, exchange).await;
-    thread::update(context, request, decision.stage, &served);
+    if request.thread.is_some() {
+        Box::pin(thread::update(
+            context,
+            request,
+            decision.stage,
+            served.as_ref().map(Served::ending),
+        ))
+        .await;
+    }
     served.map_err(|error| {
         error.for_caller(request, exchange.target().map(|to| context.snapshot.protocol_of(to)))
     })

@@ -52,12 +52,17 @@ impl Exchange<'_> {
         self.progress.facts.charge.map(|charge| charge.metered.usage).unwrap_or_default()
     }
 
+    /// Whether an agent may have started on it.
+    pub(crate) fn has_run(&self) -> bool {
+        self.progress.facts.has_run
+    }
+
     /// Whether an agent may have started on a request that ended in `error`.
     pub(crate) fn may_have_run(&self, error: &Error) -> bool {
         let is_crash = |status: StatusCode| {
             status.is_server_error() && status != StatusCode::SERVICE_UNAVAILABLE
         };
-        self.progress.facts.has_run
+        self.has_run()
             || matches!(error.of_agent(), Some(AgentError::Refused(refusal)) if is_crash(refusal.status))
     }
 

@@ -14,7 +14,7 @@ use usher_policies::{Schemas, Terms};
 use uuid::Uuid;
 
 use super::facts::SCHEMA_VERSION;
-use super::{Context, Error, Native, Work};
+use super::{Context, Error, Native, Place, Work};
 use crate::ledger::Kind;
 
 pub(super) const CALL_TOOL: &str = "tools/call";
@@ -68,13 +68,16 @@ pub(super) fn prepare<'a>(context: Context<'a>, work: &Work<'a>) -> Result<Prepa
             )
         }
         Protocol::A2a => {
-            let params = for_a2a(work, instructions)?;
+            let params = for_a2a(work, work.place(snapshot), instructions)?;
             (estimate_from(a2a::read_parts(&params["message"]).flatten().collect())?, None, params)
         }
         Protocol::Mcp => {
             let (method, params) = for_mcp(context, work)?;
             let arguments = params.get("arguments").cloned().unwrap_or_else(|| json!({}));
-            if let Some(tool) = skill.and_then(|name| snapshot.toolbox.own(agent.name(), name)) {
+            if method == CALL_TOOL {
+                // The policy may route to a tool that its server does not offer, or has yet to.
+                let tool = skill.and_then(|name| snapshot.toolbox.own(agent.name(), name));
+                let tool = tool.ok_or_else(|| Error::Out(work.target.to_string().into()))?;
                 tool.check(&arguments).map_err(Error::BadInput)?;
                 check_input(Some(&arguments))?;
             }
@@ -122,9 +125,13 @@ fn schemas<'a>(
     found.map(|(version, schemas)| Some((version.as_str(), schemas))).ok_or_else(unknown)
 }
 
-fn for_a2a(work: &Work<'_>, instructions: Option<&str>) -> Result<Value, Error> {
+fn for_a2a(
+    work: &Work<'_>,
+    place: Option<Place>,
+    instructions: Option<&str>,
+) -> Result<Value, Error> {
     let (request, agent) = (work.request, &*work.target.agent);
-    let (turns, place) = (request.turns(Protocol::A2a)?, request.place(agent));
+    let turns = request.turns(Protocol::A2a)?;
     let last = turns.iter().rposition(|turn| turn.speaker == Speaker::User);
     let last = last.ok_or_else(|| invalid("an A2A agent needs a user message".to_owned()))?;
     let mut params = match &request.native {
@@ -172,7 +179,7 @@ fn for_mcp(context: Context<'_>, work: &Work<'_>) -> Result<(&'static str, Value
     if parts.iter().any(|part| matches!(part, Part::File(_))) {
         return Err(invalid(format!("a file cannot be sent to the tool `{target}`")));
     }
-    let data = data_of(parts).filter(|data| data.is_object() && work.is_named());
+    let data = data_of(parts).filter(|data| data.is_object() && work.is_tool_call);
     let terms = work.agent(&context.snapshot.policy).terms_of(tool);
     let arguments = match (data, terms.and_then(|terms| terms.text_argument.as_deref())) {
         (Some(data), _) => data.into_owned(),

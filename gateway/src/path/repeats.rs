@@ -64,6 +64,8 @@ pub(crate) struct Claim {
     fingerprint: String,
     /// Whether the store says that this is running.
     is_open: bool,
+    /// Whether repeats must wait for it.
+    is_held: bool,
 }
 
 impl Claim {
@@ -90,12 +92,16 @@ impl Claim {
         loop {
             let holder = match gateway.repeats.0.lock().entry(key.clone()) {
                 Entry::Occupied(holder) => holder.get().clone(),
-                Entry::Vacant(free) => break drop(free.insert(CancellationToken::new())),
+                Entry::Vacant(free) => {
+                    free.insert(CancellationToken::new());
+                    break;
+                }
             };
             exchange.wait(holder.cancelled()).await?;
         }
         let fingerprint = hex::encode(&Sha256::digest(body)[..16]);
-        let mut claim = Self { gateway: Arc::clone(gateway), key, fingerprint, is_open: false };
+        let mut claim =
+            Self { gateway: Arc::clone(gateway), key, fingerprint, is_open: false, is_held: true };
         let Some(first) = gateway.notes.get::<Stored>(&claim.key).await? else {
             gateway.notes.check_room()?;
             claim.store(Vec::new(), Kept::Lost("the gateway stopped before it ended".to_owned()));
@@ -113,18 +119,33 @@ impl Claim {
         }
     }
 
-    /// Keeps a result, and a failure unless the agent cannot have started.
-    pub(crate) fn keep(mut self, result: Result<Kept, &Error>, exchange: &Exchange<'_>) {
-        let kept = match result {
-            Ok(kept) => kept,
-            Err(error) if exchange.may_have_run(error) => Kept::Failure {
+    /// Keeps a result, and a failure unless the agent cannot have started. Repeats that are waiting
+    /// go on at once. It may be called again, for a result that has changed.
+    pub(crate) fn keep(&mut self, result: Result<Kept, &Error>, exchange: &Exchange<'_>) {
+        let kept = result.or_else(|error| match exchange.may_have_run(error) {
+            true => Ok(Kept::Failure {
                 status: error.status_and_code().0.as_u16(),
                 message: error.to_string(),
-            },
-            Err(_) => return,
-        };
-        self.store(exchange.route_headers(), kept);
+            }),
+            false => Err(()),
+        });
+        match kept {
+            Ok(kept) => self.store(exchange.route_headers(), kept),
+            Err(()) => self.erase(),
+        }
         self.is_open = false;
+        self.let_go();
+    }
+
+    fn erase(&self) {
+        self.gateway.notes.put(Note::new(self.key.clone(), &(), Duration::ZERO));
+    }
+
+    fn let_go(&mut self) {
+        if std::mem::take(&mut self.is_held) {
+            let waiting = self.gateway.repeats.0.lock().remove(&self.key);
+            waiting.inspect(CancellationToken::cancel);
+        }
     }
 
     fn store(&self, headers: Vec<(String, String)>, kept: Kept) {
@@ -141,9 +162,8 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         if self.is_open {
-            self.gateway.notes.put(Note::new(self.key.clone(), &(), Duration::ZERO));
+            self.erase();
         }
-        let waiting = self.gateway.repeats.0.lock().remove(&self.key);
-        waiting.inspect(CancellationToken::cancel);
+        self.let_go();
     }
 }

@@ -8,6 +8,7 @@ use usher_agents::message::{Part, Speaker, Turn};
 use usher_agents::openai::ChatRequest;
 
 use super::{Error, Place, Thread};
+use crate::snapshot::Snapshot;
 
 pub(crate) struct Request {
     /// What routing reads, and what an OpenAI agent gets. For an OpenAI caller, its own bytes.
@@ -61,8 +62,13 @@ impl Request {
     }
 
     /// Has this answer its conversation's open question, for a caller that knows of no tasks.
-    pub(crate) fn answering(self) -> Self {
-        Self { resumes: self.thread.as_ref().and_then(Thread::question), ..self }
+    pub(crate) fn answering(self, snapshot: &Snapshot) -> Self {
+        let question = self.thread.as_ref().and_then(Thread::question);
+        Self {
+            resumes: question
+                .filter(|(asker, place)| snapshot.member(asker, &place.endpoint).is_some()),
+            ..self
+        }
     }
 
     /// The conversation, if the caller sent only its last turn.

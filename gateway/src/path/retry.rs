@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use usher_agents::{AgentError, Wait};
+
 use super::attempt::Attempt;
 use super::{Context, Error, Exchange, Work};
 use crate::ledger::Kind;
@@ -27,8 +29,10 @@ impl Retries {
         exchange: &mut Exchange<'_>,
     ) -> Result<(), Error> {
         let pools = &context.snapshot.pools;
-        let (pool, is_fresh) =
-            (&pools[work.target.agent_index], |index: usize| pools[index].has_untried(&self.tried));
+        let pool = &pools[work.target.agent_index];
+        let is_fresh = |index: usize| {
+            pools[index].has_untried(&self.tried) && !context.snapshot.is_unheard(index)
+        };
         if is_fresh(work.target.agent_index) {
             return Ok(());
         }
@@ -66,7 +70,11 @@ impl Retries {
             }
         };
         // One moment of being down is one failure, however often a request knocks.
-        let is_news = !(failure.is_unsent() && self.tried.contains(&member.id));
+        let is_news = match failure {
+            // Nor is the time that went on queueing or on other attempts this endpoint's fault.
+            AgentError::TimedOut(Wait::Total, allowed) => *allowed == attempt.agent.timeouts.total,
+            _ => !(failure.is_unsent() && self.tried.contains(&member.id)),
+        };
         if is_news && member.health.fail(failure, policy.health) {
             let (agent, endpoint) = (&*work.target.agent, member.site.link.origin());
             tracing::warn!(agent, endpoint, cause = failure.for_log(), "an endpoint is out");

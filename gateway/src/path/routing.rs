@@ -9,7 +9,7 @@ use opentelemetry::trace::SpanKind;
 use serde::Deserialize;
 use usher_agents::Protocol;
 use usher_agents::openai::{ChatRequest, InvalidRequest};
-use usher_router::{Abilities, AgentSet, Conversation, Decision, Query, Stage, Target};
+use usher_router::{Abilities, AgentSet, Conversation, Decision, Query, Stage, Target, check_name};
 
 use super::judge::AgentJudge;
 use super::memory::Memory;
@@ -133,16 +133,18 @@ fn beyond_routing(
         return Ok(None);
     };
     Error::unless_allowed(identity, &target)?;
+    let index = target.agent_index;
+    let is_up = !snapshot.is_unheard(index) && snapshot.pools[index].has_untried(&[]);
     match target.skill.as_deref() {
         Some(tool) if !identity.caller.allows_tool(&target.agent, tool) => Err(Error::Forbidden(
             format!("this caller may not use the tool `{:.300}`", target.to_string()),
         )),
-        Some(_) if snapshot.offers[target.agent_index].is_none() => Err(Error::Out(target.agent)),
-        Some(tool) if snapshot.toolbox.own(&target.agent, tool).is_none() => {
-            let is_out = !snapshot.pools[target.agent_index].has_untried(&[]);
-            let unknown =
-                Error::NotFound(format!("agent `{}` has no tool `{tool:.200}`", target.agent));
-            Err(if is_out { Error::Out(target.agent) } else { unknown })
+        // While its server is down, a fallback may have it.
+        Some(tool)
+            if snapshot.toolbox.own(&target.agent, tool).is_none()
+                && (is_up || check_name(tool).is_err()) =>
+        {
+            Err(Error::NotFound(format!("agent `{}` has no tool `{tool:.200}`", target.agent)))
         }
         _ => Ok(Some(target)),
     }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use usher_agents::Protocol;
 use usher_agents::a2a::Told;
-use usher_agents::message::{Part, Speaker, State, Turn};
+use usher_agents::message::{Ending, Part, Speaker, State, Turn};
 use usher_agents::openai::InvalidRequest;
 use usher_policies::Identity;
-use usher_router::Stage;
+use usher_router::{Stage, Target};
 
-use super::{Answer, Context, Error, Request, Served};
+use super::{Context, Error, Request};
 use crate::choices::key;
 use crate::notes::Note;
 
@@ -94,6 +94,10 @@ impl Thread {
         Some((asker.clone(), self.places.get(asker.split('/').next()?)?.clone()))
     }
 
+    fn save(&self, context: Context<'_>) {
+        context.gateway.notes.put(Note::new(self.key.clone(), self, Self::LIFETIME));
+    }
+
     fn add(&mut self, speaker: Speaker, parts: &[Part]) {
         let size = |parts: &[Part]| parts.iter().map(|part| part.as_text().len()).sum::<usize>();
         // One attachment must not push out the whole conversation.
@@ -111,17 +115,41 @@ impl Thread {
     }
 }
 
+/// The request's conversation as it is now, since another turn of it may have ended meanwhile.
+async fn latest(context: Context<'_>, request: &Request) -> Option<Thread> {
+    let known = request.thread.as_ref()?;
+    let stored = if known.is_unasked_for {
+        None
+    } else {
+        context.gateway.notes.get(&known.key).await.ok().flatten()
+    };
+    Some(stored.map_or_else(|| known.clone(), |stored| Thread { key: known.key.clone(), ..stored }))
+}
+
+/// Keeps where a conversation is, while its turn is still running.
+pub(super) async fn note_place(
+    context: Context<'_>,
+    request: &Request,
+    target: &Target,
+    place: &Place,
+) {
+    if let Some(mut thread) = latest(context, request).await {
+        thread.places.insert(target.agent.to_string(), place.clone());
+        thread.target.get_or_insert_with(|| target.to_string());
+        thread.save(context);
+    }
+}
+
 /// Keeps what the next turn will need, before this one's answer goes out.
-pub(super) fn update(
+pub(super) async fn update(
     context: Context<'_>,
     request: &Request,
     stage: Stage,
-    served: &Result<Served<'_>, Error>,
+    served: Result<(&Target, &Place, Option<&Ending>), &Error>,
 ) {
-    let Some(mut thread) = request.thread.clone() else { return };
+    let Some(mut thread) = latest(context, request).await else { return };
     match served {
-        Ok(Served { answer, target, place }) => {
-            let ending = if let Answer::Ended(ending, _) = answer { Some(ending) } else { None };
+        Ok((target, place, ending)) => {
             let has_asked = ending.is_some_and(|ending| ending.state == State::InputRequired);
             thread.asker = has_asked.then(|| target.to_string());
             thread.places.insert(target.agent.to_string(), place.clone());
@@ -147,6 +175,6 @@ pub(super) fn update(
         Err(_) => return,
     }
     if thread.asker.is_some() || !thread.is_unasked_for {
-        context.gateway.notes.put(Note::new(thread.key.clone(), &thread, Thread::LIFETIME));
+        thread.save(context);
     }
 }

@@ -8,7 +8,7 @@ use usher_agents::Protocol;
 use usher_policies::{Account, Agent, Limits, Policy};
 use usher_router::{Decision, Stage, Target};
 
-use super::{Error, Native, Request, Sender, needs_of};
+use super::{Error, Native, Place, Request, Sender, needs_of};
 use crate::ledger::Kind;
 use crate::snapshot::Snapshot;
 
@@ -22,6 +22,8 @@ pub(super) struct Work<'a> {
     pub(super) target: Target,
     pub(super) stage: Stage,
     pub(super) score: f32,
+    /// Whether the caller itself named an MCP tool, which alone lets its data be arguments.
+    pub(super) is_tool_call: bool,
     /// The version that a conversation with no id is on.
     pub(super) version: Option<String>,
     /// From 1. The judge's is 0.
@@ -31,13 +33,18 @@ pub(super) struct Work<'a> {
 
 impl<'a> Work<'a> {
     pub(super) fn for_caller(
+        snapshot: &Snapshot,
         sender: &'a Sender,
         request: &'a Request,
         decision: &Decision,
     ) -> Result<Self, Error> {
         let target =
             decision.target.clone().ok_or_else(|| Error::NoRoute(decision.candidates.clone()))?;
+        let names_skill = request.chat.model.as_ref().is_some_and(|model| model.contains('/'));
         Ok(Self {
+            is_tool_call: decision.stage == Stage::Explicit
+                && names_skill
+                && snapshot.protocol_of(&target) == Protocol::Mcp,
             kind: Kind::Call,
             sender,
             user: request.chat.user.as_deref(),
@@ -62,16 +69,20 @@ impl<'a> Work<'a> {
         self.agent(policy).timeouts.total.saturating_sub(spent)
     }
 
-    /// Whether the caller itself named the skill or tool.
-    pub(super) fn is_named(&self) -> bool {
-        self.stage == Stage::Explicit
-            && self.request.chat.model.as_ref().is_some_and(|model| model.contains('/'))
-    }
-
     /// Whether it continues a task, which no other agent or endpoint has.
     pub(super) fn is_bound(&self) -> bool {
         self.request.resumes.is_some()
             && self.request.place(&self.target.agent).is_some_and(|place| place.task.is_some())
+    }
+
+    /// Where its agent has its task or conversation. A context is of no use without its endpoint.
+    pub(super) fn place(&self, snapshot: &Snapshot) -> Option<Place> {
+        let mut place = self.request.place(&self.target.agent)?.into_owned();
+        let home = snapshot.pools[self.target.agent_index].member(&place.endpoint);
+        if place.task.is_none() && home.is_none_or(|home| home.health.is_out()) {
+            place.context = None;
+        }
+        Some(place)
     }
 
     /// Everyone who pays. The agent comes first, so that a refusal names it whenever a cheaper one could help.
@@ -109,8 +120,7 @@ impl<'a> Work<'a> {
     pub(super) fn stand_ins(&self, snapshot: &Snapshot) -> impl Iterator<Item = Target> {
         let agent = self.agent(&snapshot.policy);
         // Two servers' tools may share a name and nothing else.
-        let is_tool_call = agent.protocol == Protocol::Mcp && self.is_named();
-        let skill = self.target.skill.as_deref().filter(|_| !is_tool_call);
+        let skill = self.target.skill.as_deref().filter(|_| !self.is_tool_call);
         let peers = (0..snapshot.skills.len()).filter(move |index| {
             skill.is_some_and(|skill| snapshot.skills[*index].skills.contains_key(skill))
         });
@@ -122,9 +132,8 @@ impl<'a> Work<'a> {
     fn at(&self, snapshot: &Snapshot, agent_index: usize) -> Option<Target> {
         let (other, routed) = (&snapshot.policy.agents[agent_index], &snapshot.skills[agent_index]);
         let (caller, skill) = (&self.sender.identity.caller, self.target.skill.as_deref());
-        let is_tool_call =
-            self.is_named() && self.agent(&snapshot.policy).protocol == Protocol::Mcp;
-        let has_skill = skill.is_some_and(|skill| match is_tool_call {
+
+        let has_skill = skill.is_some_and(|skill| match self.is_tool_call {
             true => snapshot.toolbox.own(other.name(), skill).is_some(),
             false => routed.skills.contains_key(skill),
         });
@@ -134,7 +143,7 @@ impl<'a> Work<'a> {
             Protocol::Mcp => {
                 has_skill && skill.is_some_and(|tool| caller.allows_tool(other.name(), tool))
             }
-            _ => !is_tool_call && !matches!(self.request.native, Native::Mcp { .. }),
+            _ => !self.is_tool_call && !matches!(self.request.native, Native::Mcp { .. }),
         };
         (is_able && routed.accepts.lacks(needs_of(&self.request.chat)).is_none()).then(|| Target {
             agent_index,

@@ -10,8 +10,7 @@ pub(crate) trait AgentStore {
     /// A note's value, unless it has expired.
     async fn note(&self, key: String, now_ms: i64) -> Result<Option<String>>;
 
-    /// A page of tasks' notes, newest first, and how many match in all.
-    async fn tasks(&self, filter: TaskFilter) -> Result<(Vec<Note>, u64)>;
+    async fn tasks(&self, filter: TaskFilter) -> Result<TaskPage>;
 
     async fn registrations(&self) -> Result<Vec<Registration>>;
 
@@ -29,6 +28,15 @@ pub(crate) struct TaskFilter {
     /// The time and key at which the last page ended.
     pub(crate) before: Option<(i64, String)>,
     pub(crate) limit: u16,
+}
+
+#[derive(Default)]
+pub(crate) struct TaskPage {
+    /// Newest first. Large tasks make a page short.
+    pub(crate) notes: Vec<Note>,
+    pub(crate) has_more: bool,
+    /// How many match, on all pages.
+    pub(crate) total: u64,
 }
 
 pub(crate) struct Registration {

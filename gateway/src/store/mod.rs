@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use usher_policies::{KeyHash, Scope, Spend, Usd, Window};
 
-pub(crate) use self::agents::{AgentStore, Registration, TaskFilter};
+pub(crate) use self::agents::{AgentStore, Registration, TaskFilter, TaskPage};
 pub(crate) use self::folder::{Ownership, StateFolder};
 pub(crate) use self::oversight::{Extend, OversightStore, Page, PolicyVersion};
 pub(crate) use self::requests::{

@@ -7,6 +7,7 @@ use prometheus::core::Collector;
 use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder,
 };
+use usher_agents::pool::{Pool, Standing};
 use usher_policies::Policy;
 use usher_router::Stage;
 
@@ -34,6 +35,8 @@ pub(crate) struct Readings {
     pub(crate) encoder_queue: usize,
     pub(crate) buffered_bytes: u64,
     pub(crate) budgets: Vec<BudgetStatus>,
+    /// Each agent's endpoints.
+    pub(crate) pools: Vec<(Arc<str>, Arc<Pool>)>,
 }
 
 impl Metrics {
@@ -114,6 +117,24 @@ impl Metrics {
         }
         let queues = gauge("usher_queue_depth", "Work that is waiting its turn.", &["queue"])?;
         queues.with_label_values(&["encoder"]).set(readings.encoder_queue as f64);
+        let endpoints = gauge(
+            "usher_agent_endpoints",
+            "An agent's endpoints, by their health.",
+            &["agent", "health"],
+        )?;
+        let waiting = gauge(
+            "usher_agent_calls_queued",
+            "Calls that are waiting for an endpoint.",
+            &["agent"],
+        )?;
+        for (agent, pool) in &readings.pools {
+            waiting.with_label_values(&[agent]).set(pool.queued() as f64);
+            for standing in Standing::ALL {
+                let members =
+                    pool.members().iter().filter(|member| member.health.standing().0 == standing);
+                endpoints.with_label_values(&[agent, standing.name()]).set(members.count() as f64);
+            }
+        }
         let labels = ["scope", "name", "per", "unit"];
         let budgets = gauge(
             "usher_budget_spent_ratio",

@@ -80,7 +80,7 @@ impl Compiler<'_> {
         for pattern in section.tools.iter().flatten() {
             match pattern.split_once('/') {
                 Some((agent, _)) if !agent.contains('*') => {
-                    drop(self.find("agent", agent, agents, &path))
+                    self.find("agent", agent, agents, &path);
                 }
                 None if pattern != "*" => {
                     self.mistake(&path, "expected `agent/tool`, or `agent/*`")
@@ -89,7 +89,9 @@ impl Compiler<'_> {
             }
         }
         match &section.acts_as {
-            Some(agent) => drop(self.find("agent", agent, agents, &["callers", name, "acts_as"])),
+            Some(agent) => {
+                self.find("agent", agent, agents, &["callers", name, "acts_as"]);
+            }
             None if section.require_call_path => self.mistake(
                 &["callers", name, "require_call_path"],
                 "only an agent gets a call path, so this needs `acts_as`",

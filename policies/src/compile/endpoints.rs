@@ -28,13 +28,14 @@ impl Compiler<'_> {
                 return None;
             }
             let link = self.link(name, section, Some(&more.url))?;
-            if sites.iter().any(|known| known.link.id() == link.id()) {
+            if sites.iter().any(|known| known.link.id(name) == link.id(name)) {
                 self.mistake(&path, "the agent has this endpoint already");
             }
             sites.push(site(link, more.version.as_deref(), more.max_concurrent));
         }
         self.check_weights(name, section, &sites);
         Some(PoolConfig {
+            agent: name.to_owned(),
             sites,
             weights: section.weights.clone(),
             queue_size: section.queue.size.map_or(64, |size| size as usize),

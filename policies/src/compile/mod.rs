@@ -54,6 +54,7 @@ impl<'a> Compiler<'a> {
         let policy = Policy {
             version: hex::encode(&Sha256::digest(text)[..6]).into(),
             text: text.into(),
+            inputs: Inputs::default(),
             folder: self.folder.to_owned(),
             process: self.process(),
             is_recording: file.recording.enabled,

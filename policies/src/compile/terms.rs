@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 use usher_agents::Protocol;
+use usher_agents::mcp::Patterns;
 use usher_agents::schema::Schema;
 use usher_router::OneOrMany;
 
@@ -28,7 +29,9 @@ impl Compiler<'_> {
     ) -> Terms {
         let path = ["agents", agent, "skills", name];
         let under = |key| [&path[..], &[key]].concat();
+        let tools = Patterns(owner.mcp.as_ref().and_then(|server| server.tools.clone()));
         match (owner.protocol(), &skill.text_argument) {
+ (_, Some(_)) if !tools.allows(name) => self.mistake(&path, "the agent's `mcp.tools` does not allow this tool"),
             (Protocol::Mcp, None) if !skill.triggers.is_empty() => self.warn(
                 &under("triggers"),
                 "no request is routed to a tool without a `text_argument`; only `find_tools` uses these",
@@ -49,9 +52,15 @@ impl Compiler<'_> {
                 (compile("input", &sources.input), compile("output", &sources.output));
             (version.clone(), Schemas { input, output })
         });
+        let schemas = schemas.collect();
+        let account = Some(account).filter(|account| *account.limits != Limits::default());
+        // Other agents are not told which skill was chosen, so a caller could name a cheaper one.
+        if owner.protocol() != Protocol::Mcp && (account.is_some() || skill.price.is_some()) {
+            self.mistake(&path, "only an MCP tool can have a `price` or a `rate` of its own");
+        }
         Terms {
-            schemas: schemas.collect(),
-            account: Some(account).filter(|account| *account.limits != Limits::default()),
+            schemas,
+            account,
             price: skill.price.as_ref().map(|price| self.price(&under("price"), price)),
             text_argument: skill.text_argument.clone(),
             is_idempotent: skill.idempotent,

@@ -27,9 +27,9 @@ pub struct SkillSection {
     pub instructions: Option<String>,
     /// For an MCP tool: the argument that takes free text. Without it, no request is routed there.
     pub text_argument: Option<String>,
-    /// What it charges, in place of its agent's price.
+    /// For an MCP tool: what it charges, in place of its agent's price.
     pub price: Option<PriceSection>,
-    /// How fast it may be called, by all callers together.
+    /// For an MCP tool: how fast it may be called, by all callers together.
     pub rate: RateSection,
     /// Whether it is safe to run twice. The default is its agent's `idempotent`.
     pub idempotent: Option<bool>,

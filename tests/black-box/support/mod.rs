@@ -1,6 +1,7 @@
 //! A gateway process, a scripted agent, and the replies between them.
 
 mod agent;
+mod peers;
 mod project;
 mod reply;
 mod usher;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 pub(crate) use serde_json::{Value, json};
 
 pub(crate) use self::agent::{Agent, Gate, Script, Wire, chunk, completion, usage};
+pub(crate) use self::peers::{card, message, said, task, tool};
 pub(crate) use self::project::Project;
 pub(crate) use self::reply::{Reply, read_until};
 pub(crate) use self::usher::{Process, Usher};
@@ -101,4 +103,12 @@ pub(crate) fn each(list: &Value, field: &str) -> Value {
 /// Some fields of one object, as a list.
 pub(crate) fn pick<const N: usize>(object: &Value, fields: [&str; N]) -> Value {
     fields.iter().map(|field| object[field].clone()).collect()
+}
+
+/// A port that refuses connections. It is bound and never listens, so no other test can take it.
+pub(crate) fn closed_url() -> (tokio::net::TcpSocket, String) {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("http://{}/v1", socket.local_addr().unwrap());
+    (socket, url)
 }

@@ -90,7 +90,9 @@ pub(crate) async fn serve(
     super::check_origin(context)?;
     let identity = path::identify(context, exchange).await?;
 
-    let mut request = rpc::parse(&exchange.read_body().await?)?;
+    // The body counts against the gateway's buffers for as long as the caller waits.
+    let body = exchange.read_body().await?;
+    let mut request = rpc::parse(&body)?;
     let id = Some(request.remove("id"))
         .filter(|id| id.is_string() || id.is_number())
         .unwrap_or_default();
@@ -107,7 +109,8 @@ pub(crate) async fn serve(
         return Err(refuse(a2a::VERSION_NOT_SUPPORTED, "the versions here are 1.0 and 0.3"));
     }
     let (method, _) = known.ok_or_else(|| refuse(METHOD_NOT_FOUND, "A2A has no such method"))?;
-    let params = request.remove("params");
+    let mut params = request.remove("params");
+    dialect.read_params(&mut params);
     if !params.is_object() && !params.is_null() {
         return Err(refuse(INVALID_PARAMS, "`params` must be an object"));
     }

@@ -16,7 +16,7 @@ use usher_policies::Identity;
 use super::tasks::{LiveTask, Record, owner};
 use super::{Wire, count, refuse};
 use crate::path::{Context, Error, Exchange};
-use crate::store::TaskFilter;
+use crate::store::{TaskFilter, TaskPage};
 
 const PAGE_SIZES: std::ops::RangeInclusive<usize> = 1..=100;
 const USUAL_PAGE_SIZE: usize = 50;
@@ -147,7 +147,7 @@ fn filter(identity: &Identity, params: &Value) -> Result<TaskFilter, Error> {
             .map(|state| state.name().to_owned()),
         since_ms: since.map_or(0, Timestamp::as_millisecond),
         before: before.transpose()?,
-        limit: limit as u16 + 1,
+        limit: limit as u16,
     })
 }
 
@@ -159,10 +159,19 @@ pub(super) async fn list(
     exchange: &mut Exchange<'_>,
 ) -> Result<(), Error> {
     let filter = filter(identity, params)?;
-    let size = usize::from(filter.limit) - 1;
-    let (notes, total) = exchange.wait(context.gateway.notes.tasks(filter)).await??;
-    let next =
-        notes.get(size).and(notes.get(size - 1)).map(|last| format!("{}-{}", last.at_ms, last.key));
+    let size = filter.limit;
+    // Strangers share one caller, and must not read each other's tasks.
+    let is_anyone = context
+        .snapshot
+        .policy
+        .anonymous
+        .as_ref()
+        .is_some_and(|caller| Arc::ptr_eq(caller, &identity.caller));
+    let TaskPage { notes, has_more, total } = match is_anyone && filter.context.is_none() {
+        true => TaskPage::default(),
+        false => exchange.wait(context.gateway.notes.tasks(filter)).await??,
+    };
+    let next = notes.last().filter(|_| has_more).map(|last| format!("{}-{}", last.at_ms, last.key));
 
     let current = async |Record { task, .. }: Record| {
         let id = task.id().filter(|_| !task.state().is_terminal()).map(str::to_owned);
@@ -171,8 +180,7 @@ pub(super) async fn list(
         live.refresh(context).await;
         live.task()
     };
-    let records =
-        notes.iter().take(size).filter_map(|note| serde_json::from_str::<Record>(&note.value).ok());
+    let records = notes.iter().filter_map(|note| serde_json::from_str::<Record>(&note.value).ok());
     let tasks: Vec<_> = records.map(current).collect();
     let show = |mut task: Task| {
         if params["includeArtifacts"] != true {

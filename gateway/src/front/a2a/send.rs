@@ -53,16 +53,20 @@ pub(super) async fn send(
     context: Context<'_>,
     identity: Identity,
     target: Option<&str>,
-    mut params: Value,
+    params: Value,
     streams: bool,
     wire: Wire,
     exchange: &mut Exchange<'_>,
 ) -> Result<(), Error> {
     let (sender, slot) = path::let_in(context, identity, exchange).await?;
-    wire.dialect.read_send(&mut params);
-    let (identity, message) = (&sender.identity, params["message"].clone());
+    let (identity, mut message) = (&sender.identity, params["message"].clone());
+    // A repeat need not list its keys in the same order.
+    message.sort_all_objects();
     let parts = parts_of(&message)?;
-    if params["configuration"]["taskPushNotificationConfig"].is_object() {
+    if !params["configuration"].is_object() && !params["configuration"].is_null() {
+        return Err(refuse(INVALID_PARAMS, "`configuration` must be an object"));
+    }
+    if !params["configuration"]["taskPushNotificationConfig"].is_null() {
         return Err(no_push());
     }
     let in_metadata = message["metadata"].text(TARGET).or(params["metadata"].text(TARGET));
@@ -133,6 +137,7 @@ async fn resumable(
 ) -> Result<std::sync::Arc<LiveTask>, Error> {
     let live = LiveTask::open(context, identity, id).await?;
     live.refresh(context).await;
+    live.fail_if_homeless(context);
     if context_id.is_some_and(|given| given != live.context) {
         return Err(refuse(INVALID_PARAMS, "`contextId` is not that task's"));
     }

@@ -230,6 +230,16 @@ impl LiveTask {
         }
     }
 
+    /// A task cannot go on without the endpoint that has it.
+    pub(super) fn fail_if_homeless(&self, context: Context<'_>) {
+        let Record { target, place, .. } = self.record.lock().clone();
+        if self.runner.lock().is_none()
+            && context.snapshot.member(&target, &place.endpoint).is_none()
+        {
+            self.end(TaskState::Failed, Some("the endpoint that had the task is gone"));
+        }
+    }
+
     pub(super) async fn cancel(&self, context: Context<'_>) -> Result<(), Error> {
         if self.state().is_terminal() {
             return Err(super::refuse(a2a::TASK_NOT_CANCELABLE, "the task has ended"));

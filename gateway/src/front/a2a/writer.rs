@@ -33,7 +33,7 @@ pub(super) struct Writer {
     mode: Mode,
     /// The caller's message, until it has joined the task's history.
     message: Option<Value>,
-    claim: Option<Claim>,
+    claim: Claim,
     /// The question that the message answers.
     question: Option<Value>,
     has_replied: bool,
@@ -60,7 +60,7 @@ impl Writer {
             wire,
             mode,
             message: Some(message),
-            claim: Some(claim),
+            claim,
             question,
             has_replied: false,
             has_artifact: false,
@@ -80,7 +80,7 @@ impl Writer {
         if self.mode == Mode::Wait || std::mem::replace(&mut self.has_replied, true) {
             return Ok(());
         }
-        self.keep(Ok(Kept::Task(self.live.id.clone())), exchange);
+        self.claim.keep(Ok(Kept::Task(self.live.id.clone())), exchange);
         let task = json!({"task": self.live.task()});
         self.wire.update(task, (self.mode == Mode::Stream).then_some(false), exchange).await
     }
@@ -90,14 +90,6 @@ impl Writer {
         let mut record = self.live.record.lock();
         record.target = exchange.target().map(ToString::to_string).unwrap_or_default();
         self.message.take().map(|message| record.task.add_to_history(message)).is_some()
-    }
-
-    fn keep(&mut self, result: Result<Kept, &Error>, exchange: &Exchange<'_>) {
-        self.claim
-            .take()
-            .into_iter()
-            .zip([result])
-            .for_each(|(claim, result)| claim.keep(result, exchange));
     }
 
     async fn publish(&mut self, update: Value, exchange: &mut Exchange<'_>) -> Result<(), Error> {
@@ -158,14 +150,15 @@ impl Writer {
             }
             (Err(error), _) => match self.failure(&error, exchange) {
                 Some(update) => (update, Some(error)),
+                None if self.has_replied => return Err(error),
                 None => {
-                    self.keep(Err(&error), exchange);
+                    self.claim.keep(Err(&error), exchange);
                     return Err(error);
                 }
             },
         };
         if last["message"].is_object() && self.message.is_some() {
-            self.keep(Ok(Kept::Result(last.clone())), exchange);
+            self.claim.keep(Ok(Kept::Result(last.clone())), exchange);
             return self
                 .wire
                 .update(last, (self.mode == Mode::Stream).then_some(true), exchange)
@@ -183,8 +176,10 @@ impl Writer {
         let (task, id) = (json!({"task": self.live.task()}), self.live.id.clone());
         match &error {
             // The caller that waits is told the cause, with its status, and never of the task.
-            Some(error) if !self.has_replied => self.keep(Err(error), exchange),
-            _ => self.keep(Ok(Kept::Task(id)), exchange),
+            Some(error) if !self.has_replied || !exchange.may_have_run(error) => {
+                self.claim.keep(Err(error), exchange)
+            }
+            _ => self.claim.keep(Ok(Kept::Task(id)), exchange),
         }
         let Self { running, wire, mode, has_replied, .. } = self;
         drop(running);

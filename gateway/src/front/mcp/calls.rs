@@ -2,20 +2,16 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
+use http::HeaderValue;
 use serde_json::{Value, json};
-use usher_agents::mcp::write_result;
-use usher_agents::message::{Ending, Part, State};
-use usher_agents::rpc::{self, INVALID_PARAMS, RpcError};
+use usher_agents::message::Part;
+use usher_agents::rpc::{INVALID_PARAMS, RpcError};
 use usher_agents::value::Edit;
-use usher_policies::limiter::Slot;
 
+use super::work::{Work, as_tool_error};
 use super::writer::Writer;
 use super::{Session, View, own_tools};
-use crate::path::{
-    self, Answer, Claim, Claimed, Context, Error, Exchange, Job, Kept, Native, Request, Sender,
-    Served,
-};
+use crate::path::{self, Claim, Claimed, Context, Error, Exchange, Kept, Native, Request};
 
 const RESOURCE_NOT_FOUND: i64 = -32002;
 
@@ -45,34 +41,62 @@ pub(super) async fn answer(
         return Ok(Some(Value::Null));
     }
 
-    let (sender, slot) = path::let_in(context, view.identity.clone(), exchange).await?;
+    if let Some(paused) = session.resume(id, &params)? {
+        return path::attach(&paused.reply, exchange)
+            .await
+            .inspect_err(|_| paused.stop.cancel())
+            .map(|()| None);
+    }
+
+    // MCP carries baggage, and so an agent's call path, in `_meta`.
+    let mut headers = context.headers.clone();
+    if let Some(Ok(baggage)) = params["_meta"].text("baggage").map(HeaderValue::from_str) {
+        headers.append("baggage", baggage);
+    }
+    let (sender, slot) =
+        path::let_in(Context { headers: &headers, ..context }, view.identity.clone(), exchange)
+            .await?;
+    params.respell(&["name", "arguments", "uri", "ref"]);
     let mut meta = params.remove("_meta");
     let fingerprint = Claim::header(context).map(|key| {
-        (key, json!([method, view.agent.as_ref().map(ToString::to_string), params]).to_string())
+        let mut sent = json!([method, view.agent.as_ref().map(ToString::to_string), params]);
+        sent.sort_all_objects();
+        (key, sent.to_string())
     });
     session.complete_meta(&mut meta);
-    let writer = Writer::new(session, &meta);
+    let writer = Writer::new(session, id, &meta);
     params.set("_meta", meta);
     let call = match decode(view, session, method, params, exchange).await {
         Ok(Ok(call)) => call,
         Ok(Err(result)) => return Ok(Some(result)),
         Err(error) => return as_tool_error(error, exchange).map(Some),
     };
-    let work = Work { sender, slot, call, writer };
+    let server = call.request.chat.model.as_deref().and_then(|name| context.snapshot.target(name));
+    let offer = server.and_then(|server| context.snapshot.offers[server.agent_index].as_ref());
+    let may_pause = writer.is_modern
+        && writer.can_be_asked()
+        && offer.is_some_and(|offer| offer.asks_in_mid_call);
+    let mut work = Work { sender, slot: Some(slot), call, writer };
 
-    let Some((key, body)) = fingerprint else {
-        let _cancellable = session.cancellable(id, exchange);
-        return work.result(context, exchange).await.map(Some);
-    };
-    match Claim::take(context, view.identity, ["mcp", &key], body.as_bytes(), exchange).await? {
-        Claimed::First(claim) => {
-            path::detach(context, exchange, Keyed(work, claim, id.clone(), session.is_modern()))
-                .await
-                .map(|()| None)
+    let claim = match fingerprint {
+        Some((key, body)) => {
+            match Claim::take(context, view.identity, ["mcp", &key], body.as_bytes(), exchange)
+                .await?
+            {
+                Claimed::First(claim) => Some(claim),
+                Claimed::Repeat(Kept::Result(result)) => return Ok(Some(result)),
+                Claimed::Repeat(_) => {
+                    return Err(Error::Conflict("it was no MCP request".to_owned()));
+                }
+            }
         }
-        Claimed::Repeat(Kept::Result(result)) => Ok(Some(result)),
-        Claimed::Repeat(_) => Err(Error::Conflict("it was no MCP request".to_owned())),
-    }
+        None if may_pause => None,
+        None => {
+            let _cancellable = session.cancellable(id, exchange);
+            return work.result(context, exchange).await.map(Some);
+        }
+    };
+    work.detach(claim, context, exchange).await.map(|()| None)
 }
 
 /// The call to make, or else the result of a tool of Usher's own.
@@ -143,66 +167,4 @@ async fn decode(
     let native = Native::Mcp { method, params, is_modern: session.is_modern() };
     let request = Request::message(vec![Part::Data(arguments)], Some(&target), true, native, None)?;
     Ok(Ok(Call { request, conversation: None }))
-}
-
-/// A model can mend its arguments only if it is shown the mistake, and hosts show it only results.
-fn as_tool_error(error: Error, exchange: &mut Exchange<'_>) -> Result<Value, Error> {
-    if !matches!(error, Error::BadInput(_) | Error::Invalid(_) | Error::NotFound(_)) {
-        return Err(error);
-    }
-    let result = write_result(&Ending::text(State::Failed, error.to_string()));
-    exchange.note_error(error);
-    Ok(result)
-}
-
-struct Work {
-    sender: Sender,
-    slot: Slot,
-    call: Call,
-    writer: Writer,
-}
-
-impl Work {
-    async fn result(
-        self,
-        context: Context<'_>,
-        exchange: &mut Exchange<'_>,
-    ) -> Result<Value, Error> {
-        let Self { sender, slot, call, mut writer } = self;
-        let served = path::serve(context, &sender, &call.request, &mut writer, exchange).await;
-        drop(slot);
-        match served {
-            Ok(Served { answer: Answer::Ended(_, Some(mut result)), .. }) => {
-                // What a caller may read depends on its key.
-                result.set("cacheScope", result.get("cacheScope").map(|_| "private"));
-                Ok(result)
-            }
-            Ok(Served { answer: Answer::Ended(ending, None), .. }) => {
-                Ok(own_tools::ask_result(ending, call.conversation))
-            }
-            Ok(_) => Ok(write_result(&Ending::default())),
-            Err(error) => as_tool_error(error, exchange),
-        }
-    }
-}
-
-/// Work with an idempotency key, its request's id, and whether its revision has `resultType`.
-struct Keyed(Work, Claim, Value, bool);
-
-#[async_trait]
-impl Job for Keyed {
-    async fn run(self, context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
-        let Self(work, claim, id, is_modern) = self;
-        let result = work.result(context, exchange).await;
-        // A question is no result: its answer comes under the same key.
-        if result.as_ref().map_or(true, |result| result["resultType"] != "input_required") {
-            claim.keep(result.as_ref().map(|result| Kept::Result(result.clone())), exchange);
-        } else {
-            drop(claim);
-        }
-        let mut result = result?;
-        let kind = result.text("resultType").unwrap_or("complete").to_owned();
-        result.set("resultType", is_modern.then_some(kind));
-        exchange.send_json(&rpc::response(&id, &result)).await
-    }
 }

@@ -57,10 +57,7 @@ impl<'a> View<'a> {
 
     /// Fails if the path names a server that has never said what it offers.
     pub(super) fn check_known(&self) -> Result<(), Error> {
-        match self
-            .server()
-            .filter(|server| self.context.snapshot.offers[server.agent_index].is_none())
-        {
+        match self.server().filter(|server| self.context.snapshot.is_unheard(server.agent_index)) {
             Some(server) => Err(Error::Out(Arc::clone(&server.agent))),
             None => Ok(()),
         }

@@ -8,6 +8,7 @@ mod desk;
 mod lists;
 mod own_tools;
 mod sessions;
+mod work;
 mod writer;
 
 use std::pin::pin;
@@ -15,7 +16,7 @@ use std::pin::pin;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use http::{Method, StatusCode, header};
+use http::{HeaderValue, Method, StatusCode, header};
 use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
 use usher_agents::rpc;
@@ -89,8 +90,17 @@ async fn post(
     exchange: &mut Exchange<'_>,
 ) -> Result<Option<Lingering>, Error> {
     let (context, body) = (view.context, exchange.read_body().await?);
-    // What is not JSON-RPC is left for rmcp to refuse.
-    let mut message = rpc::parse(&body).unwrap_or_default();
+    let mut message = match rpc::parse(&body) {
+        Ok(message) => message,
+        Err(error) => {
+            let (kind, body) = (
+                HeaderValue::from_static("application/json"),
+                error.response(&Value::Null).to_string(),
+            );
+            exchange.send_last(StatusCode::BAD_REQUEST, Some(kind), body.into()).await?;
+            return Err(error.into());
+        }
+    };
     let (id, method) =
         (message["id"].clone(), message.text("method").unwrap_or_default().to_owned());
     exchange.speak(Shape::Mcp(id.clone()));
@@ -107,7 +117,7 @@ async fn post(
 
     let called = message["params"].text("name").and_then(|name| view.tool(name));
     let (service, mut orders) = Desk::open(view, called.map(|tool| tool.definition()));
-    let mut request = http::Request::new(Full::new(body));
+    let mut request = http::Request::new(Full::new(body.clone()));
     (*request.method_mut(), *request.headers_mut()) = (Method::POST, context.headers.clone());
     let mut response = pin!(service.handle(request));
     let (response, error) = tokio::select! {

@@ -10,17 +10,19 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use usher_agents::mcp::{CLIENT_CAPABILITIES, LOG_LEVEL};
+use usher_agents::rpc::{INVALID_PARAMS, RpcError};
 use usher_agents::value::Edit;
 use usher_policies::Identity;
 use uuid::Uuid;
 
 use crate::choices::key;
 use crate::gateway::Gateway;
-use crate::path::{Context, Exchange};
+use crate::path::{Context, Exchange, Reply};
 
 pub(super) const SESSION_HEADER: &str = "mcp-session-id";
 const CAPABILITIES: [&str; 3] = ["elicitation", "sampling", "roots"];
 const FIRST_MODERN_REVISION: &[u8] = b"2026-07-28";
+const OWN_STATE: &str = "usher:";
 const REMEMBERED_LEVELS: usize = 10_000;
 
 pub(crate) struct Sessions {
@@ -34,6 +36,14 @@ enum Waiting {
     Answer(oneshot::Sender<Value>),
     /// For the caller to cancel it.
     Call(CancellationToken),
+    /// For the caller to repeat its request, with the answer. It takes the new id and parameters.
+    Retry(Paused, oneshot::Sender<(Value, Value)>),
+}
+
+/// A call whose server is waiting for an answer.
+pub(super) struct Paused {
+    pub(super) reply: Arc<Reply>,
+    pub(super) stop: CancellationToken,
 }
 
 impl Default for Sessions {
@@ -70,6 +80,20 @@ impl Mailbox {
     fn register(&self, address: String, waiting: Waiting) -> Registered {
         self.0.sessions.waiting.lock().insert(address.clone(), waiting);
         Registered(Arc::clone(&self.0), address)
+    }
+
+    /// Also returns the `requestState` that leads back to the call.
+    pub(super) fn await_retry(
+        &self,
+        paused: Paused,
+    ) -> (Registered, Value, oneshot::Receiver<(Value, Value)>) {
+        let (state, (retry, retried)) =
+            (Value::from(format!("{OWN_STATE}{}", Uuid::now_v7())), oneshot::channel());
+        (
+            self.register(self.address("retry", &state), Waiting::Retry(paused, retry)),
+            state,
+            retried,
+        )
     }
 
     pub(super) fn await_answer(&self, id: &Value) -> (Registered, oneshot::Receiver<Value>) {
@@ -162,6 +186,20 @@ impl<'a> Session<'a> {
     pub(super) fn deliver(&self, id: &Value, result: Value) {
         if let Some(Waiting::Answer(answer)) = self.take("answer", id) {
             drop(answer.send(result));
+        }
+    }
+
+    /// The call that this request goes on with, if its `requestState` is Usher's own.
+    pub(super) fn resume(&self, id: &Value, params: &Value) -> Result<Option<Paused>, RpcError> {
+        if !params.text("requestState").is_some_and(|state| state.starts_with(OWN_STATE)) {
+            return Ok(None);
+        }
+        match self.take("retry", &params["requestState"]) {
+            Some(Waiting::Retry(paused, retry)) => {
+                drop(retry.send((id.clone(), params.clone())));
+                Ok(Some(paused))
+            }
+            _ => Err(RpcError::new(INVALID_PARAMS, "the call of this `requestState` has ended")),
         }
     }
 

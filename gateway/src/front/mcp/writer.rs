@@ -1,17 +1,20 @@
 //! What an MCP caller hears while its call is under way.
 
+use std::sync::Weak;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use usher_agents::mcp::{CLIENT_CAPABILITIES, LOG_LEVEL, Step};
 use usher_agents::message::{Event, Part};
+use usher_agents::rpc;
 use usher_agents::value::Edit;
 use uuid::Uuid;
 
-use super::sessions::{Mailbox, Session};
-use crate::path::{Error, Exchange, Listener};
+use super::sessions::{Mailbox, Paused, Session};
+use crate::path::{Error, Exchange, Listener, Reply, Shape};
 
 /// A person may have to read the question, and fill in a form.
 const ANSWER_WAIT: Duration = Duration::from_secs(600);
@@ -19,12 +22,16 @@ const LOG_LEVELS: [&str; 8] =
     ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
 pub(super) struct Writer {
+    /// That of the request to answer.
+    pub(super) id: Value,
+    pub(super) is_modern: bool,
     mailbox: Mailbox,
+    /// For detached work: its reply, and what stops it.
+    detached: Option<(Weak<Reply>, CancellationToken)>,
     /// `null` unless the caller wants progress.
     token: Value,
     progress: u64,
     least_level: Option<usize>,
-    /// What it can be asked on this stream. Since 2026-07-28, that is nothing.
     capabilities: Value,
 }
 
@@ -33,18 +40,46 @@ fn rank(level: &Value) -> Option<usize> {
 }
 
 impl Writer {
-    pub(super) fn new(session: &Session<'_>, meta: &Value) -> Self {
+    pub(super) fn new(session: &Session<'_>, id: &Value, meta: &Value) -> Self {
         Self {
+            id: id.clone(),
+            is_modern: session.is_modern(),
+            detached: None,
             mailbox: session.mailbox.clone(),
             token: meta["progressToken"].clone(),
             progress: 0,
             least_level: rank(&meta[LOG_LEVEL]),
-            capabilities: if session.is_modern() {
-                Value::Null
-            } else {
-                meta[CLIENT_CAPABILITIES].clone()
-            },
+            capabilities: meta[CLIENT_CAPABILITIES].clone(),
         }
+    }
+
+    pub(super) fn can_be_asked(&self) -> bool {
+        ["elicitation", "sampling"].iter().any(|name| self.capabilities[name].is_object())
+    }
+
+    pub(super) fn may_pause(&mut self, reply: Weak<Reply>, stop: CancellationToken) {
+        self.detached = Some((reply, stop));
+    }
+
+    /// Since 2026-07-28, a question is a result, and its answer comes in a new request.
+    async fn ask_in_result(
+        &mut self,
+        request: Value,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<Option<Value>, Error> {
+        let paused = |(reply, stop): &(Weak<Reply>, CancellationToken)| {
+            Some(Paused { reply: reply.upgrade()?, stop: stop.clone() })
+        };
+        let Some(paused) = self.detached.as_ref().and_then(paused) else { return Ok(None) };
+        let (_waiting, state, retried) = self.mailbox.await_retry(paused);
+        let result = json!({"resultType": "input_required", "inputRequests": {"question": request}, "requestState": state});
+        exchange.send_json(&rpc::response(&self.id, &result)).await?;
+        let Ok(Ok((id, params))) = exchange.wait(timeout(ANSWER_WAIT, retried)).await? else {
+            return Err(Error::CallerLeft);
+        };
+        exchange.answer_anew(Shape::Mcp(id.clone()));
+        (self.id, self.token) = (id, params["_meta"]["progressToken"].clone());
+        Ok(Some(params["inputResponses"]["question"].clone()).filter(Value::is_object))
     }
 }
 
@@ -88,6 +123,9 @@ impl Listener for Writer {
         let capability = request.text("method").and_then(|method| method.split('/').next());
         if capability.is_none_or(|capability| self.capabilities[capability].is_null()) {
             return Ok(None);
+        }
+        if self.is_modern {
+            return self.ask_in_result(request, exchange).await;
         }
         let id = Value::from(Uuid::now_v7().to_string());
         let (_waiting, answered) = self.mailbox.await_answer(&id);

@@ -6,13 +6,13 @@ use std::time::Duration;
 use http::HeaderMap;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
-use usher_agents::a2a::{A2aAgent, Method, Reader, Task, TaskState, Updates};
+use usher_agents::a2a::{A2aAgent, Method, Reader, TASK_NOT_FOUND, Task, TaskState, Updates};
 use usher_agents::message::{Ending, Event};
 use usher_agents::value::Edit;
 use usher_agents::{AgentError, Wait};
 
 use super::{Answer, Call};
-use crate::path::{Error, Native};
+use crate::path::{Error, Native, thread};
 
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
@@ -33,15 +33,19 @@ impl<'a> Call<'a, '_, '_> {
         agent: &'a A2aAgent,
         from_caller: &HeaderMap,
     ) -> Result<Answer<'a>, Error> {
+        let (is_native, blocks) = match self.attempt.work.request.native {
+            Native::A2a { blocks, .. } => (true, blocks),
+            _ => (false, false),
+        };
+        if blocks {
+            // Its first byte comes only when the task's turn is over.
+            self.line.timeouts.first_byte = self.line.timeouts.total;
+        }
         let (line, started) = (self.line, Instant::now());
         let interface = self.wait(agent.interface(line)).await?;
         let connection = self.wait(line.client.connect(&interface.endpoint, line.timeouts)).await?;
         self.open(true).await?;
 
-        let (is_native, blocks) = match self.attempt.work.request.native {
-            Native::A2a { blocks, .. } => (true, blocks),
-            _ => (false, false),
-        };
         // Unless the caller chose to wait, the task's id is wanted early, so that it can be cancelled.
         let method = if interface.streams && !blocks { Method::Stream } else { Method::Send };
         let returns_at_once =
@@ -113,11 +117,16 @@ impl<'a> Call<'a, '_, '_> {
                 return Ok(ending);
             }
             next = match self.exchange.wait(updates.next()).await? {
-                Err(AgentError::Cut) => None,
+                Err(AgentError::Cut | AgentError::TimedOut(Wait::Idle, _)) => None,
+                // Whatever its code says, the work has begun.
+                Err(AgentError::Rpc(error)) => {
+                    return Err(self.blame(AgentError::Reported(error.message)));
+                }
                 next => next.map_err(|error| self.blame(error))?,
             };
         }
 
+        drop(updates);
         let id = self.attempt.place.task.clone().ok_or_else(|| self.blame(AgentError::Cut))?;
         let (line, mut pause, mut failures) = (self.line, FIRST_POLL, 0);
         while started.elapsed() < line.timeouts.total {
@@ -130,7 +139,12 @@ impl<'a> Call<'a, '_, '_> {
                         return Ok(ending);
                     }
                 }
-                Err(error) if error.is_outage() && failures < MAX_FAILED_POLLS => failures += 1,
+                Err(AgentError::Rpc(error)) if error.code == TASK_NOT_FOUND => {
+                    return Err(self.blame(AgentError::Reported("it has lost the task".to_owned())));
+                }
+                Err(_) if failures < MAX_FAILED_POLLS => {
+                    (failures, pause) = (failures + 1, SLOWEST_POLL)
+                }
                 // Whatever the poll met, the message itself was delivered.
                 Err(_) => return Err(self.blame(AgentError::Cut)),
             }
@@ -150,6 +164,7 @@ impl<'a> Call<'a, '_, '_> {
     async fn take(&mut self, turn: &mut Turn, update: Value) -> Result<Option<Ending>, Error> {
         let before =
             (turn.is_native && update["task"].is_object()).then(|| turn.reader.task().clone());
+        let had_context = self.attempt.place.context.is_some();
         let mut events = self.read(turn, &update);
         let (last_events, ending) = turn.reader.finish(&mut self.attempt.meter).unzip();
         events.extend(last_events.into_iter().flatten());
@@ -167,6 +182,11 @@ impl<'a> Call<'a, '_, '_> {
             return Ok(ending);
         }
 
+        // The task may outlast this process, and its context must too.
+        if !had_context && self.attempt.place.context.is_some() && ending.is_none() {
+            let (work, place) = (&self.attempt.work, &self.attempt.place);
+            thread::note_place(self.exchange.context, work.request, &work.target, place).await;
+        }
         let task = turn.reader.task();
         let updates = match before.filter(|before| before.id().is_some()) {
             _ if update["message"].is_object() => vec![update],

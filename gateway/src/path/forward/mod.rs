@@ -85,7 +85,7 @@ pub(super) async fn forward<'a>(
     exchange: &mut Exchange<'_>,
 ) -> Result<Answer<'a>, Error> {
     let (work, policy) = (&attempt.work, &context.snapshot.policy);
-    let known = work.request.place(&work.target.agent);
+    let known = work.place(context.snapshot);
     let wish = Wish {
         endpoint: known
             .as_ref()
@@ -94,6 +94,8 @@ pub(super) async fn forward<'a>(
         is_bound: work.is_bound(),
         version: known.as_ref().map_or(work.version.as_deref(), |place| place.version.as_deref()),
         tried,
+        // What is sent with no time left is paid for in vain.
+        patience: work.time_left(policy) / 2,
     };
     let seated = exchange.wait(context.snapshot.pools[work.target.agent_index].seat(wish)).await?;
     let (member, _seat) = seated.map_err(|cause| match cause {
@@ -102,8 +104,7 @@ pub(super) async fn forward<'a>(
     })?;
     let (link, version) = (&*member.site.link, member.site.version.as_deref().map(str::to_owned));
     exchange.note_endpoint(member.site.version.clone(), attempt.prepared.schema_version);
-    attempt.place =
-        Place { endpoint: member.id.clone(), version, ..known.unwrap_or_default().into_owned() };
+    attempt.place = Place { endpoint: member.id.clone(), version, ..known.unwrap_or_default() };
     attempt.member = Some(member);
 
     // A resent request's headers are rebuilt from the policy's rules, whose values may be secret.

@@ -6,7 +6,9 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::SqliteStore;
 use crate::notes::Note;
-use crate::store::{AgentStore, Registration, TaskFilter};
+use crate::store::{AgentStore, Registration, TaskFilter, TaskPage};
+
+const MAX_PAGE_BYTES: usize = 4 << 20;
 
 pub(super) fn put_note(db: &Connection, note: &Note) -> Result<()> {
     let listing = note.listing.as_ref();
@@ -28,7 +30,7 @@ pub(super) fn delete_expired(db: &Connection, now_ms: i64, limit: usize) -> Resu
     Ok(db.prepare_cached(delete)?.execute((now_ms, limit as i64))?)
 }
 
-fn tasks(db: &Connection, filter: &TaskFilter) -> Result<(Vec<Note>, u64)> {
+fn tasks(db: &Connection, filter: &TaskFilter) -> Result<TaskPage> {
     const MATCHING: &str = "FROM notes WHERE owner = ?1 AND at_ms >= ?2 \
                             AND (?3 IS NULL OR context = ?3) AND (?4 IS NULL OR state = ?4)";
     let TaskFilter { owner, since_ms, context, state, before, limit } = filter;
@@ -43,8 +45,16 @@ fn tasks(db: &Connection, filter: &TaskFilter) -> Result<(Vec<Note>, u64)> {
         Ok(Note { key, value, at_ms, expires_ms, listing: None })
     };
     let (time, key) = before.clone().unwrap_or((i64::MAX, String::new()));
-    let notes = page.query_map((owner, since_ms, context, state, time, key, limit), note)?;
-    Ok((notes.collect::<Result<_, _>>()?, total.unsigned_abs()))
+    let mut notes =
+        page.query_map((owner, since_ms, context, state, time, key, limit + 1), note)?;
+    let (mut found, mut bytes) =
+        (TaskPage { total: total.unsigned_abs(), ..TaskPage::default() }, 0);
+    while found.notes.len() < usize::from(*limit) && bytes < MAX_PAGE_BYTES {
+        let Some(note) = notes.next().transpose()? else { return Ok(found) };
+        bytes += note.value.len();
+        found.notes.push(note);
+    }
+    Ok(TaskPage { has_more: notes.next().is_some(), ..found })
 }
 
 #[async_trait]
@@ -58,7 +68,7 @@ impl AgentStore for SqliteStore {
         self.lookups.read(read).await
     }
 
-    async fn tasks(&self, filter: TaskFilter) -> Result<(Vec<Note>, u64)> {
+    async fn tasks(&self, filter: TaskFilter) -> Result<TaskPage> {
         self.reports.read(move |db| tasks(db, &filter)).await
     }
 

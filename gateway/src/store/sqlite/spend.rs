@@ -14,8 +14,14 @@ const SCOPES_THINNED_AT_ONCE: usize = 100;
 pub(super) fn add(db: &Connection, records: &[&Record]) -> Result<()> {
     let mut payers = HashMap::<_, (&Record, Spend)>::new();
     for record in records {
-        let key =
-            (bucket_of(record.at_ms), &record.caller, &record.team, &record.user, &record.agent);
+        let key = (
+            bucket_of(record.at_ms),
+            &record.caller,
+            &record.team,
+            &record.user,
+            &record.agent,
+            &record.payer,
+        );
         let (_, spend) = payers.entry(key).or_insert((record, Spend::default()));
         *spend = *spend + record.spend();
     }

@@ -1,4 +1,4 @@
-//! Serves the sample agents as OpenAI-compatible endpoints.
+//! Serves the calculator as an OpenAI-compatible agent.
 
 use axum::Json;
 use axum::body::Bytes;
@@ -13,27 +13,21 @@ use usher_agents::sse::Event;
 use usher_agents::tokens;
 use usher_router::Conversation;
 
-use super::{calculator, clock, manual};
+use super::calculator;
 use crate::path::Turns;
 
-type Skill = fn(&str) -> String;
-
 pub(super) fn routes() -> axum::Router {
-    let agents: [(&str, Skill); 3] =
-        [("calculator", calculator::answer), ("clock", clock::answer), ("manual", manual::answer)];
-    agents.into_iter().fold(axum::Router::new(), |routes, (name, answer)| {
-        let handle = async move |body: Bytes| {
-            let request = ChatRequest::decode(body).map_err(|_| StatusCode::BAD_REQUEST)?;
-            let reply = tokio::task::spawn_blocking(move || complete(name, answer, &request)).await;
-            reply.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
-        };
-        routes.route(&format!("/{name}/v1/chat/completions"), post(handle))
-    })
+    let handle = async |body: Bytes| {
+        let request = ChatRequest::decode(body).map_err(|_| StatusCode::BAD_REQUEST)?;
+        let reply = tokio::task::spawn_blocking(move || complete(&request)).await;
+        reply.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    };
+    axum::Router::new().route("/calculator/v1/chat/completions", post(handle))
 }
 
-fn complete(name: &str, answer: Skill, request: &ChatRequest) -> Response {
-    let text = answer(&Turns(request).user_turn(0).join(" "));
-    // A budget's promise rests on agents that stop at their cap, so these do.
+fn complete(request: &ChatRequest) -> Response {
+    let text = calculator::answer(&Turns(request).user_turn(0).join(" "));
+    // A budget's promise rests on agents that stop at their cap, so this one does.
     let (mut words, mut output, mut finish_reason) = (Vec::new(), 0, "stop");
     for word in text.split_inclusive(' ') {
         let size = tokens::count([word.trim()]);
@@ -48,7 +42,7 @@ fn complete(name: &str, answer: Skill, request: &ChatRequest) -> Response {
     let usage = json!({"prompt_tokens": input, "completion_tokens": output, "total_tokens": input + output});
     let (id, created) =
         (format!("chatcmpl-{}", uuid::Uuid::now_v7().simple()), jiff::Timestamp::now().as_second());
-    let reply = |object: &str, choices: Value, usage: &Value| json!({"id": id, "object": object, "created": created, "model": name, "choices": choices, "usage": usage});
+    let reply = |object: &str, choices: Value, usage: &Value| json!({"id": id, "object": object, "created": created, "model": "calculator", "choices": choices, "usage": usage});
     if !request.stream {
         let message = json!({"role": "assistant", "content": words.concat()});
         let choices = json!([{"index": 0, "message": message, "finish_reason": finish_reason}]);
