@@ -1,6 +1,8 @@
 """What OpenAI and MCP callers get from agents of another protocol, beyond plain text."""
 
 import json
+from contextlib import closing
+from http.client import HTTPConnection
 
 import openai
 from support.case import A2A_AGENTS, BOTH, Case, for_each
@@ -66,9 +68,12 @@ class OpenAiCaller(Case):
     @for_each(target=[*A2A_AGENTS, "handbook/echo"])
     def test_leaving_cancels_the_work(self, target):
         gate = self.gate()
-        # A tool's answer has no first chunk to wait for, so this caller gives up instead.
-        with self.assertRaises(openai.APITimeoutError):
-            self.chat(target, gate.text, timeout=0.5)
+        # The blocking client can leave only by timing out, so a plain connection stands in.
+        with closing(HTTPConnection(self.url.removeprefix("http://"))) as connection:
+            body = json.dumps({"model": target, "messages": turns(gate.text)})
+            headers = {"authorization": f"Bearer {self.key}", "content-type": "application/json"}
+            connection.request("POST", "/v1/chat/completions", body, headers)
+            eventually(gate.reached, "the agent")
         eventually(gate.cancelled, "the agent to be cancelled")
 
 

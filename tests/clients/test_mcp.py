@@ -2,6 +2,7 @@
 
 import base64
 import json
+import logging
 
 from mcp import MCPError, types
 from support.a2a import answer
@@ -69,7 +70,7 @@ class OverStdio(Case):
     def test_one_list_holds_every_servers_tools(self, revision):
         names = self.mcp(revision).tool_names()
         own = {name for name in names if "__" not in name}
-        self.assertEqual(own, {"ask", "find_tools", "call_tool"})
+        self.assertEqual(own, {"ask", "find_tools"})
         self.assertLessEqual({"handbook__echo", "everything__echo", "time__convert_time"}, names)
         self.assertEqual(sum(name.startswith("files__") for name in names), 14)
         self.assertNotIn("everything__get-env", names)
@@ -142,6 +143,11 @@ class OverStdio(Case):
 
 
 class ToolSearch(Case):
+    def setUp(self):
+        super().setUp()
+        # The client warns of each use of call_tool by a caller whose list leaves it out.
+        logging.getLogger("client").setLevel(logging.ERROR)
+
     @staticmethod
     def find(client, query, **options):
         return client.call_tool("find_tools", {"query": query} | options).structured_content[
@@ -171,7 +177,7 @@ class ToolSearch(Case):
         found = [tool["name"] for tool in self.find(client, "write a text file")]
         self.assertIn("files__read_text_file", found)
         for name in [*found, *client.tool_names()]:
-            self.assertRegex(name, "^(files__read_.*|time__.*|ask|find_tools|call_tool)$")
+            self.assertRegex(name, "^(files__read_.*|time__.*|ask|find_tools)$")
         write = {"name": "files__write_file", "arguments": {"path": str(path), "content": "x"}}
         for call in [write, {"name": "call_tool", "arguments": write}]:
             try:

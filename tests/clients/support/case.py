@@ -1,7 +1,6 @@
 """The base of the tests that use the shared gateway."""
 
 import tempfile
-import time
 import unittest
 from contextlib import ExitStack, contextmanager
 from itertools import product
@@ -10,7 +9,6 @@ from peers.gate import Gate
 
 from . import mcp
 from .a2a import A2aClient
-from .processes import eventually
 from .world import world
 
 A2A_VERSIONS = ["1.0", "0.3"]
@@ -25,7 +23,7 @@ def for_each(**choices):
         def run(self):
             for values in product(*choices.values()):
                 case = dict(zip(choices, values, strict=True))
-                with self.subTest(**case), self.new_caller():
+                with self.subTest(**case), self.new_caller(case):
                     test(self, **case)
 
         return run
@@ -36,15 +34,19 @@ def for_each(**choices):
 class Case(unittest.TestCase):
     maxDiff = None
 
+    @classmethod
+    def setUpClass(cls):
+        cls.world = world()
+        cls.url = cls.world.gateway.url
+        cls.charges = {}
+
     def setUp(self):
-        self.world = world()
-        self.url = self.world.gateway.url
-        self.charges = {}
         self.stack = None
         self.enterContext(self.new_caller())
 
     @contextmanager
-    def new_caller(self):
+    def new_caller(self, case=""):
+        self.label = f"{self.id()} {case}"
         self.key = next(self.world.unused_callers)
         outer = self.stack
         with ExitStack() as self.stack:
@@ -83,26 +85,21 @@ class Case(unittest.TestCase):
         url = f"{self.url}/mcp/{agent}".rstrip("/")
         return self.stack.enter_context(mcp.connect(url, key or self.key, revision, **options))
 
-    def expect_charges(self, *agents, outcome="ok"):
-        """This caller must have just these ledger rows when the test ends."""
-        self.charges[self.key] = [(agent, outcome, "0.01") for agent in agents]
+    def expect_charges(self, *agents):
+        """This caller must have just these ledger rows when the class's tests end."""
+        self.charges[self.key] = (self.label, [(agent, "ok", "0.01") for agent in agents])
 
-    def tearDown(self):
-        if not self.charges:
-            return
-        # The ledger is written in order, so once a later call shows, a surplus row would too.
-        marker = self.openai("marker").chat.completions.with_raw_response.create(
-            model="chat", messages=[{"role": "user", "content": "marker"}]
-        )
-
-        def settled():
-            # Rows are stored in batches, and each look starts a process.
-            time.sleep(0.15)
-            calls = self.world.gateway.calls()
-            return any(call["root"] == marker.request_id for call in calls) and calls
-
-        found = {key: [] for key in self.charges}
-        for call in eventually(settled, "the ledger"):
+    @classmethod
+    def tearDownClass(cls):
+        """Reads the ledger once for all the tests, since that takes longer than most of them."""
+        found = {key: [] for key in cls.charges}
+        for call in cls.world.settled_calls() if found else []:
             if call["caller"] in found:
                 found[call["caller"]].append((call["agent"], call["outcome"], call["cost_usd"]))
-        self.assertEqual(found, self.charges)
+        wrong = [
+            f"{label} was charged {found[key]}, not {expected}"
+            for key, (label, expected) in cls.charges.items()
+            if found[key] != expected
+        ]
+        if wrong:
+            raise AssertionError("\n".join(wrong))

@@ -58,6 +58,7 @@ class Gateway:
         # A full pipe would block the gateway.
         drain = threading.Thread(target=self.log.extend, args=[process.stderr], daemon=True)
         drain.start()
+        # Stopped before its pipe is closed, so that the thread ends first.
         stack.callback(drain.join, 10)
         stack.callback(process.terminate)
 

@@ -3,13 +3,14 @@
 import atexit
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
 import openai
 
-from .processes import Gateway, start_peer
+from .processes import Gateway, eventually, start_peer
 
 INSTALLED = Path(sys.prefix)
 NPM = INSTALLED / "npm/node_modules/@modelcontextprotocol"
@@ -103,6 +104,20 @@ class World:
         self.openai = stack.enter_context(
             openai.OpenAI(base_url=f"{self.gateway.url}/v1", api_key="-", max_retries=0, timeout=10)
         )
+
+    def settled_calls(self):
+        """The ledger is written in order, so once a last call shows, every earlier row does."""
+        completions = self.openai.with_options(api_key="marker").chat.completions
+        messages = [{"role": "user", "content": "marker"}]
+        last = completions.with_raw_response.create(model="chat", messages=messages).request_id
+
+        def settled():
+            # Rows are stored in batches, and each look starts a process.
+            time.sleep(0.2)
+            calls = self.gateway.calls()
+            return any(call["root"] == last for call in calls) and calls
+
+        return eventually(settled, "the ledger")
 
 
 @cache
