@@ -13,6 +13,11 @@ const TYPICAL_BYTES_PER_TOKEN: u64 = 4;
 /// Loaded on first use: it is large, and a gateway whose agents all report usage may never need it.
 static TOKENIZER: LazyLock<Option<CoreBPE>> = LazyLock::new(|| tiktoken_rs::o200k_base().ok());
 
+/// Loads the tokenizer now, and not when it is first needed. This blocks.
+pub fn load() {
+    LazyLock::force(&TOKENIZER);
+}
+
 /// A guess from length alone, for when there is no time to count.
 pub fn rough(bytes: u64) -> u64 {
     bytes.div_ceil(TYPICAL_BYTES_PER_TOKEN)

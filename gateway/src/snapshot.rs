@@ -52,6 +52,10 @@ impl Snapshot {
     pub(crate) fn build(policy: Arc<Policy>, sources: Sources<'_>) -> Result<Self, BuildError> {
         // Rules alone are better than no gateway, but worse than the last good policy.
         let setup = Setup { tolerates_outage: sources.previous.is_none(), ..Setup::default() };
+        // These agents seldom report usage, and the first call must not wait for the tokenizer.
+        if policy.agents.iter().any(|agent| agent.protocol != Protocol::OpenAi) {
+            usher_agents::tokens::load();
+        }
         Self::build_with(policy, sources, setup)
     }
 

@@ -93,7 +93,11 @@ impl Session {
 
     /// Since 2026-07-28, a server tells of changes only those who ask. [`Tapped`] notes them.
     fn listen_for_changes(&mut self) {
-        let wanted = json!({"toolsListChanged": true, "promptsListChanged": true, "resourcesListChanged": true});
+        let wanted = json!({
+            "toolsListChanged": true,
+            "promptsListChanged": true,
+            "resourcesListChanged": true,
+        });
         if let (true, Ok(filter)) = (self.is_modern(), serde_json::from_value(wanted)) {
             let peer = self.service.peer().clone();
             self.background.spawn(async move {

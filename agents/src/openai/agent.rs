@@ -56,7 +56,11 @@ impl OpenAiAgent {
     ) -> Result<ChatRequest, InvalidRequest> {
         let messages =
             json!([{"role": "system", "content": system}, {"role": "user", "content": user}]);
-        let body = json!({"model": "auto", "messages": messages, self.cap_field.field().name(): output_cap});
+        let body = json!({
+            "model": "auto",
+            "messages": messages,
+            self.cap_field.field().name(): output_cap,
+        });
         ChatRequest::decode(body.to_string().into())
     }
 

@@ -48,7 +48,10 @@ impl ChatRequest {
 
 /// Refuses the files that chat has no content part for.
 pub fn check_files(parts: &[Part]) -> Result<(), InvalidRequest> {
-    let is_link = |part: &Part| matches!(part, Part::File(file) if matches!(file.source, Source::Url(_)) && !file.is_image());
+    let is_link = |part: &Part| match part {
+        Part::File(file) => matches!(file.source, Source::Url(_)) && !file.is_image(),
+        _ => false,
+    };
     if parts.iter().any(is_link) {
         let message = "a file given by URL cannot be sent to an OpenAI agent, unless its media \
                        type is a picture's";
@@ -194,7 +197,13 @@ impl Completion {
         let mut reply = self.envelope.clone();
         reply.set("object", object);
         reply.set("choices", choices);
-        let counts = |usage: Usage| json!({"prompt_tokens": usage.input(), "completion_tokens": usage.output, "total_tokens": usage.total()});
+        let counts = |usage: Usage| {
+            json!({
+                "prompt_tokens": usage.input(),
+                "completion_tokens": usage.output,
+                "total_tokens": usage.total(),
+            })
+        };
         reply.set("usage", usage.map(counts));
         reply
     }

@@ -143,7 +143,12 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
                 correction::reprice(store, &agent, window, price_of, reason.as_deref(), dry_run)
                     .await?;
             if !dry_run {
-                let detail = json!({"agent": agent, "calls": change.calls, "price": price.to_string(), "reason": reason});
+                let detail = json!({
+                    "agent": agent,
+                    "calls": change.calls,
+                    "price": price.to_string(),
+                    "reason": reason,
+                });
                 audit.record(ACTOR, "usage.reprice", &detail).await;
             }
             (change, dry_run)

@@ -35,7 +35,11 @@ impl ServerHandler for Manual {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let input = json!({"type": "object", "required": ["query"], "properties": {"query": {"type": "string"}}});
+        let input = json!({
+            "type": "object",
+            "required": ["query"],
+            "properties": {"query": {"type": "string"}},
+        });
         let search = Tool::new("search", "Searches Usher's manual", object(input));
         Ok(ListToolsResult::with_all_items(vec![search]))
     }

@@ -78,7 +78,8 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     create(&policy, include_str!("policy.yaml"), 0o666)?;
 
     say!(
-        "Starting Usher with three sample agents: one for each of OpenAI chat, A2A and MCP.\nThe first run downloads a 90 MB model.\n"
+        "Starting Usher with three sample agents: one for each of OpenAI chat, A2A and MCP.\n\
+         The first run downloads a 90 MB model.\n"
     )?;
     let server = tokio::select! {
         server = Server::start(&policy) => server?,

@@ -39,10 +39,23 @@ fn complete(request: &ChatRequest) -> Response {
         output += size;
     }
     let input = request.count_input();
-    let usage = json!({"prompt_tokens": input, "completion_tokens": output, "total_tokens": input + output});
+    let usage = json!({
+        "prompt_tokens": input,
+        "completion_tokens": output,
+        "total_tokens": input + output,
+    });
     let (id, created) =
         (format!("chatcmpl-{}", uuid::Uuid::now_v7().simple()), jiff::Timestamp::now().as_second());
-    let reply = |object: &str, choices: Value, usage: &Value| json!({"id": id, "object": object, "created": created, "model": "calculator", "choices": choices, "usage": usage});
+    let reply = |object: &str, choices: Value, usage: &Value| {
+        json!({
+            "id": id,
+            "object": object,
+            "created": created,
+            "model": "calculator",
+            "choices": choices,
+            "usage": usage,
+        })
+    };
     if !request.stream {
         let message = json!({"role": "assistant", "content": words.concat()});
         let choices = json!([{"index": 0, "message": message, "finish_reason": finish_reason}]);

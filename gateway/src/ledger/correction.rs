@@ -67,7 +67,8 @@ pub(crate) async fn set_cost(
     Ok(change)
 }
 
-/// Charges an agent's calls in `window` again, each at its skill's price. Running it twice changes nothing more.
+/// Charges an agent's calls in `window` again, each at its skill's price. Running it twice
+/// changes nothing more.
 pub(crate) async fn reprice(
     store: &dyn Store,
     agent: &str,

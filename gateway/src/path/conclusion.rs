@@ -122,7 +122,13 @@ impl Conclusion<'_> {
             .as_ref()
             .filter(|to| to.skill.is_some() && snapshot.protocol_of(to) == Protocol::Mcp);
         if let (Some(tool), Some(caller), Some(charge)) = (tool, &facts.caller, facts.charge) {
-            let detail = json!({"agent": tool.agent, "tool": tool.skill, "user": facts.user, "outcome": charge.outcome.name(), "request_id": facts.id});
+            let detail = json!({
+                "agent": tool.agent,
+                "tool": tool.skill,
+                "user": facts.user,
+                "outcome": charge.outcome.name(),
+                "request_id": facts.id,
+            });
             self.context.gateway.audit.note_tool_call(caller, &detail);
         }
     }

@@ -54,7 +54,7 @@ pub(crate) enum Error {
     Out(Arc<str>),
     #[error("agent `{0}` is taking as many calls as it may")]
     Busy(Arc<str>),
-    #[error("the call path {} {}", path.join(" → "), max_depth.map_or_else(|| "is a loop".to_owned(), |most| format!("is longer than {most} agents")))]
+    #[error("the call path {} {}", path.join(" → "), fault_of_path(*max_depth))]
     Loop { path: Vec<Arc<str>>, max_depth: Option<usize> },
     #[error("the request's deadline has passed")]
     Deadline,
@@ -67,6 +67,10 @@ pub(crate) enum Error {
     Canceled,
     #[error("the caller left")]
     CallerLeft,
+}
+
+fn fault_of_path(max_depth: Option<usize>) -> String {
+    max_depth.map_or_else(|| "is a loop".to_owned(), |most| format!("is longer than {most} agents"))
 }
 
 fn nearest(candidates: &[Candidate]) -> String {

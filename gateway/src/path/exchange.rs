@@ -187,10 +187,11 @@ impl<'a> Exchange<'a> {
             if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 return Err(Error::Deadline);
             }
+            let stopped = stop.clone().map(|stop| Box::pin(stop.cancelled_owned()));
             tokio::select! {
                 biased;
                 () = self.downstream.closed() => return Err(Error::CallerLeft),
-                Some(()) = OptionFuture::from(stop.as_ref().map(|stop| Box::pin(stop.cancelled()))) => return Err(Error::Canceled),
+                Some(()) = OptionFuture::from(stopped) => return Err(Error::Canceled),
                 done = &mut work, if !aborting.is_cancelled() => return Ok(done),
                 () = aborting.cancelled() => return Err(Error::Unavailable("the gateway is shutting down")),
                 () = async { sleep_until(due.unwrap_or(*began)).await }, if due.is_some() => {}

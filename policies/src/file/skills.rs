@@ -9,6 +9,7 @@ use super::{PriceSection, RateSection};
 
 /// Something that an agent can do. It needs a description, triggers or both, unless the agent's
 /// card or list of tools has them.
+// The router's own keys are repeated, since a flattened struct cannot refuse unknown ones.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct SkillSection {

@@ -47,14 +47,18 @@ pub(super) fn extended(
     dialect: Dialect,
 ) -> Value {
     let (snapshot, caller) = (context.snapshot, &identity.caller);
-    let entry = |agent: &str,
-                 skill: Option<&str>,
-                 description: Option<&str>,
-                 examples: &[String]| {
-        let id = crate::requests::target_name(agent, skill);
-        let examples = &examples[..examples.len().min(MAX_EXAMPLES)];
-        json!({"id": id, "name": skill.unwrap_or(agent), "description": description.unwrap_or(&id), "tags": [agent], "examples": examples})
-    };
+    let entry =
+        |agent: &str, skill: Option<&str>, description: Option<&str>, examples: &[String]| {
+            let id = crate::requests::target_name(agent, skill);
+            let examples = &examples[..examples.len().min(MAX_EXAMPLES)];
+            json!({
+                "id": id,
+                "name": skill.unwrap_or(agent),
+                "description": description.unwrap_or(&id),
+                "tags": [agent],
+                "examples": examples,
+            })
+        };
     let is_wanted = |index: usize, skill: Option<&str>| {
         let is_named = |target: &Target| {
             target.agent_index == index

@@ -189,6 +189,11 @@ pub(super) async fn list(
         wire.dialect.write_task(wire.shown(task))
     };
     let tasks: Value = exchange.wait(join_all(tasks)).await?.into_iter().map(show).collect();
-    let page = json!({"tasks": tasks, "nextPageToken": next.unwrap_or_default(), "pageSize": size, "totalSize": total});
+    let page = json!({
+        "tasks": tasks,
+        "nextPageToken": next.unwrap_or_default(),
+        "pageSize": size,
+        "totalSize": total,
+    });
     wire.reply(&page, exchange).await
 }

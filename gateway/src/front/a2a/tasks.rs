@@ -74,7 +74,11 @@ pub(super) fn status(state: TaskState, message: Option<Value>) -> Value {
 
 impl LiveTask {
     pub(super) fn create(context: Context<'_>, identity: &Identity, context_id: &str) -> Arc<Self> {
-        let task = json!({"id": Uuid::now_v7().to_string(), "contextId": context_id, "status": status(TaskState::Submitted, None)});
+        let task = json!({
+            "id": Uuid::now_v7().to_string(),
+            "contextId": context_id,
+            "status": status(TaskState::Submitted, None),
+        });
         Self::share(
             context.gateway,
             owner(identity),

@@ -101,7 +101,10 @@ impl Writer {
     }
 
     fn artifact_update(&mut self, parts: &[Part], is_last: bool) -> Value {
-        let artifact = json!({"artifactId": ARTIFACT, "parts": parts.iter().map(write_part).collect::<Value>()});
+        let artifact = json!({
+            "artifactId": ARTIFACT,
+            "parts": parts.iter().map(write_part).collect::<Value>(),
+        });
         let mut event =
             json!({"taskId": self.live.id, "contextId": self.live.context, "artifact": artifact});
         event.set("append", std::mem::replace(&mut self.has_artifact, true).then_some(true));

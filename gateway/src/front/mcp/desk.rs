@@ -122,7 +122,13 @@ impl ServerHandler for Desk {
 
     fn get_info(&self) -> ServerConfig {
         let changes = json!({"listChanged": true});
-        let capabilities = json!({"tools": changes, "prompts": changes, "resources": changes, "completions": {}, "logging": {}});
+        let capabilities = json!({
+            "tools": changes,
+            "prompts": changes,
+            "resources": changes,
+            "completions": {},
+            "logging": {},
+        });
         let mut info = ServerConfig::new(typed(capabilities).unwrap_or_default());
         info.server_info = Implementation::new("usher", env!("CARGO_PKG_VERSION"));
         info.instructions.clone_from(&self.instructions);

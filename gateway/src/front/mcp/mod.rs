@@ -46,7 +46,11 @@ pub(crate) async fn metadata(
     issuers.retain(|name| name.starts_with("https://") || name.starts_with("http://"));
     issuers.dedup();
     let resource = public_url(context) + path;
-    let mut metadata = json!({"resource": resource, "resource_name": policy.public.name, "bearer_methods_supported": ["header"]});
+    let mut metadata = json!({
+        "resource": resource,
+        "resource_name": policy.public.name,
+        "bearer_methods_supported": ["header"],
+    });
     metadata.set("authorization_servers", Some(issuers).filter(|issuers| !issuers.is_empty()));
     exchange.send_json(&metadata).await
 }
@@ -123,7 +127,9 @@ async fn post(
     let (response, error) = tokio::select! {
         response = &mut response => (response, None),
         Some(order) = orders.recv() => {
-            let (result, error) = match calls::answer(view, session, &method, &id, message.remove("params"), exchange).await {
+            let params = message.remove("params");
+            let answer = calls::answer(view, session, &method, &id, params, exchange).await;
+            let (result, error) = match answer {
                 Ok(Some(result)) => (Ok(result), None),
                 Ok(None) => return Ok(None),
                 Err(Error::Rpc(error)) => (Err((*error).clone()), Some(Error::Rpc(error))),

@@ -65,7 +65,7 @@ pub(super) fn find_definition() -> Value {
         "annotations": {"readOnlyHint": true},
         "inputSchema": {"type": "object", "required": ["query"], "properties": {
             "query": {"type": "string", "minLength": 1, "description": "The task, in plain words"},
-            "limit": {"type": "integer", "minimum": 1, "description": "The most to return; never more than 10"},
+            "limit": {"type": "integer", "minimum": 1, "description": "At most 10"},
         }},
     })
 }

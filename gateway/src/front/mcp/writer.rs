@@ -72,7 +72,11 @@ impl Writer {
         };
         let Some(paused) = self.detached.as_ref().and_then(paused) else { return Ok(None) };
         let (_waiting, state, retried) = self.mailbox.await_retry(paused);
-        let result = json!({"resultType": "input_required", "inputRequests": {"question": request}, "requestState": state});
+        let result = json!({
+            "resultType": "input_required",
+            "inputRequests": {"question": request},
+            "requestState": state,
+        });
         exchange.send_json(&rpc::response(&self.id, &result)).await?;
         let Ok(Ok((id, params))) = exchange.wait(timeout(ANSWER_WAIT, retried)).await? else {
             return Err(Error::CallerLeft);
