@@ -73,6 +73,10 @@ impl Inputs {
         Ok(entries)
     }
 
+    pub(crate) fn is_folder(&self, path: &Path) -> bool {
+        if self.is_replay { self.contents.folders.contains_key(path) } else { path.is_dir() }
+    }
+
     pub(crate) fn read(&mut self, path: &Path) -> io::Result<String> {
         if let Some(text) = self.contents.files.get(path).filter(|_| self.is_replay) {
             return Ok(text.expose_secret().to_owned());

@@ -365,3 +365,50 @@ fn a_quiet_stream_and_a_refused_poll_do_not_end_a_task() {
         ("Booked", 0)
     );
 }
+
+#[test]
+fn a_task_that_outlives_the_gateway_is_charged_its_hold() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let agent = Agent::a2a(false, |method, _, wire| match method {
+            "GetTask" => wire.result(task("WORKING", "")),
+            _ => wire.result(json!({"task": task("WORKING", "")})),
+        });
+        let usher = Usher::start(
+            &travel(&agent, "timeouts: {drain: 200ms}")
+                .replace("price:", "hold_tokens: 500, price:"),
+        );
+        let mut send = message("Fly me", json!({}));
+        send["configuration"] = json!({"returnImmediately": true});
+        usher.a2a("SendMessage", send).result();
+        assert_eq!(usher.stop(signal).only_call()["output_tokens"], 500);
+    }
+}
+
+#[test]
+fn a_conversation_whose_endpoint_fails_moves_with_its_history() {
+    let is_down = Arc::new(AtomicBool::new(false));
+    let seen = Arc::clone(&is_down);
+    let home = Agent::a2a(false, move |_, _, wire| match seen.load(SeqCst) {
+        true => wire.reply(500, "", "down"),
+        false => wire.result(json!({"task": task("COMPLETED", "Noted")})),
+    });
+    let (spare, id) = (Agent::a2a_ok(), [("x-conversation-id", "c")]);
+    let usher = Usher::start(&travel(&home, ""));
+    usher.chat_with(&id, &ask("I am Al")).ok();
+
+    let keys = format!("idempotent: true, endpoints: [{{url: '{}'}}], price:", spare.url());
+    usher.reload(&travel(&home, "").replace("price:", &keys));
+    is_down.store(true, SeqCst);
+    usher.chat_with(&id, &talk(&["I am Al", "Who am I?"])).ok();
+    let sent = &spare.asked("SendMessage")[0]["message"];
+    assert!(sent["contextId"].is_null() && sent.to_string().contains("I am Al"), "{sent}");
+}
+
+#[test]
+fn a_message_id_runs_once_whatever_its_repeat_says() {
+    let agent = Agent::a2a_ok();
+    let usher = Usher::start(&travel(&agent, ""));
+    let send = |text| usher.a2a("SendMessage", message(text, json!({"messageId": "m"}))).result();
+    assert_eq!(send("one")["task"]["id"], send("two")["task"]["id"]);
+    assert_eq!(usher.only_call()["cost_usd"], "1");
+}

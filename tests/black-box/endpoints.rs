@@ -162,3 +162,19 @@ fn a_callers_own_deadline_ends_its_call_and_is_no_fault_of_the_agent() {
     }
     assert!(agent.calls().len() <= 4 && usher.agent("echo")["health"] == "healthy");
 }
+
+#[test]
+fn an_endpoint_that_hangs_is_taken_out_though_its_calls_have_queued() {
+    let agent = Agent::new(|_, wire| wire.wait_for_hangup());
+    let keys = "max_concurrent: 1, timeouts: {total: 4s}";
+    let usher = Usher::start(&(simple(&agent, "", keys) + "health: {failures: 1}"));
+    let first = usher.begin(&ask("first"));
+    agent.wait_for_calls(1);
+    thread::scope(|scope| {
+        scope.spawn(|| usher.say("second").error(504, "agent_timeout"));
+        eventually(|| usher.agent("echo")["queued"] == 1);
+        thread::sleep(std::time::Duration::from_millis(150));
+        drop(first);
+    });
+    assert_eq!(usher.agent("echo")["health"], "out");
+}

@@ -354,3 +354,30 @@ fn a_tool_call_goes_to_a_fallback_but_never_to_a_namesake() {
     call("lone/delete").error(503, "agent_unavailable");
     assert!(namesake.asked("tools/call").is_empty());
 }
+
+#[test]
+fn each_conversation_stays_on_one_version_of_a_server() {
+    let (old, new) = (Agent::mcp(&["echo"]), Agent::mcp(&["echo"]));
+    for weights in [", weights: {1: 1, 2: 1}", ""] {
+        let keys =
+            format!("version: '1', endpoints: [{{url: '{}', version: '2'}}]{weights}", new.url());
+        let usher = Usher::start(&servers("", &[("docs", &old, &keys)]));
+        let version = |conversation: u8| {
+            let call =
+                usher.rpc("/mcp/docs", "tools/call", json!({"name": "echo", "arguments": hello()}));
+            let reply: Reply =
+                call.bearer_auth(KEY).header("x-conversation-id", conversation.to_string()).into();
+            reply.header("x-usher-version").to_owned()
+        };
+        let first: Vec<_> = (0..12).map(version).collect();
+        assert!(first.iter().any(|version| *version != first[0]));
+        assert_eq!((0..12).map(version).collect::<Vec<_>>(), first);
+    }
+}
+
+#[test]
+fn an_agents_404_is_not_mistaken_for_a_lost_session() {
+    let agent = Agent::new(|_, wire| wire.reply(404, "", "no such model"));
+    let usher = Usher::start(&simple(&agent, "", ""));
+    assert_eq!(usher.call_tool("ask", json!({"message": "hi"})).codes(), (502, -31502));
+}

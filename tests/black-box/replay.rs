@@ -103,3 +103,19 @@ fn a_judges_choice_stands_only_while_there_is_a_judge() {
         assert_eq!(pick(&usher.json(&["replay", "new.yaml"]), COUNTS), json!(counts));
     }
 }
+
+#[test]
+fn named_tools_and_registered_agents_replay_as_they_ran() {
+    let (server, agent) = (Agent::mcp(&["wipe"]), Agent::ok());
+    let usher = Usher::start(&format!(
+        "callers:\n  app: {{key: {KEY}}}\nagents:\n  disk: {{mcp: {{url: '{}'}}}}\n{RECORDING}",
+        server.url()
+    ));
+    usher.api("PUT /api/agents/late", json!({"openai": {"url": agent.url()}}));
+    usher.listed(&usher.call_tool("disk__wipe", json!({"text": "all"})));
+    usher.listed(&usher.chat(&json!({"model": "late", "messages": ask("hi")["messages"]})).ok());
+    assert_eq!(pick(&usher.json(&["replay", "usher.yaml"]), COUNTS), json!([2, 2, 0, 0, 0, 0]));
+
+    usher.write("new.yaml", usher.policy_on_disk().replace("app: {", "app: {tools: [], "));
+    assert_eq!(pick(&usher.json(&["replay", "new.yaml"]), COUNTS), json!([2, 1, 0, 1, 0, 0]));
+}

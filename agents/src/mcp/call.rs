@@ -53,9 +53,10 @@ pub struct Call<'a> {
 }
 
 impl Session {
-    /// Sends a request. Over HTTP, it also gets `headers`.
+    /// Sends a request for `owner`. Over HTTP, it also gets `headers`.
     pub async fn call(
         &self,
+        owner: &str,
         method: &str,
         mut params: Value,
         headers: HeaderMap,
@@ -72,7 +73,7 @@ impl Session {
             .with_meta(serde_json::from_value(meta).unwrap_or_default());
         let (sender, steps) = mpsc::channel(MAX_WAITING_STEPS);
         let mut request = CustomRequest::new(method, Some(params));
-        request.extensions.insert(Tap { steps: sender, headers });
+        request.extensions.insert(Tap { steps: sender, headers, owner: owner.into() });
         let sent = self.service.send_cancellable_request(request.into(), options).await;
         let handle = sent.map_err(|_| AgentError::Unreachable("its session ended".to_owned()))?;
         let started = Instant::now();

@@ -72,7 +72,7 @@ pub(super) fn error(error: &DynamicTransportError) -> AgentError {
                 .map(|value| (header::RETRY_AFTER, value))
                 .into_iter()
                 .collect(),
-            body: as_error_object(format!("the MCP server answered with status {status}")).into(),
+            body: as_error_object("the MCP server refused the request".to_owned()).into(),
         }))
     };
     match error.error.downcast_ref::<Error>() {

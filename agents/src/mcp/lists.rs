@@ -72,7 +72,8 @@ async fn pages(
     let (mut params, mut bytes) = (json!({}), 0);
     loop {
         let timeouts = Timeouts::all(deadline.saturating_duration_since(Instant::now()));
-        let page = session.call(method, params, HeaderMap::new(), timeouts).await?.result().await?;
+        let page =
+            session.call("", method, params, HeaderMap::new(), timeouts).await?.result().await?;
         let is_new = |item: &&Value| item.text(id).is_some_and(|id| ids.insert(id.to_owned()));
         items.extend(page.each(key).iter().filter(is_new).cloned());
         bytes += page.to_string().len();

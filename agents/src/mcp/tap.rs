@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use std::time::{Duration, Instant};
 
 use http::HeaderMap;
@@ -23,7 +22,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{Question, Step};
 
 /// A server need not honour a cancellation, so for this long an abandoned call may still ask.
-const AFTERLIFE: Duration = Duration::from_secs(600);
+const AFTERLIFE: Duration = Duration::from_secs(120);
 /// With more calls than this, abandoned ones are forgotten sooner.
 const MAX_OPEN: usize = 1000;
 
@@ -33,6 +32,8 @@ pub(super) struct Tap {
     pub(super) steps: mpsc::Sender<Step>,
     /// For this request alone.
     pub(super) headers: HeaderMap,
+    /// Whose call it is.
+    pub(super) owner: Arc<str>,
 }
 
 struct Open {
@@ -75,14 +76,22 @@ impl<T> Tapped<T> {
     /// Over HTTP, a request comes on its call's stream. Over stdio, only a lone call can be meant.
     fn asker(&mut self, request: &ServerRequest) -> Option<Tap> {
         self.forget_abandoned();
-        let call = match (request.extensions().get::<InboundStreamOrigin>(), &self.calls[..]) {
-            (Some(InboundStreamOrigin::OutboundRequest(id)), calls) => {
-                calls.iter().find(|call| call.id == *id)
+        let call = match request.extensions().get::<InboundStreamOrigin>() {
+            Some(InboundStreamOrigin::OutboundRequest(id)) => {
+                self.calls.iter().find(|call| call.id == *id)
             }
-            (_, [only]) => Some(only),
-            _ => None,
+            _ => self.lone_call(),
         };
         call.map(|call| call.tap.clone())
+    }
+
+    /// Calls that its own caller abandoned do not count, since their questions are no secret to it.
+    fn lone_call(&self) -> Option<&Open> {
+        let lone = self.calls.iter().find(|call| call.abandoned.is_none())?;
+        let is_harmless = |other: &Open| {
+            other.id == lone.id || (other.abandoned.is_some() && other.tap.owner == lone.tap.owner)
+        };
+        self.calls.iter().all(is_harmless).then_some(lone)
     }
 
     fn forget_abandoned(&mut self) {

@@ -66,6 +66,8 @@ pub struct Wish<'a> {
     pub is_bound: bool,
     /// The version that its conversation is on.
     pub version: Option<&'a str>,
+    /// Calls with the same lot draw the same version.
+    pub lot: Option<u64>,
     /// The endpoints that have failed it, which are the last resort.
     pub tried: &'a [String],
     /// The longest that it can wait.
@@ -168,7 +170,13 @@ impl Pool {
             let runs =
                 |member: &Member, version: Option<&str>| member.site.version.as_deref() == version;
             let is_served = |version: &&str| suited.iter().any(|m| runs(m, Some(version)));
-            if let Some(version) = wish.version.filter(is_served).or_else(|| self.draw(is_served)) {
+            let drawn = || {
+                let lot = wish.lot.unwrap_or_else(|| fastrand::u64(..));
+                let unweighted =
+                    || suited[(wish.lot? % suited.len() as u64) as usize].site.version.as_deref();
+                self.draw(lot, is_served).or_else(unweighted)
+            };
+            if let Some(version) = wish.version.filter(is_served).or_else(drawn) {
                 prefer(&mut suited, |member| runs(member, Some(version)));
             }
             // Among equally loaded endpoints, none is always first.
@@ -177,11 +185,11 @@ impl Pool {
         suited
     }
 
-    fn draw<'a>(&'a self, is_served: impl Fn(&&'a str) -> bool) -> Option<&'a str> {
+    fn draw<'a>(&'a self, lot: u64, is_served: impl Fn(&&'a str) -> bool) -> Option<&'a str> {
         let shares =
             self.weights.iter().map(|(version, weight)| (version.as_str(), u64::from(*weight)));
         let shares = || shares.clone().filter(|(version, _)| is_served(version));
-        let mut left = fastrand::u64(..shares().map(|(_, weight)| weight).sum::<u64>().max(1));
+        let mut left = lot % shares().map(|(_, weight)| weight).sum::<u64>().max(1);
         let drawn = shares()
             .find(|(_, weight)| left.checked_sub(*weight).map(|rest| left = rest).is_none());
         drawn.map(|(version, _)| version)

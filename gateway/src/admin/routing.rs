@@ -99,8 +99,14 @@ pub(super) async fn add_trigger(
         format!("{agent}/{skill}"),
         text.replace(char::is_control, " ").split_whitespace().collect::<Vec<_>>().join(" "),
     );
-    if admin.gateway.snapshot().router.find(&target).is_none_or(|found| found.skill.is_none()) {
-        return Err(ApiError::not_found(format!("the policy has no skill `{target}`")));
+    let snapshot = admin.gateway.snapshot();
+    let found = snapshot.router.find(&target).filter(|found| found.skill.is_some());
+    let found =
+        found.ok_or_else(|| ApiError::not_found(format!("the policy has no skill `{target}`")))?;
+    if snapshot.policy.agents[found.agent_index].is_registered {
+        return Err(ApiError::invalid(format!(
+            "`{agent}` is not in the policy file; register it again with the trigger"
+        )));
     }
     if !(1..=MAX_TRIGGER_BYTES).contains(&text.len()) {
         return Err(ApiError::invalid(format!(

@@ -10,6 +10,7 @@ use usher_policies::{Inputs, PolicyError, Usd};
 use super::output::{count, say, table};
 use super::{OpenStore, build_snapshot, load_policy};
 use crate::changes::with_keyed_version;
+use crate::fleet::Registry;
 use crate::replay::{self, Change, Replay, Trial};
 use crate::store::StateFolder;
 
@@ -38,10 +39,12 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     let ids = replay::recorded(&*opened.store, &in_force, options.limit as usize).await?;
     ensure!(in_force.is_recording || !ids.is_empty(), replay::NOT_RECORDING);
 
-    let state = StateFolder::beside(&opened.storage.path);
-    let in_force = Arc::new(
-        build_snapshot(with_keyed_version(in_force, &opened.audit()?), state.clone(), None).await?,
-    );
+    let (state, audit) = (StateFolder::beside(&opened.storage.path), opened.audit()?);
+    let registered = Registry::open(Arc::clone(&opened.store), &audit).await?.sections();
+    let (in_force, proposed) =
+        (in_force.with(config, &registered)?, proposed.with(config, &registered)?);
+    let in_force =
+        Arc::new(build_snapshot(with_keyed_version(in_force, &audit), state.clone(), None).await?);
     let proposed = build_snapshot(proposed, state, Some(Arc::clone(&in_force))).await?;
     let (trial, bar) = (
         Trial { store: &*opened.store, in_force: &in_force, proposed: &proposed },

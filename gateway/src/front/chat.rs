@@ -11,11 +11,9 @@ use usher_agents::openai::{self, ChatRequest, Completion, DONE_EVENT};
 use usher_policies::limiter::Slot;
 
 use crate::path::{
-    self, Answer, Claim, Claimed, Context, Error, Exchange, Job, Kept, Listener, Request, Sender,
-    Served, Thread,
+    self, Answer, CONVERSATION_HEADERS, Claim, Claimed, Context, Error, Exchange, Job, Kept,
+    Listener, Request, Sender, Served, Thread,
 };
-
-const CONVERSATION_HEADERS: [&str; 2] = ["x-usher-conversation-id", "x-conversation-id"];
 
 struct Chat {
     sender: Sender,

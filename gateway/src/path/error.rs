@@ -35,7 +35,7 @@ pub(crate) enum Error {
     TooLarge(u64),
     #[error("the request did not arrive within {0:?}")]
     SlowCaller(Duration),
-    #[error("no agent fits this request; name one in `model`{}", nearest(.0))]
+    #[error("no agent fits this request; name an agent{}", nearest(.0))]
     NoRoute(Vec<Candidate>),
     #[error(transparent)]
     Limit(#[from] Refusal),

@@ -77,6 +77,7 @@ impl Judge for AgentJudge<'_> {
             version: None,
             attempt: 0,
             began: Instant::now(),
+            tried: Vec::new(),
         };
 
         let mut asker = Impatient(Instant::now() + config.timeout.unwrap_or(DEFAULT_TIMEOUT));

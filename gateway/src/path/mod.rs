@@ -49,9 +49,9 @@ pub(crate) use self::repeats::{Claim, Claimed, Kept, Repeats};
 pub(crate) use self::request::{Native, Request};
 pub(crate) use self::resend::resend;
 use self::retry::Retries;
-pub(crate) use self::routing::{Turns, decode_query, needs_of};
+pub(crate) use self::routing::{Turns, decode_query, named_server, needs_of};
 pub(crate) use self::shape::Shape;
-pub(crate) use self::thread::{Place, Thread};
+pub(crate) use self::thread::{CONVERSATION_HEADERS, Place, SESSION_HEADER, Thread};
 use self::work::Work;
 use crate::auth::authenticate;
 use crate::gateway::Gateway;
@@ -123,12 +123,11 @@ async fn dispatch<'a>(
         retries.choose_agent(context, &mut work, exchange)?;
         let admitted = Attempt::admit(context, &work, exchange).await;
         let mut attempt = admitted.map_err(|refusal| retries.explain(refusal))?;
-        let result =
-            forward::forward(context, &mut attempt, &retries.tried, listener, exchange).await;
+        let result = forward::forward(context, &mut attempt, listener, exchange).await;
         memory.inspect(|memory| memory.learn_from(&attempt, result.as_ref().ok()));
         exchange.note_reply(|| forward::reply_text(result.as_ref().ok(), &attempt.meter));
         let pause = retries.judge(context, &attempt, result.as_ref().err());
-        let (target, place) = (attempt.work.target.clone(), std::mem::take(&mut attempt.place));
+        let (target, place) = (attempt.work.target.clone(), attempt.place.clone());
         exchange.note_charge(attempt.settle(&result).await);
         match (result, pause) {
             (Err(error), Some(pause)) => retries.pause(pause, error, &mut work, exchange).await?,

@@ -77,7 +77,14 @@ pub(super) fn prepare<'a>(context: Context<'a>, work: &Work<'a>) -> Result<Prepa
             if method == CALL_TOOL {
                 // The policy may route to a tool that its server does not offer, or has yet to.
                 let tool = skill.and_then(|name| snapshot.toolbox.own(agent.name(), name));
-                let tool = tool.ok_or_else(|| Error::Out(work.target.to_string().into()))?;
+                let tool =
+                    tool.ok_or_else(|| match snapshot.is_unheard(work.target.agent_index) {
+                        true => Error::Out(agent.name().clone()),
+                        false => Error::NotFound(format!(
+                            "the policy has `{}`, but its server offers no such tool",
+                            work.target
+                        )),
+                    })?;
                 tool.check(&arguments).map_err(Error::BadInput)?;
                 check_input(Some(&arguments))?;
             }

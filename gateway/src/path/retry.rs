@@ -15,8 +15,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Retries {
-    /// The endpoints that have failed this request.
-    pub(super) tried: Vec<String>,
+    /// The endpoint that failed the last attempt.
+    failed: Option<String>,
     last_error: Option<Error>,
 }
 
@@ -31,7 +31,7 @@ impl Retries {
         let pools = &context.snapshot.pools;
         let pool = &pools[work.target.agent_index];
         let is_fresh = |index: usize| {
-            pools[index].has_untried(&self.tried) && !context.snapshot.is_unheard(index)
+            pools[index].has_untried(&work.tried) && !context.snapshot.is_unheard(index)
         };
         if is_fresh(work.target.agent_index) {
             return Ok(());
@@ -71,15 +71,17 @@ impl Retries {
         };
         // One moment of being down is one failure, however often a request knocks.
         let is_news = match failure {
-            // Nor is the time that went on queueing or on other attempts this endpoint's fault.
-            AgentError::TimedOut(Wait::Total, allowed) => *allowed == attempt.agent.timeouts.total,
-            _ => !(failure.is_unsent() && self.tried.contains(&member.id)),
+            // Nor is it this endpoint's fault if most of the time went on other attempts.
+            AgentError::TimedOut(Wait::Total, allowed) => {
+                *allowed >= attempt.agent.timeouts.total / 2
+            }
+            _ => !(failure.is_unsent() && work.tried.contains(&member.id)),
         };
         if is_news && member.health.fail(failure, policy.health) {
             let (agent, endpoint) = (&*work.target.agent, member.site.link.origin());
             tracing::warn!(agent, endpoint, cause = failure.for_log(), "an endpoint is out");
         }
-        self.tried.push(member.id.clone());
+        self.failed = Some(member.id.clone());
 
         let terms = attempt.agent.terms_of(work.target.skill.as_deref());
         let is_idempotent =
@@ -98,6 +100,7 @@ impl Retries {
         exchange: &mut Exchange<'_>,
     ) -> Result<(), Error> {
         (self.last_error, work.attempt) = (Some(error), work.attempt + 1);
+        work.tried.extend(self.failed.take());
         exchange.wait(tokio::time::sleep(pause)).await
     }
 }

@@ -9,12 +9,14 @@ use opentelemetry::trace::SpanKind;
 use serde::Deserialize;
 use usher_agents::Protocol;
 use usher_agents::openai::{ChatRequest, InvalidRequest};
+use usher_policies::Identity;
 use usher_router::{Abilities, AgentSet, Conversation, Decision, Query, Stage, Target, check_name};
 
 use super::judge::AgentJudge;
 use super::memory::Memory;
 use super::prepare::CALL_TOOL;
 use super::{Context, Error, Exchange, Native, Request, Sender};
+use crate::snapshot::Snapshot;
 
 /// A chat request, as the router reads it.
 pub(crate) struct Turns<'a>(pub(crate) &'a ChatRequest);
@@ -128,6 +130,15 @@ fn beyond_routing(
     }
     let is_native = matches!(request.native, Native::Mcp { .. });
     let model = request.chat.model.as_deref().filter(|model| is_native || model.contains('/'));
+    named_server(snapshot, identity, model)
+}
+
+/// The MCP server or tool that `model` names. The router knows only the tools that take text.
+pub(crate) fn named_server(
+    snapshot: &Snapshot,
+    identity: &Identity,
+    model: Option<&str>,
+) -> Result<Option<Target>, Error> {
     let named = model.and_then(|model| snapshot.target(model));
     let Some(target) = named.filter(|named| snapshot.protocol_of(named) == Protocol::Mcp) else {
         return Ok(None);

@@ -58,6 +58,11 @@ impl Shape {
         let own: Value =
             agents_own.and_then(|body| serde_json::from_slice(body).ok()).unwrap_or_default();
         message.extend(own["error"].text("message").map(|own| format!(": {own}")));
+        // To an MCP client, 404 means that its session is gone, and that it should send again.
+        let is_misleading = matches!(self, Self::Mcp(_))
+            && status == StatusCode::NOT_FOUND
+            && error.of_agent().is_some();
+        let status = if is_misleading { StatusCode::BAD_GATEWAY } else { status };
         let (status, mut error) = match error {
             Error::Rpc(error) => (StatusCode::OK, RpcError::clone(error)),
             Error::Invalid(_) | Error::BadInput(_) | Error::Canceled => {

@@ -15,6 +15,8 @@ use super::{Context, Error, Request};
 use crate::choices::key;
 use crate::notes::Note;
 
+pub(crate) const CONVERSATION_HEADERS: [&str; 2] = ["x-usher-conversation-id", "x-conversation-id"];
+pub(crate) const SESSION_HEADER: &str = "mcp-session-id";
 const MAX_ID_BYTES: usize = 256;
 const MAX_TURNS: usize = 40;
 const MAX_HISTORY_BYTES: usize = 256 << 10;
@@ -52,8 +54,8 @@ impl Thread {
 
     /// A conversation under an id that Usher has just made. No caller or end user can reach another's.
     pub(crate) fn new(identity: &Identity, claimed_user: Option<&str>, id: &str) -> Self {
-        let key =
-            key(["thread", identity.name(), identity.user(claimed_user).unwrap_or_default(), id]);
+        let kind = if identity.verified_user.is_some() { "verified thread" } else { "thread" };
+        let key = key([kind, identity.name(), identity.user(claimed_user).unwrap_or_default(), id]);
         Self { key, ..Self::default() }
     }
 

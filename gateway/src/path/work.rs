@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use usher_agents::Protocol;
+use usher_agents::pool::Member;
 use usher_policies::{Account, Agent, Limits, Policy};
 use usher_router::{Decision, Stage, Target};
 
@@ -29,6 +30,8 @@ pub(super) struct Work<'a> {
     /// From 1. The judge's is 0.
     pub(super) attempt: u32,
     pub(super) began: Instant,
+    /// The endpoints that have failed it.
+    pub(super) tried: Vec<String>,
 }
 
 impl<'a> Work<'a> {
@@ -55,6 +58,7 @@ impl<'a> Work<'a> {
             version: None,
             attempt: 1,
             began: Instant::now(),
+            tried: Vec::new(),
         })
     }
 
@@ -78,8 +82,11 @@ impl<'a> Work<'a> {
     /// Where its agent has its task or conversation. A context is of no use without its endpoint.
     pub(super) fn place(&self, snapshot: &Snapshot) -> Option<Place> {
         let mut place = self.request.place(&self.target.agent)?.into_owned();
-        let home = snapshot.pools[self.target.agent_index].member(&place.endpoint);
-        if place.task.is_none() && home.is_none_or(|home| home.health.is_out()) {
+        let pool = &snapshot.pools[self.target.agent_index];
+        let is_left = |home: &Member| {
+            home.health.is_out() || (self.tried.contains(&home.id) && pool.has_untried(&self.tried))
+        };
+        if place.task.is_none() && pool.member(&place.endpoint).is_none_or(is_left) {
             place.context = None;
         }
         Some(place)

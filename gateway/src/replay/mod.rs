@@ -14,7 +14,7 @@ pub(crate) use self::outcome::{Change, Replay};
 use self::outcome::{Effect, Priced};
 use crate::housekeeping::ago_ms;
 use crate::ledger::Kind;
-use crate::path::{Endpoint, Turns, needs_of};
+use crate::path::{self, Endpoint, Turns, named_server, needs_of};
 use crate::requests::{LoggedRequest, Recording, target_name};
 use crate::snapshot::Snapshot;
 use crate::store::{Call, FoundRequest, Store, TextWanted};
@@ -188,10 +188,20 @@ impl<'a> Case<'a> {
                 .is_none_or(|chosen| hands_over(chosen) && stands_in())
     }
 
-    async fn fate_under(&self, Snapshot { policy, router, .. }: &Snapshot) -> Option<Fate> {
+    async fn fate_under(&self, snapshot: &Snapshot) -> Option<Fate> {
+        let Snapshot { policy, router, .. } = snapshot;
         let Ok(sender) = self.recording.sender(self.logged, policy) else {
             return Some(Fate::Barred);
         };
+        let model = self.request.model.as_deref().filter(|model| model.contains('/'));
+        match named_server(snapshot, &sender, model) {
+            Ok(Some(target)) => {
+                return Some(Fate::Routed { agent: target.agent, skill: target.skill });
+            }
+            Ok(None) => {}
+            Err(path::Error::Forbidden(_)) => return Some(Fate::Barred),
+            Err(_) => return Some(Fate::Unrouted),
+        }
         let (turns, headers) = (Turns(&self.request), self.recording.headers(policy));
         let query = Query {
             model: self.request.model.as_deref(),

@@ -98,7 +98,11 @@ impl Compiler<'_> {
             let is_hidden = |path: &Path| {
                 path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
             };
-            for inner in entries.iter().filter(|path| path.is_dir() && !is_hidden(path)) {
+            let folders: Vec<_> = entries
+                .iter()
+                .filter(|path| self.inputs.is_folder(path) && !is_hidden(path))
+                .collect();
+            for inner in folders {
                 files.extend(
                     self.inputs
                         .list(inner)

@@ -7,7 +7,7 @@ mod tasks;
 mod writer;
 
 use http::Uri;
-use serde_json::Value;
+use serde_json::{Value, json};
 use usher_agents::a2a::{self, Dialect, Method, Task};
 use usher_agents::rpc::{self, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, RpcError};
 use usher_agents::value::Edit;
@@ -48,6 +48,14 @@ impl Wire {
     ) -> Result<(), Error> {
         let task = Task(update.remove("task"));
         update.set("task", self.shown(task));
+        // In 0.3, only a status can say that it is a stream's last event.
+        if is_last == Some(true) && self.dialect == Dialect::V03 && update["task"].is_object() {
+            let task = &update["task"];
+            let status = json!({"taskId": task["id"], "contextId": task["contextId"], "status": task["status"]});
+            let first = self.dialect.write_update(update, false);
+            exchange.send_event(&rpc::response(&self.id, &first), false).await?;
+            update = json!({"statusUpdate": status});
+        }
         let update = self.dialect.write_update(update, is_last.unwrap_or(true));
         match is_last {
             Some(is_last) => exchange.send_event(&rpc::response(&self.id, &update), is_last).await,

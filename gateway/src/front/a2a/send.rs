@@ -59,9 +59,7 @@ pub(super) async fn send(
     exchange: &mut Exchange<'_>,
 ) -> Result<(), Error> {
     let (sender, slot) = path::let_in(context, identity, exchange).await?;
-    let (identity, mut message) = (&sender.identity, params["message"].clone());
-    // A repeat need not list its keys in the same order.
-    message.sort_all_objects();
+    let (identity, message) = (&sender.identity, params["message"].clone());
     let parts = parts_of(&message)?;
     if !params["configuration"].is_object() && !params["configuration"].is_null() {
         return Err(refuse(INVALID_PARAMS, "`configuration` must be an object"));
@@ -78,14 +76,15 @@ pub(super) async fn send(
         false => Mode::Wait,
     };
 
-    // Some clients give every message one id, so only the same message is a repeat.
-    let (sent, key) = (format!("{target:?} {message}"), Claim::header(context));
-    let name = ["a2a", key.as_deref().unwrap_or(&sent)];
-    let body = if key.is_some() {
-        json!([target, message["parts"], message["taskId"]]).to_string()
-    } else {
-        String::new()
-    };
+    // An agent that delegates may pass one message on to several others.
+    let by_id =
+        || (json!([target, message["taskId"], message["messageId"]]).to_string(), Value::Null);
+    let by_header =
+        |key| (key, json!([target, message["parts"], message["taskId"], message["contextId"]]));
+    let (key, mut body) = Claim::header(context).map_or_else(by_id, by_header);
+    // A repeat need not list its keys in the same order.
+    body.sort_all_objects();
+    let (name, body) = (["a2a", &key], body.to_string());
     let claim = match Claim::take(context, identity, name, body.as_bytes(), exchange).await? {
         Claimed::First(claim) => claim,
         Claimed::Repeat(Kept::Task(id)) => {

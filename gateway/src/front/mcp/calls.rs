@@ -20,6 +20,8 @@ pub(super) struct Call {
     pub(super) request: Request,
     /// For `ask`: the conversation to go on with, if the agent asks for input.
     pub(super) conversation: Option<String>,
+    /// For a read: what the caller's URI has before the server's.
+    pub(super) uri_prefix: String,
 }
 
 /// The result, or `None` if it has been sent already.
@@ -124,6 +126,7 @@ async fn decode(
         holder.set("uri", uri);
         Ok::<Arc<str>, RpcError>(server)
     };
+    let given_uri = text(&params, "uri");
     let (method, target) = match method {
         "prompts/get" => ("prompts/get", prompt(&mut params)?.to_string()),
         "resources/read" => ("resources/read", resource(&mut params)?.to_string()),
@@ -164,7 +167,8 @@ async fn decode(
         }
     };
     let arguments = params.get("arguments").cloned().unwrap_or_else(|| json!({}));
+    let uri_prefix = given_uri.strip_suffix(&text(&params, "uri")).unwrap_or_default().to_owned();
     let native = Native::Mcp { method, params, is_modern: session.is_modern() };
     let request = Request::message(vec![Part::Data(arguments)], Some(&target), true, native, None)?;
-    Ok(Ok(Call { request, conversation: None }))
+    Ok(Ok(Call { request, conversation: None, uri_prefix }))
 }

@@ -25,10 +25,10 @@ use usher_agents::value::Edit;
 
 use self::desk::Desk;
 use self::lists::View;
+use self::sessions::Session;
 pub(crate) use self::sessions::Sessions;
-use self::sessions::{SESSION_HEADER, Session};
 use super::public_url;
-use crate::path::{self, Context, Error, Exchange, Shape};
+use crate::path::{self, Context, Error, Exchange, SESSION_HEADER, Shape};
 
 pub(crate) const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 

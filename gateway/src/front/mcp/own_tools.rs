@@ -122,7 +122,11 @@ pub(super) async fn ask(view: &View<'_>, params: &Value) -> Result<Call, Error> 
     let parts = [message].into_iter().chain(given.get("data").cloned().map(Part::Data)).collect();
     let streams = !params["_meta"]["progressToken"].is_null();
     let request = Request::message(parts, target.as_deref(), streams, Native::Ask, Some(thread))?;
-    Ok(Call { request: request.answering(context.snapshot), conversation: Some(conversation) })
+    Ok(Call {
+        request: request.answering(context.snapshot),
+        conversation: Some(conversation),
+        uri_prefix: String::new(),
+    })
 }
 
 pub(super) fn ask_result(mut ending: Ending, conversation: Option<String>) -> Value {

@@ -17,9 +17,8 @@ use uuid::Uuid;
 
 use crate::choices::key;
 use crate::gateway::Gateway;
-use crate::path::{Context, Exchange, Reply};
+use crate::path::{Context, Exchange, Reply, SESSION_HEADER};
 
-pub(super) const SESSION_HEADER: &str = "mcp-session-id";
 const CAPABILITIES: [&str; 3] = ["elicitation", "sampling", "roots"];
 const FIRST_MODERN_REVISION: &[u8] = b"2026-07-28";
 const OWN_STATE: &str = "usher:";

@@ -45,6 +45,12 @@ impl Work {
             Ok(Served { answer: Answer::Ended(_, Some(mut result)), .. }) => {
                 // What a caller may read depends on its key.
                 result.set("cacheScope", result.get("cacheScope").map(|_| "private"));
+                for item in result.each_mut("contents") {
+                    item.set(
+                        "uri",
+                        item.text("uri").map(|uri| format!("{}{uri}", self.call.uri_prefix)),
+                    );
+                }
                 Ok(result)
             }
             Ok(Served { answer: Answer::Ended(ending, None), .. }) => {
@@ -68,7 +74,7 @@ impl Work {
             exchange.stop_on(stop.clone());
         }
         let job = |reply| {
-            self.writer.may_pause(reply, stop.clone());
+            self.writer.may_pause(reply, stop.clone(), context.gateway.draining.clone());
             Detached(self, claim)
         };
         path::detach_with(context, exchange, job).await.inspect_err(|_| stop.cancel())

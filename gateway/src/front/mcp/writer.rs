@@ -18,6 +18,8 @@ use crate::path::{Error, Exchange, Listener, Reply, Shape};
 
 /// A person may have to read the question, and fill in a form.
 const ANSWER_WAIT: Duration = Duration::from_secs(600);
+/// Shorter, since a caller that will never retry has no connection to close.
+const RETRY_WAIT: Duration = Duration::from_secs(120);
 const LOG_LEVELS: [&str; 8] =
     ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
@@ -28,6 +30,7 @@ pub(super) struct Writer {
     mailbox: Mailbox,
     /// For detached work: its reply, and what stops it.
     detached: Option<(Weak<Reply>, CancellationToken)>,
+    draining: CancellationToken,
     /// `null` unless the caller wants progress.
     token: Value,
     progress: u64,
@@ -45,6 +48,7 @@ impl Writer {
             id: id.clone(),
             is_modern: session.is_modern(),
             detached: None,
+            draining: CancellationToken::new(),
             mailbox: session.mailbox.clone(),
             token: meta["progressToken"].clone(),
             progress: 0,
@@ -57,8 +61,13 @@ impl Writer {
         ["elicitation", "sampling"].iter().any(|name| self.capabilities[name].is_object())
     }
 
-    pub(super) fn may_pause(&mut self, reply: Weak<Reply>, stop: CancellationToken) {
-        self.detached = Some((reply, stop));
+    pub(super) fn may_pause(
+        &mut self,
+        reply: Weak<Reply>,
+        stop: CancellationToken,
+        draining: CancellationToken,
+    ) {
+        (self.detached, self.draining) = (Some((reply, stop)), draining);
     }
 
     /// Since 2026-07-28, a question is a result, and its answer comes in a new request.
@@ -78,7 +87,9 @@ impl Writer {
             "requestState": state,
         });
         exchange.send_json(&rpc::response(&self.id, &result)).await?;
-        let Ok(Ok((id, params))) = exchange.wait(timeout(ANSWER_WAIT, retried)).await? else {
+        // No retry can reach a gateway that is draining.
+        let retried = self.draining.run_until_cancelled(timeout(RETRY_WAIT, retried));
+        let Some(Ok(Ok((id, params)))) = exchange.wait(retried).await? else {
             return Err(Error::CallerLeft);
         };
         exchange.answer_anew(Shape::Mcp(id.clone()));

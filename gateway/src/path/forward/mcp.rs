@@ -32,6 +32,11 @@ impl<'a> Call<'a, '_, '_> {
         let takes_questions = matches!(native, Native::Mcp { is_modern: true, .. });
         for _ in 0..MAX_ROUNDS {
             let mut result = self.round(&session, params.clone()).await?;
+            if !matches!(result.text("resultType"), None | Some("complete" | "input_required")) {
+                return Err(
+                    self.blame(AgentError::Unusable("its `resultType` is not known".to_owned()))
+                );
+            }
             if takes_questions || result["resultType"] != "input_required" {
                 let ending = read_result(&result, &mut self.attempt.meter);
                 let is_native = matches!(native, Native::Mcp { .. });
@@ -55,7 +60,11 @@ impl<'a> Call<'a, '_, '_> {
 
     async fn round(&mut self, session: &Session, params: Value) -> Result<Value, Error> {
         let method = self.attempt.prepared.method.unwrap_or(CALL_TOOL);
-        let sending = session.call(method, params, self.headers.clone(), self.line.timeouts);
+        let work = &self.attempt.work;
+        let owner =
+            format!("{} {:?}", work.sender.identity.name(), work.sender.identity.user(work.user));
+        let sending =
+            session.call(&owner, method, params, self.headers.clone(), self.line.timeouts);
         let mut call = self.wait(sending).await?;
         let result = self.steps(&mut call).await;
         call.cancel().await;

@@ -20,7 +20,8 @@ use usher_agents::{AgentError, Link, Meter};
 use super::attempt::Attempt;
 use super::delegation::add_call_path;
 use super::facts::{REQUEST_ID, SCHEMA_VERSION};
-use super::{Context, Error, Exchange, Place};
+use super::{CONVERSATION_HEADERS, Context, Error, Exchange, Place, SESSION_HEADER, Work};
+use crate::choices::key;
 
 pub(crate) enum Answer<'a> {
     /// From an OpenAI agent to an OpenAI caller.
@@ -76,16 +77,24 @@ struct Call<'a, 'b, 'e> {
     exchange: &'b mut Exchange<'e>,
 }
 
+/// The same for every call of an MCP caller's session or conversation, of which nothing is kept.
+fn lot(headers: &HeaderMap, work: &Work<'_>) -> Option<u64> {
+    let mut names = CONVERSATION_HEADERS.into_iter().chain([SESSION_HEADER]);
+    let id = names.find_map(|name| headers.get(name)?.to_str().ok())?;
+    u64::from_str_radix(key([work.sender.identity.name(), &work.target.agent, id]).get(..16)?, 16)
+        .ok()
+}
+
 /// Returning early drops the connection to the agent, which is how a call is cancelled.
 pub(super) async fn forward<'a>(
     context: Context<'a>,
     attempt: &mut Attempt<'a>,
-    tried: &[String],
     listener: &mut dyn Listener,
     exchange: &mut Exchange<'_>,
 ) -> Result<Answer<'a>, Error> {
     let (work, policy) = (&attempt.work, &context.snapshot.policy);
     let known = work.place(context.snapshot);
+    let pool = &*context.snapshot.pools[work.target.agent_index];
     let wish = Wish {
         endpoint: known
             .as_ref()
@@ -93,11 +102,12 @@ pub(super) async fn forward<'a>(
             .map(|place| &*place.endpoint),
         is_bound: work.is_bound(),
         version: known.as_ref().map_or(work.version.as_deref(), |place| place.version.as_deref()),
-        tried,
+        lot: pool.has_versions().then(|| lot(context.headers, work)).flatten(),
+        tried: &work.tried,
         // What is sent with no time left is paid for in vain.
         patience: work.time_left(policy) / 2,
     };
-    let seated = exchange.wait(context.snapshot.pools[work.target.agent_index].seat(wish)).await?;
+    let seated = exchange.wait(pool.seat(wish)).await?;
     let (member, _seat) = seated.map_err(|cause| match cause {
         NoSeat::Out => Error::Out(Arc::clone(&work.target.agent)),
         NoSeat::Full => Error::Busy(Arc::clone(&work.target.agent)),
