@@ -111,7 +111,7 @@ fn named_tools_and_registered_agents_replay_as_they_ran() {
         "callers:\n  app: {{key: {KEY}}}\nagents:\n  disk: {{mcp: {{url: '{}'}}}}\n{RECORDING}",
         server.url()
     ));
-    usher.api("PUT /api/agents/late", json!({"openai": {"url": agent.url()}}));
+    usher.api("PUT agents/late", json!({"openai": {"url": agent.url()}}));
     usher.listed(&usher.call_tool("disk__wipe", json!({"text": "all"})));
     usher.listed(&usher.chat(&json!({"model": "late", "messages": ask("hi")["messages"]})).ok());
     assert_eq!(pick(&usher.json(&["replay", "usher.yaml"]), COUNTS), json!([2, 2, 0, 0, 0, 0]));
