@@ -63,6 +63,11 @@ impl Link {
         self.credentials().headers(from_caller)
     }
 
+    /// The names of the caller's headers that it is sent.
+    pub fn forwarded(&self) -> &[http::HeaderName] {
+        &self.credentials().forwarded
+    }
+
     /// `text` without any of the credentials that this endpoint is sent.
     pub fn blank_out(&self, text: &str) -> String {
         self.credentials().secrets.blank_out(text)

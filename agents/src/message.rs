@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::value::{self, MAX_REQUEST_VALUES};
+use crate::value::{self, MAX_ANSWER_VALUES, MAX_REQUEST_VALUES};
 
 /// What a caller or an agent speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,15 +17,23 @@ pub enum Protocol {
     A2a,
     /// The Model Context Protocol.
     Mcp,
+    /// None: the agent is a graph of calls to others, which the gateway makes itself.
+    Workflow,
 }
 
 impl Protocol {
+    /// Whether its agents tell their own skills, and seldom their usage.
+    pub fn describes_itself(self) -> bool {
+        matches!(self, Self::A2a | Self::Mcp)
+    }
+
     /// Its key in the policy.
     pub fn key(self) -> &'static str {
         match self {
             Self::OpenAi => "openai",
             Self::A2a => "a2a",
             Self::Mcp => "mcp",
+            Self::Workflow => "workflow",
         }
     }
 }
@@ -36,6 +44,7 @@ impl fmt::Display for Protocol {
             Self::OpenAi => "OpenAI chat",
             Self::A2a => "A2A",
             Self::Mcp => "MCP",
+            Self::Workflow => "Usher workflow",
         })
     }
 }
@@ -133,12 +142,16 @@ pub fn text_of(parts: &[Part]) -> String {
     parts.iter().map(Part::as_text).collect::<Vec<_>>().join("\n\n")
 }
 
+fn first_data(parts: &[Part]) -> Option<&Value> {
+    parts.iter().find_map(|part| match part {
+        Part::Data(data) => Some(data),
+        _ => None,
+    })
+}
+
 /// The first data part, or else the text read as JSON.
 pub fn data_of(parts: &[Part]) -> Option<Cow<'_, Value>> {
-    let given = parts.iter().find_map(|part| match part {
-        Part::Data(data) => Some(Cow::Borrowed(data)),
-        _ => None,
-    });
+    let given = first_data(parts).map(Cow::Borrowed);
     given.or_else(|| {
         value::parse(text_of(parts).as_bytes(), MAX_REQUEST_VALUES).ok().map(Cow::Owned)
     })
@@ -201,5 +214,25 @@ impl Ending {
     /// An answer in words.
     pub fn text(state: State, text: impl Into<String>) -> Self {
         Self { state, parts: vec![Part::Text(text.into())], data: None }
+    }
+
+    /// A finished answer.
+    pub fn of(parts: Vec<Part>) -> Self {
+        Self { parts, ..Self::default() }
+    }
+
+    /// Its data, if it came as data.
+    pub fn given_data(&self) -> Option<&Value> {
+        self.data.as_ref().or_else(|| first_data(&self.parts))
+    }
+
+    /// Its data, or else its text read as JSON. A model often puts that in a code fence.
+    pub fn read_data(&self) -> Option<Cow<'_, Value>> {
+        self.given_data().map(Cow::Borrowed).or_else(|| {
+            let text = text_of(&self.parts);
+            let read = |json: &str| value::parse(json.as_bytes(), MAX_ANSWER_VALUES).ok();
+            let fenced = || read(text.split("```").nth(1)?.split_once('\n')?.1);
+            read(&text).or_else(fenced).map(Cow::Owned)
+        })
     }
 }

@@ -84,6 +84,14 @@ pub struct Meter {
 }
 
 impl Meter {
+    /// A meter of work that is known to use no tokens.
+    pub fn of_nothing() -> Self {
+        let mut meter = Self::default();
+        meter.report(Report { input: Some(0), output: Some(0), cached_input: 0, cache_write: 0 });
+        meter.saw_end();
+        meter
+    }
+
     pub(crate) fn report(&mut self, report: Report) {
         self.report = report;
     }

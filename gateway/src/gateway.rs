@@ -14,7 +14,7 @@ use crate::audit::Audit;
 use crate::auth::StoredKeys;
 use crate::choices::Choices;
 use crate::fleet::{Registry, Scout};
-use crate::front::a2a::Tasks;
+use crate::front::a2a::LiveTasks;
 use crate::front::mcp::Sessions;
 use crate::ledger::Ledger;
 use crate::notes::Notes;
@@ -22,6 +22,7 @@ use crate::path::{Repeats, Trees};
 use crate::requests::RequestLog;
 use crate::snapshot::Snapshot;
 use crate::store::{Revisions, Store};
+use crate::tasks::Tasks;
 use crate::telemetry::{Metrics, Traces};
 
 /// How often the store is asked whether another process has changed keys or charges.
@@ -42,6 +43,7 @@ pub(crate) struct Gateway {
     pub(crate) registry: Registry,
     pub(crate) repeats: Repeats,
     pub(crate) trees: Trees,
+    pub(crate) a2a_tasks: LiveTasks,
     pub(crate) tasks: Tasks,
     pub(crate) sessions: Sessions,
     /// Requests that go on without their callers.
@@ -85,7 +87,8 @@ impl Gateway {
             notes: Notes::new(Arc::clone(&store), Arc::clone(&ledger)),
             repeats: Repeats::default(),
             trees: Trees::new(&audit.derive_secret("call path")),
-            tasks: Tasks::default(),
+            a2a_tasks: LiveTasks::default(),
+            tasks: Tasks::new(&audit)?,
             sessions: Sessions::default(),
             detached: TaskTracker::new(),
             installs: watch::Sender::new(()),

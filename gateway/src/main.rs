@@ -20,10 +20,14 @@ mod path;
 mod replay;
 mod report;
 mod requests;
+mod sealer;
 mod server;
 mod snapshot;
 mod store;
+mod tasks;
 mod telemetry;
+mod webhook;
+mod workflow;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -20,7 +20,7 @@ use crate::store::{Store, TaskFilter, TaskPage};
 /// With this much waiting for the store, work that would add more is refused.
 const MAX_UNSTORED_BYTES: usize = 256 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
-const STORE_IS_DOWN: &str = "the store is not answering";
+pub(crate) const STORE_IS_DOWN: &str = "the store is not answering";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Note {
@@ -102,7 +102,7 @@ impl Notes {
     pub(crate) async fn tasks(&self, filter: TaskFilter) -> Result<TaskPage, Error> {
         bounded(async {
             self.ledger.flush().await?;
-            self.store.tasks(filter).await
+            self.store.a2a_tasks(filter).await
         })
         .await
     }
@@ -122,7 +122,8 @@ impl Notes {
     }
 }
 
-async fn bounded<T>(read: impl Future<Output = anyhow::Result<T>>) -> Result<T, Error> {
+/// Waits for the store, but not for long.
+pub(crate) async fn bounded<T>(read: impl Future<Output = anyhow::Result<T>>) -> Result<T, Error> {
     timeout(READ_TIMEOUT, read)
         .await
         .ok()

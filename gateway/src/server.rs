@@ -20,7 +20,7 @@ use crate::ledger::Ledger;
 use crate::snapshot::{Snapshot, Sources};
 use crate::store::{Ownership, SqliteStore, StateFolder, Store};
 use crate::telemetry::alerts;
-use crate::{admin, edge, housekeeping};
+use crate::{admin, edge, housekeeping, tasks};
 
 /// `usher usage` owns the store for a moment when no gateway does.
 const OWNERSHIP_WAIT: Duration = Duration::from_secs(2);
@@ -135,9 +135,11 @@ impl Server {
         self.gateway.draining.cancel();
         self.serving.close();
         self.gateway.detached.close();
+        self.gateway.tasks.runners.close();
         let idle = async || {
             self.serving.wait().await;
             self.gateway.detached.wait().await;
+            self.gateway.tasks.runners.wait().await;
         };
         tokio::select! {
             _ = timeout(self.gateway.snapshot().policy.edge.drain, idle()) => {}
@@ -177,6 +179,8 @@ async fn keep_house(gateway: Arc<Gateway>, keeper: Arc<PolicyKeeper>) {
         keeper.keep_history(),
         keeper.keep_looking(),
         keeper.keep_up_with_agents(),
+        tasks::keep_resuming(&gateway),
+        tasks::keep_calling_back(&gateway),
         housekeeping::keep_tidy(&gateway),
         alerts::keep_announcing(&gateway),
     );

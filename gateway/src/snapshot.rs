@@ -5,16 +5,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use usher_agents::Protocol;
+use usher_agents::a2a::{Method, TASK_NOT_FOUND, Task};
 use usher_agents::http::AgentUrl;
 use usher_agents::offer::Offer;
 use usher_agents::pool::{Member, Pool};
+use usher_agents::{AgentError, Link, Protocol};
 use usher_policies::Policy;
 use usher_policies::jwt::KeySource;
 use usher_router::{AgentSkills, BuildError, Router, Setup, Target};
 
 use crate::auth::KeySet;
 use crate::fleet::{Scout, Toolbox};
+use crate::path::Place;
 use crate::store::StateFolder;
 
 /// How long a new agent has to say what it offers, before the snapshot is built without that.
@@ -53,7 +55,7 @@ impl Snapshot {
         // Rules alone are better than no gateway, but worse than the last good policy.
         let setup = Setup { tolerates_outage: sources.previous.is_none(), ..Setup::default() };
         // These agents seldom report usage, and the first call must not wait for the tokenizer.
-        if policy.agents.iter().any(|agent| agent.protocol != Protocol::OpenAi) {
+        if policy.agents.iter().any(|agent| agent.protocol.describes_itself()) {
             usher_agents::tokens::load();
         }
         Self::build_with(policy, sources, setup)
@@ -135,8 +137,28 @@ impl Snapshot {
         self.pools[self.target(name)?.agent_index].member(endpoint)
     }
 
+    /// Gets or cancels a task at the A2A agent `name`, which costs nothing. `None` if it has none there.
+    pub(crate) async fn ask_after_task(
+        &self,
+        scout: &Scout,
+        name: &str,
+        place: &Place,
+        method: Method,
+    ) -> Option<Result<Task, AgentError>> {
+        let Link::A2a(agent) = &*self.member(name, &place.endpoint)?.site.link else { return None };
+        let line = scout.line(&self.policy, &self.policy.agents[self.target(name)?.agent_index]);
+        match agent.task(line, method, place.task.as_deref()?).await {
+            Err(AgentError::Rpc(error)) if error.code == TASK_NOT_FOUND => None,
+            answer => Some(answer),
+        }
+    }
+
     pub(crate) fn protocol_of(&self, target: &Target) -> Protocol {
         self.policy.agents[target.agent_index].protocol
+    }
+
+    pub(crate) fn is_workflow(&self, target: &Target) -> bool {
+        self.protocol_of(target) == Protocol::Workflow
     }
 
     /// Whether the agent is an MCP server whose tools are not known, so that none can be called.
@@ -146,7 +168,7 @@ impl Snapshot {
 
     /// Whether any agent has a use for a chat's conversation id.
     pub(crate) fn has_conversations(&self) -> bool {
-        self.policy.agents.iter().any(|agent| agent.protocol == Protocol::A2a)
+        self.policy.agents.iter().any(|a| matches!(a.protocol, Protocol::A2a | Protocol::Workflow))
             || self.pools.iter().any(|pool| pool.has_versions())
     }
 

@@ -7,6 +7,7 @@ pub mod edit;
 pub mod file;
 pub mod jwt;
 pub mod limiter;
+pub mod workflow;
 
 mod compile;
 mod identity;
@@ -22,6 +23,7 @@ mod public;
 mod registered;
 mod skill_file;
 mod skills;
+mod tasks;
 mod units;
 mod window;
 mod yaml;
@@ -38,6 +40,7 @@ pub use problem::{PolicyError, Problem};
 pub use public::Public;
 pub use registered::Registrations;
 pub use skills::{Schemas, Terms};
+pub use tasks::{Callbacks, HostPattern, TaskCapacity, TaskSettings};
 pub use units::{Address, Age, ByteCount, Percent, Rate, Wait, Zone};
 pub use window::{Calendar, Period, Window};
 

@@ -16,9 +16,10 @@ use usher_agents::pool::{HealthSettings, PoolConfig};
 use usher_router::{AgentSkills, RoutingConfig};
 
 use crate::jwt::Issuer;
+use crate::workflow::Workflow;
 use crate::{
     Account, Alerts, Caller, Collector, Identity, Inputs, KeyHash, Operators, Price, Problem,
-    Public, Retention, Terms,
+    Public, Retention, TaskSettings, Terms,
 };
 
 /// A valid policy.
@@ -64,6 +65,8 @@ pub struct Policy {
     pub health: HealthSettings,
     /// The most agents in a chain of calls.
     pub max_call_depth: usize,
+    /// Bounds on background tasks.
+    pub tasks: TaskSettings,
     /// How A2A and MCP clients see the gateway.
     pub public: Public,
     /// The same agents as the router needs them, with only the skills that the policy states.
@@ -155,6 +158,8 @@ pub struct Agent {
     pub protocol: Protocol,
     /// Its endpoints.
     pub pool: PoolConfig,
+    /// Its steps, if it is a workflow.
+    pub workflow: Option<Arc<Workflow>>,
     /// What the policy says of its skills, by name.
     pub terms: HashMap<String, Terms>,
     /// The position of the agent that takes over while this one is out.
@@ -186,6 +191,11 @@ impl Agent {
     /// What the policy says of one of its skills.
     pub fn terms_of(&self, skill: Option<&str>) -> Option<&Terms> {
         self.terms.get(skill?)
+    }
+
+    /// Whether a call to `skill` is safe to run twice.
+    pub fn is_idempotent_at(&self, skill: Option<&str>) -> bool {
+        self.terms_of(skill).and_then(|terms| terms.is_idempotent).unwrap_or(self.is_idempotent)
     }
 
     /// What a call to `skill` costs, if that is known.

@@ -25,7 +25,10 @@ pub enum Method {
     Cancel,
     Subscribe,
     ExtendedCard,
-    PushConfig,
+    SetPush,
+    GetPush,
+    ListPush,
+    DeletePush,
 }
 
 /// Each method's names in 1.0 and in 0.3.
@@ -37,10 +40,10 @@ const METHODS: [(Method, &str, &str); 11] = [
     (Method::Cancel, "CancelTask", "tasks/cancel"),
     (Method::Subscribe, "SubscribeToTask", "tasks/resubscribe"),
     (Method::ExtendedCard, "GetExtendedAgentCard", "agent/getAuthenticatedExtendedCard"),
-    (Method::PushConfig, "CreateTaskPushNotificationConfig", "tasks/pushNotificationConfig/set"),
-    (Method::PushConfig, "GetTaskPushNotificationConfig", "tasks/pushNotificationConfig/get"),
-    (Method::PushConfig, "ListTaskPushNotificationConfigs", "tasks/pushNotificationConfig/list"),
-    (Method::PushConfig, "DeleteTaskPushNotificationConfig", "tasks/pushNotificationConfig/delete"),
+    (Method::SetPush, "CreateTaskPushNotificationConfig", "tasks/pushNotificationConfig/set"),
+    (Method::GetPush, "GetTaskPushNotificationConfig", "tasks/pushNotificationConfig/get"),
+    (Method::ListPush, "ListTaskPushNotificationConfigs", "tasks/pushNotificationConfig/list"),
+    (Method::DeletePush, "DeleteTaskPushNotificationConfig", "tasks/pushNotificationConfig/delete"),
 ];
 
 /// Each update's key in 1.0, and its `kind` in 0.3.

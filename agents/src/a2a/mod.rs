@@ -5,6 +5,7 @@ mod agent;
 mod card;
 mod codec;
 mod dialect;
+mod push;
 mod reader;
 mod task;
 mod usage;
@@ -13,6 +14,7 @@ pub use agent::{A2aAgent, A2aConfig, Updates};
 pub use card::Interface;
 pub use codec::{AGENT, USER, message, read_parts, transcript, write_part};
 pub use dialect::{Dialect, Method};
+pub use push::PushConfig;
 pub use reader::{Reader, Told};
 pub use task::{Task, TaskState, rename_ids};
 

@@ -91,6 +91,13 @@ impl Reader {
         }
     }
 
+    /// The answer in a task or a message, less what `told` covers. `None` if its turn is not over.
+    pub fn ending_of(update: &Value, told: Told) -> Option<(Ending, Told)> {
+        let (mut reader, meter) = (Self::new(told), &mut Meter::default());
+        reader.read(update, meter);
+        Some((reader.finish(meter)?.1, reader.told))
+    }
+
     /// The task so far.
     pub fn task(&self) -> &Task {
         &self.task

@@ -37,7 +37,7 @@ pub type Fault = (&'static str, String);
 #[derive(Debug, Default)]
 pub(crate) struct Credentials {
     headers: HeaderMap,
-    forwarded: Vec<HeaderName>,
+    pub(crate) forwarded: Vec<HeaderName>,
     pub(crate) secrets: Secrets,
 }
 

@@ -39,12 +39,8 @@ fn read_block(block: &Value) -> Option<Part> {
 pub fn write_result(ending: &Ending) -> Value {
     let content: Value = ending.parts.iter().map(write_block).collect();
     let mut result = json!({"content": content, "isError": ending.state == State::Failed});
-    let given = ending.parts.iter().find_map(|part| match part {
-        Part::Data(data) => Some(data),
-        _ => None,
-    });
     // Earlier revisions take only an object.
-    let data = ending.data.as_ref().or(given).filter(|data| data.is_object());
+    let data = ending.given_data().filter(|data| data.is_object());
     result.set("structuredContent", data.cloned());
     result
 }

@@ -4,6 +4,7 @@ mod agent;
 mod codec;
 mod config;
 mod estimate;
+mod fold;
 mod message;
 mod reply;
 mod request;
@@ -20,3 +21,4 @@ pub use request::{ChatRequest, InvalidRequest};
 pub use stream::{ChatStream, DONE_EVENT};
 
 pub use crate::http::CREDENTIAL_HEADERS;
+pub use fold::fold_stream;

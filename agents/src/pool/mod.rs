@@ -18,7 +18,7 @@ use crate::Link;
 pub struct PoolConfig {
     /// Whose they are.
     pub agent: String,
-    /// At least one.
+    /// At least one, unless the agent is a workflow.
     pub sites: Vec<Site>,
     /// Each version's share of new conversations. If empty, every endpoint counts the same.
     pub weights: IndexMap<String, u32>,
@@ -142,6 +142,12 @@ impl Pool {
     /// Whether a healthy endpoint is left that is not among `tried`.
     pub fn has_untried(&self, tried: &[String]) -> bool {
         self.members.iter().any(|member| !member.health.is_out() && !tried.contains(&member.id))
+    }
+
+    /// Whether a call would get a place now, at `endpoint` if it needs that one.
+    pub fn has_room(&self, endpoint: Option<&str>) -> bool {
+        let mut suited = self.members.iter().filter(|one| endpoint.is_none_or(|id| id == one.id));
+        suited.any(|member| !member.health.is_out() && seats::is_free(member))
     }
 
     /// Takes a place at the least loaded endpoint that suits `wish`, or waits its turn for one.

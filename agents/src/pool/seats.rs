@@ -41,6 +41,10 @@ fn cap(member: &Member) -> u32 {
     member.site.max_concurrent.unwrap_or(u32::MAX)
 }
 
+pub(super) fn is_free(member: &Member) -> bool {
+    member.load.get() < cap(member)
+}
+
 impl Queue {
     pub(super) fn len(&self) -> usize {
         self.0.lock().iter().filter(|waiter| !waiter.turn.is_closed()).count()
@@ -54,7 +58,7 @@ impl Queue {
     ) -> Option<Seat> {
         let turn = {
             let mut waiters = self.0.lock();
-            let free = suited.iter().filter(|member| member.load.get() < cap(member));
+            let free = suited.iter().filter(|member| is_free(member));
             if let Some(member) = free.min_by_key(|member| member.load.get()) {
                 member.load.0.fetch_add(1, Relaxed);
                 return Some(Seat { queue: Arc::clone(self), load: Arc::clone(&member.load) });

@@ -8,7 +8,8 @@ use axum::Json;
 use jiff::Timestamp;
 use serde::Serialize;
 use usher_agents::pool::{Member, Standing};
-use usher_policies::Window;
+use usher_policies::workflow::Workflow;
+use usher_policies::{Spend, Usd, Window};
 use usher_router::SkillConfig;
 use utoipa::ToSchema;
 
@@ -28,7 +29,7 @@ pub(super) struct Agents {
 #[derive(Serialize, ToSchema)]
 struct ListedAgent {
     name: Arc<str>,
-    /// `openai`, `a2a` or `mcp`.
+    /// `openai`, `a2a`, `mcp` or `workflow`.
     protocol: &'static str,
     /// That of its first endpoint.
     origin: String,
@@ -54,6 +55,34 @@ struct ListedAgent {
     last_day: Figures,
     last_error: Option<LastError>,
     skills: Vec<ListedSkill>,
+    workflow: Option<ListedWorkflow>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ListedWorkflow {
+    steps: Vec<ListedStep>,
+    /// Of its steps, which are also in their own agents' figures.
+    #[schema(value_type = Option<String>)]
+    last_day_cost_usd: Option<Usd>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ListedStep {
+    name: String,
+    /// Empty for an approval.
+    agents: Vec<String>,
+    needs: Vec<String>,
+}
+
+impl ListedWorkflow {
+    fn new(workflow: &Workflow, last_day: Option<&Spend>) -> Self {
+        let steps = workflow.steps.iter().map(|(name, step)| ListedStep {
+            name: name.clone(),
+            agents: step.agents.clone(),
+            needs: step.needs.clone(),
+        });
+        Self { steps: steps.collect(), last_day_cost_usd: last_day.map(|spend| spend.usd) }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -128,6 +157,12 @@ pub(super) async fn list(admin: State) -> Answer<Agents> {
     let mut last_day: HashMap<String, Totals> =
         report.rows.into_iter().map(|(names, totals)| (names.concat(), totals)).collect();
 
+    let workflows = || policy.agents.iter().filter(|agent| agent.workflow.is_some());
+    let windows =
+        workflows().map(|agent| (agent.account.scope.clone(), Window { start, ..Window::FOREVER }));
+    let spent = admin.gateway.store.spent(windows.collect()).await?;
+    let spent: HashMap<_, _> = workflows().map(|agent| agent.name()).zip(spent).collect();
+
     let agents = policy.agents.iter().zip(&snapshot.skills).zip(&snapshot.pools).map(
         |((agent, routed), pool)| {
             let tools =
@@ -145,7 +180,7 @@ pub(super) async fn list(admin: State) -> Answer<Agents> {
                     .first()
                     .map(|first| first.site.link.origin())
                     .unwrap_or_default(),
-                health: standings.min().unwrap_or(Standing::Out).name(),
+                health: standings.min().unwrap_or(Standing::Healthy).name(),
                 endpoints: pool.members().iter().map(Into::into).collect(),
                 weights: agent.pool.weights.clone().into_iter().collect(),
                 queued: pool.queued(),
@@ -163,7 +198,14 @@ pub(super) async fn list(admin: State) -> Answer<Agents> {
                         public_name: key.clone(),
                     })
                     .collect(),
-                price: agent.price.map(|price| price.to_string()),
+                price: agent
+                    .price
+                    .filter(|_| agent.workflow.is_none())
+                    .map(|price| price.to_string()),
+                workflow: agent
+                    .workflow
+                    .as_ref()
+                    .map(|steps| ListedWorkflow::new(steps, spent.get(agent.name()))),
                 limits: agent.account.limits.to_string(),
                 in_flight: health.as_ref().map_or(0, |health| health.in_flight()),
                 success_rate: (totals.attempts > 0)

@@ -14,6 +14,7 @@ mod registry;
 mod requests;
 mod routing;
 mod status;
+mod tasks;
 mod usage;
 
 use std::sync::Arc;
@@ -84,6 +85,11 @@ fn router(admin: &Arc<Admin>) -> Router {
         .routes(routes!(requests::list))
         .routes(routes!(requests::show))
         .routes(routes!(requests::resend))
+        .routes(routes!(tasks::list))
+        .routes(routes!(tasks::show))
+        .routes(routes!(tasks::retry))
+        .routes(routes!(tasks::cancel))
+        .routes(routes!(tasks::answer))
         .routes(routes!(routing::route))
         .routes(routes!(routing::dismiss))
         .routes(routes!(routing::add_trigger))

@@ -24,7 +24,7 @@ struct ListedRequest {
     id: Arc<str>,
     #[schema(value_type = String, format = DateTime)]
     time: Timestamp,
-    /// `chat`, `a2a`, `mcp`, `route` or `resend`.
+    /// `chat`, `a2a`, `mcp`, `route`, `resend`, `tasks`, `task` or `step`.
     endpoint: String,
     /// For a request that an agent made: the request that began the tree.
     root: Option<Arc<str>>,

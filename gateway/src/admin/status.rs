@@ -8,6 +8,7 @@ use usher_policies::{Operator, Role};
 use utoipa::ToSchema;
 
 use super::{ApiError, State};
+use crate::notes::bounded;
 use crate::report::budgets;
 use crate::telemetry::Readings;
 
@@ -56,9 +57,11 @@ pub(super) async fn metrics(admin: State) -> Result<impl IntoResponse, ApiError>
             .iter()
             .map(|agent| agent.name().clone())
             .zip(snapshot.pools.clone())
+            .filter(|(_, pool)| !pool.members().is_empty())
             .collect(),
         // An outage of the store is when the other metrics are needed most.
         budgets: budgets::statuses(gateway, &accounts).await.unwrap_or_default(),
+        tasks: bounded(gateway.store.task_counts()).await.ok(),
     };
     let text = gateway.metrics.render(&readings).map_err(ApiError::unavailable)?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))

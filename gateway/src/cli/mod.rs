@@ -17,7 +17,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
-use usher_agents::Protocol;
 use usher_policies::file::PolicyFile;
 use usher_policies::{Inputs, Policy, Storage};
 
@@ -145,7 +144,7 @@ async fn build_snapshot(
     state: StateFolder,
     previous: Option<Arc<Snapshot>>,
 ) -> anyhow::Result<Snapshot> {
-    let asks = policy.agents.iter().any(|agent| agent.protocol != Protocol::OpenAi);
+    let asks = policy.agents.iter().any(|agent| agent.protocol.describes_itself());
     let scout = asks.then(|| Scout::new(&state)).transpose()?;
     let build = move || {
         let sources =

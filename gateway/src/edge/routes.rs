@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use super::session::Session;
 use crate::front::mcp::{Lingering, METADATA_PATH};
-use crate::front::{self, a2a, chat, mcp};
+use crate::front::{self, a2a, chat, mcp, tasks};
 use crate::gateway::Gateway;
 use crate::path::{self, Context, Endpoint, Error, Exchange};
 use crate::snapshot::Snapshot;
+use crate::workflow::links;
 
 const CARDS: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
 
@@ -20,6 +21,10 @@ enum Route {
     Decide,
     Models(Option<String>),
     Usage(Uri),
+    /// With what follows its path.
+    Tasks(Option<String>, Method, Uri),
+    /// With a link's token.
+    Payload(String),
     A2a(Option<String>, Uri),
     Card(Option<String>),
     Mcp(Option<String>, Method, Uri),
@@ -53,7 +58,7 @@ impl Route {
             })?,
         };
         let method = if method == Method::HEAD { "GET" } else { method.as_str() };
-        let is_allowed = method == allowed || matches!(route, Self::Mcp(..));
+        let is_allowed = method == allowed || matches!(route, Self::Mcp(..) | Self::Tasks(..));
         if is_allowed { Ok(route) } else { Err(Error::MethodNotAllowed(allowed)) }
     }
 
@@ -71,7 +76,10 @@ impl Route {
         let models = || Some((Self::Models(under("/v1/models", path)?), "GET"));
         let a2a = || Some((Self::A2a(under("/a2a", path)?, uri.clone()), "POST"));
         let mcp = || Some((Self::Mcp(under("/mcp", path)?, method.clone(), uri.clone()), "POST"));
-        models().or_else(a2a).or_else(mcp)
+        let rest = under(tasks::PATH, path);
+        let tasks = || Some((Self::Tasks(rest?, method.clone(), uri.clone()), "GET"));
+        let payload = || Some((Self::Payload(under(links::PATH, path)??), "GET"));
+        models().or_else(a2a).or_else(mcp).or_else(tasks).or_else(payload)
     }
 
     fn endpoint(&self) -> Endpoint {
@@ -80,6 +88,7 @@ impl Route {
             Self::Decide => Endpoint::Route,
             Self::Models(_) => Endpoint::Models,
             Self::Usage(_) => Endpoint::Usage,
+            Self::Tasks(..) | Self::Payload(_) => Endpoint::Tasks,
             Self::A2a(..) => Endpoint::A2a,
             Self::Mcp(..) => Endpoint::Mcp,
             Self::Card(_) | Self::ResourceMetadata(_) => Endpoint::Discovery,
@@ -116,6 +125,10 @@ pub(super) async fn handle(
         Ok(Route::Decide) => Box::pin(path::route(context, exchange)).await,
         Ok(Route::Models(name)) => front::models(context, name.as_deref(), exchange).await,
         Ok(Route::Usage(uri)) => Box::pin(front::usage(context, &uri, exchange)).await,
+        Ok(Route::Tasks(rest, method, uri)) => {
+            Box::pin(tasks::serve(context, rest.as_deref(), (&method, &uri), exchange)).await
+        }
+        Ok(Route::Payload(token)) => Box::pin(links::serve(context, &token, exchange)).await,
         Ok(Route::A2a(name, uri)) => {
             Box::pin(a2a::serve(context, name.as_deref(), &uri, exchange)).await
         }

@@ -4,18 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use parking_lot::Mutex;
-use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
-use sha2::{Digest, Sha256};
 use usher_policies::Registrations;
 
 use crate::audit::Audit;
+use crate::sealer::Sealer;
 use crate::store::{Registration, Store};
 
 pub(crate) struct Registry {
     store: Arc<dyn Store>,
-    key: LessSafeKey,
+    sealer: Sealer,
     agents: Mutex<BTreeMap<String, Registered>>,
 }
 
@@ -34,14 +33,10 @@ impl Registered {
 impl Registry {
     /// Each lease starts afresh, since no heartbeat could arrive while the gateway was down.
     pub(crate) async fn open(store: Arc<dyn Store>, audit: &Audit) -> Result<Self> {
-        let key = UnboundKey::new(
-            &CHACHA20_POLY1305,
-            &Sha256::digest(audit.derive_secret("registrations")),
-        );
-        let key = LessSafeKey::new(key.ok().context("cannot make the registry's key")?);
+        let sealer = Sealer::new(audit, "registrations")?;
         let mut agents = BTreeMap::new();
         for Registration { name, lease_ms, section } in store.registrations().await? {
-            let Some(section) = unseal(&key, &name, section) else {
+            let Some(section) = sealer.open(&name, section) else {
                 tracing::warn!(
                     agent = name,
                     "a registration was stored under another audit key, and is not used"
@@ -51,7 +46,7 @@ impl Registry {
             let lease = lease_ms.map(|lease| Duration::from_millis(lease.unsigned_abs()));
             agents.insert(name, Registered { section, lease, renewed: Instant::now() });
         }
-        Ok(Self { store, key, agents: Mutex::new(agents) })
+        Ok(Self { store, sealer, agents: Mutex::new(agents) })
     }
 
     pub(crate) fn sections(&self) -> Registrations {
@@ -68,21 +63,10 @@ impl Registry {
         section: String,
         lease: Option<Duration>,
     ) -> Result<()> {
-        let (mut nonce, mut sealed) = ([0; NONCE_LEN], section.clone().into_bytes());
-        getrandom::fill(&mut nonce)?;
-        let sealing = self.key.seal_in_place_append_tag(
-            Nonce::assume_unique_for_key(nonce),
-            Aad::from(name),
-            &mut sealed,
-        );
-        sealing.ok().context("cannot encrypt the registration")?;
+        let sealed = self.sealer.seal(name, &section)?;
         let lease_ms = lease.map(|lease| lease.as_millis() as i64);
         self.store
-            .register(Registration {
-                name: name.to_owned(),
-                lease_ms,
-                section: [&nonce[..], &sealed].concat(),
-            })
+            .register(Registration { name: name.to_owned(), lease_ms, section: sealed })
             .await?;
         self.agents
             .lock()
@@ -113,11 +97,4 @@ impl Registry {
         let expired = agents.iter().filter(|(_, agent)| agent.time_left() == Some(Duration::ZERO));
         expired.map(|(name, _)| name.clone()).collect()
     }
-}
-
-fn unseal(key: &LessSafeKey, name: &str, mut stored: Vec<u8>) -> Option<String> {
-    let (nonce, sealed) = stored.split_first_chunk_mut::<NONCE_LEN>()?;
-    let section =
-        key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(name), sealed).ok()?;
-    String::from_utf8(section.to_vec()).ok()
 }

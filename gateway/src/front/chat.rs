@@ -14,6 +14,7 @@ use crate::path::{
     self, Answer, CONVERSATION_HEADERS, Claim, Claimed, Context, Error, Exchange, Job, Kept,
     Listener, Request, Sender, Served, Thread,
 };
+use crate::tasks::Terms;
 
 struct Chat {
     sender: Sender,
@@ -27,24 +28,40 @@ pub(crate) async fn chat(context: Context<'_>, exchange: &mut Exchange<'_>) -> R
     let (sender, slot) = path::let_in(context, identity, exchange).await?;
     let request = Request::chat(ChatRequest::decode(exchange.read_body().await?)?);
     let chat = Chat { sender, slot, request };
-    match Claim::header(context) {
-        Some(key) => Box::pin(chat.once(&key, context, exchange)).await,
-        None => chat.answer(context, exchange).await,
+    match (Claim::header(context), super::tasks::wish(context, &chat.sender.identity)?) {
+        (Some(key), terms) => Box::pin(chat.once(&key, terms, context, exchange)).await,
+        (None, Some(terms)) => Box::pin(chat.submit(terms, None, context, exchange)).await,
+        (None, None) => chat.answer(context, exchange).await,
     }
 }
 
 impl Chat {
-    async fn answer(self, context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
-        let Self { sender, slot, mut request } = self;
+    async fn join_conversation(mut self, context: Context<'_>) -> Result<Self, Error> {
         let named = CONVERSATION_HEADERS.iter().find_map(|name| context.headers.get(*name));
         if let Some(id) = named.filter(|id| !id.is_empty() && context.snapshot.has_conversations())
         {
-            let (id, user) = (String::from_utf8_lossy(id.as_bytes()), request.chat.user.as_deref());
-            request.thread =
-                Some(Box::pin(Thread::open(context, &sender.identity, user, &id)).await?);
-            request = request.answering(context.snapshot);
+            let (id, user) =
+                (String::from_utf8_lossy(id.as_bytes()), self.request.chat.user.as_deref());
+            self.request.thread =
+                Some(Box::pin(Thread::open(context, &self.sender.identity, user, &id)).await?);
+            self.request = self.request.answering(context.snapshot);
         }
+        Ok(self)
+    }
 
+    async fn submit(
+        self,
+        terms: Terms,
+        claim: Option<Claim>,
+        context: Context<'_>,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<(), Error> {
+        let chat = self.join_conversation(context).await?;
+        super::tasks::submit(context, (&chat.sender, &chat.request), terms, claim, exchange).await
+    }
+
+    async fn answer(self, context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+        let Self { sender, slot, request } = self.join_conversation(context).await?;
         let mut writer = Writer(None);
         let Served { answer, target, .. } =
             path::serve(context, &sender, &request, &mut writer, exchange).await?;
@@ -67,12 +84,20 @@ impl Chat {
     async fn once(
         self,
         key: &str,
+        terms: Option<Terms>,
         context: Context<'_>,
         exchange: &mut Exchange<'_>,
     ) -> Result<(), Error> {
         let (identity, body) = (&self.sender.identity, self.request.chat.body());
-        match Claim::take(context, identity, ["chat", key], body, exchange).await? {
-            Claimed::First(claim) => path::detach(context, exchange, Keyed(self, claim)).await,
+        let is_background = terms.is_some();
+        match Claim::take(context, identity, ["chat", key], body, is_background, exchange).await? {
+            Claimed::First(claim) => match terms {
+                Some(terms) => self.submit(terms, Some(claim), context, exchange).await,
+                None => path::detach(context, exchange, Keyed(self, claim)).await,
+            },
+            Claimed::Repeat(Kept::Task(id)) => {
+                super::tasks::repeat(context, &id, is_background, exchange).await
+            }
             Claimed::Repeat(Kept::Whole(body)) => exchange.send_body(body.into()).await,
             Claimed::Repeat(Kept::Stream(events)) => {
                 exchange.send_events(events.into(), true).await

@@ -5,7 +5,10 @@ pub(crate) mod a2a;
 pub(crate) mod chat;
 pub(crate) mod mcp;
 mod models;
+pub(crate) mod tasks;
 mod usage;
+
+use std::sync::Arc;
 
 use http::header;
 use usher_policies::Identity;
@@ -13,12 +16,20 @@ use usher_router::Target;
 
 pub(crate) use self::models::models;
 pub(crate) use self::usage::usage;
+use crate::gateway::Gateway;
 use crate::path::{Context, Error};
+use crate::snapshot::Snapshot;
 
 /// What every URL that Usher gives out starts with.
-fn public_url(context: Context<'_>) -> String {
-    let listening = || context.gateway.address.get().map(|address| format!("http://{address}"));
-    context.snapshot.policy.public.url.clone().or_else(listening).unwrap_or_default()
+pub(crate) fn public_url(gateway: &Gateway, snapshot: &Snapshot) -> String {
+    let listening = || gateway.address.get().map(|address| format!("http://{address}"));
+    snapshot.policy.public.url.clone().or_else(listening).unwrap_or_default()
+}
+
+/// Strangers share one caller, and must not read each other's tasks.
+fn is_anyone(context: Context<'_>, identity: &Identity) -> bool {
+    let anonymous = context.snapshot.policy.anonymous.as_ref();
+    anonymous.is_some_and(|caller| Arc::ptr_eq(caller, &identity.caller))
 }
 
 /// A web page must not be able to act with whatever access its visitor's machine has.

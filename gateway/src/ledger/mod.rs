@@ -107,7 +107,8 @@ impl Ledger {
         &self,
         records: impl Iterator<Item = &Record>,
     ) -> anyhow::Result<()> {
-        let requests = records.filter(|record| record.kind == Kind::Call).map(LoggedRequest::of);
+        let requests = records.filter(|record| matches!(record.kind, Kind::Call | Kind::Step));
+        let requests = requests.map(LoggedRequest::of);
         self.store
             .log_requests(Arc::new(Batch { requests: requests.collect(), ..Batch::default() }))
             .await

@@ -17,7 +17,7 @@ pub(crate) struct Record {
     pub(crate) root: Arc<str>,
     /// The request or attempt that caused this record, if another did.
     pub(crate) parent: Option<String>,
-    /// For a call that an agent made: its root's sender, who pays too.
+    /// For a call that an agent or a task made: its root's sender, who pays too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) payer: Option<Box<Payer>>,
     pub(crate) attempt: u32,
@@ -47,6 +47,9 @@ pub(crate) struct Payer {
     pub(crate) caller: Arc<str>,
     pub(crate) team: Option<Arc<str>>,
     pub(crate) user: Option<Arc<str>>,
+    /// The workflows whose steps led here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) workflows: Vec<Arc<str>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +57,8 @@ pub(crate) struct Payer {
 pub(crate) enum Kind {
     /// An attempt to serve a caller's request.
     Call,
+    /// An attempt at a step of a workflow, on its run's behalf.
+    Step,
     /// A question to the router's judge, on a request's behalf.
     Judge,
     /// A change to the cost of an attempt.
@@ -66,6 +71,7 @@ impl Kind {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Call => "call",
+            Self::Step => "step",
             Self::Judge => "judge",
             Self::Correction => "correction",
             Self::Pricing => "pricing",
@@ -166,6 +172,8 @@ impl Record {
         // A team that both belong to pays once.
         roots.iter_mut().filter(|scope| own.contains(scope)).for_each(|scope| *scope = None);
         let always = [Scope::new(ScopeKind::Agent, Arc::clone(&self.agent)), Scope::gateway()];
-        own.into_iter().chain(roots).flatten().chain(always)
+        let workflows = self.payer.iter().flat_map(|root| &root.workflows);
+        let workflows = workflows.map(|name| Scope::new(ScopeKind::Agent, Arc::clone(name)));
+        own.into_iter().chain(roots).flatten().chain(always).chain(workflows)
     }
 }

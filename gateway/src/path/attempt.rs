@@ -81,7 +81,7 @@ impl<'a> Attempt<'a> {
                 // A server's prompts and resources are not its tools.
                 price.per_call = Usd::ZERO;
             }
-            let ask = Ask {
+            let mut ask = Ask {
                 accounts: &accounts,
                 input: counted_input
                     .map_or_else(|| Input::AtMost(request.input_ceiling()), Input::Counted),
@@ -91,6 +91,10 @@ impl<'a> Attempt<'a> {
                 choices: request.choices,
                 price: price.unwrap_or_default(),
             };
+            if agent.protocol == Protocol::Workflow {
+                // Each of its steps holds for itself.
+                (ask.input, ask.own_cap) = (Input::Counted(0), Some(0));
+            }
             match (context.gateway.limiter.admit(&ask).await, cheaper) {
                 (Ok(hold), _) => break (agent, price, hold),
                 (Err(Refusal::NeedsCount), _) if counted_input.is_none() => {
@@ -177,18 +181,26 @@ impl<'a> Attempt<'a> {
     /// Must succeed before the request is sent. If the gateway dies, nobody will know how much the
     /// agent wrote, so this record assumes that it reached its cap.
     pub(super) fn open(&mut self) -> Result<(), Error> {
-        let usual = self.agent.hold_tokens.unwrap_or(self.agent.max_output_tokens);
-        let held = (self.agent.protocol == Protocol::A2a).then_some(usual);
-        let cap = self.hold.cap.or(self.prepared.chat.output_cap).or(held).unwrap_or(0);
-        let cap = cap.min(self.agent.max_output_tokens.max(LONGEST_ANSWER));
-        self.record.usage =
-            Usage::new(self.rough_input(), cap.saturating_mul(self.prepared.chat.choices));
+        if self.agent.protocol == Protocol::Workflow {
+            self.meter = Meter::of_nothing();
+            self.record.estimated = false;
+        } else {
+            self.record.usage = self.worst_usage();
+        }
         self.record.cost_nanos = self.price.map(|price| price.cost(&self.record.usage).nanos());
         self.ledger
             .open(&self.record)
             .map_err(|_| Error::Unavailable("the ledger cannot be written"))?;
         self.phase = Phase::Sent;
         Ok(())
+    }
+
+    fn worst_usage(&self) -> Usage {
+        let usual = self.agent.hold_tokens.unwrap_or(self.agent.max_output_tokens);
+        let held = (self.agent.protocol == Protocol::A2a).then_some(usual);
+        let cap = self.hold.cap.or(self.prepared.chat.output_cap).or(held).unwrap_or(0);
+        let cap = cap.min(self.agent.max_output_tokens.max(LONGEST_ANSWER));
+        Usage::new(self.rough_input(), cap.saturating_mul(self.prepared.chat.choices))
     }
 
     pub(super) async fn settle(mut self, result: &Result<Answer<'_>, Error>) -> Charge {
@@ -204,7 +216,7 @@ impl<'a> Attempt<'a> {
             (_, Some(error)) if error.is_refusal() => Outcome::Refused,
             _ if !may_have_worked => Outcome::Unsent,
             (Some(Error::Deadline), _) | (_, Some(AgentError::TimedOut(..))) => Outcome::TimedOut,
-            (Some(Error::BadOutput(..)), _) | (_, Some(_)) => Outcome::Failed,
+            (Some(Error::BadOutput(..) | Error::Task(_)), _) | (_, Some(_)) => Outcome::Failed,
             (Some(_), None) => Outcome::Aborted,
         };
         self.record.latency_us = self.started.elapsed().as_micros() as u64;

@@ -28,7 +28,7 @@ pub(super) struct Conclusion<'a> {
     pub(super) endpoint: Endpoint,
     pub(super) facts: Facts,
     pub(super) status: StatusCode,
-    pub(super) error: Option<Error>,
+    pub(super) error: Option<&'a Error>,
     pub(super) elapsed: Duration,
 }
 
@@ -45,7 +45,7 @@ impl Conclusion<'_> {
     }
 
     fn code(&self) -> Option<&'static str> {
-        self.error.as_ref().map(|error| error.status_and_code().1)
+        self.error.map(|error| error.status_and_code().1)
     }
 
     /// The request's one log line. It holds no text of the request or the answer.
@@ -74,7 +74,7 @@ impl Conclusion<'_> {
             estimated = charge.map(|charge| charge.metered.estimated),
             cost_usd = facts.cost().map(tracing::field::display),
             error = self.code(),
-            cause = self.error.as_ref().and_then(Error::for_log),
+            cause = self.error.and_then(Error::for_log),
             "request"
         );
     }
@@ -93,7 +93,7 @@ impl Conclusion<'_> {
             span.text("usher.error", self.code());
         });
         // By OpenTelemetry's conventions, a client's mistake is no failure of the server's span.
-        if let Some((status, code)) = self.error.as_ref().map(Error::status_and_code)
+        if let Some((status, code)) = self.error.map(Error::status_and_code)
             && status.is_server_error()
         {
             facts.span.fail(code);
@@ -107,7 +107,9 @@ impl Conclusion<'_> {
             self.code().unwrap_or("ok"),
             self.elapsed,
         );
-        if let Some(code) = self.code().filter(|_| self.facts.charge.is_none()) {
+        if let Some(code) =
+            self.code().filter(|_| self.facts.charge.is_none() && !self.facts.has_run)
+        {
             gateway.requests.count_refusal(caller.clone(), code);
             if AUDITED.contains(&code) {
                 gateway.audit.count(Refusal { actor: caller.clone(), listener: "public", code });
@@ -154,7 +156,7 @@ impl Conclusion<'_> {
             stage: decision.map(|decision| decision.stage.name().into()),
             status: self.status.as_u16(),
             error: code.map(Into::into),
-            cause: self.error.as_ref().and_then(Error::for_log),
+            cause: self.error.and_then(Error::for_log),
             duration_us: self.elapsed.as_micros() as u64,
             trace_id,
             policy_version: Arc::clone(&context.snapshot.policy.version),
@@ -162,7 +164,7 @@ impl Conclusion<'_> {
             reasons,
             tree: facts.tree.clone(),
         };
-        let was_admitted = facts.charge.is_some();
+        let was_admitted = facts.charge.is_some() || facts.has_run;
         self.context.gateway.requests.add(
             request,
             self.facts.recording.map(|recording| *recording),

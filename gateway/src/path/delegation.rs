@@ -16,6 +16,7 @@ use usher_policies::{Account, Identity};
 
 use super::{Context, Error, Work};
 use crate::ledger::Payer;
+use crate::snapshot::Snapshot;
 
 const HEADER: &str = "x-usher-call-path";
 const BAGGAGE_KEY: &str = "usher.call_path";
@@ -29,9 +30,58 @@ pub(crate) struct Trees {
 
 pub(super) struct Root {
     pub(super) id: Arc<str>,
-    payer: Identity,
-    user: Option<Arc<str>>,
+    /// What its tokens name. Each call of a task has its own.
+    key: Arc<str>,
+    payer: Payer,
+    accounts: Vec<Account>,
     deadline: Instant,
+}
+
+/// A sender as a task stores it: by name, so that it always has its current rights.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Lineage {
+    pub(crate) caller: Arc<str>,
+    team: Option<Arc<str>>,
+    pub(crate) verified_user: Option<Arc<str>>,
+    pub(crate) root: Arc<str>,
+    parent: Arc<str>,
+    payer: Payer,
+    path: Vec<Arc<str>>,
+}
+
+impl Lineage {
+    /// That of the steps of `workflow`, which is serving the request `id`.
+    pub(crate) fn within(mut self, workflow: &str, id: &Arc<str>) -> Self {
+        self.path.push(workflow.into());
+        self.payer.workflows.push(workflow.into());
+        Self { parent: Arc::clone(id), ..self }
+    }
+
+    pub(crate) fn sender(&self, snapshot: &Snapshot, deadline: Instant) -> Result<Sender, Error> {
+        let (policy, payer) = (&snapshot.policy, &self.payer);
+        let find = |caller: &str, team: &Option<Arc<str>>, user| {
+            let gone =
+                || Error::Forbidden(format!("the policy no longer has the caller `{caller}`"));
+            policy.identity(caller, team.as_deref(), user).ok_or_else(gone)
+        };
+        let workflows = payer.workflows.iter().filter_map(|name| snapshot.target(name));
+        let workflows = workflows.map(|target| policy.agents[target.agent_index].account.clone());
+        let root_sender = find(&payer.caller, &payer.team, None)?;
+        let root = Root {
+            id: Arc::clone(&self.root),
+            key: Arc::clone(&self.root),
+            accounts: root_sender.accounts(payer.user.as_deref()).chain(workflows).collect(),
+            payer: payer.clone(),
+            deadline,
+        };
+        Ok(Sender {
+            identity: find(&self.caller, &self.team, self.verified_user.clone())?,
+            tree: Some((Arc::new(root), Arc::clone(&self.parent))),
+            path: self.path.clone(),
+            deadline: Some(deadline),
+            is_task: true,
+        })
+    }
 }
 
 /// What a token says.
@@ -51,7 +101,9 @@ pub(crate) struct Sender {
     pub(super) tree: Option<(Arc<Root>, Arc<str>)>,
     path: Vec<Arc<str>>,
     /// When the caller or its root stops waiting.
-    pub(super) deadline: Option<Instant>,
+    pub(crate) deadline: Option<Instant>,
+    /// Whether a background task is sending in its caller's name.
+    pub(super) is_task: bool,
 }
 
 /// Keeps a root's tokens valid.
@@ -114,7 +166,8 @@ impl Sender {
                     "is missing; send back the `{HEADER}` that the agent got"
                 )));
             }
-            return Ok(Self { identity, tree: None, path: agent.into_iter().collect(), deadline });
+            let path = agent.into_iter().collect();
+            return Ok(Self { identity, tree: None, path, deadline, is_task: false });
         };
         let CallPath { root, parent, agents } =
             trees.verify(token).ok_or_else(|| refuse("was not signed by this gateway"))?;
@@ -125,7 +178,7 @@ impl Sender {
             trees.roots.lock().get(&root).cloned().filter(|root| Instant::now() < root.deadline);
         let root = root.ok_or_else(|| refuse("has expired, since its root request has ended"))?;
         let deadline = deadline.into_iter().chain([root.deadline]).min();
-        Ok(Self { identity, tree: Some((root, parent)), path: agents, deadline })
+        Ok(Self { identity, tree: Some((root, parent)), path: agents, deadline, is_task: false })
     }
 
     pub(super) fn check_path(&self, next: &Arc<str>, max_depth: usize) -> Result<(), Error> {
@@ -138,15 +191,42 @@ impl Sender {
     }
 
     pub(super) fn roots_accounts(&self) -> impl Iterator<Item = Account> {
-        self.tree.iter().flat_map(|(root, _)| root.payer.accounts(root.user.as_deref()))
+        self.tree.iter().flat_map(|(root, _)| root.accounts.iter().cloned())
     }
 
     pub(super) fn payer(&self) -> Option<Payer> {
-        self.tree.as_ref().map(|(root, _)| Payer {
-            caller: Arc::clone(root.payer.name()),
-            team: root.payer.team.as_ref().map(|team| Arc::clone(&team.scope.name)),
-            user: root.user.clone(),
+        self.tree.as_ref().map(|(root, _)| root.payer.clone())
+    }
+
+    fn team(&self) -> Option<Arc<str>> {
+        self.identity.team.as_ref().map(|team| Arc::clone(&team.scope.name))
+    }
+
+    /// Who pays for all that its request leads to.
+    fn root_payer(&self, claimed_user: Option<&str>) -> Payer {
+        self.payer().unwrap_or_else(|| Payer {
+            caller: Arc::clone(self.identity.name()),
+            team: self.team(),
+            user: self.identity.user(claimed_user).map(Arc::from),
+            workflows: Vec::new(),
         })
+    }
+
+    fn root_id(&self, request: &Arc<str>) -> Arc<str> {
+        Arc::clone(self.tree.as_ref().map_or(request, |(root, _)| &root.id))
+    }
+
+    /// For a task that the request `id` becomes.
+    pub(crate) fn lineage(&self, id: &Arc<str>, claimed_user: Option<&str>) -> Lineage {
+        Lineage {
+            caller: Arc::clone(self.identity.name()),
+            team: self.team(),
+            verified_user: self.identity.verified_user.clone(),
+            root: self.root_id(id),
+            parent: Arc::clone(id),
+            payer: self.root_payer(claimed_user),
+            path: self.path.clone(),
+        }
     }
 }
 
@@ -159,7 +239,9 @@ pub(super) fn add_call_path<'a>(
 ) -> Option<Rooted<'a>> {
     let (trees, sender) = (&context.gateway.trees, work.sender);
     let agents = sender.path.iter().chain([&work.target.agent]).cloned().collect();
-    let root = Arc::clone(sender.tree.as_ref().map_or(id, |(root, _)| &root.id));
+    // A task outlasts its root request, so each of its calls keeps its own tokens valid.
+    let living = sender.tree.as_ref().filter(|_| !sender.is_task);
+    let root = Arc::clone(living.map_or(id, |(root, _)| &root.key));
     let token = trees.sign(&CallPath { root, parent: Arc::clone(id), agents });
 
     let passed_on = headers.get_all("baggage").iter().filter_map(|list| list.to_str().ok());
@@ -170,12 +252,16 @@ pub(super) fn add_call_path<'a>(
         HeaderValue::try_from(value).map(|value| headers.insert(name, value)).ok();
     }
 
-    sender.tree.is_none().then(|| {
+    living.is_none().then(|| {
         let own_end = Instant::now() + work.time_left(&context.snapshot.policy);
         let root = Root {
-            id: Arc::clone(id),
-            payer: sender.identity.clone(),
-            user: sender.identity.user(work.user).map(Arc::from),
+            id: sender.root_id(id),
+            key: Arc::clone(id),
+            payer: sender.root_payer(work.user),
+            accounts: match &sender.tree {
+                Some(_) => sender.roots_accounts().collect(),
+                None => sender.identity.accounts(work.user).collect(),
+            },
             deadline: sender.deadline.map_or(own_end, |deadline| deadline.min(own_end)),
         };
         trees.roots.lock().insert(Arc::clone(id), Arc::new(root));

@@ -9,6 +9,12 @@ pub(crate) enum Endpoint {
     Usage,
     A2a,
     Mcp,
+    /// Following background tasks.
+    Tasks,
+    /// A background task's call, or a turn of a workflow's run.
+    Task,
+    /// A call of a workflow's step.
+    Step,
     /// A2A's card and MCP's metadata.
     Discovery,
     /// A recorded request that an operator sent again.
@@ -27,6 +33,9 @@ impl Endpoint {
             Self::Usage => "usage",
             Self::A2a => "a2a",
             Self::Mcp => "mcp",
+            Self::Tasks => "tasks",
+            Self::Task => "task",
+            Self::Step => "step",
             Self::Discovery => "discovery",
             Self::Resend => "resend",
             Self::Probe => "probe",
@@ -43,7 +52,9 @@ impl Endpoint {
             Self::Resend => "POST /api/requests/{id}/resend",
             Self::A2a => "POST /a2a",
             Self::Mcp => "POST /mcp",
-            Self::Discovery | Self::Probe | Self::Other => "HTTP",
+            Self::Task => "task",
+            Self::Step => "step",
+            Self::Tasks | Self::Discovery | Self::Probe | Self::Other => "HTTP",
         }
     }
 }

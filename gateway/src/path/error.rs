@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
+use serde_json::Value;
 use usher_agents::buffer::Overflow;
 use usher_agents::openai::InvalidRequest;
 use usher_agents::rpc::{self, RpcError};
@@ -15,7 +17,7 @@ use usher_policies::{ByteCount, Identity};
 use usher_router::encoder::EncoderError;
 use usher_router::{Candidate, RouteError, Target};
 
-use super::{CallerLeft, Native, Request};
+use super::{CallerLeft, Failure, Native, Request};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -63,6 +65,14 @@ pub(crate) enum Error {
     /// The first result of a request that is being repeated.
     #[error("{message}")]
     FailedBefore { status: u16, message: String },
+    /// Why a task or a workflow's run failed.
+    #[error(transparent)]
+    Task(Box<Failure>),
+    /// A task's state does not allow what was asked.
+    #[error("{0}")]
+    WrongState(String),
+    #[error("this caller has as many open tasks as it may, which is {0}")]
+    TooManyTasks(u32),
     #[error("the caller cancelled the request")]
     Canceled,
     #[error("the caller left")]
@@ -103,11 +113,24 @@ impl Error {
         }
     }
 
-    pub(super) fn of_agent(&self) -> Option<&AgentError> {
+    pub(crate) fn of_agent(&self) -> Option<&AgentError> {
         match self {
             Self::Agent { error, .. } => Some(error),
             _ => None,
         }
+    }
+
+    /// The cause, with what an agent said in refusing the request itself.
+    pub(super) fn with_agents_words(&self) -> String {
+        let own = self.agents_body().and_then(|body| serde_json::from_slice::<Value>(body).ok());
+        let own = own.as_ref().and_then(|own| own["error"]["message"].as_str());
+        own.map_or_else(|| self.to_string(), |own| format!("{self}: {own}"))
+    }
+
+    pub(super) fn agents_body(&self) -> Option<&Bytes> {
+        let AgentError::Refused(refusal) = self.of_agent()? else { return None };
+        let is_shown = ["agent_refused", "loop_detected"].contains(&self.status_and_code().1);
+        is_shown.then_some(&refusal.body)
     }
 
     pub(crate) fn status_and_code(&self) -> (StatusCode, &'static str) {
@@ -125,7 +148,7 @@ impl Error {
             Self::Limit(Refusal::Unavailable(_) | Refusal::NeedsCount) | Self::Unavailable(_) => {
                 (503, "unavailable")
             }
-            Self::Limit(_) => (429, "rate_limited"),
+            Self::Limit(_) | Self::TooManyTasks(_) => (429, "rate_limited"),
             Self::CallerLeft | Self::Canceled => (499, "caller_left"),
             Self::Rpc(error) => match error.code {
                 a2a::TASK_NOT_FOUND | rpc::METHOD_NOT_FOUND => (404, "not_found"),
@@ -139,6 +162,8 @@ impl Error {
             Self::Loop { .. } => (508, "loop_detected"),
             Self::Deadline | Self::FailedBefore { status: 504, .. } => (504, "agent_timeout"),
             Self::FailedBefore { status, .. } => (*status, "agent_error"),
+            Self::Task(failure) => (failure.status, failure.known_code()),
+            Self::WrongState(_) => (409, "task_conflict"),
             Self::Conflict(_) => (409, "idempotency_conflict"),
             Self::Agent { error, .. } => match error {
                 AgentError::Unreachable(_) => (502, "agent_unreachable"),
@@ -169,6 +194,7 @@ impl Error {
             | Self::BadInput(_)
             | Self::BadOutput(..)
             | Self::FailedBefore { .. }
+            | Self::Task(_)
             | Self::Agent { error: AgentError::Reported(_) | AgentError::Rpc(_), .. } => None,
             _ => Some(self.to_string()),
         }
@@ -208,8 +234,14 @@ impl Error {
             | Self::Loop { .. }
             | Self::Deadline
             | Self::Conflict(_)
+            | Self::Task(_)
+            | Self::WrongState(_)
             | Self::FailedBefore { .. } => ("x-should-retry", "false"),
-            Self::Limit(_) | Self::Unavailable(_) | Self::Out(_) | Self::Busy(_) => {
+            Self::Limit(_)
+            | Self::TooManyTasks(_)
+            | Self::Unavailable(_)
+            | Self::Out(_)
+            | Self::Busy(_) => {
                 return retry_after(Duration::from_secs(1));
             }
             Self::Agent { error: AgentError::Refused(refusal), .. } => {

@@ -227,6 +227,11 @@ impl<'a> Exchange<'a> {
         self.send_body(body.into()).await
     }
 
+    pub(crate) async fn send_accepted(&mut self, reply: &impl Serialize) -> Result<(), Error> {
+        let body = serde_json::to_vec(reply).unwrap_or_default();
+        self.send_last(StatusCode::ACCEPTED, Some(JSON), body.into()).await
+    }
+
     pub(crate) async fn send_body(&mut self, json: Bytes) -> Result<(), Error> {
         self.send_last(StatusCode::OK, Some(JSON), json).await
     }
@@ -287,16 +292,25 @@ impl<'a> Exchange<'a> {
             // If this fails too, the caller has left, and only the log remains to be told.
             drop(self.send_error(error).await);
         }
+        self.report(error).0
+    }
+
+    /// Reports a request that has no caller to tell, and gives its error back.
+    pub(crate) fn conclude_with(self, error: Error) -> Error {
+        self.report(Some(error)).1.unwrap_or(Error::CallerLeft)
+    }
+
+    fn report(self, error: Option<Error>) -> (StatusCode, Option<Error>) {
         let (context, Progress { endpoint, mut facts, began, status, .. }) =
             (self.context, self.progress);
         let error = error.or(facts.error.take().map(|error| *error));
         let status =
             status.or(error.as_ref().map(|error| error.status_and_code().0)).unwrap_or_default();
         if endpoint != Endpoint::Probe {
-            Conclusion { context, endpoint, facts, status, error, elapsed: began.elapsed() }
-                .publish();
+            let (error, elapsed) = (error.as_ref(), began.elapsed());
+            Conclusion { context, endpoint, facts, status, error, elapsed }.publish();
         }
-        status
+        (status, error)
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use usher_agents::Usage;
 use usher_policies::Usd;
 use usher_policies::limiter::{Gauge, Gauges};
 use usher_router::{Decision, Target};
@@ -43,6 +44,9 @@ pub(super) struct Facts {
     pub(super) added_cap: Option<u64>,
     pub(super) gauges: Gauges,
     pub(super) charge: Option<Charge>,
+    pub(super) attempts: u32,
+    /// That of the task that answered it.
+    pub(super) tasks_usage: Usage,
     /// That of the judge, and of attempts before the last.
     pub(super) earlier_cost: Option<Usd>,
     /// Whether any attempt may have been worked on.

@@ -14,10 +14,12 @@ mod endpoint;
 mod error;
 mod exchange;
 mod facts;
+mod failure;
 mod forward;
 mod judge;
 mod memory;
 mod noting;
+mod plan;
 mod prepare;
 mod repeats;
 mod request;
@@ -31,31 +33,36 @@ mod work;
 use std::sync::Arc;
 
 use http::HeaderMap;
-use usher_agents::message::Ending;
 use usher_policies::Identity;
 use usher_policies::limiter::Slot;
 use usher_router::Target;
 
 use self::attempt::Attempt;
-pub(crate) use self::delegation::{Sender, Trees};
+pub(crate) use self::delegation::{Lineage, Sender, Trees};
 pub(crate) use self::detach::{Job, Reply, attach, detach, detach_with};
 pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::error::Error;
 pub(crate) use self::exchange::{CallerLeft, Downstream, Exchange};
 pub(crate) use self::facts::ESCAPED;
+pub(crate) use self::failure::Failure;
 pub(crate) use self::forward::{Answer, Listener};
 use self::memory::Memory;
+pub(crate) use self::plan::{Plan, Room};
+pub(crate) use self::prepare::check_output;
 pub(crate) use self::repeats::{Claim, Claimed, Kept, Repeats};
-pub(crate) use self::request::{Native, Request};
+pub(crate) use self::request::{Native, Order, Request, arguments_of};
 pub(crate) use self::resend::resend;
 use self::retry::Retries;
 pub(crate) use self::routing::{Turns, decode_query, named_server, needs_of};
 pub(crate) use self::shape::Shape;
-pub(crate) use self::thread::{CONVERSATION_HEADERS, Place, SESSION_HEADER, Thread};
+pub(crate) use self::thread::{
+    CONVERSATION_HEADERS, Place, SESSION_HEADER, Thread, ThreadName, TurnEnd,
+};
 use self::work::Work;
 use crate::auth::authenticate;
 use crate::gateway::Gateway;
 use crate::snapshot::Snapshot;
+use crate::tasks;
 
 /// What stays fixed for the whole of one request.
 #[derive(Clone, Copy)]
@@ -74,16 +81,13 @@ pub(crate) struct Served<'a> {
     pub(crate) place: Place,
 }
 
-impl Served<'_> {
-    fn ending(&self) -> (&Target, &Place, Option<&Ending>) {
-        let ending = if let Answer::Ended(ending, _) = &self.answer { Some(ending) } else { None };
-        (&self.target, &self.place, ending)
-    }
+/// A request that has its agent.
+pub(crate) struct Routed<'a> {
+    work: Work<'a>,
+    memory: Memory<'a>,
 }
 
-/// Routes a request and has it answered. The record is in the journal, and every limit but the
-/// caller's slot is given back, when this returns. So a delivered call survives a crash, and the
-/// caller's next one is never refused on its account.
+/// Routes a request and has it answered.
 pub(crate) async fn serve<'a>(
     context: Context<'a>,
     sender: &'a Sender,
@@ -91,23 +95,46 @@ pub(crate) async fn serve<'a>(
     listener: &mut dyn Listener,
     exchange: &mut Exchange<'_>,
 ) -> Result<Served<'a>, Error> {
-    let memory = Memory::new(context, &sender.identity, &request.chat);
-    let decision = routing::decide(context, sender, request, &memory, exchange).await?;
-    let mut work = Work::for_caller(context.snapshot, sender, request, &decision)?;
-    work.version = memory.version(&work.target).await;
-    let served = dispatch(context, work, Some(&memory), listener, exchange).await;
-    if request.thread.is_some() {
-        Box::pin(thread::update(
-            context,
-            request,
-            decision.stage,
-            served.as_ref().map(Served::ending),
-        ))
-        .await;
+    let routed = Routed::new(context, sender, request, exchange).await?;
+    if routed.is_task(context) {
+        return Box::pin(tasks::attend(context, &routed, listener, exchange)).await;
     }
-    served.map_err(|error| {
-        error.for_caller(request, exchange.target().map(|to| context.snapshot.protocol_of(to)))
-    })
+    routed.answer(context, listener, exchange).await
+}
+
+impl<'a> Routed<'a> {
+    pub(crate) async fn new(
+        context: Context<'a>,
+        sender: &'a Sender,
+        request: &'a Request,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<Self, Error> {
+        let memory = Memory::new(context, &sender.identity, &request.chat);
+        let decision = routing::decide(context, sender, request, &memory, exchange).await?;
+        let mut work = Work::for_caller(context.snapshot, sender, request, &decision)?;
+        work.version = memory.version(&work.target).await;
+        Ok(Self { work, memory })
+    }
+
+    /// The record is in the journal, and every limit but the caller's slot is given back, when this
+    /// returns. So a delivered call survives a crash, and the caller's next one is never refused on
+    /// its account.
+    pub(crate) async fn answer(
+        self,
+        context: Context<'a>,
+        listener: &mut dyn Listener,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<Served<'a>, Error> {
+        let Work { request, stage, .. } = self.work;
+        let served = dispatch(context, self.work, Some(&self.memory), listener, exchange).await;
+        if let Some(thread) = &request.thread {
+            let end = served.as_ref().map(|served| TurnEnd::of(served, request, stage));
+            Box::pin(thread.name.update(context, end)).await;
+        }
+        served.map_err(|error| {
+            error.for_caller(request, exchange.target().map(|to| context.snapshot.protocol_of(to)))
+        })
+    }
 }
 
 /// Every call to an agent is made here, the judge's too, so none can skip a limit or the ledger.

@@ -16,13 +16,14 @@ use crate::requests::Recording;
 use crate::telemetry::Span;
 
 /// The headers that a repeat of a request gets from the first.
-const ROUTE_HEADERS: [&str; 7] = [
+const ROUTE_HEADERS: [&str; 8] = [
     "x-usher-agent",
     "x-usher-skill",
     "x-usher-stage",
     "x-usher-score",
     "x-usher-version",
     "x-usher-instead-of",
+    "x-usher-task-id",
     "x-usher-task-state",
 ];
 
@@ -31,7 +32,7 @@ impl Exchange<'_> {
         &mut self.progress.facts
     }
 
-    pub(super) fn span(&self) -> &Span {
+    pub(crate) fn span(&self) -> &Span {
         &self.progress.facts.span
     }
 
@@ -39,7 +40,7 @@ impl Exchange<'_> {
         &self.progress.facts.id
     }
 
-    pub(super) fn cost(&self) -> Option<Usd> {
+    pub(crate) fn cost(&self) -> Option<Usd> {
         self.progress.facts.cost()
     }
 
@@ -49,7 +50,26 @@ impl Exchange<'_> {
 
     /// That of the last attempt.
     pub(crate) fn usage(&self) -> Usage {
-        self.progress.facts.charge.map(|charge| charge.metered.usage).unwrap_or_default()
+        let facts = &self.progress.facts;
+        facts.charge.map_or(facts.tasks_usage, |charge| charge.metered.usage)
+    }
+
+    /// How many attempts were admitted.
+    pub(crate) fn attempts(&self) -> u32 {
+        self.progress.facts.attempts
+    }
+
+    /// What the task that answered it has used. That is charged and logged with the task's own calls.
+    pub(crate) fn note_task(&mut self, usage: Usage, cost: Option<Usd>) {
+        let cost = cost.map(|cost| cost + self.cost().unwrap_or_default());
+        cost.inspect(|cost| self.add_header("x-usher-cost-usd", &cost.to_string()));
+        self.facts().tasks_usage = usage;
+    }
+
+    /// The request has become the task `id`, which may run whatever becomes of the request.
+    pub(crate) fn note_accepted(&mut self, id: &str) {
+        self.add_header("x-usher-task-id", id);
+        self.facts().has_run = true;
     }
 
     /// Whether an agent may have started on it.
@@ -107,6 +127,10 @@ impl Exchange<'_> {
             sender.tree.as_ref().map(|(root, parent)| (Arc::clone(&root.id), Arc::clone(parent)));
     }
 
+    pub(super) fn note_user(&mut self, identity: &Identity, claimed: Option<&str>) {
+        self.facts().user = identity.user(claimed).map(Arc::from);
+    }
+
     pub(super) fn note_request(
         &mut self,
         identity: &Identity,
@@ -114,7 +138,7 @@ impl Exchange<'_> {
         owner: Option<&str>,
     ) {
         let context = self.context;
-        self.facts().user = identity.user(request.user.as_deref()).map(Arc::from);
+        self.note_user(identity, request.user.as_deref());
         let record = || Box::new(Recording::new(request, context.headers, identity, owner));
         self.facts().recording = context.snapshot.policy.is_recording.then(record);
     }
@@ -160,6 +184,7 @@ impl Exchange<'_> {
 
     pub(super) fn note_charge(&mut self, charge: Charge) {
         let facts = self.facts();
+        facts.attempts += 1;
         facts.has_run |= charge.outcome.may_have_run();
         if let Some(cost) = facts.charge.replace(charge).and_then(|earlier| earlier.cost) {
             facts.earlier_cost = Some(cost + facts.earlier_cost.unwrap_or_default());

@@ -5,12 +5,13 @@ use std::borrow::Cow;
 
 use http::HeaderMap;
 use serde_json::{Value, json};
-use usher_agents::message::{Part, Speaker, Turn, data_of, text_of};
+use usher_agents::message::{Ending, Part, Speaker, State, Turn, data_of, text_of};
 use usher_agents::openai::{ChatRequest, InvalidRequest, check_files};
 use usher_agents::schema::Schema;
 use usher_agents::value::Edit;
 use usher_agents::{Protocol, a2a};
 use usher_policies::{Schemas, Terms};
+use usher_router::Target;
 use uuid::Uuid;
 
 use super::facts::SCHEMA_VERSION;
@@ -37,7 +38,7 @@ fn invalid(message: String) -> Error {
 pub(super) fn prepare<'a>(context: Context<'a>, work: &Work<'a>) -> Result<Prepared<'a>, Error> {
     let (snapshot, request) = (context.snapshot, work.request);
     let (agent, skill) = (work.agent(&snapshot.policy), work.target.skill.as_deref());
-    if work.kind == Kind::Call {
+    if work.kind != Kind::Judge {
         work.sender.check_path(agent.name(), snapshot.policy.max_call_depth)?;
     }
     let routed = skill.and_then(|skill| snapshot.skills[work.target.agent_index].skills.get(skill));
@@ -48,18 +49,16 @@ pub(super) fn prepare<'a>(context: Context<'a>, work: &Work<'a>) -> Result<Prepa
         Some(schema) => schema.check(data).map_err(Error::BadInput),
         None => Ok(()),
     };
-    // An answer to an agent's question is not the skill's input.
-    if input_schema.is_some() && agent.protocol != Protocol::Mcp && !work.is_bound() {
+    // An answer to an agent's question is not the skill's input, and a run's was checked at its start.
+    let is_running = agent.protocol == Protocol::Workflow && work.sender.is_task;
+    if input_schema.is_some() && agent.protocol != Protocol::Mcp && !work.is_bound() && !is_running
+    {
         check_input(data_of(&last_user_turn(work)).as_deref())?;
     }
 
     let (chat, method, params) = match agent.protocol {
         Protocol::OpenAi => {
-            request
-                .kept_turns()
-                .and_then(<[Turn]>::last)
-                .map(|turn| check_files(&turn.parts))
-                .transpose()?;
+            check_files(request.last_parts())?;
             let instructed = instructions.map(|text| request.chat.with_instructions(text));
             (
                 instructed.transpose()?.map_or(Cow::Borrowed(&request.chat), Cow::Owned),
@@ -67,6 +66,7 @@ pub(super) fn prepare<'a>(context: Context<'a>, work: &Work<'a>) -> Result<Prepa
                 Value::Null,
             )
         }
+        Protocol::Workflow => (Cow::Borrowed(&request.chat), None, Value::Null),
         Protocol::A2a => {
             let params = for_a2a(work, work.place(snapshot), instructions)?;
             (estimate_from(a2a::read_parts(&params["message"]).flatten().collect())?, None, params)
@@ -93,6 +93,28 @@ pub(super) fn prepare<'a>(context: Context<'a>, work: &Work<'a>) -> Result<Prepa
     };
     let output_schema = schemas.and_then(|schemas| schemas.output.as_ref());
     Ok(Prepared { chat, method, params, schema_version, output_schema })
+}
+
+/// Checks an answer that no call brought, since it was looked up after a crash.
+pub(crate) fn check_output(
+    context: Context<'_>,
+    target: &Target,
+    ending: &Ending,
+) -> Result<(), Error> {
+    let terms =
+        context.snapshot.policy.agents[target.agent_index].terms_of(target.skill.as_deref());
+    let schema = schemas(terms, context.headers)?.and_then(|(_, schemas)| schemas.output.as_ref());
+    check_against(schema, target, ending)
+}
+
+pub(super) fn check_against(
+    schema: Option<&Schema>,
+    target: &Target,
+    ending: &Ending,
+) -> Result<(), Error> {
+    let Some(schema) = schema.filter(|_| ending.state == State::Completed) else { return Ok(()) };
+    let checked = schema.check(ending.data.as_ref().or(data_of(&ending.parts).as_deref()));
+    checked.map_err(|mismatch| Error::BadOutput(target.agent.clone(), mismatch))
 }
 
 fn estimate_from(parts: Vec<Part>) -> Result<Cow<'static, ChatRequest>, Error> {

@@ -15,7 +15,7 @@ use usher_policies::Identity;
 use super::{Context, Error, Exchange};
 use crate::choices::key;
 use crate::gateway::Gateway;
-use crate::notes::Note;
+use crate::notes::{Note, bounded};
 
 const LIFETIME: Duration = Duration::from_hours(24);
 
@@ -33,11 +33,17 @@ pub(crate) enum Kept {
     Stream(String),
     /// A JSON-RPC result.
     Result(Value),
-    /// An A2A task's id.
+    /// The id of an A2A task, or of a background one.
     Task(String),
     Failure {
         status: u16,
         message: String,
+    },
+    /// There is none yet. If this outlasts its process, the request may have become a task.
+    Begun {
+        request: Arc<str>,
+        /// Whether nothing runs unless it does.
+        is_background: bool,
     },
     /// Why there is none.
     Lost(String),
@@ -84,6 +90,7 @@ impl Claim {
         identity: &Identity,
         name: [&str; 2],
         body: &[u8],
+        is_background: bool,
         exchange: &mut Exchange<'_>,
     ) -> Result<Claimed, Error> {
         let (gateway, user) =
@@ -102,9 +109,22 @@ impl Claim {
         let fingerprint = hex::encode(&Sha256::digest(body)[..16]);
         let mut claim =
             Self { gateway: Arc::clone(gateway), key, fingerprint, is_open: false, is_held: true };
-        let Some(first) = gateway.notes.get::<Stored>(&claim.key).await? else {
+        let mut first = gateway.notes.get::<Stored>(&claim.key).await?;
+        if let Some(Stored { kept: Kept::Begun { request, is_background }, .. }) = &first {
+            let (id, is_free) = (request.to_string(), *is_background);
+            let kept = match bounded(gateway.store.task(id.clone())).await? {
+                Some(_) => Some(Kept::Task(id)),
+                None if is_free => None,
+                None => Some(Kept::Lost("the gateway stopped before it ended".to_owned())),
+            };
+            first = first.zip(kept).map(|(first, kept)| Stored { kept, ..first });
+        }
+        let Some(first) = first else {
             gateway.notes.check_room()?;
-            claim.store(Vec::new(), Kept::Lost("the gateway stopped before it ended".to_owned()));
+            claim.store(
+                Vec::new(),
+                Kept::Begun { request: Arc::clone(exchange.id()), is_background },
+            );
             claim.is_open = true;
             return Ok(Claimed::First(claim));
         };

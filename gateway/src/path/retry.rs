@@ -33,7 +33,7 @@ impl Retries {
         let is_fresh = |index: usize| {
             pools[index].has_untried(&work.tried) && !context.snapshot.is_unheard(index)
         };
-        if is_fresh(work.target.agent_index) {
+        if is_fresh(work.target.agent_index) || context.snapshot.is_workflow(&work.target) {
             return Ok(());
         }
         let stand_in = work.stand_ins(context.snapshot).find(|other| is_fresh(other.agent_index));
@@ -83,13 +83,14 @@ impl Retries {
         }
         self.failed = Some(member.id.clone());
 
-        let terms = attempt.agent.terms_of(work.target.skill.as_deref());
-        let is_idempotent =
-            terms.and_then(|terms| terms.is_idempotent).unwrap_or(attempt.agent.is_idempotent);
-        let is_safe = failure.is_unsent() || (is_idempotent && !attempt.has_spoken);
-        let pause = (PAUSE * work.attempt).mul_f32(0.25 + 0.75 * fastrand::f32());
-        let has_time = work.kind == Kind::Call && pause < work.time_left(policy);
-        (is_safe && has_time && work.attempt < MAX_ATTEMPTS).then_some(pause)
+        // A task has retries of its own, and must first store that this attempt is over.
+        let is_repeatable = attempt.agent.is_idempotent_at(work.target.skill.as_deref())
+            && !attempt.has_spoken
+            && !work.sender.is_task;
+        let made = work.tried.len() as u32 + 1;
+        let pause = (PAUSE * made).mul_f32(0.25 + 0.75 * fastrand::f32());
+        let has_time = work.kind != Kind::Judge && pause < work.time_left(policy);
+        ((failure.is_unsent() || is_repeatable) && has_time && made < MAX_ATTEMPTS).then_some(pause)
     }
 
     pub(super) async fn pause(

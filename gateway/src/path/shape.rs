@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use http::StatusCode;
 use serde_json::{Value, json};
-use usher_agents::AgentError;
 use usher_agents::a2a::{self, Dialect};
 use usher_agents::rpc::{INVALID_PARAMS, RpcError};
 use usher_agents::value::Edit;
@@ -25,19 +24,12 @@ pub(crate) enum Shape {
 impl Shape {
     pub(super) fn write(&self, error: &Error) -> (StatusCode, Bytes) {
         let (status, code) = error.status_and_code();
-        let agents_own = match error.of_agent() {
-            Some(AgentError::Refused(refusal))
-                if ["agent_refused", "loop_detected"].contains(&code) =>
-            {
-                Some(&refusal.body)
-            }
-            _ => None,
-        };
         let mut details = json!({"code": code});
         match error {
             Error::Invalid(invalid) => details.set("param", invalid.param),
             Error::BadInput(mismatch) => details.set("param", mismatch.field.as_str()),
             Error::NoRoute(candidates) => details.set("candidates", json!(candidates)),
+            Error::Task(failure) => details.set("step", failure.step.as_deref()),
             Error::Loop { path, .. } => details.set("path", json!(path)),
             _ => {}
         }
@@ -50,14 +42,14 @@ impl Shape {
                 .for_each(|(key, value)| all.set(key, value.clone()));
             return (
                 status,
-                agents_own.cloned().unwrap_or_else(|| json!({"error": all}).to_string().into()),
+                error
+                    .agents_body()
+                    .cloned()
+                    .unwrap_or_else(|| json!({"error": all}).to_string().into()),
             );
         };
 
-        let mut message = error.to_string();
-        let own: Value =
-            agents_own.and_then(|body| serde_json::from_slice(body).ok()).unwrap_or_default();
-        message.extend(own["error"].text("message").map(|own| format!(": {own}")));
+        let message = error.with_agents_words();
         // To an MCP client, 404 means that its session is gone, and that it should send again.
         let is_misleading = matches!(self, Self::Mcp(_))
             && status == StatusCode::NOT_FOUND

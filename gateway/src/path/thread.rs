@@ -11,7 +11,7 @@ use usher_agents::openai::InvalidRequest;
 use usher_policies::Identity;
 use usher_router::{Stage, Target};
 
-use super::{Context, Error, Request};
+use super::{Answer, Context, Error, Request, Served};
 use crate::choices::key;
 use crate::notes::Note;
 
@@ -30,6 +30,9 @@ pub(crate) struct Place {
     pub(crate) context: Option<String>,
     pub(crate) task: Option<String>,
     pub(crate) told: Told,
+    /// The background task that has it, and takes any answer to its question.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) kept: Option<String>,
 }
 
 /// The store keeps this as JSON.
@@ -37,9 +40,7 @@ pub(crate) struct Place {
 #[serde(default)]
 pub(crate) struct Thread {
     #[serde(skip)]
-    key: String,
-    #[serde(skip)]
-    is_unasked_for: bool,
+    pub(crate) name: ThreadName,
     /// Whom it is with, for a caller that sends only the new turn.
     pub(super) target: Option<String>,
     history: Vec<Turn>,
@@ -49,6 +50,31 @@ pub(crate) struct Thread {
     asker: Option<String>,
 }
 
+/// What a conversation is found by.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct ThreadName {
+    key: String,
+    is_unasked_for: bool,
+}
+
+/// How a turn ended.
+pub(crate) struct TurnEnd<'a> {
+    pub(crate) target: &'a Target,
+    pub(crate) stage: Stage,
+    pub(crate) place: &'a Place,
+    /// Empty if the caller keeps the history itself.
+    pub(crate) said: &'a [Part],
+    pub(crate) ending: Option<&'a Ending>,
+}
+
+impl<'a> TurnEnd<'a> {
+    pub(super) fn of(served: &'a Served<'_>, request: &'a Request, stage: Stage) -> Self {
+        let Served { answer, target, place } = served;
+        let ending = if let Answer::Ended(ending, _) = answer { Some(ending) } else { None };
+        Self { target, stage, place, said: request.last_parts(), ending }
+    }
+}
+
 impl Thread {
     pub(crate) const LIFETIME: Duration = Duration::from_hours(7 * 24);
 
@@ -56,12 +82,12 @@ impl Thread {
     pub(crate) fn new(identity: &Identity, claimed_user: Option<&str>, id: &str) -> Self {
         let kind = if identity.verified_user.is_some() { "verified thread" } else { "thread" };
         let key = key([kind, identity.name(), identity.user(claimed_user).unwrap_or_default(), id]);
-        Self { key, ..Self::default() }
+        Self { name: ThreadName { key, is_unasked_for: false }, ..Self::default() }
     }
 
     /// Has it kept only if the agent asks for input, since its caller asked for no conversation.
     pub(crate) fn only_for_a_question(self) -> Self {
-        Self { is_unasked_for: true, ..self }
+        Self { name: ThreadName { is_unasked_for: true, ..self.name }, ..self }
     }
 
     /// The conversation under an id that the caller gave.
@@ -76,9 +102,7 @@ impl Thread {
             return Err(InvalidRequest { message, param: None }.into());
         }
         context.gateway.notes.check_room()?;
-        let key = Self::new(identity, claimed_user, id).key;
-        let known: Option<Self> = context.gateway.notes.get(&key).await?;
-        Ok(Self { key, ..known.unwrap_or_default() })
+        Self::new(identity, claimed_user, id).name.read(context).await
     }
 
     pub(super) fn history(&self) -> &[Turn] {
@@ -88,7 +112,7 @@ impl Thread {
     /// Where `agent` would start another task of this conversation.
     pub(super) fn place(&self, agent: &str) -> Option<Place> {
         let place = self.places.get(agent)?.clone();
-        Some(Place { task: None, told: Told::default(), ..place })
+        Some(Place { task: None, told: Told::default(), kept: None, ..place })
     }
 
     pub(super) fn question(&self) -> Option<(String, Place)> {
@@ -97,7 +121,7 @@ impl Thread {
     }
 
     fn save(&self, context: Context<'_>) {
-        context.gateway.notes.put(Note::new(self.key.clone(), self, Self::LIFETIME));
+        context.gateway.notes.put(Note::new(self.name.key.clone(), self, Self::LIFETIME));
     }
 
     fn add(&mut self, speaker: Speaker, parts: &[Part]) {
@@ -117,66 +141,58 @@ impl Thread {
     }
 }
 
-/// The request's conversation as it is now, since another turn of it may have ended meanwhile.
-async fn latest(context: Context<'_>, request: &Request) -> Option<Thread> {
-    let known = request.thread.as_ref()?;
-    let stored = if known.is_unasked_for {
-        None
-    } else {
-        context.gateway.notes.get(&known.key).await.ok().flatten()
-    };
-    Some(stored.map_or_else(|| known.clone(), |stored| Thread { key: known.key.clone(), ..stored }))
-}
-
-/// Keeps where a conversation is, while its turn is still running.
-pub(super) async fn note_place(
-    context: Context<'_>,
-    request: &Request,
-    target: &Target,
-    place: &Place,
-) {
-    if let Some(mut thread) = latest(context, request).await {
-        thread.places.insert(target.agent.to_string(), place.clone());
-        thread.target.get_or_insert_with(|| target.to_string());
-        thread.save(context);
+impl ThreadName {
+    /// The conversation as it is now, since another turn of it may have ended meanwhile.
+    pub(super) async fn read(&self, context: Context<'_>) -> Result<Thread, Error> {
+        let stored = match self.is_unasked_for {
+            true => None,
+            false => context.gateway.notes.get(&self.key).await?,
+        };
+        Ok(Thread { name: self.clone(), ..stored.unwrap_or_default() })
     }
-}
 
-/// Keeps what the next turn will need, before this one's answer goes out.
-pub(super) async fn update(
-    context: Context<'_>,
-    request: &Request,
-    stage: Stage,
-    served: Result<(&Target, &Place, Option<&Ending>), &Error>,
-) {
-    let Some(mut thread) = latest(context, request).await else { return };
-    match served {
-        Ok((target, place, ending)) => {
-            let has_asked = ending.is_some_and(|ending| ending.state == State::InputRequired);
-            thread.asker = has_asked.then(|| target.to_string());
+    /// Keeps where the conversation is, while its turn is still running.
+    pub(super) async fn note_place(&self, context: Context<'_>, target: &Target, place: &Place) {
+        if let Ok(mut thread) = self.read(context).await {
             thread.places.insert(target.agent.to_string(), place.clone());
-            let turns = request.kept_turns().and_then(<[Turn]>::last).zip(ending);
-            if let Some((turn, ending)) = turns.filter(|(_, ending)| ending.state != State::Failed)
-            {
-                thread.add(Speaker::User, &turn.parts);
-                thread.add(Speaker::Agent, &ending.parts);
-                // A tool holds no conversation, and the fallback was nobody's choice.
-                let is_tool =
-                    context.snapshot.policy.agents[target.agent_index].protocol == Protocol::Mcp;
-                if !is_tool && stage != Stage::Fallback {
-                    thread.target = Some(target.to_string());
+            thread.target.get_or_insert_with(|| target.to_string());
+            thread.save(context);
+        }
+    }
+
+    /// Keeps what the next turn will need, before this one's answer goes out.
+    pub(crate) async fn update(&self, context: Context<'_>, end: Result<TurnEnd<'_>, &Error>) {
+        let Ok(mut thread) = self.read(context).await else { return };
+        // The task may be lost or have ended, which must not fail every later turn too.
+        let ends_question = |error: &Error| {
+            matches!(error, Error::WrongState(_))
+                || error.of_agent().is_some_and(|e| !e.is_unsent())
+        };
+        match end {
+            Ok(TurnEnd { target, stage, place, said, ending }) => {
+                let has_asked = ending.is_some_and(|ending| ending.state == State::InputRequired);
+                thread.asker = has_asked.then(|| target.to_string());
+                thread.places.insert(target.agent.to_string(), place.clone());
+                if let Some(ending) =
+                    ending.filter(|e| e.state != State::Failed && !said.is_empty())
+                {
+                    thread.add(Speaker::User, said);
+                    thread.add(Speaker::Agent, &ending.parts);
+                    // A tool or a workflow holds no conversation, and the fallback was nobody's choice.
+                    let talks = matches!(
+                        context.snapshot.protocol_of(target),
+                        Protocol::OpenAi | Protocol::A2a
+                    );
+                    if talks && stage != Stage::Fallback {
+                        thread.target = Some(target.to_string());
+                    }
                 }
             }
+            Err(error) if thread.asker.is_some() && ends_question(error) => thread.asker = None,
+            Err(_) => return,
         }
-        // The agent may have lost or ended its task, which must not fail every later turn too.
-        Err(error)
-            if thread.asker.is_some() && error.of_agent().is_some_and(|e| !e.is_unsent()) =>
-        {
-            thread.asker = None;
+        if thread.asker.is_some() || !self.is_unasked_for {
+            thread.save(context);
         }
-        Err(_) => return,
-    }
-    if thread.asker.is_some() || !thread.is_unasked_for {
-        thread.save(context);
     }
 }

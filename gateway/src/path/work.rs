@@ -99,8 +99,8 @@ impl<'a> Work<'a> {
             agent.terms_of(self.target.skill.as_deref()).and_then(|terms| terms.account.clone());
         let payers = self.sender.identity.accounts(self.user).chain([policy.gateway.clone()]);
         let payers = payers.map(|account| match self.attempt {
-            // The judge works within its request's slot, and is no further request.
-            0 => Account { paced: true, ..account },
+            // The judge and a workflow's steps work within their request's slot, and are no further request.
+            _ if self.kind != Kind::Call => Account { paced: true, ..account },
             1 => account,
             _ => Account {
                 limits: Arc::new(Limits { requests: None, ..Limits::clone(&account.limits) }),
@@ -146,6 +146,7 @@ impl<'a> Work<'a> {
         });
         let is_able = match other.protocol {
             _ if self.kind == Kind::Judge => other.protocol == Protocol::OpenAi,
+            Protocol::Workflow => false,
             _ if !caller.agents.contains(agent_index) || self.is_bound() => false,
             Protocol::Mcp => {
                 has_skill && skill.is_some_and(|tool| caller.allows_tool(other.name(), tool))

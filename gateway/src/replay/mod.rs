@@ -159,7 +159,7 @@ impl<'a> Case<'a> {
     fn of(found: &'a FoundRequest) -> Option<Self> {
         let recording = found.recording.as_ref()?;
         let request = ChatRequest::decode(recording.body.clone()?.into()).ok()?;
-        let call = found.attempts.iter().rfind(|call| call.record.kind == Kind::Call);
+        let call = found.attempts.iter().rfind(|call| call.record.kind != Kind::Judge);
         Some(Self { logged: &found.request, recording, request, call })
     }
 

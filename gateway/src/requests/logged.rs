@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use usher_router::{Decision, Settings, Stage};
 use utoipa::ToSchema;
 
-use crate::ledger::{Outcome, Record};
+use crate::ledger::{Kind, Outcome, Record};
 
 pub(crate) struct LoggedRequest {
     pub(crate) id: Arc<str>,
@@ -128,7 +128,7 @@ impl LoggedRequest {
             id: record.request_id().into(),
             tree: record.parent.as_deref().map(|parent| (Arc::clone(&record.root), parent.into())),
             at_ms: record.at_ms,
-            endpoint: "chat".into(),
+            endpoint: if record.kind == Kind::Step { "step" } else { "chat" }.into(),
             caller: Arc::clone(&record.caller),
             team: record.team.clone(),
             user: record.user.clone(),

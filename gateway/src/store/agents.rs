@@ -10,7 +10,7 @@ pub(crate) trait AgentStore {
     /// A note's value, unless it has expired.
     async fn note(&self, key: String, now_ms: i64) -> Result<Option<String>>;
 
-    async fn tasks(&self, filter: TaskFilter) -> Result<TaskPage>;
+    async fn a2a_tasks(&self, filter: TaskFilter) -> Result<TaskPage>;
 
     async fn registrations(&self) -> Result<Vec<Registration>>;
 

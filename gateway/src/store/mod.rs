@@ -5,6 +5,7 @@ mod folder;
 mod oversight;
 mod requests;
 mod sqlite;
+mod tasks;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -18,11 +19,14 @@ pub(crate) use self::requests::{
     FoundRequest, Refusals, RequestFilter, RequestPage, RequestStore, TextWanted,
 };
 pub(crate) use self::sqlite::SqliteStore;
+pub(crate) use self::tasks::{Callback, Full, TaskQuery, TaskRow, TaskStore};
 use crate::ledger::{Entry, Record};
 use crate::report::{Answer, Question};
 
 #[async_trait]
-pub(crate) trait Store: AgentStore + RequestStore + OversightStore + Send + Sync {
+pub(crate) trait Store:
+    AgentStore + RequestStore + OversightStore + TaskStore + Send + Sync
+{
     /// Adds entries and their sums in one transaction, ignoring any that it has already. An
     /// `interrupted` record is set aside until its attempt's real ending arrives.
     async fn record(&self, entries: Vec<Entry>) -> Result<()>;

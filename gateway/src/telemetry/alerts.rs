@@ -3,20 +3,16 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use hmac::{Hmac, KeyInit, Mac};
-use http::header::CONTENT_TYPE;
+use http::HeaderMap;
 use jiff::Timestamp;
-use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use sha2::Sha256;
-use usher_policies::Alerts;
 
 use crate::gateway::Gateway;
 use crate::report::budgets::{self, BudgetStatus};
+use crate::webhook;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
-const POST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A post that fails is made again at the next check, for as long as it is still true.
 pub(crate) async fn keep_announcing(gateway: &Gateway) {
@@ -56,7 +52,9 @@ async fn announce(
             // The limit is part of the key, so a budget that was raised is announced afresh.
             let key = json!([scope, name, per, unit, limit, percent]).to_string();
             if announced.get(&key) != Some(&resets_ms) {
-                post(alerts, &message(&budget, percent)).await?;
+                let (url, secret) = (alerts.url.expose(), alerts.secret.as_ref());
+                let json = message(&budget, percent).to_string();
+                webhook::post(&webhook::client()?, url, secret, HeaderMap::new(), json).await?;
                 announced.insert(key.clone(), resets_ms);
                 gateway.store.note_announced(key, resets_ms).await?;
             }
@@ -75,23 +73,4 @@ fn message(budget: &BudgetStatus, percent: f64) -> Value {
         "Usher: {owner} has passed {percent}% of its {per} budget ({spent} of {limit} {unit})."
     );
     json!({"event": "budget.threshold", "threshold_percent": percent, "budget": budget, "text": text})
-}
-
-async fn post(alerts: &Alerts, message: &Value) -> anyhow::Result<()> {
-    let client = reqwest::Client::builder()
-        .timeout(POST_TIMEOUT)
-        .redirect(reqwest::redirect::Policy::none())
-        .build()?;
-    let mut request =
-        client.post(alerts.url.expose().clone()).header(CONTENT_TYPE, "application/json");
-    let (body, time) = (message.to_string(), Timestamp::now().as_second());
-    if let Some(secret) = &alerts.secret {
-        let signer = Hmac::<Sha256>::new_from_slice(secret.expose_secret().as_bytes())?;
-        let signature =
-            hex::encode(signer.chain_update(format!("{time}.{body}")).finalize().into_bytes());
-        request = request.header("x-usher-signature", format!("t={time},v1={signature}"));
-    }
-    let status = request.body(body).send().await.map_err(reqwest::Error::without_url)?.status();
-    anyhow::ensure!(status.is_success(), "{} answered {status}", alerts.url);
-    Ok(())
 }

@@ -12,6 +12,7 @@ fn operation(agent: &Agent) -> &'static str {
         Protocol::OpenAi => "chat",
         Protocol::A2a => "invoke_agent",
         Protocol::Mcp => "execute_tool",
+        Protocol::Workflow => "invoke_workflow",
     }
 }
 

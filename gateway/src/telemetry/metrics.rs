@@ -1,5 +1,6 @@
 //! Prometheus metrics. Every label is a constant or a name in the policy, so no caller can add one.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use usher_router::Stage;
 use super::AgentHealth;
 use super::health::Roster;
 use crate::report::budgets::BudgetStatus;
+use crate::tasks::State;
 
 /// One edge is at 30 s, where the alert on latency is.
 pub(super) const SECONDS: [f64; 15] =
@@ -32,6 +34,8 @@ pub(crate) struct Metrics {
 pub(crate) struct Readings {
     pub(crate) is_ready: bool,
     pub(crate) is_policy_refused: bool,
+    /// By state, unless the store is not answering.
+    pub(crate) tasks: Option<BTreeMap<String, i64>>,
     pub(crate) encoder_queue: usize,
     pub(crate) buffered_bytes: u64,
     pub(crate) budgets: Vec<BudgetStatus>,
@@ -117,6 +121,14 @@ impl Metrics {
         }
         let queues = gauge("usher_queue_depth", "Work that is waiting its turn.", &["queue"])?;
         queues.with_label_values(&["encoder"]).set(readings.encoder_queue as f64);
+        let tasks = gauge("usher_tasks", "Stored tasks and workflow runs.", &["state"])?;
+        for (state, counts) in
+            State::OF_TASKS.map(State::name).into_iter().zip(readings.tasks.iter().cycle())
+        {
+            tasks
+                .with_label_values(&[state])
+                .set(counts.get(state).map_or(0.0, |count| *count as f64));
+        }
         let endpoints = gauge(
             "usher_agent_endpoints",
             "An agent's endpoints, by their health.",

@@ -1,5 +1,7 @@
 //! Compiles agents and their prices.
 
+use std::sync::Arc;
+
 use usher_agents::Protocol;
 use usher_agents::http::Timeouts;
 
@@ -23,15 +25,21 @@ impl Compiler<'_> {
     fn agent(&mut self, name: &str, section: &AgentSection) -> Option<Agent> {
         let scope = Scope::new(ScopeKind::Agent, name);
         let account = self.account(scope, &["agents", name], &section.rate, &section.budget);
+        let workflow = self.workflow(name, section).map(Arc::new);
         let price =
             section.price.as_ref().map(|price| self.price(&["agents", name, "price"], price));
+        // Its steps are charged to their own agents.
+        let price = price.or(workflow.as_ref().map(|_| Price::default()));
         let cheaper = self.cheaper(name, section);
         let (own, shared) = (&section.timeouts, &self.file.timeouts);
         let timeouts = Timeouts {
             connect: or_seconds(own.connect.or(shared.connect), 5),
             first_byte: or_seconds(own.first_byte.or(shared.first_byte), 300),
             idle: or_seconds(own.idle.or(shared.idle), 120),
-            total: or_seconds(own.total.or(shared.total), 3600),
+            total: match workflow {
+                Some(_) => own.total.map_or(self.task_deadline(), |wait| wait.0),
+                None => or_seconds(own.total.or(shared.total), 3600),
+            },
         };
         let protocol = section.protocol();
         self.check_roles(name, section);
@@ -48,6 +56,7 @@ impl Compiler<'_> {
             hold_tokens: section.hold_tokens.map(|count| count.get().into()),
             max_output_tokens: section.max_output_tokens.map_or(usual_output, |n| n.get().into()),
             account,
+            workflow,
             protocol,
             fallback,
             price,
@@ -156,17 +165,21 @@ impl Compiler<'_> {
     /// An unknown price is not zero, so no dollar budget may reach an agent that has none.
     pub(super) fn check_prices_are_known(&mut self, policy: &Policy) {
         let in_dollars = |limits: &Limits| limits.budgets.iter().any(|budget| budget.usd.is_some());
-        let unpriced =
-            self.file.agents.iter().enumerate().filter(|(_, (_, agent))| agent.price.is_none());
+        let unpriced = self
+            .file
+            .agents
+            .iter()
+            .enumerate()
+            .filter(|(_, (_, agent))| agent.price.is_none() && agent.workflow.is_none());
         for (position, (name, _)) in unpriced {
             // Every caller pays for the judge.
             let is_judge =
                 self.file.routing.judge.as_ref().is_some_and(|judge| judge.agent == *name);
-            let own = policy
-                .agents
-                .iter()
-                .filter(|agent| **agent.name() == **name)
-                .map(|agent| &agent.account);
+            let pays = |agent: &&Agent| {
+                let mut called = agent.workflow.iter().flat_map(|workflow| workflow.targets());
+                **agent.name() == **name || called.any(|to| to.split('/').next() == Some(name))
+            };
+            let own = policy.agents.iter().filter(pays).map(|agent| &agent.account);
             let mut payers: Vec<_> =
                 own.chain([&policy.gateway]).map(|a| (&a.scope, &a.limits)).collect();
             for (caller_name, caller) in

@@ -20,10 +20,24 @@ impl Compiler<'_> {
             version: version.or(section.version.as_deref()).map(Arc::from),
             max_concurrent: cap.or(section.max_concurrent).map(NonZeroU32::get),
         };
-        let mut sites = vec![site(self.link(name, section, None)?, None, None)];
+        let kinds = [
+            section.openai.is_some(),
+            section.a2a.is_some(),
+            section.mcp.is_some(),
+            section.workflow.is_some(),
+        ];
+        if kinds.into_iter().filter(|is_given| *is_given).count() != 1 {
+            let cause = "give exactly one of `openai`, `a2a`, `mcp` and `workflow`";
+            self.mistake(&["agents", name], cause);
+            return None;
+        }
+        let mut sites = Vec::new();
+        if section.workflow.is_none() {
+            sites.push(site(self.link(name, section, None)?, None, None));
+        }
         for (position, more) in section.endpoints.iter().enumerate() {
             let path = ["agents", name, "endpoints", &position.to_string()];
-            if sites[0].link.url().is_none() {
+            if sites.first()?.link.url().is_none() {
                 self.mistake(&path, "a `command` is one process, and has no other endpoints");
                 return None;
             }
@@ -57,10 +71,7 @@ impl Compiler<'_> {
                 let config = McpConfig { url: config.url.as_ref().map(url), ..config.clone() };
                 McpAgent::new(&config, self.folder).map(Link::Mcp)
             }
-            _ => {
-                self.mistake(&["agents", name], "give exactly one of `openai`, `a2a` and `mcp`");
-                return None;
-            }
+            _ => return None,
         };
         let protocol = section.protocol().key();
         link.map_err(|(key, cause)| self.mistake(&["agents", name, protocol, key], cause)).ok()

@@ -7,7 +7,9 @@ mod endpoints;
 mod issuers;
 mod oversight;
 mod skills;
+mod tasks;
 mod terms;
+mod workflow;
 
 use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -73,6 +75,7 @@ impl<'a> Compiler<'a> {
                 refresh_every: or_seconds(file.health.refresh_every, 30),
             },
             max_call_depth: file.max_call_depth.map_or(5, |depth| depth.get() as usize),
+            tasks: self.tasks(),
             public: self.public(),
             gateway: self.account(Scope::gateway(), &[], &file.rate, &file.budget),
             routing: file.routing.clone(),
@@ -83,6 +86,7 @@ impl<'a> Compiler<'a> {
             teams,
         };
         self.check_rule_callers(&policy.callers);
+        self.check_workflows(&policy);
         self.check_prices_are_known(&policy);
         policy
     }

@@ -32,7 +32,7 @@ impl Compiler<'_> {
                     skill.instructions.take().or(Some(file.body).filter(|body| !body.is_empty()));
             }
             let protocol = section.protocol();
-            if protocol != Protocol::OpenAi {
+            if protocol.describes_itself() {
                 self.await_discovery(name, section, &mut skills);
             }
             let accepts = Abilities {

@@ -31,12 +31,15 @@ impl Compiler<'_> {
         let under = |key| [&path[..], &[key]].concat();
         let tools = Patterns(owner.mcp.as_ref().and_then(|server| server.tools.clone()));
         match (owner.protocol(), &skill.text_argument) {
- (_, Some(_)) if !tools.allows(name) => self.mistake(&path, "the agent's `mcp.tools` does not allow this tool"),
-            (Protocol::Mcp, None) if !skill.triggers.is_empty() => self.warn(
-                &under("triggers"),
-                "no request is routed to a tool without a `text_argument`; only `find_tools` uses these",
-            ),
-            (Protocol::OpenAi | Protocol::A2a, Some(_)) => {
+            (_, Some(_)) if !tools.allows(name) => {
+                self.mistake(&path, "the agent's `mcp.tools` does not allow this tool");
+            }
+            (Protocol::Mcp, None) if !skill.triggers.is_empty() => {
+                let cause = "no request is routed to a tool without a `text_argument`; \
+                             only `find_tools` uses these";
+                self.warn(&under("triggers"), cause);
+            }
+            (Protocol::OpenAi | Protocol::A2a | Protocol::Workflow, Some(_)) => {
                 self.mistake(&under("text_argument"), "only an MCP tool has arguments");
             }
             _ => {}

@@ -6,6 +6,7 @@ pub(super) fn secret_part<'a>(path: &[&str], value: &'a str) -> Option<&'a str> 
         ["admin", .., "key" | "secret"]
         | ["callers", _, "key"]
         | ["jwt", "secret"]
+        | ["tasks", "callbacks", "secret"]
         | ["agents", _, _, "key"]
         | ["agents", _, _, "headers" | "env", _]
         | ["routing", "remote", "key"]

@@ -16,10 +16,10 @@ use usher_agents::mcp::McpConfig;
 use usher_agents::openai::OpenAiConfig;
 use usher_router::{Abilities, OneOrMany};
 
-use super::{AgentTimeouts, BudgetSection, RateSection, SkillSection};
+use super::{AgentTimeouts, BudgetSection, RateSection, SkillSection, WorkflowSection};
 use crate::{Usd, Wait};
 
-/// A service that requests are forwarded to. It needs one of `openai`, `a2a` and `mcp`.
+/// A service that requests are forwarded to. It needs one of `openai`, `a2a`, `mcp` and `workflow`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AgentSection {
@@ -29,6 +29,8 @@ pub struct AgentSection {
     pub a2a: Option<A2aConfig>,
     /// How to call it, if it is an MCP server.
     pub mcp: Option<McpConfig>,
+    /// Its steps, if it is a graph of calls to other agents.
+    pub workflow: Option<WorkflowSection>,
     /// The version that it runs.
     pub version: Option<String>,
     /// More places where it runs, which take the same key and headers.
@@ -81,6 +83,7 @@ impl AgentSection {
         match (&self.a2a, &self.mcp) {
             (Some(_), _) => Protocol::A2a,
             (_, Some(_)) => Protocol::Mcp,
+            _ if self.workflow.is_some() => Protocol::Workflow,
             _ => Protocol::OpenAi,
         }
     }

@@ -7,6 +7,8 @@ mod limits;
 mod oversight;
 mod server;
 mod skills;
+mod tasks;
+mod workflow;
 
 use std::num::NonZeroU32;
 
@@ -28,6 +30,8 @@ pub use self::server::{
     AgentTimeouts, CapacitySection, CardSection, HealthSection, TimeoutsSection,
 };
 pub use self::skills::{SchemaSource, SchemasSection, SkillSection};
+pub use self::tasks::{CallbacksSection, TasksSection};
+pub use self::workflow::{StepSection, WorkflowSection};
 use crate::{Address, Zone};
 
 /// An Usher policy. Any value may contain `${VAR}`.
@@ -73,6 +77,9 @@ pub struct PolicyFile {
     pub health: HealthSection,
     /// The most agents in a chain of calls. The default is 5.
     pub max_call_depth: Option<NonZeroU32>,
+    /// Requests that run in the background, and workflows' runs.
+    #[serde(default)]
+    pub tasks: TasksSection,
     /// How a request finds its agent.
     #[serde(default)]
     pub routing: RoutingConfig,

@@ -190,7 +190,7 @@ impl<'de> Deserializer<'de> for &'de Node {
         visitor: V,
     ) -> Result<V::Value, Error> {
         match name {
-            "SchemaSource" => {
+            "SchemaSource" | "Template" => {
                 visitor.visit_newtype_struct(self.to_json()).map_err(de::Error::custom)
             }
             _ => self.deserialize_any(visitor),

@@ -129,6 +129,7 @@ pub(super) fn parse(text: &str) -> Result<Node, Problem> {
                 Some((before, _)) if before.contains(['{', '[']) => {
                     "; inside { } or [ ], put quotes around ${VAR}"
                 }
+                _ if source_line.contains("{{") => "; put quotes around text that starts with {{",
                 _ if source_line.starts_with('\t') => "; indent with spaces, not tabs",
                 _ => "",
             };

@@ -99,7 +99,7 @@ fn card(
 ) -> Value {
     let policy = &context.snapshot.policy;
     let steps = target.into_iter().flat_map(|name| name.split('/'));
-    let url = steps.fold(public_url(context) + "/a2a", |url, step| {
+    let url = steps.fold(public_url(context.gateway, context.snapshot) + "/a2a", |url, step| {
         format!("{url}/{}", utf8_percent_encode(step, ESCAPED))
     });
     let modes = ["text/plain", "application/json"];
@@ -107,7 +107,7 @@ fn card(
         "name": target.unwrap_or(&policy.public.name),
         "description": policy.public.description,
         "version": env!("CARGO_PKG_VERSION"),
-        "capabilities": {"streaming": true, "pushNotifications": false},
+        "capabilities": {"streaming": true, "pushNotifications": policy.tasks.callbacks.is_some()},
         "securitySchemes": {"bearer": {}},
         "defaultInputModes": modes,
         "defaultOutputModes": modes,

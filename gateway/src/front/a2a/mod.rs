@@ -1,6 +1,9 @@
 //! `POST /a2a`: A2A 1.0 and 0.3, over JSON-RPC.
 
+mod background;
 mod card;
+mod mirror;
+mod push;
 mod reading;
 mod send;
 mod tasks;
@@ -13,7 +16,9 @@ use usher_agents::rpc::{self, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND,
 use usher_agents::value::Edit;
 
 pub(crate) use self::card::public_card;
-pub(crate) use self::tasks::Tasks;
+pub(crate) use self::mirror::Mirror;
+pub(crate) use self::push::pushed;
+pub(crate) use self::tasks::LiveTasks;
 use crate::path::{self, Context, Error, Exchange, Shape};
 
 /// How one request is answered.
@@ -139,13 +144,12 @@ pub(crate) async fn serve(
         Method::ExtendedCard => {
             wire.reply(&card::extended(context, &identity, agent.as_ref(), dialect), exchange).await
         }
-        Method::PushConfig => Err(no_push()),
+        Method::SetPush | Method::GetPush | Method::ListPush | Method::DeletePush => {
+            wire.reply(
+                &push::configure(context, &identity, method, params, dialect).await?,
+                exchange,
+            )
+            .await
+        }
     }
-}
-
-fn no_push() -> Error {
-    refuse(
-        a2a::PUSH_NOT_SUPPORTED,
-        "push notifications are not offered; stream or subscribe instead",
-    )
 }

@@ -13,10 +13,11 @@ use usher_agents::rpc::INVALID_PARAMS;
 use usher_agents::value::Edit;
 use usher_policies::Identity;
 
-use super::tasks::{LiveTask, Record, owner};
+use super::tasks::{LiveTask, Record};
 use super::{Wire, count, refuse};
 use crate::path::{Context, Error, Exchange};
 use crate::store::{TaskFilter, TaskPage};
+use crate::tasks::owner;
 
 const PAGE_SIZES: std::ops::RangeInclusive<usize> = 1..=100;
 const USUAL_PAGE_SIZE: usize = 50;
@@ -41,7 +42,7 @@ pub(super) async fn get(
     exchange: &mut Exchange<'_>,
 ) -> Result<(), Error> {
     let live = named(context, identity, params).await?;
-    exchange.wait(live.refresh(context)).await?;
+    exchange.wait(live.refresh()).await?;
     wire.reply_task(live.task(), exchange).await
 }
 
@@ -53,7 +54,7 @@ pub(super) async fn cancel(
     exchange: &mut Exchange<'_>,
 ) -> Result<(), Error> {
     let live = named(context, identity, params).await?;
-    live.cancel(context).await?;
+    live.cancel().await?;
     wire.reply_task(live.task(), exchange).await
 }
 
@@ -104,7 +105,7 @@ pub(super) async fn follow(
                 (task, updates) = live.watch();
                 Some(json!({"task": task}))
             }
-            Err(_) => exchange.wait(live.refresh(context)).await.map(|()| None)?,
+            Err(_) => exchange.wait(live.refresh()).await.map(|()| None)?,
         };
         is_last = update.as_ref().is_some_and(ends_turn);
     }
@@ -160,13 +161,7 @@ pub(super) async fn list(
 ) -> Result<(), Error> {
     let filter = filter(identity, params)?;
     let size = filter.limit;
-    // Strangers share one caller, and must not read each other's tasks.
-    let is_anyone = context
-        .snapshot
-        .policy
-        .anonymous
-        .as_ref()
-        .is_some_and(|caller| Arc::ptr_eq(caller, &identity.caller));
+    let is_anyone = crate::front::is_anyone(context, identity);
     let TaskPage { notes, has_more, total } = match is_anyone && filter.context.is_none() {
         true => TaskPage::default(),
         false => exchange.wait(context.gateway.notes.tasks(filter)).await??,
@@ -177,7 +172,7 @@ pub(super) async fn list(
         let id = task.id().filter(|_| !task.state().is_terminal()).map(str::to_owned);
         let Some(id) = id else { return task };
         let Ok(live) = LiveTask::open(context, identity, &id).await else { return task };
-        live.refresh(context).await;
+        live.refresh().await;
         live.task()
     };
     let records = notes.iter().filter_map(|note| serde_json::from_str::<Record>(&note.value).ok());

@@ -1,5 +1,7 @@
 //! `SendMessage` and `SendStreamingMessage`: from the caller's message to a turn that is running.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use usher_agents::a2a::{self, TaskState};
@@ -10,12 +12,14 @@ use usher_policies::Identity;
 use usher_policies::limiter::Slot;
 use uuid::Uuid;
 
-use super::tasks::LiveTask;
+use super::tasks::{LiveTask, Running};
 use super::writer::{Mode, Writer};
-use super::{Wire, no_push, reading, refuse};
+use super::{Wire, background, push, reading, refuse};
 use crate::path::{
-    self, Claim, Claimed, Context, Error, Exchange, Job, Kept, Native, Request, Sender, Thread,
+    self, Claim, Claimed, Context, Error, Exchange, Job, Kept, Native, Request, Routed, Sender,
+    Thread,
 };
+use crate::tasks::{Receiver, Terms};
 
 const TARGET: &str = "usher.target";
 const MAX_REFERENCES: usize = 16;
@@ -24,18 +28,52 @@ struct Turn {
     sender: Sender,
     slot: Slot,
     request: Request,
-    writer: Writer,
+    running: Running,
+    wire: Wire,
+    mode: Mode,
+    message: Value,
+    claim: Claim,
+    receiver: Option<Receiver>,
 }
 
 #[async_trait]
 impl Job for Turn {
     async fn run(self, context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
-        let Self { sender, slot, request, mut writer } = self;
-        exchange.stop_on(writer.stop());
-        let served = path::serve(context, &sender, &request, &mut writer, exchange).await;
-        drop(slot);
-        writer.finish(served, exchange).await
+        let Self { sender, slot, request, running, wire, mode, message, mut claim, receiver } =
+            self;
+        exchange.stop_on(running.1.clone());
+        let is_attended = mode != Mode::Return && receiver.is_none();
+        match Routed::new(context, &sender, &request, exchange).await {
+            Ok(routed) if !is_attended || routed.is_task(context) => {
+                let (live, terms) =
+                    (Arc::clone(&running.0), Terms { is_attended, receiver, id: None });
+                background::begin(context, &routed, &live, message, terms, exchange).await?;
+                claim.keep(Ok(Kept::Task(live.id.clone())), exchange);
+                drop(running);
+                // A task that is not attended takes a slot for itself.
+                let _slot = is_attended.then_some(slot);
+                follow(context, &live, &wire, mode, exchange).await
+            }
+            routed => {
+                let mut writer = Writer::new(running, wire, mode, message, claim);
+                let served = async { routed?.answer(context, &mut writer, exchange).await }.await;
+                drop(slot);
+                writer.finish(served, exchange).await
+            }
+        }
     }
+}
+
+async fn follow(
+    context: Context<'_>,
+    live: &LiveTask,
+    wire: &Wire,
+    mode: Mode,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let is_over = if mode == Mode::Return { |_| true } else { TaskState::ends_turn };
+    live.refresh().await;
+    reading::follow(context, live, wire, mode == Mode::Stream, is_over, exchange).await
 }
 
 fn parts_of(message: &Value) -> Result<Vec<Part>, Error> {
@@ -53,7 +91,7 @@ pub(super) async fn send(
     context: Context<'_>,
     identity: Identity,
     target: Option<&str>,
-    params: Value,
+    mut params: Value,
     streams: bool,
     wire: Wire,
     exchange: &mut Exchange<'_>,
@@ -64,9 +102,11 @@ pub(super) async fn send(
     if !params["configuration"].is_object() && !params["configuration"].is_null() {
         return Err(refuse(INVALID_PARAMS, "`configuration` must be an object"));
     }
-    if !params["configuration"]["taskPushNotificationConfig"].is_null() {
-        return Err(no_push());
-    }
+    // Usher pushes, under its own ids. The agent must not learn where.
+    let given = params.get_mut("configuration").map(|set| set.remove("taskPushNotificationConfig"));
+    let given = given.filter(|config| !config.is_null());
+    let receiver =
+        given.map(|config| push::receiver(context, identity, &config, wire.dialect)).transpose()?;
     let in_metadata = message["metadata"].text(TARGET).or(params["metadata"].text(TARGET));
     let target = target.or(in_metadata.filter(|name| *name != "auto")).map(str::to_owned);
     target.as_deref().map(|name| crate::front::named(context, identity, name)).transpose()?;
@@ -85,13 +125,16 @@ pub(super) async fn send(
     // A repeat need not list its keys in the same order.
     body.sort_all_objects();
     let (name, body) = (["a2a", &key], body.to_string());
-    let claim = match Claim::take(context, identity, name, body.as_bytes(), exchange).await? {
+    let is_background =
+        (mode == Mode::Return || receiver.is_some()) && message.text("taskId").is_none();
+    let claim = match Claim::take(context, identity, name, body.as_bytes(), is_background, exchange)
+        .await?
+    {
         Claimed::First(claim) => claim,
         Claimed::Repeat(Kept::Task(id)) => {
             drop(slot);
             let live = LiveTask::open(context, identity, &id).await?;
-            let is_over = if mode == Mode::Return { |_| true } else { TaskState::ends_turn };
-            return reading::follow(context, &live, &wire, streams, is_over, exchange).await;
+            return follow(context, &live, &wire, mode, exchange).await;
         }
         Claimed::Repeat(Kept::Result(reply)) => {
             return wire.update(reply, streams.then_some(true), exchange).await;
@@ -118,10 +161,11 @@ pub(super) async fn send(
         (record.target.clone(), record.place.clone())
     });
 
-    let live = resumed.unwrap_or_else(|| LiveTask::create(context, identity, &context_id));
+    let live =
+        resumed.unwrap_or_else(|| LiveTask::create(context, identity, exchange.id(), &context_id));
     let running = live.run().ok_or_else(still_working)?;
-    let writer = Writer::new(running, wire, mode, message, claim);
-    path::detach(context, exchange, Turn { sender, slot, request, writer }).await
+    let turn = Turn { sender, slot, request, running, wire, mode, message, claim, receiver };
+    path::detach(context, exchange, turn).await
 }
 
 fn still_working() -> Error {
@@ -133,9 +177,9 @@ async fn resumable(
     identity: &Identity,
     id: &str,
     context_id: Option<&str>,
-) -> Result<std::sync::Arc<LiveTask>, Error> {
+) -> Result<Arc<LiveTask>, Error> {
     let live = LiveTask::open(context, identity, id).await?;
-    live.refresh(context).await;
+    live.refresh().await;
     live.fail_if_homeless(context);
     if context_id.is_some_and(|given| given != live.context) {
         return Err(refuse(INVALID_PARAMS, "`contextId` is not that task's"));

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
+use usher_agents::AgentError;
 use usher_agents::a2a::{self, Method, Task, TaskState, rename_ids};
 use usher_agents::message::Part;
 use usher_agents::value::Edit;
-use usher_agents::{AgentError, Link};
 use usher_policies::Identity;
 use uuid::Uuid;
 
@@ -20,28 +20,39 @@ use crate::choices::key;
 use crate::gateway::Gateway;
 use crate::notes::{Listing, Note};
 use crate::path::{Context, Error, Place, Thread};
+use crate::tasks::{self, Receiver, owner};
 
 /// A subscriber that falls further behind is sent the whole task again.
 const UPDATES_IN_FLIGHT: usize = 64;
+const LARGE_BYTES: usize = 1 << 20;
+pub(super) const ARTIFACT: &str = "answer";
 
 #[derive(Default)]
-pub(crate) struct Tasks(Mutex<HashMap<String, Weak<LiveTask>>>);
+pub(crate) struct LiveTasks(Mutex<HashMap<String, Weak<LiveTask>>>);
 
 /// The store keeps this as JSON.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Record {
     pub(super) task: Task,
     /// `agent` or `agent/skill`.
     pub(super) target: String,
     /// Its `task` is absent if the agent has none of its own.
     pub(super) place: Place,
+    /// Whether its caller may have asked to be pushed.
+    #[serde(default)]
+    pub(super) has_push: bool,
+    /// For a background task: the revision that this shows, and its expiry.
+    #[serde(default)]
+    pub(super) revision: i64,
+    #[serde(default)]
+    pub(super) expires_ms: Option<i64>,
 }
 
 pub(super) struct LiveTask {
     pub(super) id: String,
     pub(super) context: String,
     owner: String,
-    gateway: Arc<Gateway>,
+    pub(super) gateway: Arc<Gateway>,
     pub(super) record: Mutex<Record>,
     updates: broadcast::Sender<Value>,
     /// Stops the turn that this process is running, if it is running one.
@@ -57,10 +68,6 @@ impl Drop for Running {
     }
 }
 
-pub(super) fn owner(identity: &Identity) -> String {
-    key(["owner", identity.name(), identity.verified_user.as_deref().unwrap_or_default()])
-}
-
 fn note_key(owner: &str, id: &str) -> String {
     key(["task", owner, id])
 }
@@ -73,16 +80,21 @@ pub(super) fn status(state: TaskState, message: Option<Value>) -> Value {
 }
 
 impl LiveTask {
-    pub(super) fn create(context: Context<'_>, identity: &Identity, context_id: &str) -> Arc<Self> {
+    pub(super) fn create(
+        context: Context<'_>,
+        identity: &Identity,
+        id: &str,
+        context_id: &str,
+    ) -> Arc<Self> {
         let task = json!({
-            "id": Uuid::now_v7().to_string(),
+            "id": id,
             "contextId": context_id,
             "status": status(TaskState::Submitted, None),
         });
         Self::share(
             context.gateway,
             owner(identity),
-            Record { task: Task(task), target: String::new(), place: Place::default() },
+            Record { task: Task(task), ..Record::default() },
         )
     }
 
@@ -92,22 +104,31 @@ impl LiveTask {
         identity: &Identity,
         id: &str,
     ) -> Result<Arc<Self>, Error> {
-        let (gateway, owner) = (context.gateway, owner(identity));
-        let key = note_key(&owner, id);
-        let live = gateway.tasks.0.lock().get(&key).and_then(Weak::upgrade);
-        match live {
-            Some(live) => Ok(live),
-            None => match gateway.notes.get(&key).await? {
-                Some(record) => Ok(Self::share(gateway, owner, record)),
-                None => Err(super::refuse(a2a::TASK_NOT_FOUND, "there is no such task")),
-            },
+        let found = Self::find(context.gateway, &owner(identity), id).await?;
+        found.ok_or_else(|| super::refuse(a2a::TASK_NOT_FOUND, "there is no such task"))
+    }
+
+    pub(super) async fn find(
+        gateway: &Arc<Gateway>,
+        owner: &str,
+        id: &str,
+    ) -> Result<Option<Arc<Self>>, Error> {
+        let key = note_key(owner, id);
+        let live = gateway.a2a_tasks.0.lock().get(&key).and_then(Weak::upgrade);
+        if live.is_some() {
+            return Ok(live);
         }
+        Ok(gateway
+            .notes
+            .get(&key)
+            .await?
+            .map(|record| Self::share(gateway, owner.to_owned(), record)))
     }
 
     fn share(gateway: &Arc<Gateway>, owner: String, record: Record) -> Arc<Self> {
         let [id, context] =
             [record.task.id(), record.task.context()].map(|id| id.unwrap_or_default().to_owned());
-        let mut tasks = gateway.tasks.0.lock();
+        let mut tasks = gateway.a2a_tasks.0.lock();
         let shared = tasks.entry(note_key(&owner, &id)).or_default();
         shared.upgrade().unwrap_or_else(|| {
             let (record, updates) = (Mutex::new(record), broadcast::Sender::new(UPDATES_IN_FLIGHT));
@@ -150,11 +171,30 @@ impl LiveTask {
     pub(super) fn apply(&self, update: &Value) {
         let mut record = self.record.lock();
         if !record.task.state().is_terminal() {
-            record.task.apply(update);
-            if self.updates.receiver_count() > 0 {
-                drop(self.updates.send(update.clone()));
-            }
+            self.publish(&mut record, update);
         }
+    }
+
+    pub(super) fn publish(&self, record: &mut Record, update: &Value) {
+        record.task.apply(update);
+        if self.updates.receiver_count() > 0 {
+            drop(self.updates.send(update.clone()));
+        }
+    }
+
+    /// More of the one artifact that an agent with no tasks of its own is given.
+    pub(super) fn artifact_update(
+        &self,
+        parts: &[Part],
+        is_appended: bool,
+        is_last: bool,
+    ) -> Value {
+        let parts: Value = parts.iter().map(a2a::write_part).collect();
+        let artifact = json!({"artifactId": ARTIFACT, "parts": parts});
+        let mut event = json!({"taskId": self.id, "contextId": self.context, "artifact": artifact});
+        event.set("append", is_appended.then_some(true));
+        event.set("lastChunk", is_last.then_some(true));
+        json!({"artifactUpdate": event})
     }
 
     pub(super) fn status_update(&self, status: Value) -> Value {
@@ -169,12 +209,33 @@ impl LiveTask {
         self.status_update(status(state, (!said.is_empty()).then_some(message)))
     }
 
-    pub(super) fn save(&self) {
+    pub(super) fn store(&self) {
         let record = self.record.lock();
         let (owner, context, state) =
             (self.owner.clone(), self.context.clone(), record.task.state().name().to_owned());
-        let note = Note::new(note_key(&owner, &self.id), &*record, Thread::LIFETIME);
+        let lifetime = record.expires_ms.map_or(Thread::LIFETIME, tasks::time_until);
+        let mut note = Note::new(note_key(&owner, &self.id), &*record, lifetime);
+        if record.place.kept.is_some() && note.value.len() > LARGE_BYTES {
+            // The background task has these, and is asked for them when they are next wanted.
+            let mut thin = Record { revision: 0, ..record.clone() };
+            thin.task.keep_history(0);
+            thin.task.0.remove("artifacts");
+            note = Note::new(note.key, &thin, lifetime);
+        }
         self.gateway.notes.put(Note { listing: Some(Listing { owner, context, state }), ..note });
+    }
+
+    /// Stores a change, and has it pushed if it ends a turn.
+    pub(super) fn save(&self) {
+        self.store();
+        if self.record.lock().has_push && self.state().ends_turn() {
+            let (gateway, id) = (Arc::clone(&self.gateway), self.id.clone());
+            self.gateway.detached.spawn(async move { Receiver::wake(&gateway, &id, None).await });
+        }
+    }
+
+    fn is_kept(&self) -> bool {
+        self.record.lock().place.kept.is_some()
     }
 
     fn end(&self, state: TaskState, cause: Option<&str>) {
@@ -185,26 +246,20 @@ impl LiveTask {
     }
 
     /// Gets or cancels the task at its agent, which costs nothing. `None` if no agent has it.
-    async fn ask_agent(&self, context: Context<'_>, method: Method) -> Option<Result<(), Error>> {
-        let (snapshot, (target, place)) = (context.snapshot, {
+    async fn ask_agent(&self, method: Method) -> Option<Result<(), Error>> {
+        let (target, place) = {
             let record = self.record.lock();
-            (context.snapshot.target(&record.target)?, record.place.clone())
-        });
-        let Link::A2a(agent) =
-            &*snapshot.pools[target.agent_index].member(&place.endpoint)?.site.link
-        else {
-            return None;
+            (record.target.clone(), record.place.clone())
         };
-        let line = context
-            .gateway
-            .scout
-            .line(&snapshot.policy, &snapshot.policy.agents[target.agent_index]);
-        let mut update = match agent.task(line, method, place.task.as_deref()?).await {
-            Ok(task) => json!({"task": task}),
-            Err(AgentError::Rpc(error)) if error.code == a2a::TASK_NOT_FOUND => return None,
-            Err(AgentError::Rpc(error)) => return Some(Err((*error).into())),
-            Err(error) => return Some(Err(Error::Agent { name: target.agent, error })),
-        };
+        let snapshot = self.gateway.snapshot();
+        let mut update =
+            match snapshot.ask_after_task(&self.gateway.scout, &target, &place, method).await? {
+                Ok(task) => json!({"task": task}),
+                Err(AgentError::Rpc(error)) => return Some(Err((*error).into())),
+                Err(error) => {
+                    return Some(Err(Error::Agent { name: snapshot.target(&target)?.agent, error }));
+                }
+            };
         rename_ids(&mut update, &self.id, &self.context);
         let changes = self.task().changes_to(&Task(update.remove("task")));
         changes.iter().for_each(|change| self.apply(change));
@@ -216,17 +271,27 @@ impl LiveTask {
 
     /// Catches up with a task that has been going on without this process. If its agent is down,
     /// it stays as it was last seen.
-    pub(super) async fn refresh(&self, context: Context<'_>) {
+    pub(super) async fn refresh(&self) {
+        if self.is_kept() {
+            match tasks::find(&self.gateway, &self.id).await {
+                Ok(Some(task)) => self.show(&task).await,
+                Ok(None) if self.runner.lock().is_none() && !self.state().is_terminal() => {
+                    self.end(
+                        TaskState::Failed,
+                        Some("the gateway stopped before it accepted the task"),
+                    );
+                }
+                _ => {}
+            }
+            return;
+        }
         let is_unattended = || {
             let state = self.state();
             self.runner.lock().is_none()
                 && !state.is_terminal()
                 && state != TaskState::InputRequired
         };
-        if is_unattended()
-            && self.ask_agent(context, Method::Get).await.is_none()
-            && is_unattended()
-        {
+        if is_unattended() && self.ask_agent(Method::Get).await.is_none() && is_unattended() {
             self.end(
                 TaskState::Failed,
                 Some("the gateway or the agent stopped before the task ended"),
@@ -237,18 +302,27 @@ impl LiveTask {
     /// A task cannot go on without the endpoint that has it.
     pub(super) fn fail_if_homeless(&self, context: Context<'_>) {
         let Record { target, place, .. } = self.record.lock().clone();
-        if self.runner.lock().is_none()
+        if place.kept.is_none()
+            && self.runner.lock().is_none()
             && context.snapshot.member(&target, &place.endpoint).is_none()
         {
             self.end(TaskState::Failed, Some("the endpoint that had the task is gone"));
         }
     }
 
-    pub(super) async fn cancel(&self, context: Context<'_>) -> Result<(), Error> {
+    pub(super) async fn cancel(&self) -> Result<(), Error> {
+        let too_late = || super::refuse(a2a::TASK_NOT_CANCELABLE, "the task has ended");
         if self.state().is_terminal() {
-            return Err(super::refuse(a2a::TASK_NOT_CANCELABLE, "the task has ended"));
+            return Err(too_late());
         }
-        match self.ask_agent(context, Method::Cancel).await {
+        if self.is_kept() {
+            let canceled = tasks::cancel(&self.gateway, &self.id).await;
+            let task = canceled
+                .map_err(|e| if matches!(e, Error::WrongState(_)) { too_late() } else { e })?;
+            self.show(&task).await;
+            return Ok(());
+        }
+        match self.ask_agent(Method::Cancel).await {
             Some(asked) => asked?,
             None => self.end(TaskState::Canceled, None),
         }
@@ -261,7 +335,7 @@ impl LiveTask {
 
 impl Drop for LiveTask {
     fn drop(&mut self) {
-        let (mut tasks, key) = (self.gateway.tasks.0.lock(), note_key(&self.owner, &self.id));
+        let (mut tasks, key) = (self.gateway.a2a_tasks.0.lock(), note_key(&self.owner, &self.id));
         if tasks.get(&key).is_some_and(|shared| shared.strong_count() == 0) {
             tasks.remove(&key);
         }

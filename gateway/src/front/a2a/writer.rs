@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
-use usher_agents::a2a::{TaskState, rename_ids, write_part};
+use usher_agents::a2a::{TaskState, rename_ids};
 use usher_agents::message::{Ending, Event, Part, State};
 use usher_agents::value::Edit;
 
@@ -13,9 +12,6 @@ use super::Wire;
 use super::reading::ends_turn;
 use super::tasks::{LiveTask, Running};
 use crate::path::{Answer, Claim, Error, Exchange, Kept, Listener, Place, Served};
-
-/// The id of the one artifact that an agent with no tasks of its own is given.
-const ARTIFACT: &str = "answer";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -68,10 +64,6 @@ impl Writer {
         }
     }
 
-    pub(super) fn stop(&self) -> CancellationToken {
-        self.running.1.clone()
-    }
-
     /// Stores the task, and shows it to a caller that does not wait. A stream must begin with it.
     async fn announce(&mut self, exchange: &mut Exchange<'_>) -> Result<(), Error> {
         if self.join_history(exchange) {
@@ -101,15 +93,7 @@ impl Writer {
     }
 
     fn artifact_update(&mut self, parts: &[Part], is_last: bool) -> Value {
-        let artifact = json!({
-            "artifactId": ARTIFACT,
-            "parts": parts.iter().map(write_part).collect::<Value>(),
-        });
-        let mut event =
-            json!({"taskId": self.live.id, "contextId": self.live.context, "artifact": artifact});
-        event.set("append", std::mem::replace(&mut self.has_artifact, true).then_some(true));
-        event.set("lastChunk", is_last.then_some(true));
-        json!({"artifactUpdate": event})
+        self.live.artifact_update(parts, std::mem::replace(&mut self.has_artifact, true), is_last)
     }
 
     /// The last update, for an agent that has no tasks of its own.

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use http::HeaderValue;
 use serde_json::{Value, json};
-use usher_agents::message::Part;
+use usher_agents::mcp::CLIENT_CAPABILITIES;
 use usher_agents::rpc::{INVALID_PARAMS, RpcError};
 use usher_agents::value::Edit;
 
 use super::work::{Work, as_tool_error};
 use super::writer::Writer;
 use super::{Session, View, own_tools};
+use crate::front::tasks;
 use crate::path::{self, Claim, Claimed, Context, Error, Exchange, Kept, Native, Request};
 
 const RESOURCE_NOT_FOUND: i64 = -32002;
@@ -66,6 +67,11 @@ pub(super) async fn answer(
         (key, sent.to_string())
     });
     session.complete_meta(&mut meta);
+    let terms = tasks::wish(context, view.identity)?.filter(|_| method == "tools/call");
+    if terms.is_some() {
+        // Nobody will be there to be asked.
+        meta.set(CLIENT_CAPABILITIES, json!({}));
+    }
     let writer = Writer::new(session, id, &meta);
     params.set("_meta", meta);
     let call = match decode(view, session, method, params, exchange).await {
@@ -82,22 +88,43 @@ pub(super) async fn answer(
 
     let claim = match fingerprint {
         Some((key, body)) => {
-            match Claim::take(context, view.identity, ["mcp", &key], body.as_bytes(), exchange)
-                .await?
+            let (name, is_background) = (["mcp", &key], terms.is_some());
+            match Claim::take(
+                context,
+                view.identity,
+                name,
+                body.as_bytes(),
+                is_background,
+                exchange,
+            )
+            .await?
             {
                 Claimed::First(claim) => Some(claim),
                 Claimed::Repeat(Kept::Result(result)) => return Ok(Some(result)),
+                Claimed::Repeat(Kept::Task(id)) => {
+                    return tasks::repeat(context, &id, is_background, exchange)
+                        .await
+                        .map(|()| None);
+                }
                 Claimed::Repeat(_) => {
                     return Err(Error::Conflict("it was no MCP request".to_owned()));
                 }
             }
         }
-        None if may_pause => None,
-        None => {
-            let _cancellable = session.cancellable(id, exchange);
-            return work.result(context, exchange).await.map(Some);
-        }
+        None => None,
     };
+    if let Some(terms) = terms {
+        let submitted =
+            tasks::submit(context, (&work.sender, &work.call.request), terms, claim, exchange);
+        return submitted
+            .await
+            .map(|()| None)
+            .or_else(|error| as_tool_error(error, exchange).map(Some));
+    }
+    if claim.is_none() && !may_pause {
+        let _cancellable = session.cancellable(id, exchange);
+        return work.result(context, exchange).await.map(Some);
+    }
     work.detach(claim, context, exchange).await.map(|()| None)
 }
 
@@ -166,9 +193,9 @@ async fn decode(
             }
         }
     };
-    let arguments = params.get("arguments").cloned().unwrap_or_else(|| json!({}));
+    let arguments = path::arguments_of(&params);
     let uri_prefix = given_uri.strip_suffix(&text(&params, "uri")).unwrap_or_default().to_owned();
     let native = Native::Mcp { method, params, is_modern: session.is_modern() };
-    let request = Request::message(vec![Part::Data(arguments)], Some(&target), true, native, None)?;
+    let request = Request::message(vec![arguments], Some(&target), true, native, None)?;
     Ok(Ok(Call { request, conversation: None, uri_prefix }))
 }

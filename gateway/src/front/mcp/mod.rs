@@ -45,7 +45,7 @@ pub(crate) async fn metadata(
     let mut issuers: Vec<&str> = policy.issuers.iter().map(|issuer| issuer.name()).collect();
     issuers.retain(|name| name.starts_with("https://") || name.starts_with("http://"));
     issuers.dedup();
-    let resource = public_url(context) + path;
+    let resource = public_url(context.gateway, context.snapshot) + path;
     let mut metadata = json!({
         "resource": resource,
         "resource_name": policy.public.name,
@@ -67,7 +67,7 @@ pub(crate) async fn serve(
     if let Err(Error::Unauthenticated(_)) = identified {
         let metadata = format!(
             "{}{METADATA_PATH}{}",
-            public_url(context),
+            public_url(context.gateway, context.snapshot),
             path.trim_end_matches('/').replace(['"', '\\'], "")
         );
         exchange

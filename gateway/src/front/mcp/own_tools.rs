@@ -82,8 +82,9 @@ pub(super) fn call_definition() -> Value {
 }
 
 fn arguments<'a>(params: &'a Value, schema: &Result<Schema, String>) -> Result<&'a Value, Error> {
-    let given = params.get("arguments").cloned().unwrap_or_else(|| json!({}));
-    schema.iter().try_for_each(|schema| schema.check(Some(&given))).map_err(Error::BadInput)?;
+    let none = json!({});
+    let given = params.get("arguments").unwrap_or(&none);
+    schema.iter().try_for_each(|schema| schema.check(Some(given))).map_err(Error::BadInput)?;
     Ok(&params["arguments"])
 }
 

@@ -12,7 +12,7 @@ use usher_agents::value::Edit;
 use usher_agents::{AgentError, Wait};
 
 use super::{Answer, Call};
-use crate::path::{Error, Native, thread};
+use crate::path::{Error, Native};
 
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
@@ -76,13 +76,16 @@ impl<'a> Call<'a, '_, '_> {
             Err(error) => {
                 if let Ok(Ok((first, _))) = timeout(CANCEL_WAIT, opening).await {
                     self.read(&mut turn, &first);
+                    drop(self.commit().await);
                 }
                 Err(error)
             }
         };
-        // An A2A caller cancels for itself, and its task outlasts this process.
+        // An A2A caller cancels for itself. Its task outlasts this process, as a background task does.
+        let is_task = self.attempt.work.sender.is_task;
         let is_abandoned = |error: &Error| match error {
-            Error::Canceled | Error::Unavailable(_) => !is_native,
+            Error::Canceled => is_task || !is_native,
+            Error::Unavailable(_) => !is_task && !is_native,
             _ => {
                 error.of_agent().is_none_or(AgentError::may_have_worked)
                     && !turn.reader.task().state().ends_turn()
@@ -164,13 +167,16 @@ impl<'a> Call<'a, '_, '_> {
     async fn take(&mut self, turn: &mut Turn, update: Value) -> Result<Option<Ending>, Error> {
         let before =
             (turn.is_native && update["task"].is_object()).then(|| turn.reader.task().clone());
-        let had_context = self.attempt.place.context.is_some();
+        let place = &self.attempt.place;
+        let (had_context, had_task) = (place.context.is_some(), place.task.is_some());
         let mut events = self.read(turn, &update);
         let (last_events, ending) = turn.reader.finish(&mut self.attempt.meter).unzip();
         events.extend(last_events.into_iter().flatten());
         if let Some(ending) = &ending {
             self.attempt.place.told = turn.reader.told().clone();
             self.check(ending)?;
+        } else if !had_task {
+            self.commit().await?;
         }
         if !turn.is_native {
             for event in events {
@@ -183,9 +189,13 @@ impl<'a> Call<'a, '_, '_> {
         }
 
         // The task may outlast this process, and its context must too.
-        if !had_context && self.attempt.place.context.is_some() && ending.is_none() {
-            let (work, place) = (&self.attempt.work, &self.attempt.place);
-            thread::note_place(self.exchange.context, work.request, &work.target, place).await;
+        let (work, place) = (&self.attempt.work, &self.attempt.place);
+        if let Some(thread) = &work.request.thread
+            && !had_context
+            && place.context.is_some()
+            && ending.is_none()
+        {
+            thread.name.note_place(self.exchange.context, &work.target, place).await;
         }
         let task = turn.reader.task();
         let updates = match before.filter(|before| before.id().is_some()) {

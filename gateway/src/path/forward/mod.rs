@@ -11,15 +11,18 @@ use http::HeaderMap;
 use serde_json::Value;
 use usher_agents::http::{Line, Timeouts};
 use usher_agents::mcp::Step;
-use usher_agents::message::{Ending, Event, Part, State, data_of, text_of};
+use usher_agents::message::{Ending, Event, Part, State, text_of};
 use usher_agents::openai::{self as chat, completion_text};
 use usher_agents::pool::{NoSeat, Wish};
 use usher_agents::value::Edit;
 use usher_agents::{AgentError, Link, Meter};
 
+use usher_router::Target;
+
 use super::attempt::Attempt;
 use super::delegation::add_call_path;
 use super::facts::{REQUEST_ID, SCHEMA_VERSION};
+use super::prepare::check_against;
 use super::{CONVERSATION_HEADERS, Context, Error, Exchange, Place, SESSION_HEADER, Work};
 use crate::choices::key;
 
@@ -33,12 +36,39 @@ pub(crate) enum Answer<'a> {
 /// The caller's protocol, while an answer is under way. Each hears what it has a use for.
 #[async_trait]
 pub(crate) trait Listener: Send {
+    /// For a task: its request is about to be sent here, or the agent has now named its own task.
+    /// Nothing more happens until this returns.
+    async fn commit(&mut self, _: &Target, _: &Place) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// For a task: runs the steps of its workflow, which has been admitted.
+    async fn run_steps(&mut self, _: &mut Exchange<'_>) -> Result<Ending, Error> {
+        Err(Error::Unavailable("this agent has become a workflow"))
+    }
+
     /// The request is about to go to an agent, which may be one with tasks of its own.
     async fn begin(&mut self, _has_tasks: bool, _: &mut Exchange<'_>) -> Result<(), Error> {
         Ok(())
     }
 
     async fn hear(&mut self, _: Event, _: &mut Exchange<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Hears an answer that could not be streamed.
+    async fn hear_whole(
+        &mut self,
+        ending: &Ending,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<(), Error> {
+        for (position, part) in ending.parts.iter().enumerate() {
+            let part = match part {
+                Part::Text(text) if position > 0 => Part::Text(format!("\n\n{text}")),
+                part => part.clone(),
+            };
+            self.hear(Event::Part(part), exchange).await?;
+        }
         Ok(())
     }
 
@@ -92,6 +122,12 @@ pub(super) async fn forward<'a>(
     listener: &mut dyn Listener,
     exchange: &mut Exchange<'_>,
 ) -> Result<Answer<'a>, Error> {
+    if attempt.agent.workflow.is_some() {
+        attempt.open()?;
+        let ending = listener.run_steps(exchange).await?;
+        check_against(attempt.prepared.output_schema, &attempt.work.target, &ending)?;
+        return Ok(Answer::Ended(ending, None));
+    }
     let (work, policy) = (&attempt.work, &context.snapshot.policy);
     let known = work.place(context.snapshot);
     let pool = &*context.snapshot.pools[work.target.agent_index];
@@ -130,7 +166,11 @@ pub(super) async fn forward<'a>(
     let _rooted = (attempt.agent.calls_others && work.attempt > 0)
         .then(|| add_call_path(context, work, exchange.id(), &mut headers));
 
-    let timeouts = Timeouts { total: work.time_left(policy), ..attempt.agent.timeouts };
+    let mut timeouts = Timeouts { total: work.time_left(policy), ..attempt.agent.timeouts };
+    if work.sender.is_task && !work.request.chat.stream {
+        // Long work is what tasks are for, and a whole answer starts only when that is done.
+        timeouts.first_byte = timeouts.total;
+    }
     let line = Line { timeouts, ..context.gateway.scout.line(policy, attempt.agent) };
     let mut call = Call { attempt, line, headers, listener, exchange };
     let mut answer = match link {
@@ -159,11 +199,19 @@ impl Call<'_, '_, '_> {
 
     /// Must succeed before the request is sent.
     async fn open(&mut self, has_tasks: bool) -> Result<(), Error> {
+        self.commit().await?;
         self.attempt.open()?;
         if self.attempt.work.request.chat.stream {
             self.exchange.keep_alive();
         }
         self.listener.begin(has_tasks, self.exchange).await
+    }
+
+    async fn commit(&mut self) -> Result<(), Error> {
+        match self.attempt.work.sender.is_task {
+            true => self.listener.commit(&self.attempt.work.target, &self.attempt.place).await,
+            false => Ok(()),
+        }
     }
 
     /// Whether the answer waits until its schema has passed it.
@@ -182,12 +230,7 @@ impl Call<'_, '_, '_> {
     }
 
     fn check(&self, ending: &Ending) -> Result<(), Error> {
-        let schema =
-            self.attempt.prepared.output_schema.filter(|_| ending.state == State::Completed);
-        let Some(schema) = schema else { return Ok(()) };
-        let checked = schema.check(ending.data.as_ref().or(data_of(&ending.parts).as_deref()));
-        checked
-            .map_err(|mismatch| Error::BadOutput(Arc::clone(self.attempt.agent.name()), mismatch))
+        check_against(self.attempt.prepared.output_schema, &self.attempt.work.target, ending)
     }
 
     /// Checks a whole answer, and streams it unless `is_streamed` says that it has been.
@@ -196,13 +239,7 @@ impl Call<'_, '_, '_> {
         let is_due = ending.state != State::Failed && (self.is_held_back() || !is_streamed);
         if is_due && self.attempt.work.request.chat.stream {
             self.attempt.has_spoken = true;
-            for (position, part) in ending.parts.iter().enumerate() {
-                let part = match part {
-                    Part::Text(text) if position > 0 => Part::Text(format!("\n\n{text}")),
-                    part => part.clone(),
-                };
-                self.listener.hear(Event::Part(part), self.exchange).await?;
-            }
+            self.listener.hear_whole(ending, self.exchange).await?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::store::{AgentStore, Registration, TaskFilter, TaskPage};
 const MAX_PAGE_BYTES: usize = 4 << 20;
 
 pub(super) fn put_note(db: &Connection, note: &Note) -> Result<()> {
-    let listing = note.listing.as_ref();
+    let listing = note.listing.as_ref().filter(|_| note.expires_ms > note.at_ms);
     db.prepare_cached("REPLACE INTO notes VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(params![
         note.key,
         note.at_ms,
@@ -68,7 +68,7 @@ impl AgentStore for SqliteStore {
         self.lookups.read(read).await
     }
 
-    async fn tasks(&self, filter: TaskFilter) -> Result<TaskPage> {
+    async fn a2a_tasks(&self, filter: TaskFilter) -> Result<TaskPage> {
         self.reports.read(move |db| tasks(db, &filter)).await
     }
 

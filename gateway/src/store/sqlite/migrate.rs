@@ -9,6 +9,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/002_routing.sql"),
     include_str!("migrations/003_oversight.sql"),
     include_str!("migrations/004_agents.sql"),
+    include_str!("migrations/005_tasks.sql"),
 ];
 
 /// "Ushr", in the file's header.

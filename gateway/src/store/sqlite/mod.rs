@@ -1,6 +1,7 @@
 //! The embedded store. One connection writes; reads have their own, so neither waits for the other.
 
 mod agents;
+mod callbacks;
 mod choices;
 mod keys;
 mod migrate;
@@ -9,6 +10,7 @@ mod records;
 mod requests;
 mod spend;
 mod sums;
+mod tasks;
 mod tidy;
 
 use std::fs::File;
@@ -36,6 +38,8 @@ pub(crate) struct SqliteStore {
     writer: Arc<Mutex<Connection>>,
     /// For the short reads that requests wait on.
     lookups: Arc<Readers>,
+    /// For tasks, whose payloads may be large.
+    background: Arc<Readers>,
     /// For reports, which must never make a request wait.
     reports: Arc<Readers>,
     /// The last scope whose old spend was thinned.
@@ -73,6 +77,7 @@ impl SqliteStore {
         Ok(Self {
             writer: Arc::new(Mutex::new(writer)),
             lookups: readers(2),
+            background: readers(2),
             reports: readers(4),
             thinned: parking_lot::Mutex::default(),
         })

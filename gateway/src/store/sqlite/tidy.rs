@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rusqlite::Connection;
 
-use super::{BUSY_TIMEOUT, SqliteStore, agents, first_id_at, spend, sums};
+use super::{BUSY_TIMEOUT, SqliteStore, agents, first_id_at, spend, sums, tasks};
 use crate::ledger::totals::bucket_of;
 use crate::store::Cutoffs;
 
@@ -22,7 +22,10 @@ impl SqliteStore {
             let texts = delete_text(db, cutoffs.text_ms);
             let notes = agents::delete_expired(db, cutoffs.now_ms, ROWS_DELETED_AT_ONCE);
             let deleted = [calls?, requests?, texts?, notes?];
-            Ok((cursor, has_more_sums || deleted.contains(&ROWS_DELETED_AT_ONCE), deleted[2] > 0))
+            let expired = tasks::delete_expired(db, cutoffs.now_ms)?;
+            let has_more =
+                deleted.contains(&ROWS_DELETED_AT_ONCE) || expired == tasks::DELETED_AT_ONCE;
+            Ok((cursor, has_more_sums || has_more, deleted[2] + expired > 0))
         };
         let (cursor, has_more, had_text) = self.write(work).await?;
         *self.thinned.lock() = cursor;

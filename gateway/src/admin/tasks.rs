@@ -1,0 +1,133 @@
+//! Background tasks and workflows' runs, and the dead letters among them.
+
+use std::collections::BTreeMap;
+
+use axum::{Extension, Json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use usher_policies::{Operator, Role};
+use utoipa::{IntoParams, ToSchema};
+
+use super::extract::{Params, Posted, Segment, page_size};
+use super::{Admin, Answer, State};
+use crate::front::tasks::Input;
+use crate::store::TaskQuery;
+use crate::tasks::{self, Receiver, ShownTask, Task};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Asked {
+    /// `failed` gives the dead letters.
+    #[param(inline)]
+    state: Option<tasks::State>,
+    caller: Option<String>,
+    agent: Option<String>,
+    /// The `next` of the page before.
+    before: Option<String>,
+    /// How many: 50 by default, and at most 500.
+    limit: Option<u16>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Tasks {
+    /// Without their answers, or their questions' text.
+    tasks: Vec<ShownTask>,
+    next: Option<String>,
+    /// Of all tasks, by state.
+    counts: BTreeMap<String, i64>,
+}
+
+/// Tasks, newest first
+#[utoipa::path(get, path = "/api/tasks", operation_id = "list_tasks", tag = "tasks", params(Asked), responses((status = OK, body = Tasks)))]
+pub(super) async fn list(
+    admin: State,
+    Extension(operator): Extension<Operator>,
+    Params(Asked { state, caller, agent, before, limit }, _): Params<Asked>,
+) -> Answer<Tasks> {
+    let query = TaskQuery { owner: None, state, caller, agent, before, limit: page_size(limit)? };
+    let (mut tasks, next) = tasks::list(&admin.gateway, query).await?;
+    if operator.role == Role::ReadOnly {
+        tasks = tasks.into_iter().map(ShownTask::without_words).collect();
+    }
+    Ok(Json(Tasks { tasks, next, counts: admin.gateway.store.task_counts().await? }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct TaskDetail {
+    #[serde(flatten)]
+    task: ShownTask,
+    callbacks: Vec<ListedCallback>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ListedCallback {
+    origin: String,
+    /// Whether a post has yet to be acknowledged.
+    pending: bool,
+    tries: u32,
+    last_error: Option<String>,
+}
+
+/// One task. Only an admin is shown its text
+#[utoipa::path(get, path = "/api/tasks/{id}", operation_id = "show_task", tag = "tasks", params(("id" = String, Path)), responses((status = OK, body = TaskDetail)))]
+pub(super) async fn show(
+    admin: State,
+    Extension(operator): Extension<Operator>,
+    Segment(id): Segment<String>,
+) -> Answer<TaskDetail> {
+    let (gateway, task) = (&admin.gateway, tasks::load(&admin.gateway, &id).await?);
+    let task = match operator.role {
+        Role::Admin => ShownTask::whole(gateway, &task).await?,
+        Role::ReadOnly => ShownTask::outline(&task).without_words(),
+    };
+    let callbacks = gateway.store.callbacks(id).await?.into_iter().map(|callback| ListedCallback {
+        origin: Receiver::open(gateway, &callback).map(|to| to.origin()).unwrap_or_default(),
+        pending: callback.due_ms.is_some(),
+        tries: callback.tries,
+        last_error: callback.last_error,
+    });
+    Ok(Json(TaskDetail { task, callbacks: callbacks.collect() }))
+}
+
+impl Admin {
+    async fn did(&self, operator: &Operator, action: &str, task: &Task) -> Answer<ShownTask> {
+        let detail =
+            json!({"task": task.id, "caller": task.lineage.caller, "agent": task.plan.target});
+        self.gateway.audit.record(&operator.name, action, &detail).await;
+        Ok(Json(ShownTask::outline(task)))
+    }
+}
+
+/// Run a failed task again, from its last finished step
+#[utoipa::path(post, path = "/api/tasks/{id}/retry", operation_id = "retry_task", tag = "tasks", params(("id" = String, Path)), responses((status = OK, body = ShownTask)))]
+pub(super) async fn retry(
+    admin: State,
+    Extension(operator): Extension<Operator>,
+    Segment(id): Segment<String>,
+) -> Answer<ShownTask> {
+    let task = tasks::retry(&admin.gateway, tasks::load(&admin.gateway, &id).await?).await?;
+    admin.did(&operator, "task.retry", &task).await
+}
+
+/// Cancel a task
+#[utoipa::path(post, path = "/api/tasks/{id}/cancel", operation_id = "cancel_task", tag = "tasks", params(("id" = String, Path)), responses((status = OK, body = ShownTask)))]
+pub(super) async fn cancel(
+    admin: State,
+    Extension(operator): Extension<Operator>,
+    Segment(id): Segment<String>,
+) -> Answer<ShownTask> {
+    admin.did(&operator, "task.cancel", &tasks::cancel(&admin.gateway, &id).await?).await
+}
+
+/// Answer a task's question
+#[utoipa::path(post, path = "/api/tasks/{id}/input", operation_id = "answer_task", tag = "tasks", params(("id" = String, Path)), request_body = Input, responses((status = OK, body = ShownTask)))]
+pub(super) async fn answer(
+    admin: State,
+    Extension(operator): Extension<Operator>,
+    Segment(id): Segment<String>,
+    Posted(input): Posted<Input>,
+) -> Answer<ShownTask> {
+    let task = tasks::load(&admin.gateway, &id).await?;
+    let task = tasks::answer(&admin.gateway, task, input.into_reply()?, false).await?;
+    admin.did(&operator, "task.answer", &task).await
+}

@@ -1,0 +1,40 @@
+//! A turn that runs as a background task: one that is not waited for, is pushed, or is a workflow's.
+
+use serde_json::Value;
+use usher_agents::value::Edit;
+
+use super::tasks::{LiveTask, Record};
+use crate::path::{Context, Error, Exchange, Routed};
+use crate::tasks::{self, Terms};
+
+/// If the task is not accepted, `live` is left as it was.
+pub(super) async fn begin(
+    context: Context<'_>,
+    routed: &Routed<'_>,
+    live: &LiveTask,
+    mut message: Value,
+    terms: Terms,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    message.set("taskId", live.id.as_str());
+    message.set("contextId", live.context.as_str());
+    let before = live.record.lock().clone();
+    let is_new = !before.task.state().ends_turn();
+    {
+        let record = &mut *live.record.lock();
+        // The question goes into the history before its answer.
+        record.task.add_to_history(before.task.0["status"]["message"].clone());
+        record.task.add_to_history(message);
+        (record.target, record.place.kept) = (routed.target().to_string(), Some(live.id.clone()));
+    }
+    // Stored first, so that no background task is ever without its A2A task.
+    live.store();
+    let terms = Terms { id: Some(live.id.clone()), ..terms };
+    let accepted = tasks::accept(context, routed, terms, exchange).await;
+    if accepted.is_err() {
+        *live.record.lock() =
+            Record { expires_ms: is_new.then_some(0).or(before.expires_ms), ..before };
+        live.store();
+    }
+    accepted.map(drop)
+}

@@ -1,0 +1,158 @@
+//! Shows a background task as an A2A task. The background task is the truth.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use usher_agents::a2a::{self, TaskState, rename_ids, write_part};
+use usher_agents::message::{Event, Part};
+use usher_agents::value::Edit;
+
+use super::reading::ends_turn;
+use super::tasks::{ARTIFACT, LiveTask};
+use crate::gateway::Gateway;
+use crate::tasks::{Content, State, Task};
+
+/// Lets a task's run keep its A2A task up to date.
+pub(crate) struct Mirror {
+    live: Arc<LiveTask>,
+    is_workflow: bool,
+}
+
+impl Mirror {
+    pub(crate) async fn open(gateway: &Arc<Gateway>, task: &Task) -> Option<Self> {
+        let live = LiveTask::find(gateway, &task.owner, &task.id).await.ok()??;
+        live.show(task).await;
+        Some(Self { live, is_workflow: task.workflow.is_some() })
+    }
+
+    pub(crate) async fn show(&self, task: &Task) {
+        self.live.show(task).await;
+    }
+
+    /// Forgets what an earlier try had written.
+    pub(crate) fn start_afresh(&self) {
+        self.live.record.lock().task.0.remove("artifacts");
+    }
+
+    pub(crate) fn hear(&self, event: &Event) {
+        let update = match event {
+            Event::Progress(text) => {
+                self.live.moved_to(TaskState::Working, &[Part::Text(text.clone())])
+            }
+            // A step's output is not the run's.
+            Event::Part(_) if self.is_workflow => return,
+            Event::Part(part) => {
+                let has_begun = !self.live.record.lock().task.0.each("artifacts").is_empty();
+                self.live.artifact_update(std::slice::from_ref(part), has_begun, false)
+            }
+        };
+        self.live.apply(&update);
+    }
+
+    /// The end of a turn waits until the store has it, since the call may yet be retried.
+    pub(crate) fn hear_a2a(&self, mut update: Value) {
+        rename_ids(&mut update, &self.live.id, &self.live.context);
+        let later = a2a::Task(update["task"].clone());
+        match later.id() {
+            _ if ends_turn(&update) => {}
+            Some(_) => self
+                .live
+                .task()
+                .changes_to(&later)
+                .iter()
+                .for_each(|change| self.live.apply(change)),
+            None => self.live.apply(&update),
+        }
+    }
+}
+
+impl LiveTask {
+    /// Catches up with `task`, unless it is there already or beyond.
+    pub(super) async fn show(&self, task: &Task) {
+        if task.revision <= self.record.lock().revision {
+            return;
+        }
+        let content = match &task.outcome.output {
+            Some(hash) => match Content::load(&self.gateway, hash).await {
+                Ok(content) => Some(content),
+                Err(_) => return,
+            },
+            None => None,
+        };
+        let later = self.picture(task, content);
+        let has_moved = {
+            let record = &mut *self.record.lock();
+            if task.revision <= record.revision {
+                return;
+            }
+            let (before, after) = (record.task.state(), later.state());
+            let is_news = after.ends_turn()
+                || before.ends_turn()
+                || (before, after) == (TaskState::Submitted, TaskState::Working);
+            let changes = if is_news { record.task.changes_to(&later) } else { Vec::new() };
+            changes.iter().for_each(|change| self.publish(record, change));
+            let retention = self.gateway.snapshot().policy.tasks.retention.as_millis() as i64;
+            let expires_ms = task.expires_ms.unwrap_or(task.deadline_ms.saturating_add(retention));
+            record.revision = task.revision;
+            record.expires_ms.replace(expires_ms) != Some(expires_ms) || before != after
+        };
+        if has_moved {
+            self.store();
+        }
+    }
+
+    /// The same task always gives the same picture, so that showing it twice changes nothing.
+    fn picture(&self, task: &Task, content: Option<Content>) -> a2a::Task {
+        let state = match task.state() {
+            State::Queued if task.turns == 1 => TaskState::Submitted,
+            State::InputRequired | State::NeedsDecision => TaskState::InputRequired,
+            State::Completed => TaskState::Completed,
+            State::Failed => TaskState::Failed,
+            State::Canceled => TaskState::Canceled,
+            State::Rejected => TaskState::Rejected,
+            _ => TaskState::Working,
+        };
+        let time = Timestamp::from_millisecond(task.updated_ms).unwrap_or_default();
+        let mut status = json!({"state": state.name(), "timestamp": format!("{time:.3}")});
+        let mut picture = json!({"id": self.id, "contextId": self.context});
+        let message = |parts: &[Part]| {
+            a2a::message(&format!("{}.{}", self.id, task.revision), a2a::AGENT, parts)
+        };
+        match (content, &task.outcome.error) {
+            (Some(Content::A2a(mut result)), _) => {
+                rename_ids(&mut result, &self.id, &self.context);
+                if result["task"].is_object() {
+                    return a2a::Task(result.remove("task"));
+                }
+                status.set("message", result.remove("message"));
+            }
+            (_, Some(failure)) if state == TaskState::Failed => {
+                status.set("message", message(&[Part::Text(failure.to_string())]));
+            }
+            (Some(content), _) => {
+                let ending = content.into_ending();
+                let parts: Vec<Part> =
+                    ending.parts.into_iter().chain(ending.data.map(Part::Data)).collect();
+                if state != TaskState::Completed {
+                    status.set("message", message(&parts));
+                } else if !parts.is_empty() {
+                    let parts: Value = parts.iter().map(write_part).collect();
+                    picture.set("artifacts", vec![json!({"artifactId": ARTIFACT, "parts": parts})]);
+                }
+            }
+            (None, _) => {}
+        }
+        for message in status.each_mut("message") {
+            message.set("taskId", self.id.as_str());
+            message.set("contextId", self.context.as_str());
+        }
+        let (usage, cost) = (task.spent().usage(), task.spent().cost());
+        let mut metadata =
+            json!({"usage": {"input_tokens": usage.input(), "output_tokens": usage.output}});
+        metadata.set("usher.cost_usd", cost.map(|cost| cost.to_string()));
+        picture.set("metadata", state.is_terminal().then_some(metadata));
+        picture.set("status", status);
+        a2a::Task(picture)
+    }
+}

@@ -1,0 +1,227 @@
+//! `Prefer: respond-async`, and `/v1/tasks`.
+
+use axum::extract::Query;
+use bytes::BytesMut;
+use http::{Method, Uri};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use usher_agents::a2a::PushConfig;
+use usher_agents::message::{Event, Part};
+use usher_agents::openai::InvalidRequest;
+use usher_agents::sse;
+use usher_agents::value::{self, MAX_REQUEST_VALUES};
+use usher_policies::Identity;
+use utoipa::ToSchema;
+
+use crate::path::{self, Claim, Context, Error, Exchange, Kept, Request, Routed, Sender};
+use crate::store::TaskQuery;
+use crate::tasks::{self, Follower, Receiver, Reply, ShownTask, State, Task, Terms, Update};
+
+pub(crate) const PATH: &str = "/v1/tasks";
+const CALLBACK_HEADER: &str = "x-usher-callback-url";
+const PREFERENCE: &str = "respond-async";
+const MAX_PAGE: u16 = 100;
+
+fn invalid(message: impl ToString) -> Error {
+    InvalidRequest { message: message.to_string(), param: None }.into()
+}
+
+/// The terms of a request that asks to run in the background.
+pub(super) fn wish(context: Context<'_>, identity: &Identity) -> Result<Option<Terms>, Error> {
+    let lists = context.headers.get_all("prefer").iter().filter_map(|list| list.to_str().ok());
+    let mut preferences = lists.flat_map(|list| list.split([',', ';']));
+    let is_wanted = preferences.any(|name| name.trim().eq_ignore_ascii_case(PREFERENCE));
+    let Some(url) = context.headers.get(CALLBACK_HEADER) else {
+        return Ok(is_wanted.then(Terms::default));
+    };
+    if !is_wanted {
+        return Err(invalid(format_args!("`{CALLBACK_HEADER}` needs `Prefer: {PREFERENCE}`")));
+    }
+    let url = String::from_utf8_lossy(url.as_bytes()).into_owned();
+    let (config, owner) = (PushConfig { url, ..PushConfig::default() }, tasks::owner(identity));
+    let receiver = Receiver::new(&context.snapshot.policy, owner, config, None)?;
+    Ok(Some(Terms { receiver: Some(receiver), ..Terms::default() }))
+}
+
+/// Routes a request, stores it as a task, and answers 202.
+pub(super) async fn submit(
+    context: Context<'_>,
+    (sender, request): (&Sender, &Request),
+    terms: Terms,
+    claim: Option<Claim>,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let routed = Routed::new(context, sender, request, exchange).await?;
+    let task = tasks::accept(context, &routed, terms, exchange).await?;
+    if let Some(mut claim) = claim {
+        claim.keep(Ok(Kept::Task(task.id.clone())), exchange);
+    }
+    acknowledge(context, &task, exchange).await
+}
+
+/// Answers the repeat of a request that became the task `id`.
+pub(super) async fn repeat(
+    context: Context<'_>,
+    id: &str,
+    is_background: bool,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    exchange.add_header("x-usher-task-id", id);
+    match tasks::find(context.gateway, id).await? {
+        Some(task) if is_background => acknowledge(context, &task, exchange).await,
+        Some(_) => Err(Error::Conflict(format!("it became a task; get {PATH}/{id}"))),
+        None => Err(Error::Conflict("its task has expired".to_owned())),
+    }
+}
+
+async fn acknowledge(
+    context: Context<'_>,
+    task: &Task,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let base = super::public_url(context.gateway, context.snapshot);
+    exchange.add_header("location", &format!("{base}{PATH}/{}", task.id));
+    exchange.add_header("preference-applied", PREFERENCE);
+    exchange.send_accepted(&ShownTask::outline(task)).await
+}
+
+/// `rest` is what follows `/v1/tasks/`.
+pub(crate) async fn serve(
+    context: Context<'_>,
+    rest: Option<&str>,
+    (method, uri): (&Method, &Uri),
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let (gateway, identity) = (context.gateway, path::identify(context, exchange).await?);
+    let (id, action) = rest.map(|rest| rest.split_once('/').unwrap_or((rest, ""))).unzip();
+    let method = if method == Method::HEAD { "GET" } else { method.as_str() };
+    let action = match (action, method) {
+        (None, "GET") => return list(context, &identity, uri, exchange).await,
+        (Some(""), "DELETE") => "cancel",
+        (Some(action @ ("" | "events")), "GET") | (Some(action @ ("cancel" | "input")), "POST") => {
+            action
+        }
+        (Some(""), _) => return Err(Error::MethodNotAllowed("GET, DELETE")),
+        (None | Some("events"), _) => return Err(Error::MethodNotAllowed("GET")),
+        (Some("cancel" | "input"), _) => return Err(Error::MethodNotAllowed("POST")),
+        _ => return Err(Error::NotFound("a task has /events, /cancel and /input".to_owned())),
+    };
+    let id = id.unwrap_or_default();
+    let follower = (action == "events").then(|| Follower::new(gateway, id));
+    let task = tasks::load(gateway, id).await?;
+    if task.owner != tasks::owner(&identity) {
+        return Err(tasks::missing());
+    }
+    let task = match (action, follower) {
+        (_, Some(follower)) => return stream(context, task, follower, exchange).await,
+        ("cancel", _) => tasks::cancel(gateway, id).await?,
+        ("input", _) => {
+            let _paced = path::let_in(context, identity, exchange).await?;
+            let body = value::parse(&exchange.read_body().await?, MAX_REQUEST_VALUES);
+            let given = body.ok().and_then(|body| serde_json::from_value::<Input>(body).ok());
+            tasks::answer(gateway, task, given.unwrap_or_default().into_reply()?, false).await?
+        }
+        _ => task,
+    };
+    exchange.add_header("cache-control", "no-store");
+    exchange.send_json(&ShownTask::whole(gateway, &task).await?).await
+}
+
+/// The answer to a task's question.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = TaskInput)]
+pub(crate) struct Input {
+    text: Option<String>,
+    data: Option<Value>,
+}
+
+impl Input {
+    pub(crate) fn into_reply(self) -> Result<Reply<'static>, Error> {
+        let parts: Vec<_> =
+            self.text.map(Part::Text).into_iter().chain(self.data.map(Part::Data)).collect();
+        match parts.is_empty() {
+            true => Err(invalid("the body must be a JSON object with `text`, `data` or both")),
+            false => Ok(Reply::Parts(parts)),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Asked {
+    state: Option<State>,
+    before: Option<String>,
+    limit: Option<u16>,
+}
+
+async fn list(
+    context: Context<'_>,
+    identity: &Identity,
+    uri: &Uri,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let Query(Asked { state, before, limit }) =
+        Query::try_from_uri(uri).map_err(|rejection| invalid(rejection.body_text()))?;
+    let limit = Some(limit.unwrap_or(50)).filter(|limit| (1..=MAX_PAGE).contains(limit));
+    let limit = limit.ok_or_else(|| invalid(format_args!("`limit` is from 1 to {MAX_PAGE}")))?;
+    let query = TaskQuery {
+        owner: Some(tasks::owner(identity)),
+        state,
+        before,
+        limit,
+        ..TaskQuery::default()
+    };
+    let (tasks, next) = match super::is_anyone(context, identity) {
+        true => Default::default(),
+        false => exchange.wait(tasks::list(context.gateway, query)).await??,
+    };
+    exchange.send_json(&json!({"object": "list", "tasks": tasks, "next": next})).await
+}
+
+async fn send(
+    name: &str,
+    data: &impl Serialize,
+    is_last: bool,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let mut event = BytesMut::from(format!("event: {name}\n").as_bytes());
+    sse::Event::data(&serde_json::to_vec(data).unwrap_or_default()).write_to(&mut event);
+    exchange.send_events(event.freeze(), is_last).await
+}
+
+async fn stream(
+    context: Context<'_>,
+    task: Task,
+    mut follower: Follower<'_>,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let (mut news, mut shown) = (Update::Task(task.into()), 0);
+    exchange.keep_alive();
+    loop {
+        match news {
+            Update::Task(task) if task.revision > shown => {
+                let is_last = !task.state().is_active();
+                send("task", &ShownTask::whole(context.gateway, &task).await?, is_last, exchange)
+                    .await?;
+                if is_last {
+                    return Ok(());
+                }
+                shown = task.revision;
+            }
+            Update::Task(_) if context.gateway.draining.is_cancelled() => {
+                return Err(Error::Unavailable(
+                    "the task goes on, but this wait cannot; ask again",
+                ));
+            }
+            Update::Task(_) => {}
+            Update::Heard(Event::Progress(text)) => {
+                send("progress", &json!({"text": text}), false, exchange).await?
+            }
+            Update::Heard(Event::Part(part)) => {
+                send("output", &json!({"text": part.as_text()}), false, exchange).await?
+            }
+        }
+        news = exchange.wait(follower.next()).await??;
+    }
+}

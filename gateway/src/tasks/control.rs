@@ -1,0 +1,94 @@
+//! What an owner or an operator can do to a task.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::{Call, Payload, Reply, State, Task, answers, load, now_ms, runner};
+use crate::gateway::Gateway;
+use crate::notes::STORE_IS_DOWN;
+use crate::path::Error;
+
+const MAX_TURNS: u32 = 100;
+/// An agent gets a second to cancel its own task.
+const CANCEL_WAIT: Duration = Duration::from_secs(5);
+const CANCEL_POLL: Duration = Duration::from_millis(100);
+
+fn wrong_state(task: &Task, cause: &str) -> Error {
+    Error::WrongState(format!("the task is {}, {cause}", task.state().name()))
+}
+
+pub(crate) async fn answer(
+    gateway: &Arc<Gateway>,
+    mut task: Task,
+    reply: Reply<'_>,
+    is_attended: bool,
+) -> Result<Task, Error> {
+    if !task.state().is_paused() {
+        return Err(wrong_state(&task, "and is waiting for no answer"));
+    }
+    if task.turns >= MAX_TURNS {
+        return Err(wrong_state(&task, "and has had as many answers as it may"));
+    }
+    let payloads = answers::apply(&mut task, reply)?;
+    task.turns += 1;
+    wake(gateway, task, payloads, is_attended).await
+}
+
+/// Gives a dead letter another go. Its finished steps and calls stay.
+pub(crate) async fn retry(gateway: &Arc<Gateway>, mut task: Task) -> Result<Task, Error> {
+    if task.state() != State::Failed {
+        return Err(wrong_state(&task, "and only one that failed can be retried"));
+    }
+    let is_unfinished = |call: &&mut Call| call.outcome.state != State::Completed;
+    for step in task.steps.values_mut().filter(|step| step.outcome.state != State::Completed) {
+        (step.outcome, step.started_ms, step.ended_ms) = (State::Pending.into(), None, None);
+        step.calls.iter_mut().filter(is_unfinished).for_each(Call::reopen);
+    }
+    task.call.reopen();
+    // Its caller's own deadline has served its purpose.
+    task.allowed_ms = gateway.snapshot().policy.tasks.deadline.as_millis() as i64;
+    wake(gateway, task, Vec::new(), false).await
+}
+
+/// Returns the task once it has stopped, or as it is after a short wait.
+pub(crate) async fn cancel(gateway: &Arc<Gateway>, id: &str) -> Result<Task, Error> {
+    let (mut news, deadline) = (gateway.tasks.board.subscribe(id), Instant::now() + CANCEL_WAIT);
+    loop {
+        let task = load(gateway, id).await?;
+        match gateway.tasks.running.lock().get(id).and_then(Weak::upgrade) {
+            _ if task.state() == State::Canceled || Instant::now() > deadline => return Ok(task),
+            _ if task.state().has_ended() => {
+                return Err(wrong_state(&task, "and cannot be cancelled"));
+            }
+            Some(run) if task.state().is_active() => {
+                run.with(|task| task.is_cancel_asked = true);
+                run.cancel.cancel();
+            }
+            _ => {}
+        }
+        let is_running = gateway.tasks.running.lock().contains_key(id);
+        if !task.is_cancel_asked && (task.state().is_paused() || !is_running) {
+            // If another writer wins, the next round sees what it wrote.
+            drop(wake(gateway, Task { is_cancel_asked: true, ..task }, Vec::new(), false).await);
+        }
+        drop(timeout(CANCEL_POLL, news.next()).await);
+    }
+}
+
+async fn wake(
+    gateway: &Arc<Gateway>,
+    mut task: Task,
+    payloads: Vec<Payload>,
+    is_attended: bool,
+) -> Result<Task, Error> {
+    (task.outcome, task.asking_step, task.expires_ms) = (State::Queued.into(), None, None);
+    task.deadline_ms = now_ms().saturating_add(task.allowed_ms);
+    match gateway.store.save_task(task.next_row(&gateway.tasks.process, payloads)).await {
+        Ok(true) => runner::start(gateway, task.clone(), is_attended).await,
+        Ok(false) => return Err(Error::WrongState("the task has just changed".to_owned())),
+        Err(_) => return Err(Error::Unavailable(STORE_IS_DOWN)),
+    }
+    Ok(task)
+}

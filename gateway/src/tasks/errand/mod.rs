@@ -1,0 +1,225 @@
+//! One call of a task, seen through: it waits for its agent, is retried if that is safe, and is
+//! looked for after a crash.
+
+mod go;
+mod recover;
+mod verdict;
+mod witness;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use http::HeaderMap;
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use usher_agents::message::Ending;
+
+pub(super) use self::recover::cancel_at_agent;
+pub(crate) use self::verdict::Verdict;
+use super::{
+    Address, Bounds, Break, Call, Content, Outcome, Payload, Run, State, Suspended, backoff,
+};
+use crate::path::{Context, Error, Exchange, Failure, Lineage, Plan, Request, Room};
+
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(30)];
+
+/// What a call is about. Nothing of it is held while the call waits.
+#[async_trait]
+pub(crate) trait Subject: Sync {
+    async fn request(&self, run: &Run, context: Context<'_>) -> Result<Request, Error>;
+
+    /// Refuses an answer that is of no use.
+    fn check(&self, _: &Ending) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// For a workflow's run: takes it through its steps.
+    async fn run_steps(&self, _: &Run, _: &mut Exchange<'_>) -> Result<Ending, Error> {
+        Err(Error::NotFound("its agent has since become a workflow".to_owned()))
+    }
+}
+
+/// The request that the task was accepted with.
+pub(super) struct Stored;
+
+#[async_trait]
+impl Subject for Stored {
+    async fn request(&self, run: &Run, context: Context<'_>) -> Result<Request, Error> {
+        let (hash, thread) = run.with(|task| (task.request.clone(), task.thread.clone()));
+        let mut request = Content::load(context.gateway, &hash).await?.into_request()?;
+        if let Some(thread) = thread {
+            request.rejoin(context, &thread).await?;
+        }
+        Ok(request)
+    }
+}
+
+/// What a call does while its agent is down.
+pub(crate) enum IfDown {
+    Wait,
+    Fail,
+    /// It fails while one of these is up, since the step can go on without it.
+    WaitUnless(Vec<String>),
+}
+
+pub(crate) struct Errand<'a> {
+    pub(crate) run: &'a Run,
+    pub(crate) address: Address,
+    pub(crate) plan: Plan,
+    pub(crate) subject: &'a dyn Subject,
+    pub(crate) lineage: Lineage,
+    pub(crate) headers: Arc<HeaderMap>,
+    pub(crate) retries: u32,
+    /// For each try.
+    pub(crate) timeout: Option<Duration>,
+    /// If that is not for its agent to say.
+    pub(crate) is_idempotent: Option<bool>,
+    pub(crate) if_down: IfDown,
+    pub(crate) cancel: &'a CancellationToken,
+    pub(crate) halt: &'a CancellationToken,
+}
+
+impl<'a> Errand<'a> {
+    pub(crate) fn new(
+        run: &'a Run,
+        address: Address,
+        plan: Plan,
+        subject: &'a dyn Subject,
+    ) -> Self {
+        Self {
+            lineage: run.with(|task| task.lineage.clone()),
+            headers: Arc::new(run.headers()),
+            retries: 0,
+            timeout: None,
+            is_idempotent: None,
+            if_down: IfDown::Wait,
+            cancel: &run.cancel,
+            halt: &run.halt,
+            run,
+            address,
+            plan,
+            subject,
+        }
+    }
+
+    /// Goes on from wherever the call stands. The outcome is active only if it was halted.
+    pub(crate) async fn perform(&self) -> Result<Outcome, Suspended> {
+        loop {
+            let call = self.call();
+            let verdict = match call.outcome.state {
+                State::Queued => Box::pin(self.try_once(&call)).await?,
+                State::Working => Box::pin(self.recover(&call)).await,
+                _ => return Ok(call.outcome),
+            };
+            let (outcome, payload) = match verdict {
+                Verdict::Halted => return Ok(call.outcome),
+                Verdict::Again => (State::Queued.into(), None),
+                Verdict::Settled(outcome, payload) => (outcome, payload),
+                Verdict::Failed { failure, is_passing, payload } => {
+                    (self.after_failure(failure, is_passing, payload.as_ref()), payload)
+                }
+            };
+            self.conclude(outcome, payload).await?;
+        }
+    }
+
+    /// Sends the call once its agent takes it, however long that is in coming.
+    pub(crate) async fn try_once(&self, call: &Call) -> Result<Verdict, Suspended> {
+        let [first, most] = RETRY_PAUSES;
+        if let Some(round) = call.failures.checked_sub(1) {
+            let pause = sleep(backoff(first, most, round));
+            if let Err(cause) = self.bounds(self.run.deadline).wait(pause).await {
+                return Ok(self.broken(cause, call.outcome.error.clone()));
+            }
+        }
+        let own_end = self.timeout.map(|timeout| Instant::now() + timeout);
+        self.send_when_possible(own_end.unwrap_or(self.run.deadline).min(self.run.deadline)).await
+    }
+
+    fn after_failure(&self, failure: Failure, is_passing: bool, said: Option<&Payload>) -> Outcome {
+        let failures = self.edit(|call| {
+            call.failures += 1;
+            call.failures
+        });
+        let is_retried = is_passing
+            && failures <= self.retries
+            && (!failure.may_have_run || self.is_idempotent())
+            && Instant::now() < self.run.deadline;
+        let state = if is_retried { State::Queued } else { State::Failed };
+        Outcome { state, output: said.map(|said| said.hash.clone()), ..failure.into() }
+    }
+
+    async fn conclude(&self, outcome: Outcome, payload: Option<Payload>) -> Result<(), Suspended> {
+        let change = |task: &mut super::Task| {
+            let call = task.call_mut(self.address);
+            // An answer that never reached its agent is still to be given.
+            let is_unsent = outcome.error.as_ref().is_some_and(|error| !error.may_have_run);
+            if !is_unsent {
+                call.answer = None;
+            }
+            (call.outcome, call.ended_us) = (outcome, Timestamp::now().as_microsecond());
+        };
+        self.run.save(payload, change).await
+    }
+
+    fn call(&self) -> Call {
+        self.edit(|call| call.clone())
+    }
+
+    fn edit<T>(&self, work: impl FnOnce(&mut Call) -> T) -> T {
+        self.run.with(|task| work(task.call_mut(self.address)))
+    }
+
+    fn bounds(&self, deadline: Instant) -> Bounds<'_> {
+        Bounds { cancel: self.cancel, halt: self.halt, deadline }
+    }
+
+    /// Of whoever was sent it, which may be a stand-in.
+    fn is_idempotent(&self) -> bool {
+        let (snapshot, call) = (self.run.gateway.snapshot(), self.call());
+        let target = snapshot.target(call.sent_to.as_ref().map_or(&call.target, |(to, _)| to));
+        let by_policy = target.is_some_and(|target| {
+            snapshot.policy.agents[target.agent_index].is_idempotent_at(target.skill.as_deref())
+        });
+        self.is_idempotent.unwrap_or(by_policy)
+    }
+
+    fn gives_up_if_down(&self) -> bool {
+        let snapshot = self.run.gateway.snapshot();
+        let is_up = |name: &String| {
+            snapshot
+                .target(name)
+                .is_some_and(|other| Room::at(&snapshot, &other, None) != Room::Down)
+        };
+        match &self.if_down {
+            IfDown::Wait => false,
+            IfDown::Fail => true,
+            IfDown::WaitUnless(others) => others.iter().any(is_up),
+        }
+    }
+
+    /// `obstacle` is what it was last waiting on.
+    fn broken(&self, cause: Break, obstacle: Option<Failure>) -> Verdict {
+        match cause {
+            Break::Canceled => Verdict::Settled(State::Canceled.into(), None),
+            Break::Halted => Verdict::Halted,
+            Break::Late => {
+                let mut failure = self.late();
+                failure
+                    .message
+                    .extend(obstacle.map(|last| format!(" while waiting: {}", last.message)));
+                Verdict::Failed { failure, is_passing: true, payload: None }
+            }
+        }
+    }
+
+    fn late(&self) -> Failure {
+        let cause = match self.timeout.filter(|_| Instant::now() < self.run.deadline) {
+            Some(timeout) => format!("the step's timeout of {timeout:?} passed"),
+            None => "the task's deadline passed".to_owned(),
+        };
+        Failure::new(504, "agent_timeout", cause)
+    }
+}

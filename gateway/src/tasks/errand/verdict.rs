@@ -1,0 +1,101 @@
+//! What the result of an attempt means for its call.
+
+use std::time::Duration;
+
+use usher_agents::AgentError;
+use usher_agents::message::{self, Ending, text_of};
+use usher_policies::limiter::Refusal;
+
+use super::Errand;
+use crate::path::{Error, Failure};
+use crate::tasks::{Asks, Content, Outcome, Payload, State};
+
+pub(crate) enum Verdict {
+    Settled(Outcome, Option<Payload>),
+    Failed {
+        failure: Failure,
+        /// Whether another try could go otherwise.
+        is_passing: bool,
+        /// What the agent said of it.
+        payload: Option<Payload>,
+    },
+    /// It is to be sent afresh, and that is no retry.
+    Again,
+    Halted,
+}
+
+/// A reason to wait, which says nothing against the request.
+pub(super) struct Obstacle {
+    pub(super) is_outage: bool,
+    /// How long it will last, if that is known.
+    pub(super) lasts: Option<Duration>,
+}
+
+impl Obstacle {
+    pub(super) fn of(error: &Error) -> Option<Self> {
+        let (is_outage, lasts) = match (error, error.of_agent()) {
+            (Error::Limit(Refusal::Rate { retry_after, .. }), _) => (false, Some(*retry_after)),
+            (Error::Limit(Refusal::OverBudget(_) | Refusal::LargerThanRate { .. }), _) => {
+                return None;
+            }
+            (Error::Limit(_) | Error::Busy(_) | Error::Unavailable(_), _) => (false, None),
+            (Error::Out(_), _) => (true, None),
+            (_, Some(AgentError::Refused(refusal))) => {
+                let asked = refusal.retry_headers.get("retry-after");
+                let lasts = asked.and_then(|seconds| seconds.to_str().ok()?.parse::<u16>().ok());
+                let lasts = lasts.map(|seconds| Duration::from_secs(seconds.into()));
+                match refusal.status.as_u16() {
+                    429 => (false, lasts),
+                    503 | 529 => (true, lasts),
+                    _ => return None,
+                }
+            }
+            (_, Some(error)) if error.is_unsent() => (true, None),
+            _ => return None,
+        };
+        Some(Self { is_outage, lasts })
+    }
+}
+
+impl Errand<'_> {
+    /// `native` is the same answer in the caller's own protocol, if the agent speaks that.
+    pub(super) fn judge_answer(
+        &self,
+        agent: &str,
+        ending: Ending,
+        native: Option<Content>,
+    ) -> Verdict {
+        let (state, checked) = (ending.state, self.subject.check(&ending));
+        let cause = match state {
+            message::State::Failed => {
+                Some(format!("reported an error: {}", text_of(&ending.parts)))
+            }
+            message::State::Completed => checked.err(),
+            message::State::InputRequired => None,
+        };
+        let payload = Payload::of(&native.unwrap_or_else(|| ending.into()));
+        let outcome = match cause {
+            Some(cause) => {
+                let failure = Failure::new(502, "agent_error", format!("agent `{agent}` {cause}"));
+                let failure = Failure { may_have_run: true, ..failure };
+                return Verdict::Failed { failure, is_passing: true, payload: Some(payload) };
+            }
+            None if state == message::State::Completed => Outcome::completed(&payload),
+            None => Outcome::asking(State::InputRequired, Asks::Agent, &payload),
+        };
+        Verdict::Settled(outcome, Some(payload))
+    }
+
+    pub(super) fn judge_error(&self, error: &Error, may_have_run: bool) -> Verdict {
+        let failure = match error {
+            Error::Canceled => return Verdict::Settled(State::Canceled.into(), None),
+            Error::Deadline => self.late(),
+            Error::CallerLeft => {
+                Failure::new(413, "too_large", "the answer is larger than `max_body`")
+            }
+            _ => error.into(),
+        };
+        let is_passing = (500..=504).contains(&failure.status);
+        Verdict::Failed { failure: Failure { may_have_run, ..failure }, is_passing, payload: None }
+    }
+}

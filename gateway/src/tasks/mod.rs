@@ -1,0 +1,134 @@
+//! Work that is stored before it is acknowledged, and so outlasts its caller and this process.
+//!
+//! The store is the truth. One [`Run`] at a time writes an active task, and every write names the
+//! revision before it, so a second writer can only lose. A call is stored as sent before it is.
+
+mod accept;
+mod answers;
+mod attend;
+mod callbacks;
+mod control;
+mod errand;
+mod lines;
+mod news;
+mod payload;
+mod record;
+mod run;
+mod runner;
+mod view;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+use usher_policies::Identity;
+use uuid::Uuid;
+
+pub(crate) use self::accept::{Terms, accept};
+pub(crate) use self::answers::Reply;
+pub(crate) use self::attend::{Follower, Update, attend};
+pub(crate) use self::callbacks::{Receiver, keep_calling_back};
+pub(crate) use self::control::{answer, cancel, retry};
+pub(crate) use self::errand::{Errand, IfDown, Subject, Verdict};
+use self::lines::Lines;
+use self::news::Board;
+pub(crate) use self::news::News;
+pub(crate) use self::payload::{Content, Payload};
+pub(crate) use self::record::{
+    Address, Asks, Call, Front, Outcome, Role, Source, State, Step, Task,
+};
+pub(crate) use self::run::{Bounds, Break, Run, Suspended};
+pub(crate) use self::runner::keep_resuming;
+pub(crate) use self::view::ShownTask;
+use crate::audit::Audit;
+use crate::choices::key;
+use crate::gateway::Gateway;
+use crate::notes::bounded;
+use crate::path::Error;
+use crate::sealer::Sealer;
+use crate::store::TaskQuery;
+
+/// What this process knows of tasks, besides what the store does.
+pub(crate) struct Tasks {
+    /// Names this process in the tasks that it writes.
+    process: String,
+    pub(crate) runners: TaskTracker,
+    running: Mutex<HashMap<String, std::sync::Weak<Run>>>,
+    board: Board,
+    /// Calls that wait for one agent take turns.
+    queues: Lines,
+    /// Workflows' named resources.
+    pub(crate) locks: Lines,
+    pub(crate) sealer: Sealer,
+    /// Told when a callback may have become due.
+    callbacks_due: tokio::sync::Notify,
+}
+
+impl Tasks {
+    pub(crate) fn new(audit: &Audit) -> anyhow::Result<Self> {
+        Ok(Self {
+            process: Uuid::now_v7().to_string(),
+            runners: TaskTracker::new(),
+            running: Mutex::default(),
+            board: Board::default(),
+            queues: Lines::default(),
+            locks: Lines::default(),
+            sealer: Sealer::new(audit, "tasks")?,
+            callbacks_due: tokio::sync::Notify::new(),
+        })
+    }
+}
+
+/// Whose tasks a sender's are.
+pub(crate) fn owner(identity: &Identity) -> String {
+    key(["owner", identity.name(), identity.verified_user.as_deref().unwrap_or_default()])
+}
+
+pub(crate) fn missing() -> Error {
+    Error::NotFound("there is no such task, or it has expired".to_owned())
+}
+
+pub(crate) async fn find(gateway: &Gateway, id: &str) -> Result<Option<Task>, Error> {
+    Ok(bounded(gateway.store.task(id.to_owned())).await?.as_deref().and_then(Task::read))
+}
+
+pub(crate) async fn load(gateway: &Gateway, id: &str) -> Result<Task, Error> {
+    find(gateway, id).await?.ok_or_else(missing)
+}
+
+/// A page of tasks without their text, and the `before` of the next.
+pub(crate) async fn list(
+    gateway: &Gateway,
+    query: TaskQuery,
+) -> Result<(Vec<ShownTask>, Option<String>), Error> {
+    let limit = usize::from(query.limit);
+    let records =
+        bounded(gateway.store.tasks(TaskQuery { limit: query.limit + 1, ..query })).await?;
+    let tasks: Vec<_> = records.iter().take(limit).filter_map(|json| Task::read(json)).collect();
+    let next = tasks.last().filter(|_| records.len() > limit).map(|last| last.id.clone());
+    Ok((tasks.iter().map(ShownTask::outline).collect(), next))
+}
+
+pub(crate) fn now_ms() -> i64 {
+    Timestamp::now().as_millisecond()
+}
+
+pub(crate) fn ms_after(wait: Duration) -> i64 {
+    now_ms().saturating_add(wait.as_millis().try_into().unwrap_or(i64::MAX))
+}
+
+pub(crate) fn time_until(time_ms: i64) -> Duration {
+    Duration::from_millis(time_ms.saturating_sub(now_ms()).try_into().unwrap_or(0))
+}
+
+fn instant_of(time_ms: i64) -> Instant {
+    Instant::now() + time_until(time_ms)
+}
+
+/// Doubles with each `round`, up to `most`. The jitter keeps tasks that failed together apart.
+fn backoff(first: Duration, most: Duration, round: u32) -> Duration {
+    first.saturating_mul(1 << round.min(16)).min(most).mul_f32(0.75 + 0.25 * fastrand::f32())
+}

@@ -1,0 +1,241 @@
+//! One step: its lock, its calls, and what follows if they fail.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+use usher_agents::message::{Ending, Event, Part, text_of};
+use usher_policies::workflow::{self, OnFailure};
+
+use super::Graph;
+use crate::choices::key;
+use crate::path::{Context, Error, Failure, Native, Request};
+use crate::tasks::{
+    Asks, Bounds, Break, Call, Errand, IfDown, Outcome, Payload, Role, Run, Source, State, Subject,
+    Suspended, Task, ms_after, now_ms,
+};
+
+/// A step of a run.
+pub(super) struct Stage<'a> {
+    pub(super) graph: &'a Graph<'a>,
+    pub(super) step: &'a workflow::Step,
+    position: usize,
+    name: &'a str,
+}
+
+/// What a step came to.
+#[derive(Default)]
+pub(super) struct Product {
+    pub(super) outcome: Outcome,
+    pub(super) source: Option<Source>,
+    pub(super) chosen: Option<String>,
+    /// Its output, if the store does not have that for this task yet.
+    pub(super) payload: Option<Payload>,
+}
+
+impl<T: Into<Outcome>> From<T> for Product {
+    fn from(outcome: T) -> Self {
+        Self { outcome: outcome.into(), ..Self::default() }
+    }
+}
+
+impl<'a> Stage<'a> {
+    pub(super) fn new(graph: &'a Graph<'a>, position: usize) -> Option<Self> {
+        let (name, step) = graph.workflow.steps.get_index(position)?;
+        Some(Self { graph, step, position, name })
+    }
+
+    pub(super) async fn run(self) -> Result<(), Suspended> {
+        let input = self.graph.fill(&self.step.input, false).await?.map(Payload::of_ending);
+        let input = match input {
+            Ok(shown) if self.step.agents.is_empty() => {
+                let outcome = Outcome::asking(State::InputRequired, Asks::Approval, &shown);
+                return self.conclude(Product { payload: Some(shown), ..outcome.into() }).await;
+            }
+            Ok(input) => input.hash,
+            Err(failure) => return self.conclude(self.after_failure(failure, None)).await,
+        };
+        let _lock = match self.lock().await? {
+            Ok(lock) => lock,
+            Err(outcome) => return self.conclude(outcome.into()).await,
+        };
+        self.enter(State::Working).await?;
+
+        let (store, memory) = (&self.graph.run.gateway.store, self.memory_key(&input));
+        let remembers = self.step.on_failure == OnFailure::LastGood;
+        let last_good = async || match remembers {
+            true => store.kept_output(memory.clone(), now_ms()).await.ok().flatten(),
+            false => None,
+        };
+        let can_do_without = self.step.on_failure == OnFailure::Ask || last_good().await.is_some();
+        let mut result = self.call_agents(can_do_without).await?;
+        if let (State::Failed, Some(other)) = (result.outcome.state, &self.step.fallback) {
+            let if_down = self.if_down(can_do_without, None);
+            let outcome =
+                self.errand(self.slot(other, Role::Fallback), other, if_down).perform().await?;
+            result = Product::of(outcome, Source::Fallback, other);
+        }
+        if let Some(failure) =
+            result.outcome.error.clone().filter(|_| result.outcome.state == State::Failed)
+        {
+            let last_good = last_good().await.map(Payload::from_json);
+            return self.conclude(self.after_failure(failure, last_good)).await;
+        }
+        let is_good = remembers && result.outcome.state == State::Completed;
+        let output = result.outcome.output.clone().filter(|_| is_good);
+        self.conclude(result).await?;
+        if let Some(hash) = output {
+            let retention = self.graph.run.gateway.snapshot().policy.tasks.retention;
+            // Without it, a later failure only has less to fall back on.
+            drop(store.keep_output(memory, hash, ms_after(retention)).await);
+        }
+        Ok(())
+    }
+
+    /// The outcome is that of a step that did not get its lock.
+    async fn lock(&self) -> Result<Result<Option<impl Sized + use<'a>>, Outcome>, Suspended> {
+        let (Graph { run, halt, .. }, Some(template)) = (self.graph, &self.step.lock) else {
+            return Ok(Ok(None));
+        };
+        let name = match self.graph.fill(template, false).await? {
+            Ok(name) => key([text_of(&name.parts).as_str()]),
+            Err(failure) => return Ok(Err(failure.into())),
+        };
+        self.enter(State::Waiting).await?;
+        let bounds = Bounds { cancel: &run.cancel, halt, deadline: run.deadline };
+        let late =
+            Failure::new(504, "agent_timeout", "the deadline passed while waiting for its lock");
+        Ok(match bounds.wait(run.gateway.tasks.locks.enter(name)).await {
+            Ok(turn) => Ok(Some(turn)),
+            Err(Break::Late) => Err(late.into()),
+            Err(Break::Canceled | Break::Halted) => Err(State::Waiting.into()),
+        })
+    }
+
+    async fn enter(&self, state: State) -> Result<(), Suspended> {
+        self.graph.run.save(None, |task| task.steps[self.position].set(state.into())).await
+    }
+
+    async fn conclude(&self, result: Product) -> Result<(), Suspended> {
+        let (Product { outcome, source, chosen, payload }, run) = (result, self.graph.run);
+        let state = outcome.state;
+        // It was halted or cancelled, and the run's own end says what becomes of it.
+        if state.is_active() || state == State::Canceled {
+            return Ok(());
+        }
+        let change = |task: &mut Task| {
+            let step = &mut task.steps[self.position];
+            step.set(outcome);
+            (step.source, step.chosen) = (source, chosen);
+        };
+        run.save(payload, change).await?;
+        if state.has_ended() {
+            run.tell(Event::Progress(format!("Step {}: {}", self.name, state.name())));
+        }
+        Ok(())
+    }
+
+    fn after_failure(&self, failure: Failure, last_good: Option<Payload>) -> Product {
+        let (mut result, error) = (Product::default(), Some(failure.clone()));
+        result.outcome = match (self.step.on_failure, last_good) {
+            _ if self.graph.run.deadline <= Instant::now() => failure.into(),
+            (OnFailure::LastGood, Some(output)) => {
+                result.source = Some(Source::LastGood);
+                Outcome { error, ..Outcome::completed(result.payload.insert(output)) }
+            }
+            (OnFailure::Ask, _) => {
+                let warning = if failure.may_have_run { " It may have run." } else { "" };
+                let question = result.payload.insert(Payload::of_text(format!(
+                    "Step `{}` failed: {failure}.{warning} Answer `retry`, `stop`, or `use:` and its result.",
+                    self.name
+                )));
+                Outcome { error, ..Outcome::asking(State::InputRequired, Asks::Decision, question) }
+            }
+            _ => failure.into(),
+        };
+        result
+    }
+
+    /// No caller or end user is given another's output.
+    fn memory_key(&self, input: &str) -> String {
+        let (plan, owner) = (&self.graph.plan, self.graph.run.with(|task| task.owner.clone()));
+        let whose = ["last good", &owner, plan.user.as_deref().unwrap_or_default()];
+        let agents = self.step.agents.iter().map(String::as_str);
+        key(whose.into_iter().chain([plan.agent(), self.name, input]).chain(agents))
+    }
+
+    /// A call waits for an agent that is down only if the step has nothing else to try. `among` is
+    /// its position among the step's agents, if it is one of them.
+    pub(super) fn if_down(&self, can_do_without: bool, among: Option<usize>) -> IfDown {
+        let others = self.step.agents.iter().enumerate().filter(|(index, _)| Some(*index) != among);
+        let others = others.map(|(_, agent)| agent).chain(&self.step.fallback);
+        let others: Vec<_> = others.filter(|_| among.is_some()).cloned().collect();
+        match others.is_empty() {
+            _ if can_do_without || self.graph.run.is_attended => IfDown::Fail,
+            true => IfDown::Wait,
+            false => IfDown::WaitUnless(others),
+        }
+    }
+
+    /// The position of the step's call in that role, which is added if need be. Its agents come first.
+    pub(super) fn slot(&self, target: &str, role: Role) -> usize {
+        self.graph.run.with(|task| {
+            let calls = &mut task.steps[self.position].calls;
+            if calls.is_empty() {
+                calls.extend(self.step.agents.iter().map(|agent| Call::new(agent, Role::Agent)));
+            }
+            calls.iter().position(|call| call.role == role).unwrap_or_else(|| {
+                calls.push(Call::new(target, role));
+                calls.len() - 1
+            })
+        })
+    }
+
+    pub(super) fn calls(&self) -> Vec<Call> {
+        self.graph.run.with(|task| task.steps[self.position].calls.clone())
+    }
+
+    pub(super) fn errand(&self, slot: usize, target: &str, if_down: IfDown) -> Errand<'_> {
+        let (graph, address) = (self.graph, Some((self.position, slot)));
+        Errand {
+            run: graph.run,
+            plan: graph.plan.for_step(target),
+            subject: self,
+            lineage: graph.lineage.clone(),
+            headers: Arc::clone(&graph.headers),
+            retries: self.step.retries,
+            timeout: self.step.timeout,
+            is_idempotent: self.step.is_idempotent,
+            cancel: &graph.run.cancel,
+            halt: &graph.halt,
+            address,
+            if_down,
+        }
+    }
+
+    pub(super) async fn input(&self) -> Result<Ending, Error> {
+        let filled = self.graph.fill(&self.step.input, self.step.is_by_reference).await;
+        Ok(filled.map_err(|Suspended| Error::Unavailable("the gateway is shutting down"))??)
+    }
+}
+
+impl Product {
+    pub(super) fn of(outcome: Outcome, source: Source, agent: &str) -> Self {
+        let is_used = outcome.state == State::Completed;
+        Self {
+            source: is_used.then_some(source),
+            chosen: is_used.then(|| agent.to_owned()),
+            ..outcome.into()
+        }
+    }
+}
+
+#[async_trait]
+impl Subject for Stage<'_> {
+    async fn request(&self, _: &Run, _: Context<'_>) -> Result<Request, Error> {
+        let Ending { parts, data, .. } = self.input().await?;
+        // A tool gives its data twice, once as text.
+        let parts = data.map_or(parts, |data| vec![Part::Data(data)]);
+        Request::message(parts, None, false, Native::Ask, None)
+    }
+}
