@@ -57,3 +57,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The policy on disk was refused, so a restart would fail.
+
+      - alert: UsherTaskNeedsDecision
+        expr: usher_tasks{state="needs_decision"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A call may have run before a crash, and waits for a person to decide.
+
+      - alert: UsherDeadLetters
+        expr: delta(usher_tasks{state="failed"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Tasks have failed, and can be retried from the dashboard.

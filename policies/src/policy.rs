@@ -13,7 +13,7 @@ use usher_agents::Protocol;
 use usher_agents::buffer::BufferLimits;
 use usher_agents::http::Timeouts;
 use usher_agents::pool::{HealthSettings, PoolConfig};
-use usher_router::{AgentSkills, RoutingConfig};
+use usher_router::{AgentSet, AgentSkills, RoutingConfig};
 
 use crate::jwt::Issuer;
 use crate::workflow::Workflow;
@@ -59,6 +59,8 @@ pub struct Policy {
     pub teams: IndexMap<String, Account>,
     /// The agents, in file order. The router refers to them by position.
     pub agents: Vec<Agent>,
+    /// Those that are not internal.
+    pub open_agents: AgentSet,
     /// The registered agents that do not fit this policy, and why.
     pub left_out: BTreeMap<String, Vec<Problem>>,
     /// When an endpoint is taken out, and how often agents are looked at.
@@ -191,6 +193,11 @@ impl Agent {
     /// What the policy says of one of its skills.
     pub fn terms_of(&self, skill: Option<&str>) -> Option<&Terms> {
         self.terms.get(skill?)
+    }
+
+    pub(crate) fn has_step_at(&self, agent: &str) -> bool {
+        let mut targets = self.workflow.iter().flat_map(|workflow| workflow.targets());
+        targets.any(|target| target.split('/').next() == Some(agent))
     }
 
     /// Whether a call to `skill` is safe to run twice.

@@ -187,9 +187,12 @@ fn a_running_task_is_found_at_its_agent_after_a_crash() {
     let mut send = message("Fly me", json!({}));
     send["configuration"] = json!({"returnImmediately": true});
     let id = usher.a2a("SendMessage", send).result()["task"]["id"].clone();
+    eventually(|| !agent.asked("GetTask").is_empty());
 
     let usher = Usher::serve(usher.stop(Signal::KILL));
     is_done.store(true, SeqCst);
+    usher.task_once(id.as_str().unwrap(), "completed");
+    assert_eq!(agent.asked("SendMessage").len(), 1);
     assert_eq!(
         usher.a2a("GetTask", json!({"id": id})).result()["artifacts"][0]["parts"][0]["text"],
         "Booked"
@@ -380,7 +383,9 @@ fn a_task_that_outlives_the_gateway_is_charged_its_hold() {
         let mut send = message("Fly me", json!({}));
         send["configuration"] = json!({"returnImmediately": true});
         usher.a2a("SendMessage", send).result();
+        eventually(|| !agent.asked("GetTask").is_empty());
         assert_eq!(usher.stop(signal).only_call()["output_tokens"], 500);
+        assert!(agent.asked("CancelTask").is_empty());
     }
 }
 

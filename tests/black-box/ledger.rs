@@ -253,6 +253,7 @@ fn a_store_of_the_third_schema_opens_whole() {
     // Migrations only add, so taking the fourth's additions away leaves the third's layout.
     let downgrade = "DROP TABLE notes; DROP TABLE registrations; DROP INDEX requests_by_root;
         ALTER TABLE requests DROP COLUMN root; ALTER TABLE requests DROP COLUMN parent;
+        DROP TABLE tasks; DROP TABLE payloads; DROP TABLE payload_uses; DROP TABLE callbacks;
         ALTER TABLE ledger DROP COLUMN payer; PRAGMA user_version = 3";
     project.database().execute_batch(downgrade).unwrap();
 

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use hmac::{Hmac, KeyInit, Mac};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::any_value::Value as Attribute;
 use opentelemetry_proto::tonic::trace::v1::Span;
@@ -181,11 +180,5 @@ fn each_threshold_is_posted_once_signed_and_again_after_a_failure() {
         pick(&posts[2]["budget"], ["name", "spent", "limit"]),
         json!(["app", "800", "1000"])
     );
-    let post = hook.last_call();
-    let (time, signature) =
-        post.headers["x-usher-signature"].trim_start_matches("t=").split_once(",v1=").unwrap();
-    let signer = Hmac::<sha2::Sha256>::new_from_slice(b"hook-secret")
-        .unwrap()
-        .chain_update(format!("{time}.{}", post.body));
-    assert_eq!(hex::encode(signer.finalize().into_bytes()), signature);
+    assert_signed(&hook.last_call(), "hook-secret");
 }

@@ -67,3 +67,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, agent: billing, health: out}
             exp_annotations: {summary: An endpoint of billing is out.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'usher_tasks{state="needs_decision"}', values: 0 1x9}
+      - {series: 'usher_tasks{state="failed"}', values: 2x4 3x4}
+    alert_rule_test:
+      - {alertname: UsherTaskNeedsDecision, eval_time: 4m}
+      - alertname: UsherTaskNeedsDecision
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, state: needs_decision}
+            exp_annotations:
+              summary: A call may have run before a crash, and waits for a person to decide.
+      - {alertname: UsherDeadLetters, eval_time: 4m}
+      - alertname: UsherDeadLetters
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, state: failed}
+            exp_annotations: {summary: "Tasks have failed, and can be retried from the dashboard."}

@@ -54,7 +54,7 @@ pub(super) async fn route(
     let text = text.as_str();
     let query = Query {
         caller: caller.as_deref(),
-        allowed: allowed.transpose()?.unwrap_or_default(),
+        allowed: allowed.transpose()?.unwrap_or_else(|| snapshot.policy.open_agents.clone()),
         ..Query::new(&text)
     };
     let decision = snapshot.router.explain(&query).await.map_err(path::Error::from)?;

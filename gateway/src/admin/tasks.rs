@@ -128,6 +128,7 @@ pub(super) async fn answer(
     Posted(input): Posted<Input>,
 ) -> Answer<ShownTask> {
     let task = tasks::load(&admin.gateway, &id).await?;
-    let task = tasks::answer(&admin.gateway, task, input.into_reply()?, false).await?;
+    let reply = input.reply_to(&task)?;
+    let task = tasks::answer(&admin.gateway, task, reply, false).await?;
     admin.did(&operator, "task.answer", &task).await
 }

@@ -47,11 +47,12 @@ fn percent(text: &str) -> anyhow::Result<f64> {
 pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     let file = || options.cases.display().to_string();
     let text = std::fs::read_to_string(&options.cases).with_context(file)?;
-    let router = &load_snapshot(config).await?.router;
+    let snapshot = load_snapshot(config).await?;
+    let (router, allowed) = (&snapshot.router, &snapshot.policy.open_agents);
     let cases = cases::parse(&text, router).with_context(file)?;
 
     let bar = ProgressBar::new(cases.len() as u64);
-    let evaluation = Evaluation::run(router, &cases, || bar.inc(1)).await?;
+    let evaluation = Evaluation::run_among(router, allowed, &cases, || bar.inc(1)).await?;
     bar.finish_and_clear();
     let recommendation = options.max_wrong.and_then(|max_wrong| evaluation.recommend(max_wrong));
     if options.json {

@@ -44,7 +44,7 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
         let hint = || suggestion(name, callers.keys().map(String::as_str));
         callers.get(name).with_context(|| format!("the policy has no caller `{name}`{}", hint()))
     });
-    let allowed = caller.transpose()?.map(|caller| caller.agents.clone()).unwrap_or_default();
+    let allowed = caller.transpose()?.map_or(&snapshot.policy.open_agents, |caller| &caller.agents);
     let headers = HeaderMap::from_iter(options.headers);
     let decide = async |request: ChatRequest| {
         let turns = Turns(&request);

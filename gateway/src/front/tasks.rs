@@ -119,7 +119,8 @@ pub(crate) async fn serve(
             let _paced = path::let_in(context, identity, exchange).await?;
             let body = value::parse(&exchange.read_body().await?, MAX_REQUEST_VALUES);
             let given = body.ok().and_then(|body| serde_json::from_value::<Input>(body).ok());
-            tasks::answer(gateway, task, given.unwrap_or_default().into_reply()?, false).await?
+            let reply = given.unwrap_or_default().reply_to(&task)?;
+            tasks::answer(gateway, task, reply, false).await?
         }
         _ => task,
     };
@@ -134,10 +135,15 @@ pub(crate) async fn serve(
 pub(crate) struct Input {
     text: Option<String>,
     data: Option<Value>,
+    /// The step whose question was read. If the task has moved on to another, this is refused.
+    step: Option<String>,
 }
 
 impl Input {
-    pub(crate) fn into_reply(self) -> Result<Reply<'static>, Error> {
+    pub(crate) fn reply_to(self, task: &Task) -> Result<Reply<'static>, Error> {
+        if self.step.is_some() && self.step != task.asking_step {
+            return Err(Error::WrongState("that step is not the one that is asking".to_owned()));
+        }
         let parts: Vec<_> =
             self.text.map(Part::Text).into_iter().chain(self.data.map(Part::Data)).collect();
         match parts.is_empty() {

@@ -135,8 +135,10 @@ impl Plan {
     pub(crate) fn authorise(&self, snapshot: &Snapshot, sender: &Sender) -> Result<Target, Error> {
         let target =
             snapshot.target(&self.target).ok_or_else(|| Error::Out(self.agent().into()))?;
-        Error::unless_allowed(&sender.identity, &target)?;
-        named_server(snapshot, &sender.identity, Some(&self.target))?;
+        if !self.is_step() || snapshot.policy.open_agents.contains(target.agent_index) {
+            Error::unless_allowed(&sender.identity, &target)?;
+            named_server(snapshot, &sender.identity, Some(&self.target))?;
+        }
         Ok(target)
     }
 

@@ -144,12 +144,16 @@ impl<'a> Work<'a> {
             true => snapshot.toolbox.own(other.name(), skill).is_some(),
             false => routed.skills.contains_key(skill),
         });
+        let is_for_steps =
+            self.kind == Kind::Step && !snapshot.policy.open_agents.contains(agent_index);
         let is_able = match other.protocol {
             _ if self.kind == Kind::Judge => other.protocol == Protocol::OpenAi,
             Protocol::Workflow => false,
-            _ if !caller.agents.contains(agent_index) || self.is_bound() => false,
+            _ if !(caller.agents.contains(agent_index) || is_for_steps) || self.is_bound() => false,
             Protocol::Mcp => {
-                has_skill && skill.is_some_and(|tool| caller.allows_tool(other.name(), tool))
+                has_skill
+                    && skill
+                        .is_some_and(|tool| is_for_steps || caller.allows_tool(other.name(), tool))
             }
             _ => !self.is_tool_call && !matches!(self.request.native, Native::Mcp { .. }),
         };

@@ -145,18 +145,27 @@ impl Compiler<'_> {
 
     /// Whether `caller` may use the agent at `position`, or one whose calls lead there.
     fn reaches(&self, policy: &Policy, caller: &Caller, position: usize) -> bool {
-        if caller.agents.contains(position) || !policy.agents.iter().any(|a| a.calls_others) {
-            return caller.agents.contains(position);
+        let uses = |caller: &Caller, position: usize| {
+            let name = self.file.agents.get_index(position).map_or("", |(name, _)| name);
+            let mut agents = policy.agents.iter().enumerate();
+            caller.agents.contains(position)
+                || (!policy.open_agents.contains(position)
+                    && agents.any(|(index, agent)| {
+                        caller.agents.contains(index) && agent.has_step_at(name)
+                    }))
+        };
+        if uses(caller, position) || !policy.agents.iter().any(|a| a.calls_others) {
+            return uses(caller, position);
         }
         let mut unreached: Vec<(&Caller, usize)> = (policy.callers.values())
             .filter_map(|c| Some((&**c, self.file.agents.get_index_of(c.acts_as.as_deref()?)?)))
             .collect();
         let mut reached = vec![caller];
         while let Some(caller) = reached.pop() {
-            if caller.agents.contains(position) {
+            if uses(caller, position) {
                 return true;
             }
-            let next = unreached.extract_if(.., |(_, agent)| caller.agents.contains(*agent));
+            let next = unreached.extract_if(.., |(_, agent)| uses(caller, *agent));
             reached.extend(next.map(|(caller, _)| caller));
         }
         false
@@ -175,10 +184,7 @@ impl Compiler<'_> {
             // Every caller pays for the judge.
             let is_judge =
                 self.file.routing.judge.as_ref().is_some_and(|judge| judge.agent == *name);
-            let pays = |agent: &&Agent| {
-                let mut called = agent.workflow.iter().flat_map(|workflow| workflow.targets());
-                **agent.name() == **name || called.any(|to| to.split('/').next() == Some(name))
-            };
+            let pays = |agent: &&Agent| **agent.name() == **name || agent.has_step_at(name);
             let own = policy.agents.iter().filter(pays).map(|agent| &agent.account);
             let mut payers: Vec<_> =
                 own.chain([&policy.gateway]).map(|a| (&a.scope, &a.limits)).collect();

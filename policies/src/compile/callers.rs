@@ -51,7 +51,7 @@ impl Compiler<'_> {
             }
             self.find("team", team, teams, &path).map(|position| teams[position].clone())
         });
-        let agents = section.agents.as_ref().map_or_else(AgentSet::default, |agents| {
+        let agents = section.agents.as_ref().map(|agents| {
             let path = ["callers", name, "agents"];
             AgentSet::only(
                 agents
@@ -59,6 +59,7 @@ impl Compiler<'_> {
                     .filter_map(|agent| self.find("agent", agent, &self.file.agents, &path)),
             )
         });
+        let agents = agents.unwrap_or_else(|| self.open_agents());
         let scope = Scope::new(ScopeKind::Caller, name);
         let per_user = section.per_user.as_ref();
         self.check_tools_and_delegation(name, section);
@@ -72,6 +73,16 @@ impl Compiler<'_> {
                 .map(|user| self.limits(&["callers", name, "per_user"], &user.rate, &user.budget)),
             team,
             agents,
+        }
+    }
+
+    pub(super) fn open_agents(&self) -> AgentSet {
+        let agents = || self.file.agents.values().enumerate();
+        match agents().any(|(_, agent)| agent.internal) {
+            true => AgentSet::only(
+                agents().filter(|(_, agent)| !agent.internal).map(|(index, _)| index),
+            ),
+            false => AgentSet::default(),
         }
     }
 

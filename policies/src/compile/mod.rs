@@ -68,6 +68,7 @@ impl<'a> Compiler<'a> {
             anonymous: self.anonymous(&callers),
             issuers: self.issuers(),
             agents: self.agents(),
+            open_agents: self.open_agents(),
             left_out: Default::default(),
             health: HealthSettings {
                 failures: file.health.failures.map_or(3, u32::from),

@@ -31,6 +31,9 @@ pub struct AgentSection {
     pub mcp: Option<McpConfig>,
     /// Its steps, if it is a graph of calls to other agents.
     pub workflow: Option<WorkflowSection>,
+    /// Whether it is for workflows' steps: any of them may call it, and no caller that does not list it.
+    #[serde(default)]
+    pub internal: bool,
     /// The version that it runs.
     pub version: Option<String>,
     /// More places where it runs, which take the same key and headers.

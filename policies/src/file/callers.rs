@@ -20,7 +20,7 @@ pub struct CallerSection {
     pub anonymous: bool,
     /// The team whose limits it shares.
     pub team: Option<String>,
-    /// The agents that it may use. The default is all.
+    /// The agents that it may use. The default is all but the `internal` ones.
     #[serde(deserialize_with = "blank_means_none")]
     pub agents: Option<Vec<String>>,
     /// The MCP tools that it may use, as `agent/tool`, where `*` stands for any text. The default

@@ -203,6 +203,10 @@ impl Gate {
         self.0.1.notify_all();
     }
 
+    pub(crate) fn close(&self) {
+        *self.0.0.lock() = false;
+    }
+
     #[track_caller]
     pub(crate) fn wait(&self) {
         let waited = self.0.1.wait_while_for(&mut self.0.0.lock(), |is_open| !*is_open, PATIENCE);

@@ -4,6 +4,7 @@ mod agent;
 mod peers;
 mod project;
 mod reply;
+mod tasks;
 mod usher;
 
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ pub(crate) use self::agent::{Agent, Gate, Script, Wire, chunk, completion, usage
 pub(crate) use self::peers::{card, message, said, task, tool};
 pub(crate) use self::project::Project;
 pub(crate) use self::reply::{Reply, read_until};
+pub(crate) use self::tasks::{BACKGROUND, assert_signed, cast, flow, to};
 pub(crate) use self::usher::{Process, Usher};
 
 pub(crate) const KEY: &str = "test-key-0123456789";

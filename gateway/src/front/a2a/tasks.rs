@@ -252,14 +252,16 @@ impl LiveTask {
             (record.target.clone(), record.place.clone())
         };
         let snapshot = self.gateway.snapshot();
-        let mut update =
-            match snapshot.ask_after_task(&self.gateway.scout, &target, &place, method).await? {
-                Ok(task) => json!({"task": task}),
-                Err(AgentError::Rpc(error)) => return Some(Err((*error).into())),
-                Err(error) => {
-                    return Some(Err(Error::Agent { name: snapshot.target(&target)?.agent, error }));
-                }
-            };
+        let mut update = match snapshot
+            .ask_after_task(&self.gateway.scout, &target, &place, method)
+            .await?
+        {
+            Ok(task) => json!({"task": task}),
+            Err(AgentError::Rpc(error)) => return Some(Err((*error).into())),
+            Err(error) => {
+                return Some(Err(Error::Agent { name: snapshot.target(&target)?.agent, error }));
+            }
+        };
         rename_ids(&mut update, &self.id, &self.context);
         let changes = self.task().changes_to(&Task(update.remove("task")));
         changes.iter().for_each(|change| self.apply(change));

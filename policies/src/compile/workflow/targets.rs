@@ -4,9 +4,9 @@ use usher_agents::Protocol;
 use usher_agents::mcp::Patterns;
 
 use super::at;
-use crate::Policy;
 use crate::compile::Compiler;
 use crate::file::StepSection;
+use crate::{Caller, Policy};
 
 impl Compiler<'_> {
     pub(in crate::compile) fn check_workflows(&mut self, policy: &Policy) {
@@ -58,10 +58,10 @@ impl Compiler<'_> {
             let cause = "this is not `idempotent`, so it is retried only if it cannot have started";
             self.warn(path, cause);
         }
-        let is_barred = |caller: &&std::sync::Arc<crate::Caller>| {
-            caller.agents.contains(workflow) && !caller.agents.contains(index)
+        let is_barred = |caller: &&Caller| {
+            caller.agents.contains(workflow) && !caller.agents.contains(index) && !section.internal
         };
-        if let Some(caller) = policy.callers.values().find(is_barred) {
+        if let Some(caller) = policy.callers.values().map(|caller| &**caller).find(is_barred) {
             let caller = &caller.account.scope;
             self.warn(path, format_args!("{caller} may use this workflow, but not `{name}`"));
         }
