@@ -42,8 +42,13 @@ class Gateway:
         self.folder = stack.enter_context(tempfile.TemporaryDirectory())
         policy = {"version": 1, "listen": "127.0.0.1:0"} | sections
         Path(self.folder, "usher.yaml").write_text(json.dumps(policy))
+        self.serve(stack, os.environ)
+
+    def serve(self, stack, environment):
         command = [os.environ["USHER"], "serve"]
-        process = subprocess.Popen(command, cwd=self.folder, stderr=subprocess.PIPE, text=True)
+        process = subprocess.Popen(
+            command, cwd=self.folder, env=environment, stderr=subprocess.PIPE, text=True
+        )
         stack.enter_context(process)
         stack.callback(process.terminate)
 

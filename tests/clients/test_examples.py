@@ -1,0 +1,231 @@
+"""Runs each example's own policy and agents, as its README does."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+import threading
+import unittest
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import openai
+from support.processes import Gateway, start_peer
+from support.world import INSTALLED
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+# The examples take no key, and a wrong one would be refused.
+ANONYMOUS = {"Authorization": openai.omit}
+
+
+class ExampleGateway(Gateway):
+    """Serves a copy of the example's folder, so that no database is left in the repository."""
+
+    def __init__(self, stack, name, **variables):
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()), name)
+        leftovers = shutil.ignore_patterns("usher.db*", ".venv", "node_modules")
+        shutil.copytree(EXAMPLES / name, self.folder, ignore=leftovers)
+        self.serve(stack, os.environ | {"GATEWAY_ADDRESS": "127.0.0.1:0"} | variables)
+
+
+class Example(unittest.TestCase):
+    maxDiff = None
+
+    @classmethod
+    def setUpClass(cls):
+        stack = cls.enterClassContext(ExitStack())
+        cls.gateway = cls.start(stack)
+        url = f"{cls.gateway.url}/v1"
+        cls.client = stack.enter_context(
+            openai.OpenAI(base_url=url, api_key="-", max_retries=0, timeout=30)
+        )
+
+    def chat(self, model, text):
+        """Returns the answer's text and the reply's headers. Each test is one conversation."""
+        raw = self.client.chat.completions.with_raw_response.create(
+            model=model,
+            messages=[{"role": "user", "content": text}],
+            extra_headers=ANONYMOUS | {"x-usher-conversation-id": self.id()},
+        )
+        return raw.parse().choices[0].message.content, raw.headers
+
+    def task(self, headers):
+        path = f"/tasks/{headers['x-usher-task-id']}"
+        return self.client.get(path, cast_to=object, options={"headers": ANONYMOUS})
+
+
+def headings(report):
+    return re.findall(r"^## (.*)", report, re.MULTILINE)
+
+
+class ContractReview(Example):
+    @staticmethod
+    def start(stack):
+        command = [sys.executable, "contract_agents.py", "--port", "0"]
+        url = start_peer(stack, command, EXAMPLES / "contract-review")()
+        return ExampleGateway(stack, "contract-review", AGENTS_URL=url)
+
+    def review(self, request, sample):
+        contract = (self.gateway.folder / "samples" / sample).read_text()
+        report, headers = self.chat("auto", f"{request}\n\n{contract}")
+        self.assertEqual(headers["x-usher-agent"], "contract-review")
+        self.assertEqual(headers["x-usher-task-state"], "input-required")
+        return report, headers
+
+    def test_an_english_contract_is_reviewed_and_approved(self):
+        report, headers = self.review("Can you look over this contract for me?", "hosting.en.txt")
+        # Its 30 days of notice are within the rule, and it names a court.
+        self.assertEqual(
+            headings(report),
+            [
+                "High: Your liability has no cap",
+                "High: The supplier can change the terms alone",
+                "Medium: The late fee is over 0.05% a day",
+                "Medium: Nothing keeps your information confidential",
+                "Low: The contract renews by itself",
+            ],
+        )
+        self.assertIn("> **2. Fees** A late payment bears a charge of 0.5% per day.", report)
+        self.assertEqual(self.task(headers)["state"], "input_required")
+
+        approved, _ = self.chat("auto", "approve")
+        self.assertEqual(report, f"{approved}\n\nReply approve or reject. 请回复“批准”或“拒绝”。")
+        task = self.task(headers)
+        self.assertEqual((task["state"], task["cost_usd"]), ("completed", "0.004"))
+        self.assertEqual(task["text"], approved)
+
+    def test_a_chinese_contract_is_reviewed_and_rejected(self):
+        report, headers = self.review("请帮我审一下这份合同。", "warehousing.zh.txt")
+        # Its late fee is within the rule, and it has a confidentiality clause.
+        self.assertEqual(
+            headings(report),
+            [
+                "高风险：我方的赔偿责任没有上限",
+                "高风险：乙方可以单方变更条款",
+                "中风险：通知期超过 60 日",
+                "中风险：缺少争议解决条款",
+            ],
+        )
+        self.assertIn("> **第四条 期限** 甲方要求解除合同的，应提前 180 日书面通知乙方。", report)
+
+        self.chat("auto", "拒绝，责任必须有上限")
+        self.assertEqual(self.task(headers)["state"], "rejected")
+
+    def test_the_report_is_in_the_language_of_the_contract_and_not_of_the_request(self):
+        report, _ = self.review("Is this safe to sign?", "warehousing.zh.txt")
+        self.assertIn("高风险 2 项，中风险 2 项，低风险 0 项。", report)
+
+    def test_a_text_with_no_clauses_fails_with_the_reason(self):
+        with self.assertRaisesRegex(openai.APIStatusError, "Found no clauses"):
+            self.chat("auto", "Review this contract")
+
+    def test_the_checker_is_guarded_by_its_schema(self):
+        contract = {"language": "fr", "clauses": [{"heading": "1. Prix", "text": "Dix euros."}]}
+        with self.assertRaisesRegex(openai.BadRequestError, "language") as raised:
+            self.chat("checker/check", json.dumps(contract))
+        self.assertEqual(raised.exception.code, "schema_mismatch")
+
+
+class CodeReview(Example):
+    @staticmethod
+    def start(stack):
+        return ExampleGateway(
+            stack,
+            "code-review",
+            REVIEW_REPOSITORY="sample",
+            FILESYSTEM_SERVER=str(INSTALLED / "npm/node_modules/.bin/mcp-server-filesystem"),
+            ANALYSER_PYTHON=sys.executable,
+        )
+
+    def test_the_mistakes_in_the_sample_are_found(self):
+        report, _ = self.chat("code-review", "**/*.py")
+        self.assertEqual(
+            re.findall(r"^(?:## |- shop/)([\w.]+(?::\d+)?)", report, re.MULTILINE),
+            [
+                *["Security", "invoices.py:5", "invoices.py:10", "invoices.py:16", "orders.py:9"],
+                *["Bugs", "invoices.py:11", "orders.py:12", "orders.py:18"],
+            ],
+        )
+        self.assertIn(report, (self.gateway.folder / "README.md").read_text())
+
+    def test_a_review_reads_the_files_as_they_are_now(self):
+        folder = self.gateway.folder / "sample/new"
+        folder.mkdir()
+        self.addCleanup(shutil.rmtree, folder)
+        (folder / "broken.py").write_text("x = 1\ndef (\n")
+        (folder / "empty.py").write_text("")
+        # The docstring holds the line that the server puts between files.
+        (folder / "fetch.py").write_text('"""\nTitle\n---\n"""\nget(url, verify=False)\n')
+        report, _ = self.chat("code-review", "new/*")
+        self.assertIn("Files read: 3", report)
+        self.assertIn("- new/broken.py:2: Not checked", report)
+        self.assertIn("- new/fetch.py:5: The server's certificate is not checked", report)
+        self.assertNotIn("shop/", report)
+
+    def test_a_pattern_that_matches_nothing_fails_with_the_reason(self):
+        with self.assertRaisesRegex(openai.APIStatusError, "No Python file matches"):
+            self.chat("code-review", "**/*.rs")
+
+
+REQUIREMENTS = "1. An even count gives the mean of the middle two."
+PLAIN = "def median(numbers): return sorted(numbers)[len(numbers) // 2]"
+CAREFUL = "from statistics import median"
+
+
+class ScriptedModel(BaseHTTPRequestHandler):
+    """Knows its part by its instructions. As the reviewer, it picks the server's `favourite`."""
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        prompt = "\n".join(message["content"] for message in request["messages"])
+        shown = sorted((code for code in (PLAIN, CAREFUL) if code in prompt), key=prompt.index)
+        if shown:
+            part, answer = "reviewer", str(shown.index(self.server.favourite) + 1)
+        elif "simplest Python" in prompt:
+            part, answer = "plain", PLAIN
+        elif "every edge case" in prompt:
+            part, answer = "careful", CAREFUL
+        else:
+            part, answer = "analyst", REQUIREMENTS
+        self.server.calls.append((part, request["model"], prompt))
+
+        message = {"role": "assistant", "content": answer}
+        choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
+        self.send_response(200)
+        self.send_header("content-type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"object": "chat.completion", "choices": choices}).encode())
+
+    def log_request(self, *_):
+        pass
+
+
+class PairCoding(Example):
+    @classmethod
+    def start(cls, stack):
+        cls.model = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), ScriptedModel))
+        threading.Thread(target=cls.model.serve_forever, daemon=True).start()
+        stack.callback(cls.model.shutdown)
+        url = f"http://127.0.0.1:{cls.model.server_port}/v1"
+        return ExampleGateway(
+            stack, "pair-coding", MODEL_URL=url, MODEL_NAME="scripted", MODEL_KEY="none"
+        )
+
+    def test_the_reviewer_picks_between_two_answers_to_the_requirements(self):
+        request = (self.gateway.folder / "request.txt").read_text().strip()
+        for favourite in [PLAIN, CAREFUL]:
+            with self.subTest(favourite):
+                self.model.favourite, self.model.calls = favourite, []
+                answer, _ = self.chat("pair-coding", request)
+                self.assertEqual(
+                    answer, f"## Requirements\n\n{REQUIREMENTS}\n\n## Code\n\n{favourite}"
+                )
+                parts = [part for part, _, _ in self.model.calls]
+                self.assertCountEqual(parts, ["analyst", "plain", "careful", "reviewer"])
+                for part, model, prompt in self.model.calls:
+                    self.assertEqual(model, "scripted")
+                    self.assertIn(request, prompt)
+                    self.assertEqual(REQUIREMENTS in prompt, part != "analyst")
