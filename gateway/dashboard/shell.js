@@ -13,6 +13,8 @@ import { policyPage } from "./pages/policy/page.js";
 import { requestPage } from "./pages/requests/detail.js";
 import { requestsPage } from "./pages/requests/page.js";
 import { routingPage } from "./pages/routing/page.js";
+import { taskPage } from "./pages/tasks/detail.js";
+import { tasksPage } from "./pages/tasks/page.js";
 import { button } from "./ui/controls.js";
 import { closeDialogs, confirmAction } from "./ui/dialog.js";
 import { brand, emptyState, pageHeader } from "./ui/layout.js";
@@ -25,6 +27,8 @@ const PAGES = new Map([
   ["agents", { title: "Agents", build: agentsPage }],
   ["requests", { title: "Requests", build: requestsPage }],
   ["request", { title: "Request", build: requestPage, under: "requests" }],
+  ["tasks", { title: "Tasks", build: tasksPage }],
+  ["task", { title: "Task", build: taskPage, under: "tasks" }],
   ["routing", { title: "Routing", build: routingPage }],
   ["policy", { title: "Policy", build: policyPage }],
   ["keys", { title: "Keys", build: keysPage }],

@@ -18,6 +18,7 @@ test("every page of a new gateway says what would fill it", async ({ page, start
     Cost: ["No usage in this range", "No budgets"],
     Agents: ["No agents"],
     Requests: ["No requests match"],
+    Tasks: ["No tasks yet"],
     Routing: ["No requests in this range", "Nothing to review"],
     Keys: ["No keys yet"],
   };

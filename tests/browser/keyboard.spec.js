@@ -1,24 +1,17 @@
 import { expect, test } from "./support/fixtures.js";
-import { button, column, dialog, link, loaded, open, table, toast } from "./support/pages.js";
+import {
+  activate,
+  button,
+  column,
+  dialog,
+  link,
+  loaded,
+  open,
+  table,
+  tabTo,
+  toast,
+} from "./support/pages.js";
 import { REFUND } from "./support/policy.js";
-
-const MOST_TAB_STOPS = 60;
-
-/** Presses Tab until the control has the focus, which must then be plain to see. */
-async function tabTo(control) {
-  await expect(control).toBeEnabled();
-  for (let stop = 0; stop < MOST_TAB_STOPS; stop += 1) {
-    if (await control.evaluate((element) => element === document.activeElement)) break;
-    await control.page().keyboard.press("Tab");
-  }
-  await expect(control).toBeFocused();
-  await expect(control).toHaveCSS("outline-style", "solid");
-}
-
-async function activate(control) {
-  await tabTo(control);
-  await control.page().keyboard.press("Enter");
-}
 
 test("the cost page is explored without a pointer", async ({ page, shop }) => {
   await shop.ask(REFUND);

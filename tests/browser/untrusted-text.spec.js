@@ -7,6 +7,7 @@ import {
   column,
   dialog,
   editPolicy,
+  expectAsText,
   exportedCsv,
   goTo,
   hoverChart,
@@ -38,11 +39,6 @@ routing:
   rules:
     - {name: "<b>rule", keywords: [onerror], to: "${AGENT_NAME}"}
 `;
-
-async function expectAsText(scope, text) {
-  await expect(scope).toContainText(text);
-  await expect(scope.page().locator("body :is(b, i, u, script, [src=x])")).toHaveCount(0);
-}
 
 test("markup in a name is text in the chart's legend and hover", async ({ page, start }) => {
   const gateway = await start(POLICY);

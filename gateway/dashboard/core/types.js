@@ -36,6 +36,7 @@
  *   in_flight: number, max_concurrent: number | null,
  * }} Endpoint
  * @typedef {{name: string, public_name: string}} Tool
+ * @typedef {{name: string, agents: string[], needs: string[]}} PlannedStep
  * @typedef {{
  *   name: string, protocol: string, health: Health, endpoints: Endpoint[],
  *   weights: Record<string, number>, fallback: string | null, tools: Tool[],
@@ -43,6 +44,7 @@
  *   price: string | null, limits: string, in_flight: number, queued: number,
  *   success_rate: number | null, last_day: Figures, skills: AgentSkill[],
  *   last_error: {time: string, code: string, message: string, request_id: string} | null,
+ *   workflow: {steps: PlannedStep[], last_day_cost_usd: string | null} | null,
  * }} Agent
  */
 
@@ -74,6 +76,35 @@
  *   attempts: Attempt[], recording: {request: string | null, reply: string | null} | null,
  *   tree: Tree | null,
  * }} RequestDetail
+ */
+
+/**
+ * @typedef {{
+ *   status: number, code: string, message: string, step: string | null, may_have_run: boolean,
+ * }} TaskError
+ * @typedef {{
+ *   kind: "approval" | "decision" | "agent", step: string | null, text: string | null,
+ * }} Question
+ * @typedef {{
+ *   agent: string, role: "agent" | "reviewer" | "fallback", state: string, failures: number,
+ *   cost_usd: string | null, request_ids: string[], error: TaskError | null,
+ * }} TaskCall
+ * @typedef {{
+ *   name: string, needs: string[], state: string, started: string | null, ended: string | null,
+ *   cost_usd: string | null, source: "agent" | "fallback" | "last_good" | "person" | null,
+ *   chosen: string | null, error: TaskError | null, calls: TaskCall[],
+ * }} Step
+ * @typedef {{
+ *   id: string, state: string, caller: string, user: string | null, agent: string,
+ *   skill: string | null, request_id: string, policy_version: string,
+ *   created: string, updated: string, deadline: string, expires: string | null,
+ *   cost_usd: string | null, input_tokens: number, output_tokens: number,
+ *   text: string | null, data: unknown, result: unknown,
+ *   question: Question | null, error: TaskError | null, calls: TaskCall[], steps: Step[],
+ * }} Task
+ * @typedef {{tasks: Task[], next: string | null, counts: Record<string, number>}} TaskList
+ * @typedef {{origin: string, pending: boolean, tries: number, last_error: string | null}} Callback
+ * @typedef {Task & {callbacks: Callback[]}} TaskDetail
  */
 
 /**

@@ -37,11 +37,12 @@ export function showDialog(title, body) {
  * @param {string} options.title
  * @param {Child} options.body
  * @param {string} options.action The label of the button that goes ahead.
+ * @param {string} [options.dismissal] The label of the button that does not.
  * @param {"primary" | "danger"} [options.kind]
  * @param {() => Result | Promise<Result>} options.run
  * @param {(result: Result) => unknown} [options.after] Called once the dialog has closed.
  */
-export function confirmAction({ title, body, action, kind, run, after }) {
+export function confirmAction({ title, body, action, dismissal = "Cancel", kind, run, after }) {
   openDialog(title, (close) => {
     const failure = h("div");
     async function submit() {
@@ -55,7 +56,7 @@ export function confirmAction({ title, body, action, kind, run, after }) {
         fill(failure, notice("bad", "That did not work", messageOf(error)));
       }
     }
-    const buttons = footer(button("Cancel", close), submitButton(action, kind));
+    const buttons = footer(button(dismissal, close), submitButton(action, kind));
     return form("stack", submit, body, failure, buttons);
   });
 }

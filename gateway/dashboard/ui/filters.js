@@ -24,7 +24,14 @@ function filterSelect(dimension, names) {
   return control;
 }
 
-async function editFilters() {
+/**
+ * A list's place, `before`, means nothing under other filters.
+ * @param {import("../core/api.js").Query} changes
+ */
+const changeFilters = (changes) => changeView({ ...changes, before: null });
+
+/** @param {Dimension[]} dimensions */
+async function editFilters(dimensions) {
   /** @type {Names} */
   const names = await get("names");
   const choices = {
@@ -34,32 +41,33 @@ async function editFilters() {
     team: ["", ...names.teams],
     stage: Object.keys(STAGES),
   };
-  const controls = DIMENSION_IDS.map((id) => ({ id, control: filterSelect(id, choices[id]) }));
+  const controls = dimensions.map((id) => ({ id, control: filterSelect(id, choices[id]) }));
   const chosen = () =>
     controls.map(({ id, control: { value } }) => [id, value === ANY ? null : value]);
   confirmAction({
     title: "Filter",
     body: controls.map(({ id, control }) => field(DIMENSIONS[id], control)),
     action: "Apply filters",
-    run: () => changeView(Object.fromEntries(chosen())),
+    run: () => changeFilters(Object.fromEntries(chosen())),
   });
 }
 
-export const filterButton = () => button("Filter", editFilters);
+export const filterButton = (dimensions = DIMENSION_IDS) =>
+  button("Filter", () => editFilters(dimensions));
 
 /** @param {Dimension} dimension */
 function chip(dimension) {
   const text = `${DIMENSIONS[dimension]}: ${param(dimension) || "(none)"}`;
   const attributes = { class: "chip", "aria-label": `Remove filter ${text}` };
-  return button(text, () => changeView({ [dimension]: null }), attributes);
+  return button(text, () => changeFilters({ [dimension]: null }), attributes);
 }
 
 /** @param {AbortSignal} signal */
-export function filterChips(signal) {
+export function filterChips(signal, dimensions = DIMENSION_IDS) {
   const element = h("div", { class: "row" });
   watchView(signal, () => {
     const filters = currentFilters();
-    fill(element, DIMENSION_IDS.filter((id) => id in filters).map(chip));
+    fill(element, dimensions.filter((id) => id in filters).map(chip));
   });
   return element;
 }

@@ -4,7 +4,7 @@ import { h } from "../core/dom.js";
 import { phrase } from "./phrase.js";
 
 /** @import { Child } from "../core/dom.js" */
-/** @typedef {"neutral" | "good" | "warn" | "bad"} Tone */
+/** @typedef {"neutral" | "active" | "good" | "warn" | "bad"} Tone */
 
 export function brand() {
   const mark = h("img", { src: "icon.svg", alt: "", width: 24, height: 24 });

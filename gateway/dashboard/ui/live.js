@@ -17,7 +17,11 @@ export function livePart(element) {
    */
   function show(data, render) {
     const latest = JSON.stringify(data);
-    if (latest !== shown) fill(element, render());
+    if (latest === shown) return;
+    // A wide table that was scrolled sideways would otherwise jump back.
+    const left = element.querySelector(".scroller")?.scrollLeft;
+    fill(element, render());
+    if (left) element.querySelector(".scroller")?.scrollTo({ left });
     shown = latest;
   }
 

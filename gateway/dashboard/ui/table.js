@@ -8,7 +8,7 @@ import { growList, inBatches } from "./paging.js";
  * @typedef {object} Column
  * @property {string} title
  * @property {(row: Row) => import("../core/dom.js").Child} cell
- * @property {"number" | "prose" | "actions"} [kind]
+ * @property {"number" | "name" | "prose" | "actions"} [kind]
  */
 
 /**

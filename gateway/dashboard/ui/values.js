@@ -92,3 +92,6 @@ export function meter(share, { label = percent(share), tone = "neutral", pending
  * @param {import("../core/dom.js").Child} label
  */
 export const requestLink = (id, label) => h("a", { href: hrefTo("request", { id }) }, label);
+
+/** @type {typeof requestLink} */
+export const taskLink = (id, label) => h("a", { href: hrefTo("task", { id }) }, label);

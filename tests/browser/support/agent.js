@@ -7,12 +7,14 @@ import { json } from "node:stream/consumers";
 const USAGE = { prompt_tokens: 1000, completion_tokens: 200, total_tokens: 1200 };
 
 /**
- * "crash" gets a 500, "unmetered" an answer with no usage, and "linger" waits for `release`.
+ * "crash" gets a 500 until `mend`, "unmetered" an answer with no usage, and "linger" waits for
+ * `release`.
  * `work` maps a message to what the agent does first, given the headers for its own calls.
  */
 export async function startAgent() {
   const heard = [];
   const work = new Map();
+  let isMended = false;
   let release;
   const released = new Promise((resolve) => {
     release = resolve;
@@ -30,7 +32,7 @@ export async function startAgent() {
       choices: [{ index: 0, message, finish_reason: "stop" }],
       usage: text.includes("unmetered") ? undefined : USAGE,
     };
-    const crashes = text.includes("crash");
+    const crashes = text.includes("crash") && !isMended;
     response.writeHead(crashes ? 500 : 200, { "content-type": "application/json" });
     response.end(JSON.stringify(crashes ? { error: { message: "out of order" } } : completion));
   });
@@ -41,6 +43,9 @@ export async function startAgent() {
     heard,
     work,
     release,
+    mend() {
+      isMended = true;
+    },
     stop() {
       server.close();
       server.closeAllConnections();

@@ -42,14 +42,33 @@ export class Gateway {
       const lines = journal.map((attempt) => `${JSON.stringify({ attempt })}\n`);
       await writeFile(join(segments, "000000000001.jsonl"), lines.join(""));
     }
-    gateway.#child = spawn(binary(), ["-c", gateway.file, "serve"], {
+    await gateway.#launch();
+    return gateway;
+  }
+
+  async #launch() {
+    this.#child = spawn(binary(), ["-c", this.file, "serve"], {
       stdio: ["ignore", "ignore", "pipe"],
     });
-    const { address, admin } = await addresses(gateway.#child, gateway.log).catch(async (error) => {
-      await gateway.stop();
+    const { address, admin } = await addresses(this.#child, this.log).catch(async (error) => {
+      await this.stop();
       throw error;
     });
-    return Object.assign(gateway, { url: `http://${address}`, dashboard: `http://${admin}` });
+    Object.assign(this, { url: `http://${address}`, dashboard: `http://${admin}` });
+  }
+
+  async #kill() {
+    const child = this.#child;
+    if (child.exitCode === null && child.signalCode === null) {
+      child.kill("SIGKILL");
+      await once(child, "exit");
+    }
+  }
+
+  /** Kills it, and starts it on the same store, at new addresses. */
+  async crashAndRestart() {
+    await this.#kill();
+    await this.#launch();
   }
 
   /** Sends a chat request as a caller, and resolves to its status and id. */
@@ -59,8 +78,27 @@ export class Gateway {
       headers: { authorization: `Bearer ${key}`, "content-type": "application/json", ...headers },
       body: JSON.stringify({ model, messages: [{ role: "user", content: text }] }),
     });
-    await response.arrayBuffer();
-    return { status: response.status, id: response.headers.get("x-usher-request-id") };
+    const body = await response.text();
+    return { status: response.status, id: response.headers.get("x-usher-request-id"), body };
+  }
+
+  /** Sends a chat request to run in the background, and resolves to its task's id. */
+  async startTask(model, text, { key, headers } = {}) {
+    const options = { key, model, headers: { prefer: "respond-async", ...headers } };
+    const { status, body } = await this.ask(text, options);
+    if (status !== 202) throw new Error(`no task was started: ${status} ${body}`);
+    return JSON.parse(body).id;
+  }
+
+  /** Calls the admin API, with a POST if there is a body, and resolves to its answer. */
+  async admin(path, body) {
+    const response = await fetch(`${this.dashboard}/api/${path}`, {
+      method: body ? "POST" : "GET",
+      headers: { authorization: `Bearer ${KEYS.admin}`, "content-type": "application/json" },
+      body: JSON.stringify(body),
+    });
+    if (!response.ok) throw new Error(`${path} was refused: ${await response.text()}`);
+    return response.json();
   }
 
   /** Calls an MCP server's tool as a caller, and resolves to the reply's body. */
@@ -98,11 +136,7 @@ export class Gateway {
   }
 
   async stop() {
-    const child = this.#child;
-    if (child.exitCode === null && child.signalCode === null) {
-      child.kill("SIGKILL");
-      await once(child, "exit");
-    }
+    await this.#kill();
     await rm(this.folder, { recursive: true, force: true });
   }
 }

@@ -79,3 +79,26 @@ export async function expectToFit(page) {
       );
   await expect.poll(tooWide).toEqual([]);
 }
+
+const MOST_TAB_STOPS = 60;
+
+/** Presses Tab until the control has the focus, which must then be plain to see. */
+export async function tabTo(control) {
+  await expect(control).toBeEnabled();
+  for (let stop = 0; stop < MOST_TAB_STOPS; stop += 1) {
+    if (await control.evaluate((element) => element === document.activeElement)) break;
+    await control.page().keyboard.press("Tab");
+  }
+  await expect(control).toBeFocused();
+  await expect(control).toHaveCSS("outline-style", "solid");
+}
+
+export async function activate(control) {
+  await tabTo(control);
+  await control.page().keyboard.press("Enter");
+}
+
+export async function expectAsText(scope, text) {
+  await expect(scope).toContainText(text);
+  await expect(scope.page().locator("body :is(b, i, u, script, [src=x])")).toHaveCount(0);
+}

@@ -1,4 +1,4 @@
-// An MCP server and an A2A agent's card on loopback, with just enough to be listed and called.
+// An MCP server, an A2A agent and a receiver of callbacks on loopback, with just enough to be used.
 
 import { once } from "node:events";
 import { createServer } from "node:http";
@@ -23,7 +23,21 @@ const CARD = {
   skills: [{ id: "flights", description: "Books flights" }],
 };
 
+/** The agent asks where to, and books what the next message of that task says. */
+function booking({ taskId, parts }) {
+  const [state, text] = taskId
+    ? ["TASK_STATE_COMPLETED", `Booked: ${parts[0].text}`]
+    : ["TASK_STATE_INPUT_REQUIRED", "Where <b>to</b>?"];
+  const message = { messageId: state, role: "ROLE_AGENT", parts: [{ text }] };
+  return { task: { id: "booking", contextId: "trip", status: { state, message } } };
+}
+
 async function answer(request) {
+  if (request.url === "/hook") return [200, {}];
+  if (request.url === "/a2a" && request.method === "POST") {
+    const { id, params } = await json(request);
+    return [200, { jsonrpc: "2.0", id, result: booking(params.message) }];
+  }
   if (request.url === "/a2a/.well-known/agent-card.json") return [200, CARD];
   if (request.url !== "/mcp") return [500, {}];
   if (request.method !== "POST") return [405];
@@ -34,7 +48,7 @@ async function answer(request) {
   return [200, { jsonrpc: "2.0", id, ...outcome }];
 }
 
-/** `/mcp` has 300 tools and `/a2a` one skill. Any other path is a broken agent. */
+/** `/mcp` has 300 tools, `/a2a` one skill, and `/hook` takes anything. Any other path is broken. */
 export async function startPeers() {
   const server = createServer(async (request, response) => {
     const [status, body] = await answer(request);

@@ -17,7 +17,7 @@ function spend(figures) {
 }
 
 /** @param {Agent} agent */
-export function activity({ in_flight, queued, success_rate, last_day, last_error }) {
+export function activity({ in_flight, queued, success_rate, last_day, last_error, workflow }) {
   const isFailing = success_rate !== null && success_rate < HEALTHY;
   const figures = {
     "In flight": count(in_flight),
@@ -25,7 +25,7 @@ export function activity({ in_flight, queued, success_rate, last_day, last_error
     Success: h("span", { class: isFailing && "bad toned" }, percent(success_rate)),
     Calls: count(last_day.attempts),
     p95: duration(last_day.p95_ms),
-    Spend: spend(last_day),
+    Spend: workflow ? roundedUsd(workflow.last_day_cost_usd ?? 0) : spend(last_day),
   };
   const error =
     last_error &&

@@ -11,8 +11,22 @@ import { endpointTable } from "./endpoints.js";
 import { agentHealth } from "./health.js";
 import { offer } from "./offer.js";
 import { registration, removeButton } from "./registration.js";
+import { planTable } from "./workflow.js";
 
 /** @import { Agent } from "../../core/types.js" */
+
+/**
+ * A workflow's cost is charged to the agents of its steps, so it is found by its runs.
+ * @param {Agent} agent
+ */
+function linksOf({ name: agent, workflow }) {
+  return [
+    workflow
+      ? h("a", { href: hrefTo("tasks", { agent }) }, "Runs")
+      : h("a", { href: hrefTo("cost", { agent, by: "skill" }) }, "Cost"),
+    h("a", { href: hrefTo("requests", { agent }) }, "Requests"),
+  ];
+}
 
 /**
  * @param {string} name
@@ -23,28 +37,28 @@ export function agentCard(name, onRemoved) {
   const removal = livePart(h("span", { class: "removal" }));
   const figures = livePart(h("div", { class: "stack activity" }));
   const endpoints = livePart(h("div", { class: "endpoints" }));
+  const plan = livePart(h("div", { class: "plan" }));
+  const links = livePart(h("span", { class: "row" }));
   const terms = livePart(h("div"));
   const lease = livePart(h("p", { class: "hint" }));
 
   /** @param {Agent} agent */
   function update(agent) {
-    const { protocol, registered, price, limits, fallback, skills, tools } = agent;
+    const { protocol, registered, price, limits, fallback, skills, tools, workflow } = agent;
     const healths = agent.endpoints.map(({ health }) => health);
     standing.show([protocol, healths], () => [badge(protocolName(protocol)), agentHealth(agent)]);
+    links.show(protocol, () => linksOf(agent));
     removal.show(registered, () => registered && removeButton(name, onRemoved));
-    figures.show([agent.in_flight, agent.queued, agent.last_day, agent.last_error], () =>
+    figures.show([agent.in_flight, agent.queued, agent.last_day, agent.last_error, workflow], () =>
       activity(agent),
     );
-    endpoints.show([agent.endpoints, agent.weights], () => endpointTable(agent));
+    endpoints.show([agent.endpoints, agent.weights], () => !workflow && endpointTable(agent));
+    plan.show([workflow?.steps], () => workflow && planTable(name, workflow.steps));
     terms.show([protocol, price, limits, fallback, skills, tools], () => offer(agent));
     lease.show(registration(agent), () => registration(agent));
   }
 
-  const actions = [
-    h("a", { href: hrefTo("cost", { agent: name, by: "skill" }) }, "Cost"),
-    h("a", { href: hrefTo("requests", { agent: name }) }, "Requests"),
-    removal.element,
-  ];
-  const body = [figures, endpoints, terms, lease].map(({ element }) => element);
+  const actions = [links.element, removal.element];
+  const body = [figures, endpoints, plan, terms, lease].map(({ element }) => element);
   return { element: card(name, { about: standing.element, actions }, body), update };
 }

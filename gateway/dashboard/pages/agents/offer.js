@@ -42,9 +42,10 @@ function toolList({ name: agent, tools }) {
 
 /** @param {Agent} agent */
 export function offer(agent) {
-  const { price, limits, fallback, protocol } = agent;
+  const { price, limits, fallback, protocol, workflow } = agent;
+  const unpriced = workflow ? "None of its own. Each step is charged to its agent." : "Not set";
   return facts({
-    Price: price ? priceInWords(price) : "Not set",
+    Price: price ? priceInWords(price) : unpriced,
     Limits: limits === "no limits" ? "None" : limits,
     Fallback: fallback,
     Skills: skillList(agent),

@@ -2,7 +2,7 @@
 
 import { h } from "../../core/dom.js";
 import { timeSpan, words } from "../../core/format.js";
-import { requestLink, tag } from "../../ui/values.js";
+import { requestLink, tag, taskLink } from "../../ui/values.js";
 
 /** @import { Child } from "../../core/dom.js" */
 /** @import { AuditEntry } from "../../core/types.js" */
@@ -27,12 +27,28 @@ function registration({ agent, lease_seconds: lease }) {
   return ["Registered ", named(agent), `, with ${term}`];
 }
 
+/**
+ * @param {string} verb
+ * @returns {(detail: Detail) => Child}
+ */
+function taskChange(verb) {
+  return ({ task, caller, agent }) => [
+    `${verb} `,
+    taskLink(`${task}`, `a task of ${agent}`),
+    " for ",
+    named(caller),
+  ];
+}
+
 /** @type {Record<string, (detail: Detail) => Child>} */
 const SENTENCES = {
   "tool.call": toolCall,
   "agent.register": registration,
   "agent.remove": ({ agent }) => ["Removed ", named(agent)],
   "agent.expire": ({ agent }) => ["Removed ", named(agent), ", whose lease ran out"],
+  "task.retry": taskChange("Retried"),
+  "task.cancel": taskChange("Cancelled"),
+  "task.answer": taskChange("Answered"),
 };
 
 /** @param {Detail} detail */

@@ -32,7 +32,10 @@ function attemptCost({ cost_usd, estimated, corrections }) {
 
 /** @type {import("../../ui/table.js").Column<Attempt>[]} */
 const ATTEMPT_COLUMNS = [
-  { title: "Agent", cell: (each) => [targetName(each), each.kind === "judge" && tag("judge")] },
+  {
+    title: "Agent",
+    cell: (each) => [targetName(each), ["judge", "step"].includes(each.kind) && tag(each.kind)],
+  },
   {
     title: "Outcome",
     cell: ({ outcome }) => badge(words(outcome), outcome === "ok" ? "good" : "bad"),

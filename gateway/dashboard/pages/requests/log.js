@@ -23,13 +23,21 @@ export async function requestBatch(query, signal) {
   };
 }
 
+/**
+ * Usher itself makes these, for a task's caller.
+ * @param {LoggedRequest} request
+ */
+export const isForTask = ({ endpoint }) => ["task", "step"].includes(endpoint);
+
 /** @param {LoggedRequest} request */
-export function callerName({ caller, parent }) {
+export function callerName(request) {
   const meaning = "An agent made this request while it served another";
-  return [caller ?? ABSENT, parent && tag("agent", "neutral", meaning)];
+  const isByAgent = request.parent && !isForTask(request);
+  return [request.caller ?? ABSENT, isByAgent && tag("agent", "neutral", meaning)];
 }
 
 /** @param {LoggedRequest} request */
 export function statusBadge({ status, error }) {
+  if (status === 202 && !error) return badge("Accepted", "neutral", "HTTP 202");
   return badge(error ? words(error) : "OK", error ? "bad" : "good", `HTTP ${status}`);
 }

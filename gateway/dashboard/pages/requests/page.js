@@ -38,6 +38,8 @@ const ERROR_CODES = [
   "agent_unreachable",
   "agent_unavailable",
   "agent_busy",
+  "stopped",
+  "no_answer",
 ];
 
 /** @type {Column} */

@@ -6,7 +6,7 @@ import { duration, plural } from "../../core/format.js";
 import { card, hint, notice } from "../../ui/layout.js";
 import { growList, growUpwards, inBatches } from "../../ui/paging.js";
 import { costMarks, money, placesOf, requestLink, tag } from "../../ui/values.js";
-import { statusBadge } from "./log.js";
+import { isForTask, statusBadge } from "./log.js";
 
 /** @import { LoggedRequest, RequestDetail, Tree } from "../../core/types.js" */
 /** @typedef {{request?: LoggedRequest, parent?: Call, children: Call[]}} Call */
@@ -51,10 +51,11 @@ function linkUp(rootId, requests) {
 function callLine(request, isCurrent, places) {
   const link = requestLink(request.id, `${request.caller} → ${targetName(request) || "no agent"}`);
   link.ariaCurrent = isCurrent ? "page" : null;
+  const kind = isForTask(request) && tag(request.endpoint);
   return h(
     "div",
     { class: "call" },
-    h("span", {}, link, isCurrent && tag("this request"), costMarks(request)),
+    h("span", {}, link, kind, isCurrent && tag("this request"), costMarks(request)),
     statusBadge(request),
     h("span", { class: "amount" }, duration(request.duration_ms)),
     h("span", { class: "amount" }, money(request.cost_usd, places)),

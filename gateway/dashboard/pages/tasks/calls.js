@@ -1,0 +1,60 @@
+// The calls that a task has made to agents, with links to their requests.
+
+import { h } from "../../core/dom.js";
+import { ABSENT, count } from "../../core/format.js";
+import { card, hint } from "../../ui/layout.js";
+import { table } from "../../ui/table.js";
+import { money, placesOf, requestLink, tag } from "../../ui/values.js";
+import { errorText } from "./outcome.js";
+import { stateBadge } from "./states.js";
+
+/** @import { Task, TaskCall } from "../../core/types.js" */
+/** @typedef {TaskCall & {step?: string}} Call */
+/** @typedef {import("../../ui/table.js").Column<Call>} Column */
+
+/** @param {Call} call */
+function requests({ request_ids, state, error }) {
+  // A request is logged only when it ends, so a link to one in flight would lead nowhere.
+  const ids = state === "working" ? request_ids.slice(0, -1) : request_ids;
+  const links = ids.map((id, index) =>
+    h("span", { class: "pair" }, requestLink(id, `Request ${index + 1}`)),
+  );
+  return links.length > 0 || error ? [links, error && hint(errorText(error))] : ABSENT;
+}
+
+/** @type {Column} */
+const STEP_COLUMN = { title: "Step", kind: "name", cell: ({ step }) => step };
+
+/**
+ * @param {number} places Of the costs, so that their decimal points line up.
+ * @returns {Column[]}
+ */
+function columns(places) {
+  return [
+    {
+      title: "Agent",
+      kind: "name",
+      cell: ({ agent, role }) => [agent, role !== "agent" && tag(role)],
+    },
+    { title: "State", cell: stateBadge },
+    { title: "Failures", kind: "number", cell: ({ failures }) => count(failures) },
+    { title: "Requests", kind: "prose", cell: requests },
+    { title: "Cost", kind: "number", cell: ({ cost_usd }) => money(cost_usd, places) },
+  ];
+}
+
+/**
+ * @param {Task} task
+ * @returns {Call[]}
+ */
+export function callsOf({ calls, steps }) {
+  const ofSteps = steps.flatMap((step) => step.calls.map((call) => ({ ...call, step: step.name })));
+  return [...calls, ...ofSteps];
+}
+
+/** @param {Call[]} calls */
+export function callsCard(calls) {
+  if (calls.length === 0) return null;
+  const shown = [...(calls[0].step ? [STEP_COLUMN] : []), ...columns(placesOf(calls))];
+  return card("Calls", {}, table("Calls", shown, { items: calls, next: null }));
+}

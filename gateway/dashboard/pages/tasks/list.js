@@ -1,0 +1,83 @@
+// One page of the list of tasks.
+
+import { targetName } from "../../core/dimensions.js";
+import { h } from "../../core/dom.js";
+import { ABSENT, count, plural, words } from "../../core/format.js";
+import { hrefTo, hrefWith, param } from "../../core/view.js";
+import { emptyState } from "../../ui/layout.js";
+import { phrase } from "../../ui/phrase.js";
+import { table } from "../../ui/table.js";
+import { money, placesOf, tag, taskLink, timestamp } from "../../ui/values.js";
+import { stateBadge, waitsForPerson } from "./states.js";
+
+/** @import { Task, TaskList } from "../../core/types.js" */
+
+const AWAITED = { approval: "approval", decision: "a decision", agent: "an answer" };
+
+/** @param {Task} task */
+function progress(task) {
+  const { question, error, steps } = task;
+  /** @param {{step: string | null}} subject */
+  const place = ({ step }) => (step ? ` at the step ${step}` : "");
+  if (question && waitsForPerson(task)) {
+    return h(
+      "strong",
+      { class: "awaited" },
+      `Waits for ${AWAITED[question.kind]}`,
+      place(question),
+    );
+  }
+  if (error && task.state === "failed") {
+    return [words(error.code), place(error), error.may_have_run && tag("may have run", "warn")];
+  }
+  if (steps.length === 0) return ABSENT;
+  const done = steps.filter(({ state }) => state === "completed").length;
+  return `${count(done)} of ${plural(steps.length, "step")} done`;
+}
+
+/**
+ * @param {number} places Of the costs, so that their decimal points line up.
+ * @returns {import("../../ui/table.js").Column<Task>[]}
+ */
+function columns(places) {
+  return [
+    { title: "Created", cell: ({ id, created }) => taskLink(id, timestamp(created)) },
+    { title: "State", cell: stateBadge },
+    { title: "Caller", kind: "name", cell: ({ caller }) => caller },
+    { title: "Agent", kind: "name", cell: targetName },
+    { title: "Progress", kind: "prose", cell: progress },
+    { title: "Cost", kind: "number", cell: ({ cost_usd }) => money(cost_usd, places) },
+  ];
+}
+
+/** @param {TaskList["counts"]} counts */
+function nothingListed(counts) {
+  if (Object.values(counts).every((amount) => amount === 0)) {
+    const advice =
+      "Send a request with the header `Prefer: respond-async`, or call a workflow, and it will appear here.";
+    return emptyState("No tasks yet", phrase(advice));
+  }
+  const everything = h("a", { href: hrefTo("tasks") }, "Show all tasks");
+  if (param("state") === "failed" && !counts.failed) {
+    return emptyState("No dead letters", ["A task that fails is kept here to retry. ", everything]);
+  }
+  return emptyState(param("before") ? "No older tasks" : "No tasks match", everything);
+}
+
+/**
+ * Pages replace each other, since a list that grew would be ever more to poll.
+ * @param {TaskList["next"]} next
+ */
+function pager(next) {
+  /** @type {(label: string, before: string | null) => HTMLElement} */
+  const link = (label, before) => h("a", { class: "button", href: hrefWith({ before }) }, label);
+  const links = [param("before") && link("Newest", null), next && link("Older", next)];
+  return links.some(Boolean) && h("nav", { class: "row pager", "aria-label": "Paging" }, links);
+}
+
+/** @param {TaskList} list */
+export function taskList({ tasks, next, counts }) {
+  if (tasks.length === 0) return [nothingListed(counts), pager(next)];
+  const batch = { items: tasks, next: null };
+  return [table("Tasks", columns(placesOf(tasks)), batch, { linked: true }), pager(next)];
+}

@@ -1,0 +1,73 @@
+// The steps of a workflow's run.
+
+import { h } from "../../core/dom.js";
+import { ABSENT } from "../../core/format.js";
+import { card, hint } from "../../ui/layout.js";
+import { livePart } from "../../ui/live.js";
+import { table } from "../../ui/table.js";
+import { money, placesOf, timestamp } from "../../ui/values.js";
+import { errorText } from "./outcome.js";
+import { hasEnded, stateBadge } from "./states.js";
+import { timeline } from "./timeline.js";
+import { latestMoment, lengthOf, periodOf } from "./timing.js";
+
+/** @import { Step, Task } from "../../core/types.js" */
+
+/** @param {Step} step */
+function origin({ source, chosen }) {
+  if (source === "agent") return `From ${chosen ?? "its agents"}`;
+  if (source === "fallback") return chosen ? `From the fallback, ${chosen}` : "From the fallback";
+  if (source === "last_good") return "Its last good output";
+  return source === "person" ? "From a person" : null;
+}
+
+/** @param {Step} step */
+function output(step) {
+  if (!step.error) return origin(step) ?? ABSENT;
+  return [origin(step), hint(errorText(step.error))];
+}
+
+/**
+ * @param {Step} step
+ * @param {Task} task
+ */
+function timeTaken(step, task) {
+  const period = periodOf(step, latestMoment(task));
+  if (!period) return ABSENT;
+  return step.ended || hasEnded(task) ? lengthOf(period) : `${lengthOf(period)} so far`;
+}
+
+/** @param {Task} task */
+function stepTable(task) {
+  const places = placesOf(task.steps);
+  return table(
+    "Steps",
+    [
+      { title: "Step", kind: "name", cell: ({ name }) => name },
+      { title: "State", cell: stateBadge },
+      { title: "Needs", kind: "name", cell: ({ needs }) => needs.join(", ") || ABSENT },
+      { title: "Output", kind: "prose", cell: output },
+      { title: "Started", cell: ({ started }) => (started ? timestamp(started) : ABSENT) },
+      { title: "Duration", kind: "number", cell: (step) => timeTaken(step, task) },
+      { title: "Cost", kind: "number", cell: ({ cost_usd }) => money(cost_usd, places) },
+    ],
+    // One batch, since each change would fold a longer list up again.
+    { items: task.steps, next: null },
+  );
+}
+
+export function stepsCard() {
+  const bars = livePart(h("div", { class: "stack" }));
+  const rows = livePart(h("div"));
+  const element = card("Steps", {}, bars.element, rows.element);
+
+  /** @param {Task} task */
+  function show(task) {
+    const data = [location.hash, task.steps, task.steps.map((step) => timeTaken(step, task))];
+    element.hidden = task.steps.length === 0;
+    bars.show(data, () => timeline(task));
+    rows.show(data, () => stepTable(task));
+  }
+
+  return { element, show };
+}

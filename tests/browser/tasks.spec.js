@@ -1,0 +1,310 @@
+import { test as base, expect } from "./support/fixtures.js";
+import {
+  activate,
+  button,
+  card,
+  column,
+  dialog,
+  expectAsText,
+  expectToFit,
+  fact,
+  goTo,
+  link,
+  loaded,
+  open,
+  PHONE,
+  rows,
+  table,
+  tabTo,
+  toast,
+} from "./support/pages.js";
+import { KEYS } from "./support/policy.js";
+import { office } from "./support/workflows.js";
+
+const test = base.extend({
+  gateway: async ({ start, peers }, use) => use(await start(office(peers))),
+});
+
+const states = (page) => page.getByRole("navigation", { name: "State" });
+const state = (page) => fact(card(page, "Summary"), "State");
+const text = (page, name) => page.getByRole("group", { name, exact: true });
+const visit = (page, gateway, id) => page.goto(`${gateway.dashboard}/#/task?id=${id}`);
+
+/** Starts a task, and resolves to its id once it is in that state. */
+async function taskIn(wanted, gateway, ...request) {
+  const id = await gateway.startTask(...request);
+  const current = async () => (await gateway.admin(`tasks/${id}`)).state;
+  await expect.poll(current, { intervals: [25] }).toBe(wanted);
+  return id;
+}
+
+/** Where a step's bar starts and ends, in pixels. */
+async function bar(page, step) {
+  const lane = page.getByRole("list", { name: "Timeline" }).getByRole("listitem");
+  return lane.filter({ hasText: step }).evaluate((element) => {
+    const { left, right } = element.querySelector(".bar").getBoundingClientRect();
+    return { left, right };
+  });
+}
+
+test("the list is live, and is filtered by state, caller and agent", async ({ page, gateway }) => {
+  await taskIn("completed", gateway, "reader", "Hello", { key: KEYS.nightly });
+  await taskIn("failed", gateway, "writer", "crash");
+  await open(page, gateway, "tasks");
+  const tasks = table(page, "Tasks");
+  await expect(column(tasks, "State")).toHaveText(["Failed", "Completed"]);
+
+  const waiting = states(page).getByRole("link", { name: "Needs input" });
+  await tabTo(waiting);
+  await gateway.startTask("publish", "Hello");
+  await expect(waiting).toHaveText("Needs input 1");
+  await expect(waiting).toBeFocused();
+  await expect(tasks.locator(".awaited")).toHaveText("Waits for approval at the step edit");
+
+  await link(states(page), "Dead letters 1").click();
+  await expect(column(tasks, "Progress")).toHaveText(/^Agent error\s*may have run$/);
+  await button(page, "Filter").click();
+  await expect(dialog(page).locator("label")).toHaveText(["Agent", "Caller"]);
+  await dialog(page).getByLabel("Caller").selectOption("nightly");
+  await button(page, "Apply filters").click();
+  await expect(page.locator(".empty strong")).toHaveText("No tasks match");
+  await link(states(page), "All 3").click();
+  await expect(column(tasks, "Agent")).toHaveText(["reader"]);
+
+  await goTo(page, "Agents");
+  const publish = card(page, "publish");
+  await expect(column(publish, "Calls")).toHaveText(["writer", "Approval", "Approval"]);
+  await expect(column(publish, "Needs")).toHaveText(["–", "draft", "edit"]);
+  await expect(fact(publish, "Spend")).toHaveText("$0.20");
+  await expect(table(page, "Endpoints of publish")).toHaveCount(0);
+  await link(publish, "Runs").click();
+  await expect(column(tasks, "Agent")).toHaveText(["publish"]);
+});
+
+test("a long list has pages, and a new filter starts at the first", async ({ page, gateway }) => {
+  await gateway.startTask("writer", "The oldest");
+  await Promise.all(Array.from({ length: 50 }, () => gateway.startTask("reader", "Hello")));
+  await open(page, gateway, "tasks?caller=web");
+  await expect(rows(page, "Tasks")).toHaveCount(50);
+  await link(page, "Older").click();
+  await expect(column(table(page, "Tasks"), "Agent")).toHaveText(["writer"]);
+  await expect(link(page, "Newest")).toBeVisible();
+  await expect(link(page, "Older")).toHaveCount(0);
+  await button(page, "Remove filter Caller: web").click();
+  await expect(rows(page, "Tasks")).toHaveCount(50);
+});
+
+test("a run is followed step by step, and approved by keyboard", async ({
+  page,
+  gateway,
+  agent,
+}) => {
+  const id = await gateway.startTask("review", "linger");
+  await expect.poll(() => agent.heard).toHaveLength(3);
+  await open(page, gateway, `task?id=${id}`);
+  const steps = table(page, "Steps");
+  await expect(column(steps, "State")).toHaveText([
+    "Completed",
+    "Working",
+    "Working",
+    "Not started",
+    "Not started",
+  ]);
+  await expect(column(steps, "Duration").nth(1)).toContainText("so far");
+  await expect(column(steps, "Needs").nth(3)).toHaveText("rules, prices");
+  await expect(column(page, "Requests")).toHaveText(["Request 1", "–", "–"]);
+
+  await page.setViewportSize({ width: 740, height: 800 });
+  const scroller = card(page, "Steps").locator(".scroller");
+  await scroller.evaluate((element) => element.scrollTo({ left: 40 }));
+
+  agent.release();
+  await expect(text(page, "Question")).toHaveText("You said: You said: Rules: linger");
+  await expect(scroller).toHaveJSProperty("scrollLeft", 40);
+  await expect(column(steps, "Output").nth(3)).toContainText("From the fallback, writer");
+  await expect(column(steps, "Cost").nth(3)).toHaveText("$0.20");
+  await expect(page.getByRole("img", { name: /at the same time as prices$/ })).toHaveCount(1);
+  const [rules, prices, report] = await Promise.all(
+    ["rules", "prices", "report"].map((step) => bar(page, step)),
+  );
+  expect(Math.max(rules.left, prices.left)).toBeLessThan(Math.min(rules.right, prices.right) - 50);
+  expect(report.left).toBeGreaterThan(rules.right - 1);
+
+  await activate(button(page, "Approve"));
+  await expect(dialog(page).getByLabel("Comment")).toBeFocused();
+  await activate(button(dialog(page), "Approve"));
+  await expect(state(page)).toHaveText("Completed");
+  await expect(text(page, "Text")).toHaveText("You said: You said: Rules: linger");
+  await expect(fact(page, "Cost")).toHaveText("$0.23");
+  await expect(page.locator("main :focus")).toHaveCount(1);
+
+  const failed = rows(page, "Calls").filter({ hasText: "Failed" });
+  await expect(column(failed, "Agent")).toHaveText("legacy");
+  await expect(column(failed, "Failures")).toHaveText("1");
+  await link(rows(page, "Calls").last(), "Request 1").click();
+  await expect(fact(page, "Protocol")).toHaveText("Step");
+  await expect(fact(page, "Caller")).toHaveText("web");
+  await expect(column(table(page, "Attempts"), "Agent")).toHaveText(/^writer\s*step$/);
+  await page.goBack();
+  await link(page, "Request and tree of calls").click();
+  await expect(fact(page, "Status")).toHaveText("Accepted");
+  await expect(card(page, "Tree of calls")).toContainText("Total cost $0.23");
+});
+
+test("a dead letter is retried after a warning, and a task is cancelled", async ({
+  page,
+  gateway,
+  agent,
+  peers,
+}) => {
+  const callback = (path) => ({ headers: { "x-usher-callback-url": `${peers.url}/${path}` } });
+  const id = await taskIn("failed", gateway, "writer", "crash", callback("hook"));
+  await open(page, gateway, `task?id=${id}`);
+  await expect(page.getByRole("alert")).toContainText("status 500");
+  await button(page, "Retry").click();
+  await expect(dialog(page)).toContainText("The agent may already have acted");
+  expect(agent.heard).toEqual(["crash"]);
+  agent.mend();
+  await button(page, "Retry and charge").click();
+  await expect(text(page, "Text")).toHaveText("You said: crash");
+  await expect(page.getByRole("alert")).toHaveCount(0);
+  await expect(column(page, "Delivery")).toHaveText("Delivered");
+
+  await visit(page, gateway, await taskIn("working", gateway, "reader", "linger", callback("no")));
+  await button(page, "Cancel task").click();
+  await button(page, "Cancel the task").click();
+  await expect(state(page)).toHaveText("Cancelled");
+  await expect(button(page, "Cancel task")).toHaveCount(0);
+  await expect(column(page, "Delivery")).toHaveText("Retrying");
+  await expect(column(page, "Last error")).toContainText("500");
+
+  await goTo(page, "Audit");
+  await link(
+    rows(page, "Audit entries").filter({ hasText: "Retried" }),
+    "a task of writer",
+  ).click();
+  await expect(text(page, "Text")).toHaveText("You said: crash");
+});
+
+test("a failed step is retried, given a result or stopped", async ({ page, gateway, agent }) => {
+  const stuck = () => taskIn("input_required", gateway, "publish", "crash");
+  const [used, stopped, retried] = [await stuck(), await stuck(), await stuck()];
+  await open(page, gateway, `task?id=${used}`);
+  await button(page, "Use a result").click();
+  await dialog(page).getByLabel("Result").fill(" ");
+  await button(dialog(page), "Use a result").click();
+  await expect(dialog(page)).toContainText("Result cannot be blank.");
+  await dialog(page).getByLabel("Result").fill("My own draft");
+  await button(dialog(page), "Use a result").click();
+  await expect(text(page, "Question")).toHaveText("Edit My own draft");
+  await expect(column(page, "Output").first()).toContainText("From a person");
+
+  await visit(page, gateway, stopped);
+  await button(page, "Stop").click();
+  await button(dialog(page), "Stop").click();
+  await expect(state(page)).toHaveText("Failed");
+
+  agent.mend();
+  await visit(page, gateway, retried);
+  await button(card(page, "Waiting for a decision"), "Retry").click();
+  await button(dialog(page), "Retry").click();
+  await expect(text(page, "Question")).toHaveText("Edit You said: crash");
+});
+
+test("a call that a crash cut short waits for a decision", async ({
+  page,
+  gateway,
+  agent,
+  watch,
+}) => {
+  await gateway.startTask("writer", "linger");
+  await expect.poll(() => agent.heard).toHaveLength(1);
+  await gateway.crashAndRestart();
+  watch.origins.add(gateway.dashboard);
+  agent.release();
+  await open(page, gateway, "tasks?state=needs_decision");
+  await rows(page, "Tasks").getByText("Waits for a decision").click();
+  await button(page, "Retry").click();
+  await expect(dialog(page)).toContainText("The agent may already have acted");
+  await button(dialog(page), "Retry").click();
+  await expect(text(page, "Text")).toHaveText("You said: linger");
+});
+
+test("an answer goes only to the question that was read", async ({ page, gateway }) => {
+  const id = await taskIn("input_required", gateway, "publish", "Hello");
+  await open(page, gateway, `task?id=${id}`);
+  await button(page, "Approve").click();
+  await dialog(page).getByLabel("Comment").fill("Reads well");
+  await gateway.admin(`tasks/${id}/input`, { text: "approve" });
+  await expect(page.locator(".question pre")).toHaveText("Print it?");
+  await expect(dialog(page).getByLabel("Comment")).toHaveValue("Reads well");
+  await button(dialog(page), "Approve").click();
+  await expect(dialog(page)).toContainText("The task no longer asks this");
+  await page.keyboard.press("Escape");
+
+  await button(page, "Reject").click();
+  await dialog(page).getByLabel("Comment").fill("Too long");
+  await button(dialog(page), "Reject").click();
+  await expect(state(page)).toHaveText("Rejected");
+  await expect(page.getByRole("main")).toContainText("Too long");
+});
+
+test("markup and long names are text that fits a phone", async ({ page, start, peers }) => {
+  const long = "unbroken".repeat(7);
+  const name = `<i>${long}`;
+  const markup = `<img src=x onerror=alert(1)>${long}`;
+  const policy = office(peers)
+    .replace("  web:", `  "<u>${long}":`)
+    .replace("  trip:", `  "${name}":`)
+    .replace(" book:", ` ${long}:`);
+  const gateway = await start(policy);
+  await taskIn("input_required", gateway, name, "A flight");
+  await page.setViewportSize(PHONE);
+  await open(page, gateway, "agents");
+  await expectAsText(card(page, name), long);
+  await expectToFit(page);
+  await link(card(page, name), "Runs").click();
+  await expectAsText(table(page, "Tasks"), name);
+  await expectToFit(page);
+
+  await rows(page, "Tasks").getByRole("link").click();
+  await expectAsText(card(page, "Waiting for an answer"), "Where <b>to</b>?");
+  await button(page, "Answer").click();
+  await dialog(page)
+    .getByLabel("Your answer")
+    .fill(`${markup}${" and on".repeat(8000)}, the end`);
+  await expectToFit(page);
+  await button(dialog(page), "Answer").click();
+  await expect(toast(page)).toHaveText("The answer is sent.");
+  await expectAsText(text(page, "Text"), `Booked: ${markup}`);
+  await expect(text(page, "Text")).not.toContainText("the end");
+  await page.getByRole("button", { name: "Show all" }).click();
+  await expect(text(page, "Text")).toContainText("the end");
+  await expectToFit(page);
+});
+
+test("the read-only role sees how tasks stand, but no text, and cannot act", async ({
+  page,
+  gateway,
+  watch,
+}) => {
+  const failed = await taskIn("failed", gateway, "writer", "penguins crash");
+  const waiting = await taskIn("input_required", gateway, "publish", "penguins");
+  await open(page, gateway, `task?id=${waiting}`, KEYS.viewer);
+  await loaded(page, "Task");
+  await expect(column(table(page, "Steps"), "State").nth(1)).toHaveText("Needs input");
+  await expect(page.getByRole("main")).toContainText("Your role is read-only");
+  await expect(page.getByRole("main")).not.toContainText("penguins");
+  for (const name of ["Approve", "Reject", "Cancel task"]) {
+    await expect(button(page, name)).toBeDisabled();
+  }
+
+  await visit(page, gateway, failed);
+  await expect(page.getByRole("alert")).toContainText("Agent error");
+  await expect(button(page, "Retry")).toBeDisabled();
+
+  watch.allowFailedFetch(404);
+  await visit(page, gateway, "gone");
+  await expect(page.locator(".empty strong")).toHaveText("There is no such task");
+  await expect(button(page, "Retry")).toHaveCount(0);
+});
