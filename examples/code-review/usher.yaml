@@ -44,12 +44,14 @@ agents:
             bugs: "{{bugs.data.findings}}"
 
   repository:
+    internal: true
     mcp:
       command: ["${FILESYSTEM_SERVER}", "${REVIEW_REPOSITORY}"]
       tools: [search_files, read_multiple_files]   # none of those that write
     price: free
     idempotent: true
   analyser:
+    internal: true
     mcp:
       command: ["${ANALYSER_PYTHON}", analyser.py, "${REVIEW_REPOSITORY}"]
     price: free

@@ -1,8 +1,4 @@
-"""The three agents of the contract review.
-
-Each one's docstring is the description on its card, which routing reads. None mentions contracts,
-so that none draws requests away from the workflow.
-"""
+"""The three agents of the contract review. Each one's docstring is the description on its card."""
 
 import argparse
 import re
@@ -34,7 +30,7 @@ WORDS = {
 
 
 def extract(text: str) -> Json:
-    """Splits numbered text at its headings, and returns JSON."""
+    """Splits a contract into its clauses."""
     _preamble, *pieces = HEADING.split(text)
     if not pieces:
         raise ValueError('Found no clauses. Each must start a line, as "1. Fees" or "第一条 费用".')
@@ -58,7 +54,7 @@ def evidence(rule: Json, language: str, clause: Json) -> str | None:
 
 
 def check(contract: Json) -> Json:
-    """Matches JSON against the patterns of a rules file."""
+    """Checks a contract's clauses for legal risks."""
     language, risks = contract["language"], []
     for name, rule in RULES.items():
         found = [
@@ -74,7 +70,7 @@ def check(contract: Json) -> Json:
 
 
 def write(review: Json) -> str:
-    """Formats JSON as Markdown."""
+    """Writes the report of a contract review, in English or Chinese."""
     words = WORDS[review["language"]]
     risks = sorted(review["risks"], key=lambda risk: SEVERITIES.index(risk["severity"]))
     counts = {level: sum(risk["severity"] == level for risk in risks) for level in SEVERITIES}

@@ -44,10 +44,12 @@ agents:
 
   # The prices are made up, to show how a run's cost adds up.
   extractor:
+    internal: true
     a2a: {url: "${AGENTS_URL}/extract"}
     price: {per_call: 0.001}
     idempotent: true
   checker:
+    internal: true
     a2a: {url: "${AGENTS_URL}/check"}
     price: {per_call: 0.002}
     idempotent: true
@@ -56,6 +58,7 @@ agents:
         schemas:
           "1": {input: schemas/contract.json, output: schemas/risks.json}
   writer:
+    internal: true
     a2a: {url: "${AGENTS_URL}/write"}
     price: {per_call: 0.001}
     idempotent: true

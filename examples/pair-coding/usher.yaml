@@ -34,6 +34,7 @@ agents:
 
   # One model plays all four parts. Give any of them an `openai` of its own to mix models.
   analyst:
+    internal: true
     openai: &model
       url: ${MODEL_URL}
       model: ${MODEL_NAME}
@@ -44,6 +45,7 @@ agents:
         description: Turns a request into requirements
         instructions: List at most five short, testable requirements for this. Write no code.
   plain-coder:
+    internal: true
     openai: *model
     max_output_tokens: 800
     skills:
@@ -51,6 +53,7 @@ agents:
         description: Writes the simplest solution
         instructions: Write the simplest Python that meets the requirements, as one code block.
   careful-coder:
+    internal: true
     openai: *model
     max_output_tokens: 800
     skills:
@@ -58,6 +61,7 @@ agents:
         description: Handles edge cases and bad input
         instructions: Write Python that handles every edge case and bad input, as one code block.
   reviewer:
+    internal: true
     openai: *model
     max_output_tokens: 100
     skills:

@@ -189,6 +189,13 @@ pub struct Account {
 }
 
 impl Account {
+    /// The same account, held to other limits.
+    pub fn with(&self, change: impl FnOnce(&mut Limits)) -> Self {
+        let mut limits = Limits::clone(&self.limits);
+        change(&mut limits);
+        Self { limits: Arc::new(limits), ..self.clone() }
+    }
+
     /// A team that is only a label.
     pub(crate) fn unlimited_team(name: &str) -> Self {
         Self { scope: Scope::new(ScopeKind::Team, name), limits: Arc::default(), paced: false }

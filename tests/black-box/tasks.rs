@@ -150,16 +150,8 @@ fn tasks_take_turns_at_a_full_agent_and_under_their_callers_limit() {
             running.fetch_sub(1, SeqCst);
             Ok("ok".into())
         });
-        let (_socket, closed) = closed_url();
-        let policy = simple(&agent, caller, keys);
-        // While the agent is down, no task holds a slot that the next request needs.
-        let usher = Usher::start(&policy.replace(&agent.url(), &closed));
-        let mut ids = Vec::new();
-        while ids.len() < 12 {
-            let reply = usher.chat_with(&[BACKGROUND], &ask("hi"));
-            ids.extend((reply.status != 429).then(|| reply.accepted()));
-        }
-        usher.reload(&policy);
+        let usher = Usher::start(&simple(&agent, caller, keys));
+        let ids = [(); 12].map(|()| usher.submit(&ask("hi")));
         let limit = if caller.is_empty() { 2 } else { 3 };
         agent.wait_for_calls(limit);
         gate.open();

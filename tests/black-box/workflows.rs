@@ -43,6 +43,8 @@ fn independent_steps_run_at_once_and_each_gets_only_what_it_names() {
     let run = usher.task(reply.header("x-usher-task-id"));
     assert_eq!(each(&run["steps"], "cost_usd"), json!(["1", "1", "1", "1"]));
     assert_eq!(pick(&usher.total(), ["requests", "cost_usd", "input_tokens"]), json!([1, "4", 40]));
+    let by_stage = usher.json(&["usage", "--by", "stage"])["rows"][0].clone();
+    assert_eq!(pick(&by_stage, ["stage", "cost_usd"]), json!(["workflow/flow", "4"]));
     let tree = usher.listed(&reply)["tree"].clone();
     assert_eq!(
         each(&tree["requests"], "endpoint"),
@@ -62,6 +64,7 @@ fn a_workflow_has_skills_and_answers_in_every_protocol() {
     let (text, answer) = ("Review this contract", "b(a(Review this contract))");
     let reply = usher.say(text);
     assert_eq!([reply.route(), reply.content()], ["flow/review by similarity", answer]);
+    usher.chat(&talk(&[text, "yes, go ahead"])).error(422, "no_route");
     let streamed = usher.chat(&ask_with(text, json!({"stream": true}))).ok();
     assert!(streamed.events()[0].contains(answer) && streamed.events().last() == Some(&"[DONE]"));
     assert_eq!(usher.task_once(&usher.submit(&ask(text)), "completed")["text"], answer);
@@ -149,7 +152,13 @@ fn each_step_is_authorised_and_the_workflows_own_limits_cover_its_steps() {
 
     usher.reload(&limited("rate: {requests: 1/hour}"));
     usher.chat(&to("flow", "hi")).ok();
-    usher.chat(&to("flow", "hi")).error(429, "rate_limited");
+    let keyed = || usher.chat_with(&[("idempotency-key", "k")], &to("flow", "hi"));
+    let refused = keyed();
+    refused.error(429, "rate_limited");
+    assert_eq!(refused.header("retry-after"), "1");
+    usher.task_once(refused.header("x-usher-task-id"), "rejected");
+    usher.reload(&limited(""));
+    keyed().ok();
 }
 
 #[test]

@@ -19,15 +19,22 @@ from support.world import INSTALLED
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # The examples take no key, and a wrong one would be refused.
 ANONYMOUS = {"Authorization": openai.omit}
+TESTER_KEY = "a-key-that-only-these-tests-use-0123456789"
 
 
 class ExampleGateway(Gateway):
     """Serves a copy of the example's folder, so that no database is left in the repository."""
 
-    def __init__(self, stack, name, **variables):
+    def __init__(self, stack, name, tested_alone=(), **variables):
+        """`tested_alone` names the internal agents that `TESTER_KEY` may call."""
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()), name)
         leftovers = shutil.ignore_patterns("usher.db*", ".venv", "node_modules")
         shutil.copytree(EXAMPLES / name, self.folder, ignore=leftovers)
+        if tested_alone:
+            policy = self.folder / "usher.yaml"
+            tester = json.dumps({"key": TESTER_KEY, "agents": tested_alone})
+            callers = f"callers:\n  tester: {tester}\n"
+            policy.write_text(policy.read_text().replace("callers:\n", callers))
         self.serve(stack, os.environ | {"GATEWAY_ADDRESS": "127.0.0.1:0"} | variables)
 
 
@@ -56,6 +63,13 @@ class Example(unittest.TestCase):
         path = f"/tasks/{headers['x-usher-task-id']}"
         return self.client.get(path, cast_to=object, options={"headers": ANONYMOUS})
 
+    def assert_offers_only(self, workflow, internal):
+        models = self.client.models.list(extra_headers=ANONYMOUS)
+        self.assertEqual({model.id.split("/")[0] for model in models}, {"auto", workflow})
+        for model in internal:
+            with self.subTest(model), self.assertRaises(openai.PermissionDeniedError):
+                self.chat(model, "Hello")
+
 
 def headings(report):
     return re.findall(r"^## (.*)", report, re.MULTILINE)
@@ -66,7 +80,7 @@ class ContractReview(Example):
     def start(stack):
         command = [sys.executable, "contract_agents.py", "--port", "0"]
         url = start_peer(stack, command, EXAMPLES / "contract-review")()
-        return ExampleGateway(stack, "contract-review", AGENTS_URL=url)
+        return ExampleGateway(stack, "contract-review", ["checker"], AGENTS_URL=url)
 
     def review(self, request, sample):
         contract = (self.gateway.folder / "samples" / sample).read_text()
@@ -125,8 +139,13 @@ class ContractReview(Example):
     def test_the_checker_is_guarded_by_its_schema(self):
         contract = {"language": "fr", "clauses": [{"heading": "1. Prix", "text": "Dix euros."}]}
         with self.assertRaisesRegex(openai.BadRequestError, "language") as raised:
-            self.chat("checker/check", json.dumps(contract))
+            self.client.with_options(api_key=TESTER_KEY).chat.completions.create(
+                model="checker/check", messages=[{"role": "user", "content": json.dumps(contract)}]
+            )
         self.assertEqual(raised.exception.code, "schema_mismatch")
+
+    def test_only_the_workflow_can_be_called(self):
+        self.assert_offers_only("contract-review", ["extractor", "checker/check", "writer"])
 
 
 class CodeReview(Example):
@@ -168,6 +187,10 @@ class CodeReview(Example):
     def test_a_pattern_that_matches_nothing_fails_with_the_reason(self):
         with self.assertRaisesRegex(openai.APIStatusError, "No Python file matches"):
             self.chat("code-review", "**/*.rs")
+
+    def test_only_the_workflow_can_be_called(self):
+        tools = ["repository/read_multiple_files", "analyser/check_bugs"]
+        self.assert_offers_only("code-review", tools)
 
 
 REQUIREMENTS = "1. An even count gives the mean of the middle two."
@@ -229,3 +252,7 @@ class PairCoding(Example):
                     self.assertEqual(model, "scripted")
                     self.assertIn(request, prompt)
                     self.assertEqual(REQUIREMENTS in prompt, part != "analyst")
+
+    def test_only_the_workflow_can_be_called(self):
+        agents = ["analyst", "plain-coder", "careful-coder", "reviewer"]
+        self.assert_offers_only("pair-coding", agents)

@@ -153,9 +153,12 @@ impl Reader {
         let state = match task_state {
             TaskState::Failed | TaskState::Canceled | TaskState::Rejected => {
                 let cause =
-                    format!("its task ended as {} {}", task_state.old_name(), text_of(&said));
+                    format!("its task ended as {}: {}", task_state.old_name(), text_of(&said));
                 meter.saw_end();
-                return Some((Vec::new(), Ending::text(State::Failed, cause.trim_end())));
+                return Some((
+                    Vec::new(),
+                    Ending::text(State::Failed, cause.trim_end().trim_end_matches(':')),
+                ));
             }
             TaskState::InputRequired | TaskState::AuthRequired => State::InputRequired,
             TaskState::Completed => State::Completed,

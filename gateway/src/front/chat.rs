@@ -25,10 +25,11 @@ struct Chat {
 pub(crate) async fn chat(context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
     // A stranger, or a caller over its rate, costs no memory and no embedding.
     let identity = path::identify(context, exchange).await?;
-    let (sender, slot) = path::let_in(context, identity, exchange).await?;
+    let terms = super::tasks::wish(context, &identity)?;
+    let (sender, slot) = path::let_in(context, identity, terms.is_some(), exchange).await?;
     let request = Request::chat(ChatRequest::decode(exchange.read_body().await?)?);
     let chat = Chat { sender, slot, request };
-    match (Claim::header(context), super::tasks::wish(context, &chat.sender.identity)?) {
+    match (Claim::header(context), terms) {
         (Some(key), terms) => Box::pin(chat.once(&key, terms, context, exchange)).await,
         (None, Some(terms)) => Box::pin(chat.submit(terms, None, context, exchange)).await,
         (None, None) => chat.answer(context, exchange).await,

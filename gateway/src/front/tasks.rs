@@ -116,7 +116,7 @@ pub(crate) async fn serve(
         (_, Some(follower)) => return stream(context, task, follower, exchange).await,
         ("cancel", _) => tasks::cancel(gateway, id).await?,
         ("input", _) => {
-            let _paced = path::let_in(context, identity, exchange).await?;
+            let _paced = path::let_in(context, identity, true, exchange).await?;
             let body = value::parse(&exchange.read_body().await?, MAX_REQUEST_VALUES);
             let given = body.ok().and_then(|body| serde_json::from_value::<Input>(body).ok());
             let reply = given.unwrap_or_default().reply_to(&task)?;
@@ -125,7 +125,8 @@ pub(crate) async fn serve(
         _ => task,
     };
     exchange.add_header("cache-control", "no-store");
-    exchange.send_json(&ShownTask::whole(gateway, &task).await?).await
+    let shown = serde_json::to_vec(&ShownTask::whole(gateway, &task).await?).unwrap_or_default();
+    exchange.send_body(exchange.hold(shown)?).await
 }
 
 /// The answer to a task's question.
@@ -187,13 +188,14 @@ async fn list(
 
 async fn send(
     name: &str,
-    data: &impl Serialize,
+    data: impl Serialize,
     is_last: bool,
     exchange: &mut Exchange<'_>,
 ) -> Result<(), Error> {
     let mut event = BytesMut::from(format!("event: {name}\n").as_bytes());
-    sse::Event::data(&serde_json::to_vec(data).unwrap_or_default()).write_to(&mut event);
-    exchange.send_events(event.freeze(), is_last).await
+    sse::Event::data(&serde_json::to_vec(&data).unwrap_or_default()).write_to(&mut event);
+    drop(data);
+    exchange.send_events(exchange.hold(event.into())?, is_last).await
 }
 
 async fn stream(
@@ -208,7 +210,7 @@ async fn stream(
         match news {
             Update::Task(task) if task.revision > shown => {
                 let is_last = !task.state().is_active();
-                send("task", &ShownTask::whole(context.gateway, &task).await?, is_last, exchange)
+                send("task", ShownTask::whole(context.gateway, &task).await?, is_last, exchange)
                     .await?;
                 if is_last {
                     return Ok(());
@@ -222,10 +224,10 @@ async fn stream(
             }
             Update::Task(_) => {}
             Update::Heard(Event::Progress(text)) => {
-                send("progress", &json!({"text": text}), false, exchange).await?
+                send("progress", json!({"text": text}), false, exchange).await?
             }
             Update::Heard(Event::Part(part)) => {
-                send("output", &json!({"text": part.as_text()}), false, exchange).await?
+                send("output", json!({"text": part.as_text()}), false, exchange).await?
             }
         }
         news = exchange.wait(follower.next()).await??;

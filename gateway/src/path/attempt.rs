@@ -133,7 +133,7 @@ impl<'a> Attempt<'a> {
             user: identity.user(work.user).map(Arc::from),
             agent: Arc::clone(&target.agent),
             skill: target.skill.clone(),
-            stage: work.stage.name().to_owned(),
+            stage: work.stage_name(),
             score: work.score,
             outcome: Outcome::Interrupted,
             usage: Usage::default(),

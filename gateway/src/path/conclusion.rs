@@ -153,7 +153,11 @@ impl Conclusion<'_> {
             user: facts.user.clone(),
             agent: facts.target.as_ref().map(|target| Arc::clone(&target.agent)),
             skill: facts.target.as_ref().and_then(|target| target.skill.clone()),
-            stage: decision.map(|decision| decision.stage.name().into()),
+            stage: facts
+                .step_of
+                .clone()
+                .map(Into::into)
+                .or(decision.map(|d| d.stage.name().into())),
             status: self.status.as_u16(),
             error: code.map(Into::into),
             cause: self.error.and_then(Error::for_log),

@@ -181,6 +181,10 @@ impl Sender {
         Ok(Self { identity, tree: Some((root, parent)), path: agents, deadline, is_task: false })
     }
 
+    pub(super) fn last_agent(&self) -> Option<&str> {
+        self.path.last().map(|name| &**name)
+    }
+
     pub(super) fn check_path(&self, next: &Arc<str>, max_depth: usize) -> Result<(), Error> {
         let is_repeated = self.path.contains(next);
         if is_repeated || self.path.len() >= max_depth {

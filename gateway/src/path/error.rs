@@ -229,6 +229,9 @@ impl Error {
                 retry_after(rate.period);
                 ("x-should-retry", "false")
             }
+            Self::Task(failure) if failure.status == 429 && failure.step.is_none() => {
+                return retry_after(Duration::from_secs(1));
+            }
             Self::Limit(Refusal::OverBudget(_))
             | Self::BadOutput(..)
             | Self::Loop { .. }

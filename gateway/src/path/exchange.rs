@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
-use usher_agents::buffer::Buffer;
+use usher_agents::buffer::{Buffer, BufferLimits};
 use usher_agents::sse::{Event, KEEP_ALIVE};
 use uuid::Uuid;
 
@@ -230,6 +230,15 @@ impl<'a> Exchange<'a> {
     pub(crate) async fn send_accepted(&mut self, reply: &impl Serialize) -> Result<(), Error> {
         let body = serde_json::to_vec(reply).unwrap_or_default();
         self.send_last(StatusCode::ACCEPTED, Some(JSON), body.into()).await
+    }
+
+    /// Counts a stored answer among the bodies that the gateway holds, since anyone may be slow to read it.
+    pub(crate) fn hold(&self, body: Vec<u8>) -> Result<Bytes, Error> {
+        let total = self.context.snapshot.policy.edge.buffers.total.max(body.len() as u64);
+        let mut buffer =
+            self.context.gateway.scout.buffers.buffer(BufferLimits { body: total, total });
+        buffer.push(body.into())?;
+        Ok(buffer.finish())
     }
 
     pub(crate) async fn send_body(&mut self, json: Bytes) -> Result<(), Error> {

@@ -44,6 +44,8 @@ pub(super) struct Facts {
     pub(super) added_cap: Option<u64>,
     pub(super) gauges: Gauges,
     pub(super) charge: Option<Charge>,
+    /// For a step: its stage in the ledger.
+    pub(super) step_of: Option<String>,
     pub(super) attempts: u32,
     /// That of the task that answered it.
     pub(super) tasks_usage: Usage,

@@ -33,8 +33,8 @@ mod work;
 use std::sync::Arc;
 
 use http::HeaderMap;
-use usher_policies::Identity;
 use usher_policies::limiter::Slot;
+use usher_policies::{Identity, Limits};
 use usher_router::Target;
 
 use self::attempt::Attempt;
@@ -166,7 +166,7 @@ async fn dispatch<'a>(
 /// `POST /v1/route`: the path as far as the decision.
 pub(crate) async fn route(context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
     let identity = identify(context, exchange).await?;
-    let (sender, slot) = let_in(context, identity, exchange).await?;
+    let (sender, slot) = let_in(context, identity, false, exchange).await?;
     let request = Request::chat(decode_query(exchange.read_body().await?)?);
     let memory = Memory::new(context, &sender.identity, &request.chat);
     let decision = routing::decide(context, &sender, &request, &memory, exchange).await?;
@@ -192,10 +192,19 @@ pub(crate) async fn identify(
 pub(crate) async fn let_in(
     context: Context<'_>,
     identity: Identity,
+    is_background: bool,
     exchange: &mut Exchange<'_>,
 ) -> Result<(Sender, Slot), Error> {
     exchange.note_work();
-    let slot = context.gateway.limiter.pace(&identity.paced_accounts()).await?;
+    let mut accounts = identity.paced_accounts();
+    if is_background {
+        // Running tasks may hold every slot, and more must still be able to join the queue.
+        let doubled = |limits: &mut Limits| {
+            limits.concurrent = limits.concurrent.map(|most| most.saturating_add(most.get()));
+        };
+        accounts = accounts.iter().map(|account| account.with(doubled)).collect();
+    }
+    let slot = context.gateway.limiter.pace(&accounts).await?;
     exchange.note_gauges(slot.gauges);
     let sender = Sender::new(context, identity)?;
     exchange.note_sender(&sender);

@@ -60,10 +60,10 @@ impl Exchange<'_> {
     }
 
     /// What the task that answered it has used. That is charged and logged with the task's own calls.
-    pub(crate) fn note_task(&mut self, usage: Usage, cost: Option<Usd>) {
+    pub(crate) fn note_task(&mut self, usage: Usage, cost: Option<Usd>, has_begun: bool) {
         let cost = cost.map(|cost| cost + self.cost().unwrap_or_default());
         cost.inspect(|cost| self.add_header("x-usher-cost-usd", &cost.to_string()));
-        self.facts().tasks_usage = usage;
+        (self.facts().tasks_usage, self.facts().has_run) = (usage, has_begun);
     }
 
     /// The request has become the task `id`, which may run whatever becomes of the request.

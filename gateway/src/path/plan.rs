@@ -179,6 +179,7 @@ impl Plan {
         let (target, candidates) = (Some(work.target.clone()), Vec::new());
         let decision = Decision { target, stage, score, rule: None, candidates, trimmed: false };
         exchange.note_decision(&decision, None);
+        exchange.progress.facts.step_of = self.is_step().then(|| work.stage_name());
         let memory = Memory::new(context, &sender.identity, &request.chat);
         dispatch(context, work, Some(&memory).filter(|_| !self.is_step()), listener, exchange).await
     }

@@ -65,6 +65,7 @@ pub(crate) struct Order {
     chat: Option<String>,
     /// Those that `native` does not hold.
     turns: Vec<Turn>,
+    model: Option<String>,
     stream: bool,
     resumes: Option<(String, Place)>,
 }
@@ -78,13 +79,14 @@ impl Order {
             native: request.native.clone(),
             chat: request.turns.is_none().then(body),
             turns: turns[..turns.len().saturating_sub(is_last_native.into())].to_vec(),
+            model: request.chat.model.clone(),
             stream: request.chat.stream,
             resumes: request.resumes.clone(),
         }
     }
 
     pub(crate) fn into_request(self) -> Result<Request, Error> {
-        let Self { native, chat, mut turns, stream, resumes } = self;
+        let Self { native, chat, mut turns, model, stream, resumes } = self;
         if let Some(body) = chat {
             return Ok(Request { resumes, ..Request::chat(ChatRequest::decode(body.into())?) });
         }
@@ -96,7 +98,7 @@ impl Order {
             Native::Chat | Native::Ask => None,
         };
         turns.extend(parts.map(|parts| Turn { speaker: Speaker::User, parts }));
-        let chat = ChatRequest::from_turns(&turns, "auto", stream)?;
+        let chat = ChatRequest::from_turns(&turns, model.as_deref().unwrap_or("auto"), stream)?;
         Ok(Request { chat, turns: Some(turns), native, thread: None, resumes })
     }
 }

@@ -176,6 +176,13 @@ async fn route(
     loop {
         let mut decision = snapshot.router.route(&query).await?;
         decision.candidates.retain(|candidate| is_allowed(&candidate.target));
+        // A stray "yes" after a run has ended must not start another.
+        let is_stray =
+            |to: &&Target| decision.stage == Stage::Conversation && snapshot.is_workflow(to);
+        if let Some(workflow) = decision.target.as_ref().filter(is_stray) {
+            query.allowed = query.allowed.without(workflow.agent_index, snapshot.skills.len());
+            continue;
+        }
         let chosen =
             decision.target.as_mut().filter(|to| snapshot.protocol_of(to) == Protocol::Mcp);
         let Some(server) = chosen else { return Ok(decision) };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use usher_agents::Protocol;
 use usher_agents::pool::Member;
-use usher_policies::{Account, Agent, Limits, Policy};
+use usher_policies::{Account, Agent, Policy};
 use usher_router::{Decision, Stage, Target};
 
 use super::{Error, Native, Place, Request, Sender, needs_of};
@@ -66,6 +66,14 @@ impl<'a> Work<'a> {
         &policy.agents[self.target.agent_index]
     }
 
+    /// For a step, this names its workflow, so that any report can show what that cost.
+    pub(super) fn stage_name(&self) -> String {
+        match self.sender.last_agent().filter(|_| self.kind == Kind::Step) {
+            Some(workflow) => format!("workflow/{workflow}"),
+            None => self.stage.name().to_owned(),
+        }
+    }
+
     /// What queueing and earlier attempts have left of the agent's `timeouts.total`.
     pub(super) fn time_left(&self, policy: &Policy) -> Duration {
         // In tenths, so that a message about the usual call gives the policy's own figure.
@@ -102,10 +110,7 @@ impl<'a> Work<'a> {
             // The judge and a workflow's steps work within their request's slot, and are no further request.
             _ if self.kind != Kind::Call => Account { paced: true, ..account },
             1 => account,
-            _ => Account {
-                limits: Arc::new(Limits { requests: None, ..Limits::clone(&account.limits) }),
-                ..account
-            },
+            _ => account.with(|limits| limits.requests = None),
         });
         let mut accounts: Vec<_> =
             [agent.account.clone()].into_iter().chain(skill).chain(payers).collect();

@@ -157,9 +157,10 @@ struct Answers {
 
 impl<'a> Case<'a> {
     fn of(found: &'a FoundRequest) -> Option<Self> {
-        let recording = found.recording.as_ref()?;
+        // A step goes where its workflow says.
+        let recording = found.recording.as_ref().filter(|_| found.request.endpoint != "step")?;
         let request = ChatRequest::decode(recording.body.clone()?.into()).ok()?;
-        let call = found.attempts.iter().rfind(|call| call.record.kind != Kind::Judge);
+        let call = found.attempts.iter().rfind(|call| call.record.kind == Kind::Call);
         Some(Self { logged: &found.request, recording, request, call })
     }
 

@@ -66,7 +66,7 @@ pub(crate) async fn attend<'a>(
         drop(super::cancel(gateway, &id).await);
     }
     let task = followed?;
-    exchange.note_task(task.spent().usage(), task.spent().cost());
+    exchange.note_task(task.spent().usage(), task.spent().cost(), task.call.attempts > 0);
     let ending = ending_of(gateway, &task).await?;
     if request.chat.stream {
         listener.hear_whole(&ending, exchange).await?;
@@ -102,7 +102,7 @@ async fn follow(
 /// What a task that is no longer active has to say.
 pub(super) async fn ending_of(gateway: &Gateway, task: &Task) -> Result<Ending, Error> {
     let state = match (task.state(), &task.outcome.error) {
-        (State::Failed, Some(failure)) => return Err(failure.clone().into()),
+        (State::Failed | State::Rejected, Some(failure)) => return Err(failure.clone().into()),
         (state, _) if state.is_paused() => message::State::InputRequired,
         _ => message::State::Completed,
     };

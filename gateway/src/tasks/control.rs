@@ -69,7 +69,7 @@ pub(crate) async fn cancel(gateway: &Arc<Gateway>, id: &str) -> Result<Task, Err
             _ => {}
         }
         let is_running = gateway.tasks.running.lock().contains_key(id);
-        if !task.is_cancel_asked && (task.state().is_paused() || !is_running) {
+        if task.state().is_paused() || !(task.is_cancel_asked || is_running) {
             // If another writer wins, the next round sees what it wrote.
             drop(wake(gateway, Task { is_cancel_asked: true, ..task }, Vec::new(), false).await);
         }

@@ -72,12 +72,15 @@ pub(crate) async fn serve(
     let json = BASE64.decode(token).ok().and_then(|token| gateway.tasks.sealer.open(LABEL, token));
     let link = json.and_then(|json| serde_json::from_str::<Link>(&json).ok());
     let link = link.filter(|link| now_ms() < link.expires_ms).ok_or_else(missing)?;
-    let output = Content::load(gateway, &link.hash).await?.into_ending();
-    let value = Reference(&link.reference).pick(&output).map_err(|_| missing())?;
-    let (kind, bytes) = download(&value);
+    let (kind, body) = {
+        let output = Content::load(gateway, &link.hash).await?.into_ending();
+        let value = Reference(&link.reference).pick(&output).map_err(|_| missing())?;
+        let (kind, bytes) = download(&value);
+        (HeaderValue::try_from(kind).ok(), exchange.hold(bytes)?)
+    };
     // A browser must not run what an agent or a caller wrote.
     exchange.add_header("content-disposition", "attachment");
     exchange.add_header("x-content-type-options", "nosniff");
     exchange.add_header("cache-control", "private, no-store");
-    exchange.send_last(StatusCode::OK, HeaderValue::try_from(kind).ok(), bytes.into()).await
+    exchange.send_last(StatusCode::OK, kind, body).await
 }

@@ -11,7 +11,7 @@ use usher_policies::workflow::Merge;
 use super::step::{Product, Stage};
 use crate::path::{Context, Error, Failure, Native, Request};
 use crate::tasks::{
-    Call, Content, Errand, Outcome, Payload, Role, Run, Source, State, Subject, Suspended,
+    Call, Content, Errand, Outcome, Payload, Role, Source, State, Subject, Suspended,
 };
 
 fn has_answered(call: &Call) -> bool {
@@ -147,7 +147,9 @@ fn choice(verdict: &Ending, count: usize) -> Result<usize, String> {
     };
     let picked = in_data.or_else(in_text);
     let index = (0..count).find(|index| picked == Some((index + 1) as f64));
-    index.ok_or_else(|| format!("did not pick one answer from 1 to {count}"))
+    index.ok_or_else(|| {
+        format!("did not pick one answer from 1 to {count} on its first line: {text:.200}")
+    })
 }
 
 struct Review<'a> {
@@ -157,7 +159,7 @@ struct Review<'a> {
 
 #[async_trait]
 impl Subject for Review<'_> {
-    async fn request(&self, _: &Run, _: Context<'_>) -> Result<Request, Error> {
+    async fn request(&self, errand: &Errand<'_>, _: Context<'_>) -> Result<Request, Error> {
         let task = text_of(&self.stage.input().await?.parts);
         let mut prompt = format!("<task>\n{task}\n</task>\n");
         for (call, number) in self.answers.iter().zip(1..) {
@@ -168,7 +170,13 @@ impl Subject for Review<'_> {
             write!(prompt, "\n<answer number=\"{number}\">\n{text}\n</answer>\n").ok();
         }
         prompt.push_str("\nWhich answer does the task best? Reply with its number alone.");
-        Request::message(vec![Part::Text(prompt)], None, false, Native::Ask, None)
+        Request::message(
+            vec![Part::Text(prompt)],
+            Some(&errand.plan.target),
+            false,
+            Native::Ask,
+            None,
+        )
     }
 
     fn check(&self, verdict: &Ending) -> Result<(), String> {

@@ -45,6 +45,10 @@ pub(crate) async fn run(run: &Run) -> Result<End, Suspended> {
             Ok((Failure { may_have_run: false, ..failure }.into(), None))
         }
         (Some(end), _) => end,
+        // Its caller is told that it never began, so no operator may run it later.
+        (None, Ok(Verdict::Failed { failure, .. })) if run.is_attended && call.attempts == 0 => {
+            Ok((Outcome { state: State::Rejected, ..failure.into() }, None))
+        }
         (None, Ok(Verdict::Failed { failure, .. })) => Ok((failure.into(), None)),
         (None, Ok(Verdict::Settled(outcome, payload))) => Ok((outcome, payload)),
         (None, _) => Err(Suspended),
@@ -57,7 +61,7 @@ struct Turn(Mutex<Option<Result<End, Suspended>>>);
 #[async_trait]
 impl Subject for Turn {
     /// Its steps read the input for themselves.
-    async fn request(&self, _: &Run, _: Context<'_>) -> Result<Request, Error> {
+    async fn request(&self, _: &Errand<'_>, _: Context<'_>) -> Result<Request, Error> {
         Request::message(Vec::new(), None, false, Native::Ask, None)
     }
 

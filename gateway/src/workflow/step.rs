@@ -11,7 +11,7 @@ use super::Graph;
 use crate::choices::key;
 use crate::path::{Context, Error, Failure, Native, Request};
 use crate::tasks::{
-    Asks, Bounds, Break, Call, Errand, IfDown, Outcome, Payload, Role, Run, Source, State, Subject,
+    Asks, Bounds, Break, Call, Errand, IfDown, Outcome, Payload, Role, Source, State, Subject,
     Suspended, Task, ms_after, now_ms,
 };
 
@@ -232,10 +232,10 @@ impl Product {
 
 #[async_trait]
 impl Subject for Stage<'_> {
-    async fn request(&self, _: &Run, _: Context<'_>) -> Result<Request, Error> {
+    async fn request(&self, errand: &Errand<'_>, _: Context<'_>) -> Result<Request, Error> {
         let Ending { parts, data, .. } = self.input().await?;
         // A tool gives its data twice, once as text.
         let parts = data.map_or(parts, |data| vec![Part::Data(data)]);
-        Request::message(parts, None, false, Native::Ask, None)
+        Request::message(parts, Some(&errand.plan.target), false, Native::Ask, None)
     }
 }

@@ -55,7 +55,7 @@ impl Mirror {
         rename_ids(&mut update, &self.live.id, &self.live.context);
         let later = a2a::Task(update["task"].clone());
         match later.id() {
-            _ if ends_turn(&update) => {}
+            _ if ends_turn(&update) || later.state() == TaskState::Submitted => {}
             Some(_) => self
                 .live
                 .task()
@@ -127,7 +127,7 @@ impl LiveTask {
                 }
                 status.set("message", result.remove("message"));
             }
-            (_, Some(failure)) if state == TaskState::Failed => {
+            (_, Some(failure)) if state.is_terminal() => {
                 status.set("message", message(&[Part::Text(failure.to_string())]));
             }
             (Some(content), _) => {

@@ -96,7 +96,12 @@ pub(super) async fn send(
     wire: Wire,
     exchange: &mut Exchange<'_>,
 ) -> Result<(), Error> {
-    let (sender, slot) = path::let_in(context, identity, exchange).await?;
+    let mode = match params["configuration"]["returnImmediately"] == true {
+        _ if streams => Mode::Stream,
+        true => Mode::Return,
+        false => Mode::Wait,
+    };
+    let (sender, slot) = path::let_in(context, identity, mode == Mode::Return, exchange).await?;
     let (identity, message) = (&sender.identity, params["message"].clone());
     let parts = parts_of(&message)?;
     if !params["configuration"].is_object() && !params["configuration"].is_null() {
@@ -110,11 +115,6 @@ pub(super) async fn send(
     let in_metadata = message["metadata"].text(TARGET).or(params["metadata"].text(TARGET));
     let target = target.or(in_metadata.filter(|name| *name != "auto")).map(str::to_owned);
     target.as_deref().map(|name| crate::front::named(context, identity, name)).transpose()?;
-    let mode = match params["configuration"]["returnImmediately"] == true {
-        _ if streams => Mode::Stream,
-        true => Mode::Return,
-        false => Mode::Wait,
-    };
 
     // An agent that delegates may pass one message on to several others.
     let by_id =

@@ -56,9 +56,10 @@ pub(super) async fn answer(
     if let Some(Ok(baggage)) = params["_meta"].text("baggage").map(HeaderValue::from_str) {
         headers.append("baggage", baggage);
     }
+    let terms = tasks::wish(context, view.identity)?.filter(|_| method == "tools/call");
+    let with_baggage = Context { headers: &headers, ..context };
     let (sender, slot) =
-        path::let_in(Context { headers: &headers, ..context }, view.identity.clone(), exchange)
-            .await?;
+        path::let_in(with_baggage, view.identity.clone(), terms.is_some(), exchange).await?;
     params.respell(&["name", "arguments", "uri", "ref"]);
     let mut meta = params.remove("_meta");
     let fingerprint = Claim::header(context).map(|key| {
@@ -67,7 +68,6 @@ pub(super) async fn answer(
         (key, sent.to_string())
     });
     session.complete_meta(&mut meta);
-    let terms = tasks::wish(context, view.identity)?.filter(|_| method == "tools/call");
     if terms.is_some() {
         // Nobody will be there to be asked.
         meta.set(CLIENT_CAPABILITIES, json!({}));

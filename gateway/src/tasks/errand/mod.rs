@@ -4,6 +4,7 @@
 mod go;
 mod recover;
 mod verdict;
+mod wait;
 mod witness;
 
 use std::sync::Arc;
@@ -19,16 +20,16 @@ use usher_agents::message::Ending;
 pub(super) use self::recover::cancel_at_agent;
 pub(crate) use self::verdict::Verdict;
 use super::{
-    Address, Bounds, Break, Call, Content, Outcome, Payload, Run, State, Suspended, backoff,
+    Address, Bounds, Break, Call, Content, Outcome, Payload, Run, State, Suspended, Task, backoff,
 };
-use crate::path::{Context, Error, Exchange, Failure, Lineage, Plan, Request, Room};
+use crate::path::{Context, Error, Exchange, Failure, Lineage, Plan, Request};
 
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(30)];
 
 /// What a call is about. Nothing of it is held while the call waits.
 #[async_trait]
 pub(crate) trait Subject: Sync {
-    async fn request(&self, run: &Run, context: Context<'_>) -> Result<Request, Error>;
+    async fn request(&self, errand: &Errand<'_>, context: Context<'_>) -> Result<Request, Error>;
 
     /// Refuses an answer that is of no use.
     fn check(&self, _: &Ending) -> Result<(), String> {
@@ -46,8 +47,8 @@ pub(super) struct Stored;
 
 #[async_trait]
 impl Subject for Stored {
-    async fn request(&self, run: &Run, context: Context<'_>) -> Result<Request, Error> {
-        let (hash, thread) = run.with(|task| (task.request.clone(), task.thread.clone()));
+    async fn request(&self, errand: &Errand<'_>, context: Context<'_>) -> Result<Request, Error> {
+        let (hash, thread) = errand.run.with(|task| (task.request.clone(), task.thread.clone()));
         let mut request = Content::load(context.gateway, &hash).await?.into_request()?;
         if let Some(thread) = thread {
             request.rejoin(context, &thread).await?;
@@ -152,7 +153,7 @@ impl<'a> Errand<'a> {
     }
 
     async fn conclude(&self, outcome: Outcome, payload: Option<Payload>) -> Result<(), Suspended> {
-        let change = |task: &mut super::Task| {
+        let change = |task: &mut Task| {
             let call = task.call_mut(self.address);
             // An answer that never reached its agent is still to be given.
             let is_unsent = outcome.error.as_ref().is_some_and(|error| !error.may_have_run);
@@ -184,20 +185,6 @@ impl<'a> Errand<'a> {
             snapshot.policy.agents[target.agent_index].is_idempotent_at(target.skill.as_deref())
         });
         self.is_idempotent.unwrap_or(by_policy)
-    }
-
-    fn gives_up_if_down(&self) -> bool {
-        let snapshot = self.run.gateway.snapshot();
-        let is_up = |name: &String| {
-            snapshot
-                .target(name)
-                .is_some_and(|other| Room::at(&snapshot, &other, None) != Room::Down)
-        };
-        match &self.if_down {
-            IfDown::Wait => false,
-            IfDown::Fail => true,
-            IfDown::WaitUnless(others) => others.iter().any(is_up),
-        }
     }
 
     /// `obstacle` is what it was last waiting on.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use usher_agents::AgentError;
 use usher_agents::message::{self, Ending, text_of};
+use usher_policies::ScopeKind;
 use usher_policies::limiter::Refusal;
 
 use super::Errand;
@@ -27,6 +28,8 @@ pub(crate) enum Verdict {
 /// A reason to wait, which says nothing against the request.
 pub(super) struct Obstacle {
     pub(super) is_outage: bool,
+    /// Whether it is one end user's own limit.
+    pub(super) is_users: bool,
     /// How long it will last, if that is known.
     pub(super) lasts: Option<Duration>,
 }
@@ -53,7 +56,18 @@ impl Obstacle {
             (_, Some(error)) if error.is_unsent() => (true, None),
             _ => return None,
         };
-        Some(Self { is_outage, lasts })
+        let scope = match error {
+            Error::Limit(Refusal::Rate { scope, .. } | Refusal::Concurrency { scope, .. }) => {
+                Some(scope)
+            }
+            Error::Limit(Refusal::Held(short)) => Some(&short.scope),
+            _ => None,
+        };
+        Some(Self {
+            is_outage,
+            lasts,
+            is_users: scope.is_some_and(|scope| scope.kind == ScopeKind::User),
+        })
     }
 }
 

@@ -11,15 +11,15 @@ use usher_agents::openai::streamed_text;
 use usher_router::Target;
 
 use super::Errand;
+use super::wait::Turns;
 use crate::path::{CallerLeft, Downstream, Error, Exchange, Listener, Place};
-use crate::tasks::lines::Turn;
 use crate::tasks::{Content, Run, State, Task};
 
 pub(super) struct Witness<'a, 't> {
     errand: &'a Errand<'a>,
     request_id: String,
-    /// Its place at the head of its line, until it has one at the agent.
-    turn: &'t mut Option<Turn<'a>>,
+    /// Its places at the heads of its lines, until it has one at the agent.
+    turns: &'t mut Turns<'a>,
     /// What an A2A agent has sent an A2A caller.
     task: a2a::Task,
     message: Option<Value>,
@@ -29,10 +29,10 @@ impl<'a, 't> Witness<'a, 't> {
     pub(super) fn new(
         errand: &'a Errand<'a>,
         exchange: &Exchange<'_>,
-        turn: &'t mut Option<Turn<'a>>,
+        turns: &'t mut Turns<'a>,
     ) -> Self {
         let request_id = exchange.id().to_string();
-        Self { errand, request_id, turn, task: a2a::Task::default(), message: None }
+        Self { errand, request_id, turns, task: a2a::Task::default(), message: None }
     }
 
     pub(super) fn into_native(mut self) -> Option<Content> {
@@ -46,7 +46,7 @@ impl<'a, 't> Witness<'a, 't> {
 #[async_trait]
 impl Listener for Witness<'_, '_> {
     async fn commit(&mut self, target: &Target, place: &Place) -> Result<(), Error> {
-        *self.turn = None;
+        *self.turns = Turns::default();
         let (run, address) = (self.errand.run, self.errand.address);
         if let Some(mirror) =
             run.mirror.as_ref().filter(|_| address.is_none() && place.task.is_none())
@@ -67,7 +67,7 @@ impl Listener for Witness<'_, '_> {
     }
 
     async fn run_steps(&mut self, exchange: &mut Exchange<'_>) -> Result<Ending, Error> {
-        *self.turn = None;
+        *self.turns = Turns::default();
         self.errand.edit(|call| call.attempts = call.attempts.max(1));
         self.errand.subject.run_steps(self.errand.run, exchange).await
     }
