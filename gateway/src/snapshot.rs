@@ -163,7 +163,13 @@ impl Snapshot {
 
     /// Whether the agent is an MCP server whose tools are not known, so that none can be called.
     pub(crate) fn is_unheard(&self, index: usize) -> bool {
-        self.policy.agents[index].protocol == Protocol::Mcp && self.offers[index].is_none()
+        self.policy.agents[index].protocol == Protocol::Mcp && self.lacks_offer(index)
+    }
+
+    /// Whether an agent has yet to show its card or its tools.
+    pub(crate) fn lacks_offer(&self, index: usize) -> bool {
+        matches!(self.policy.agents[index].protocol, Protocol::A2a | Protocol::Mcp)
+            && self.offers[index].is_none()
     }
 
     /// Whether any agent has a use for a chat's conversation id.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
@@ -100,11 +101,19 @@ fn a_reviewer_picks_one_or_all_are_returned() {
 }
 
 #[test]
-fn a_step_is_retried_only_if_that_is_safe_and_then_goes_to_its_fallback() {
+fn a_step_that_may_have_run_is_neither_retried_nor_given_to_its_fallback() {
+    let (agent, _gate) = troupe();
+    let usher = Usher::start(&one_step(&agent, "agent: bad, retries: 3, fallback: a"));
+    let run = usher.task_once(&usher.submit(&to("flow", "x")), "failed");
+    assert_eq!((agent.calls().len(), &run["error"]["may_have_run"]), (1, &json!(true)));
+}
+
+#[test]
+fn an_idempotent_step_is_retried_and_then_goes_to_its_fallback() {
     for (keys, calls) in [
         ("agent: bad, retries: 3, idempotent: true", 4),
-        ("agent: bad", 1),
-        ("agent: slow, timeout: 300ms", 1),
+        ("agent: bad, retries: 0, idempotent: true", 1),
+        ("agent: slow, timeout: 300ms, retries: 0, idempotent: true", 1),
     ] {
         let (agent, _gate) = troupe();
         let usher = Usher::start(&one_step(&agent, &format!("{keys}, fallback: a")));
@@ -264,4 +273,28 @@ fn a_lock_is_held_by_one_step_at_a_time_and_a_crash_releases_it() {
     waiters.iter().for_each(|id| drop(usher.task_once(id, "completed")));
     assert_eq!(usher.task_once(&holder, "needs_decision")["question"]["step"], "one");
     assert_eq!(agent.calls().len(), 4);
+}
+
+#[test]
+fn an_answer_that_was_paid_for_is_fetched_after_a_crash_that_outlasts_the_deadline() {
+    let is_done = Arc::new(AtomicBool::new(false));
+    let seen = Arc::clone(&is_done);
+    let agent = Agent::a2a(false, move |method, _, wire| match (method, seen.load(SeqCst)) {
+        ("GetTask", true) => wire.result(task("COMPLETED", "Booked")),
+        ("GetTask", false) => wire.result(task("WORKING", "")),
+        _ => wire.result(json!({"task": task("SUBMITTED", "")})),
+    });
+    let travel = format!("  travel: {{a2a: {{url: '{}'}}}}", agent.url());
+    let steps = flow(&["one: {agent: travel, input: Fly, lock: seats}"]);
+    let usher = Usher::start(&cast(&agent, &[], &(steps + &travel)));
+    let id =
+        usher.chat_with(&[BACKGROUND, ("x-usher-timeout-ms", "4000")], &to("flow", "x")).accepted();
+    let deadline = Instant::now() + Duration::from_secs(4);
+    eventually(|| !agent.asked("GetTask").is_empty());
+
+    let project = usher.stop(Signal::KILL);
+    is_done.store(true, SeqCst);
+    eventually(|| Instant::now() > deadline);
+    assert_eq!(Usher::serve(project).task_once(&id, "completed")["text"], "Booked");
+    assert_eq!(agent.asked("SendMessage").len(), 1);
 }

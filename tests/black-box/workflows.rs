@@ -182,6 +182,72 @@ fn an_internal_agent_serves_steps_and_no_caller_that_does_not_list_it() {
 }
 
 #[test]
+fn an_internal_agent_stands_in_only_where_the_policy_names_it() {
+    let (agent, (_socket, closed)) = (Agent::wrapping(), closed_url());
+    let skills = "skills: {pay: {triggers: [Pay this invoice]}}";
+    let policy = |keys| {
+        let names = [format!("a {keys}{skills}"), format!("vault internal: true, {skills}")];
+        let steps = flow(&["one: {agent: a/pay, input: x}"]);
+        cast(&agent, &[&names[0], &names[1]], &steps).replacen(&agent.url(), &closed, 1)
+    };
+    let usher = Usher::start(&policy(""));
+    usher.chat(&to("flow", "hi")).error(502, "agent_unreachable");
+    assert!(agent.calls().is_empty());
+    usher.reload(&policy("fallback: vault, "));
+    assert_eq!(usher.chat(&to("flow", "hi")).content(), "vault(x)");
+}
+
+#[test]
+fn a_run_does_not_start_if_a_card_lacks_the_skill_that_a_step_names() {
+    let (agent, travel) = (Agent::wrapping(), Agent::a2a_ok());
+    let policy = |skill| {
+        let last = format!("two: {{needs: one, agent: travel/{skill}, input: x}}");
+        let travel = format!("  travel: {{a2a: {{url: '{}'}}}}", travel.url());
+        cast(&agent, &["a"], &(flow(&[FIRST, &last]) + &travel))
+    };
+    let usher = Usher::start(&policy("flihgts"));
+    let refusal = usher.chat(&to("flow", "hi")).error(404, "not_found");
+    assert_eq!(refusal, "step `two`: agent `travel` has no skill `flihgts`");
+    assert!(agent.calls().is_empty());
+    usher.reload(&policy("flights"));
+    usher.chat(&to("flow", "hi")).ok();
+}
+
+#[test]
+fn the_schema_version_that_a_caller_picks_is_not_asked_of_the_steps() {
+    let skill = |version| {
+        format!(
+            "skills: {{s: {{description: Plans trips, schemas: {{{version}: {{input: {{type: object}}}}}}}}}}"
+        )
+    };
+    let more = flow(&["one: {agent: a/s, input: {days: 3}}"]) + "    " + &skill("outer");
+    let usher = Usher::start(&cast(&Agent::wrapping(), &[&format!("a {}", skill("inner"))], &more));
+    usher.chat_with(&[("x-usher-schema-version", "outer")], &to("flow/s", "{}")).ok();
+}
+
+#[test]
+fn a_run_that_waits_for_its_turn_outlives_its_workflow() {
+    let gate = Gate::default();
+    let waiting = gate.clone();
+    let agent = Agent::playing(move |model, text| {
+        waiting.wait();
+        Ok(format!("{model}({text})"))
+    });
+    for replacement in [&["a"][..], &["a", "flow"]] {
+        let (calls, limited) = (agent.calls().len(), flow(&[FIRST]) + "    rate: {concurrent: 1}");
+        let usher = Usher::start(&cast(&agent, &["a"], &limited));
+        let first = usher.submit(&to("flow", "x"));
+        agent.wait_for_calls(calls + 1);
+        let second = usher.submit(&to("flow", "y"));
+        usher.reload(&cast(&agent, replacement, ""));
+        gate.open();
+        let texts = [first, second].map(|id| usher.task_once(&id, "completed")["text"].clone());
+        assert_eq!(texts, ["a(x)", "a(y)"]);
+        gate.close();
+    }
+}
+
+#[test]
 fn inputs_and_outputs_are_checked_against_their_schemas() {
     let agent = Agent::wrapping();
     let schemas =

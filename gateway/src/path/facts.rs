@@ -25,7 +25,7 @@ macro_rules! header {
 }
 
 pub(super) const REQUEST_ID: HeaderName = header!("x-usher-request-id");
-pub(super) const SCHEMA_VERSION: HeaderName = header!("x-usher-schema-version");
+pub(crate) const SCHEMA_VERSION: HeaderName = header!("x-usher-schema-version");
 
 /// All but RFC 3986's unreserved characters.
 pub(crate) const ESCAPED: &AsciiSet =

@@ -43,7 +43,7 @@ pub(crate) use self::detach::{Job, Reply, attach, detach, detach_with};
 pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::error::Error;
 pub(crate) use self::exchange::{CallerLeft, Downstream, Exchange};
-pub(crate) use self::facts::ESCAPED;
+pub(crate) use self::facts::{ESCAPED, SCHEMA_VERSION};
 pub(crate) use self::failure::Failure;
 pub(crate) use self::forward::{Answer, Listener};
 use self::memory::Memory;

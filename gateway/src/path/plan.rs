@@ -63,6 +63,20 @@ impl Room {
     }
 }
 
+/// An A2A agent's skills are on its card, so a policy that misnames one cannot be refused at load.
+fn check_skill(snapshot: &Snapshot, target: &Target) -> Result<(), Error> {
+    let (index, agent) = (target.agent_index, &target.agent);
+    let is_unknown = |skill: &&str| {
+        snapshot.protocol_of(target) != Protocol::Mcp
+            && !snapshot.skills[index].skills.contains_key(*skill)
+    };
+    match target.skill.as_deref().filter(is_unknown) {
+        Some(_) if snapshot.lacks_offer(index) => Err(Error::Out(agent.clone())),
+        Some(skill) => Err(Error::NotFound(format!("agent `{agent}` has no skill `{skill}`"))),
+        None => Ok(()),
+    }
+}
+
 impl<'a> Routed<'a> {
     pub(crate) fn sender(&self) -> &'a Sender {
         self.work.sender
@@ -138,6 +152,9 @@ impl Plan {
         if !self.is_step() || snapshot.policy.open_agents.contains(target.agent_index) {
             Error::unless_allowed(&sender.identity, &target)?;
             named_server(snapshot, &sender.identity, Some(&self.target))?;
+        }
+        if self.is_step() {
+            check_skill(snapshot, &target)?;
         }
         Ok(target)
     }

@@ -149,8 +149,11 @@ impl<'a> Work<'a> {
             true => snapshot.toolbox.own(other.name(), skill).is_some(),
             false => routed.skills.contains_key(skill),
         });
-        let is_for_steps =
-            self.kind == Kind::Step && !snapshot.policy.open_agents.contains(agent_index);
+        // A shared skill name is no licence to call an agent that is internal to some other workflow.
+        let own = self.agent(&snapshot.policy);
+        let is_for_steps = self.kind == Kind::Step
+            && !snapshot.policy.open_agents.contains(agent_index)
+            && [own.fallback, own.cheaper].contains(&Some(agent_index));
         let is_able = match other.protocol {
             _ if self.kind == Kind::Judge => other.protocol == Protocol::OpenAi,
             Protocol::Workflow => false,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName};
 use tokio::time::Instant;
 use usher_agents::message::Ending;
-use usher_policies::workflow::Workflow;
+use usher_policies::workflow::{OnFailure, Workflow};
 
 use super::{
     Call, Content, Front, Payload, Receiver, Reply, Role, State, Step, Task, ms_after, now_ms,
@@ -80,7 +80,7 @@ fn new_task(
     let workflow = agent.workflow.as_deref();
     let (sent, allowed) = match workflow {
         Some(workflow) => {
-            check_rights(context, routed, &plan, workflow)?;
+            check_steps(context, routed, &plan, workflow)?;
             (Payload::of_ending(Ending::of(request.input()?)), agent.timeouts.total)
         }
         None => {
@@ -125,18 +125,23 @@ fn new_task(
 }
 
 /// A run that could never finish must not spend on its first steps.
-fn check_rights(
+fn check_steps(
     context: Context<'_>,
     routed: &Routed<'_>,
     plan: &Plan,
     workflow: &Workflow,
 ) -> Result<(), Error> {
     for (name, step) in &workflow.steps {
+        let is_needed =
+            step.agents.len() == 1 && step.fallback.is_none() && step.on_failure == OnFailure::Stop;
         for target in step.agents.iter().chain(&step.reviewer) {
-            if let Err(Error::Forbidden(cause)) =
-                plan.for_step(target).authorise(context.snapshot, routed.sender())
-            {
-                return Err(Error::Forbidden(format!("step `{name}`: {cause}")));
+            let of_step = |cause| format!("step `{name}`: {cause}");
+            match plan.for_step(target).authorise(context.snapshot, routed.sender()) {
+                Err(Error::Forbidden(cause)) => return Err(Error::Forbidden(of_step(cause))),
+                Err(Error::NotFound(cause)) if is_needed => {
+                    return Err(Error::NotFound(of_step(cause)));
+                }
+                _ => {}
             }
         }
     }

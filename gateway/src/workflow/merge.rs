@@ -27,7 +27,7 @@ impl Stage<'_> {
     pub(super) async fn call_agents(&self, can_do_without: bool) -> Result<Product, Suspended> {
         let (agents, is_race) = (&self.step.agents, self.step.merge == Merge::First);
         let (first, race) = (self.slot("", Role::Agent), self.graph.run.cancel.child_token());
-        if is_race && self.calls().iter().any(has_answered) {
+        if is_race && self.calls().iter().take(agents.len()).any(has_answered) {
             race.cancel();
         }
         let branches = agents.iter().enumerate().map(|(index, agent)| {

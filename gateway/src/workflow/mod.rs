@@ -14,13 +14,19 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use http::HeaderMap;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use usher_agents::message::{self, Ending};
 use usher_policies::workflow::Workflow;
 
 use self::step::Stage;
-use crate::path::{Context, Error, Exchange, Failure, Lineage, Native, Plan, Request};
-use crate::tasks::{Errand, Outcome, Payload, Run, State, Subject, Suspended, Task, Verdict};
+use crate::path::{
+    Context, Error, Exchange, Failure, Lineage, Native, Plan, Request, SCHEMA_VERSION,
+};
+use crate::snapshot::Snapshot;
+use crate::tasks::{
+    Errand, IfDown, Outcome, Payload, Run, State, Subject, Suspended, Task, Verdict,
+};
 
 /// How a turn of a run ended, with its output if the store does not have that yet.
 type End = (Outcome, Option<Payload>);
@@ -28,15 +34,20 @@ type End = (Outcome, Option<Payload>);
 /// Goes on from the run's last finished step, until it ends or can only wait for a person.
 pub(crate) async fn run(run: &Run) -> Result<End, Suspended> {
     let (plan, call) = run.with(|task| (task.plan.clone(), task.call.clone()));
-    let (turn, snapshot) = (Turn::default(), run.gateway.snapshot());
-    if !snapshot.target(&plan.target).is_some_and(|target| snapshot.is_workflow(&target)) {
-        // The policy has dropped it, with its limits. Each step must still be allowed.
+    let is_declared = || is_workflow(&run.gateway.snapshot(), &plan);
+    // A policy that drops a workflow drops its limits too. Each step must still be allowed.
+    let walk_unadmitted = async || {
         let root = run.with(|task| Arc::clone(&task.lineage.root));
-        return Graph::walk(run, &root, run.headers()).await;
+        Graph::walk(run, &root, run.headers()).await
+    };
+    // Past its deadline no call starts, but one that a crash left may have been answered.
+    if !is_declared() || (run.deadline <= Instant::now() && call.attempts > 0) {
+        return walk_unadmitted().await;
     }
-    drop(snapshot);
     // The run is itself a request to the workflow, which meets its limits and is in the ledger.
-    let verdict = Errand::new(run, None, plan, &turn).try_once(&call).await;
+    let turn = Turn::default();
+    let errand = Errand { if_down: IfDown::Fail, ..Errand::new(run, None, plan.clone(), &turn) };
+    let verdict = errand.try_once(&call).await;
     match (turn.0.into_inner(), verdict) {
         // Its output broke the skill's schema.
         (Some(Ok((end, _))), Ok(Verdict::Failed { failure, .. }))
@@ -45,6 +56,7 @@ pub(crate) async fn run(run: &Run) -> Result<End, Suspended> {
             Ok((Failure { may_have_run: false, ..failure }.into(), None))
         }
         (Some(end), _) => end,
+        (None, Ok(Verdict::Failed { .. })) if !is_declared() => walk_unadmitted().await,
         // Its caller is told that it never began, so no operator may run it later.
         (None, Ok(Verdict::Failed { failure, .. })) if run.is_attended && call.attempts == 0 => {
             Ok((Outcome { state: State::Rejected, ..failure.into() }, None))
@@ -55,13 +67,20 @@ pub(crate) async fn run(run: &Run) -> Result<End, Suspended> {
     }
 }
 
+fn is_workflow(snapshot: &Snapshot, plan: &Plan) -> bool {
+    snapshot.target(&plan.target).is_some_and(|target| snapshot.is_workflow(&target))
+}
+
 #[derive(Default)]
 struct Turn(Mutex<Option<Result<End, Suspended>>>);
 
 #[async_trait]
 impl Subject for Turn {
     /// Its steps read the input for themselves.
-    async fn request(&self, _: &Errand<'_>, _: Context<'_>) -> Result<Request, Error> {
+    async fn request(&self, errand: &Errand<'_>, context: Context<'_>) -> Result<Request, Error> {
+        if !is_workflow(context.snapshot, &errand.plan) {
+            return Err(Error::NotFound("the policy no longer has its workflow".to_owned()));
+        }
         Request::message(Vec::new(), None, false, Native::Ask, None)
     }
 
@@ -96,7 +115,13 @@ struct Graph<'a> {
 
 impl<'a> Graph<'a> {
     /// `request` is the one that the steps are calls of.
-    async fn walk(run: &'a Run, request: &Arc<str>, headers: HeaderMap) -> Result<End, Suspended> {
+    async fn walk(
+        run: &'a Run,
+        request: &Arc<str>,
+        mut headers: HeaderMap,
+    ) -> Result<End, Suspended> {
+        // It names a version of the workflow's own schemas.
+        headers.remove(SCHEMA_VERSION);
         let Task { plan, lineage, workflow, .. } = run.with(|task| task.clone());
         let workflow = match run.load(&workflow.unwrap_or_default()).await? {
             Ok(workflow) => workflow,

@@ -69,7 +69,8 @@ impl<'a> Stage<'a> {
         };
         let can_do_without = self.step.on_failure == OnFailure::Ask || last_good().await.is_some();
         let mut result = self.call_agents(can_do_without).await?;
-        if let (State::Failed, Some(other)) = (result.outcome.state, &self.step.fallback) {
+        let fallback = self.step.fallback.as_ref().filter(|_| self.is_safe_to_repeat());
+        if let (State::Failed, Some(other)) = (result.outcome.state, fallback) {
             let if_down = self.if_down(can_do_without, None);
             let outcome =
                 self.errand(self.slot(other, Role::Fallback), other, if_down).perform().await?;
@@ -92,6 +93,16 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
+    /// Whether its work may go to another agent, after what its own may have done.
+    fn is_safe_to_repeat(&self) -> bool {
+        self.calls().iter().enumerate().all(|(slot, call)| {
+            let may_have_run = call.outcome.error.as_ref().is_some_and(|error| error.may_have_run);
+            call.role != Role::Agent
+                || !may_have_run
+                || self.errand(slot, &call.target, IfDown::Fail).is_idempotent()
+        })
+    }
+
     /// The outcome is that of a step that did not get its lock.
     async fn lock(&self) -> Result<Result<Option<impl Sized + use<'a>>, Outcome>, Suspended> {
         let (Graph { run, halt, .. }, Some(template)) = (self.graph, &self.step.lock) else {
@@ -101,12 +112,19 @@ impl<'a> Stage<'a> {
             Ok(name) => key([text_of(&name.parts).as_str()]),
             Err(failure) => return Ok(Err(failure.into())),
         };
-        self.enter(State::Waiting).await?;
+        // A call that outlived a crash may have been paid for, so it is seen to its end.
+        let is_in_flight = self.calls().iter().any(|call| call.outcome.state == State::Working);
+        if !is_in_flight {
+            self.enter(State::Waiting).await?;
+        }
+        let halt = if is_in_flight { &run.halt } else { halt };
         let bounds = Bounds { cancel: &run.cancel, halt, deadline: run.deadline };
         let late =
             Failure::new(504, "agent_timeout", "the deadline passed while waiting for its lock");
         Ok(match bounds.wait(run.gateway.tasks.locks.enter(name)).await {
             Ok(turn) => Ok(Some(turn)),
+            // Past the deadline, it can only be looked up.
+            Err(Break::Late) if is_in_flight => Ok(None),
             Err(Break::Late) => Err(late.into()),
             Err(Break::Canceled | Break::Halted) => Err(State::Waiting.into()),
         })

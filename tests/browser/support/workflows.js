@@ -22,7 +22,13 @@ agents:
         clauses: {agent: reader, input: Extract}
         rules: {needs: [clauses], agent: reader, input: "Rules: {{input.text}}"}
         prices: {needs: [clauses], agent: reader, input: "Prices: {{input.text}}"}
-        report: {needs: [rules, prices], agent: legacy, fallback: writer, input: "{{rules.text}}"}
+        report:
+          needs: [rules, prices]
+          agent: legacy
+          input: "{{rules.text}}"
+          idempotent: true
+          retries: 0
+          fallback: writer
         sign-off: {needs: [report], approval: "{{report.text}}"}
   publish:
     workflow:

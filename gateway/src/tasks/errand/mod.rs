@@ -178,7 +178,7 @@ impl<'a> Errand<'a> {
     }
 
     /// Of whoever was sent it, which may be a stand-in.
-    fn is_idempotent(&self) -> bool {
+    pub(crate) fn is_idempotent(&self) -> bool {
         let (snapshot, call) = (self.run.gateway.snapshot(), self.call());
         let target = snapshot.target(call.sent_to.as_ref().map_or(&call.target, |(to, _)| to));
         let by_policy = target.is_some_and(|target| {
