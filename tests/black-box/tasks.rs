@@ -72,12 +72,7 @@ fn what_could_never_run_is_refused_and_a_repeat_gets_the_same_task() {
 
 #[test]
 fn tasks_are_listed_in_pages_and_streamed() {
-    let gate = Gate::default();
-    let waiting = gate.clone();
-    let agent = Agent::new(move |call, wire| {
-        waiting.wait();
-        wire.answer(call, usage(10, 5));
-    });
+    let (agent, gate) = Agent::gated(10, 5);
     let usher = Usher::start(&simple(&agent, "", ""));
     let mut ids = [(); 3].map(|()| usher.submit(&ask_for_stream()));
     agent.wait_for_calls(3);

@@ -9,6 +9,17 @@ const SECOND: &str = "two: {needs: one, agent: b, input: '{{one}}'}";
 const SIGN: &str = "sign: {needs: one, approval: 'Send {{one.text}}?'}";
 const AFTER_SIGN: &str = "two: {needs: sign, agent: b, input: '{{one}}, {{sign.data.comment}}'}";
 
+/// As [`Agent::wrapping`], but calls to `held` wait for the gate.
+fn wrapping_held_at(held: &'static str) -> (Agent, Gate) {
+    let gate = Gate::default();
+    let waiting = gate.clone();
+    let agent = Agent::playing(move |model, text| {
+        (model == held).then(|| waiting.wait());
+        Ok(format!("{model}({text})"))
+    });
+    (agent, gate)
+}
+
 #[test]
 fn independent_steps_run_at_once_and_each_gets_only_what_it_names() {
     let gate = Gate::default();
@@ -227,12 +238,7 @@ fn the_schema_version_that_a_caller_picks_is_not_asked_of_the_steps() {
 
 #[test]
 fn a_run_that_waits_for_its_turn_outlives_its_workflow() {
-    let gate = Gate::default();
-    let waiting = gate.clone();
-    let agent = Agent::playing(move |model, text| {
-        waiting.wait();
-        Ok(format!("{model}({text})"))
-    });
+    let (agent, gate) = wrapping_held_at("a");
     for replacement in [&["a"][..], &["a", "flow"]] {
         let (calls, limited) = (agent.calls().len(), flow(&[FIRST]) + "    rate: {concurrent: 1}");
         let usher = Usher::start(&cast(&agent, &["a"], &limited));
@@ -341,12 +347,7 @@ fn approval_is_given_in_the_conversation_the_a2a_task_or_the_api() {
 
 #[test]
 fn a_run_resumes_from_its_last_finished_step_as_the_workflow_was_when_it_began() {
-    let gate = Gate::default();
-    let waiting = gate.clone();
-    let agent = Agent::playing(move |model, text| {
-        (model == "b").then(|| waiting.wait());
-        Ok(format!("{model}({text})"))
-    });
+    let (agent, gate) = wrapping_held_at("b");
     let names = ["a", "b idempotent: true", "c"];
     let policy = |last: &str| cast(&agent, &names, &flow(&[FIRST, SECOND, last]));
     for edited in [policy("three: {needs: two, agent: c, input: edited}"), cast(&agent, &names, "")]
