@@ -102,10 +102,12 @@ fn a_reviewer_picks_one_or_all_are_returned() {
 
 #[test]
 fn a_step_that_may_have_run_is_neither_retried_nor_given_to_its_fallback() {
-    let (agent, _gate) = troupe();
-    let usher = Usher::start(&one_step(&agent, "agent: bad, retries: 3, fallback: a"));
-    let run = usher.task_once(&usher.submit(&to("flow", "x")), "failed");
-    assert_eq!((agent.calls().len(), &run["error"]["may_have_run"]), (1, &json!(true)));
+    for keys in ["agent: bad", "agent: slow, timeout: 1s"] {
+        let (agent, _gate) = troupe();
+        let usher = Usher::start(&one_step(&agent, &format!("{keys}, retries: 3, fallback: a")));
+        let run = usher.task_once(&usher.submit(&to("flow", "x")), "failed");
+        assert_eq!((agent.calls().len(), &run["error"]["may_have_run"]), (1, &json!(true)));
+    }
 }
 
 #[test]
