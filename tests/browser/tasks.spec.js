@@ -62,7 +62,7 @@ test("the list is live, and is filtered by state, caller and agent", async ({ pa
   await expect(tasks.locator(".awaited")).toHaveText("Waits for approval at the step edit");
 
   await link(states(page), "Dead letters 1").click();
-  await expect(column(tasks, "Progress")).toHaveText(/^Agent error\s*may have run$/);
+  await expect(column(tasks, "Progress")).toHaveText([/^Agent error\s*may have run$/]);
   await button(page, "Filter").click();
   await expect(dialog(page).locator("label")).toHaveText(["Agent", "Caller"]);
   await dialog(page).getByLabel("Caller").selectOption("nightly");
