@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -19,6 +20,8 @@ use crate::front::mcp::Sessions;
 use crate::ledger::Ledger;
 use crate::notes::Notes;
 use crate::path::{Repeats, Trees};
+use crate::rates::{Redis, SharedLimiter};
+use crate::replicas::Peers;
 use crate::requests::RequestLog;
 use crate::snapshot::Snapshot;
 use crate::store::{Revisions, Store};
@@ -35,7 +38,8 @@ pub(crate) struct Gateway {
     snapshot: ArcSwap<Snapshot>,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) ledger: Arc<Ledger>,
-    pub(crate) limiter: Box<dyn Limiter>,
+    pub(crate) limiter: SharedLimiter,
+    pub(crate) peers: Arc<Peers>,
     pub(crate) stored_keys: StoredKeys,
     pub(crate) choices: Choices,
     pub(crate) notes: Notes,
@@ -52,17 +56,21 @@ pub(crate) struct Gateway {
     pub(crate) installs: watch::Sender<()>,
     /// Where callers connect, once that is bound.
     pub(crate) address: OnceLock<SocketAddr>,
+    /// Whether they do so with TLS, which no later policy changes.
+    pub(crate) has_tls: bool,
     pub(crate) requests: RequestLog,
     pub(crate) audit: Audit,
     pub(crate) metrics: Metrics,
     pub(crate) traces: Traces,
     pub(crate) callers_reports: Semaphore,
+    /// Cancelled when callers should connect elsewhere: in an upgrade, and with `draining`.
+    pub(crate) leaving: CancellationToken,
     /// Cancelled when no new work should start.
     pub(crate) draining: CancellationToken,
     /// Cancelled when the work in flight has had its time.
     pub(crate) aborting: CancellationToken,
-    /// Read before the first keys and spend were, so that no change after them is missed.
-    first_revisions: Revisions,
+    /// The store's, as they were last read.
+    pub(crate) revisions: Mutex<Revisions>,
 }
 
 impl Gateway {
@@ -78,13 +86,20 @@ impl Gateway {
         let traces = tokio::task::spawn_blocking(move || Traces::new(collector.as_ref())).await??;
         let metrics = Metrics::new()?;
         metrics.follow(&snapshot.policy);
-        let ledger = Arc::new(ledger);
+        let id = ledger.owner().to_owned();
+        let redis = snapshot.policy.process.redis.clone();
+        let redis = redis.map(|url| Redis::new(url, audit.derive_secret("redis"), id.clone()));
+        let (ledger, peers) =
+            (Arc::new(ledger), Arc::new(Peers::new(id, Arc::clone(&store), &audit)?));
+        let limiter = LocalLimiter::new(ledger.clone(), Arc::new(SystemClock::default()));
+        let draining = CancellationToken::new();
         let gateway = Self {
+            has_tls: snapshot.policy.process.tls.is_some(),
             snapshot: ArcSwap::from_pointee(snapshot),
-            limiter: Box::new(LocalLimiter::new(ledger.clone(), Arc::new(SystemClock::default()))),
+            limiter: SharedLimiter::new(limiter, redis.transpose()?),
             stored_keys: StoredKeys::new(Arc::clone(&store)),
             choices: Choices::new(Arc::clone(&store), Arc::clone(&ledger)),
-            notes: Notes::new(Arc::clone(&store), Arc::clone(&ledger)),
+            notes: Notes::new(Arc::clone(&store), Arc::clone(&ledger), Arc::clone(&peers)),
             repeats: Repeats::default(),
             trees: Trees::new(&audit.derive_secret("call path")),
             a2a_tasks: LiveTasks::default(),
@@ -97,9 +112,12 @@ impl Gateway {
             registry,
             requests: RequestLog::new(Arc::clone(&store)),
             callers_reports: Semaphore::new(CALLERS_REPORTS_AT_ONCE),
-            draining: CancellationToken::new(),
+            leaving: draining.child_token(),
+            draining,
             aborting: CancellationToken::new(),
-            first_revisions: store.revisions().await?,
+            // Read before the first keys and spend are, so that no change after them is missed.
+            revisions: Mutex::new(store.revisions().await?),
+            peers,
             store,
             ledger,
             audit,
@@ -107,7 +125,6 @@ impl Gateway {
             traces,
         };
         gateway.stored_keys.refresh().await?;
-        gateway.load_spend(&gateway.snapshot()).await;
         Ok(gateway)
     }
 
@@ -122,25 +139,35 @@ impl Gateway {
         self.installs.send_replace(());
     }
 
-    async fn load_spend(&self, snapshot: &Snapshot) {
+    pub(crate) async fn load_spend(&self, snapshot: &Snapshot) {
         let accounts: Vec<_> = snapshot.policy.accounts().cloned().collect();
         // This only saves time: after a failure, the first call on each budget reads it instead.
         drop(self.limiter.standings(&accounts).await);
     }
 
     pub(crate) fn is_ready(&self) -> bool {
-        !self.draining.is_cancelled() && self.ledger.is_healthy()
+        !self.draining.is_cancelled() && self.ledger.is_writable() && self.is_store_up()
     }
 
-    /// Picks up keys and corrections that the command line wrote. Failures need no report here,
+    pub(crate) fn is_store_up(&self) -> bool {
+        !self.ledger.is_store_failing() && self.peers.is_store_up()
+    }
+
+    /// `None` without Redis.
+    pub(crate) fn is_redis_up(&self) -> Option<bool> {
+        self.limiter.redis.as_ref().map(|redis| redis.is_up())
+    }
+
+    /// Picks up keys and corrections that a command or another replica wrote. Failures need no report here,
     /// since the ledger's writer meets the same ones.
     pub(crate) async fn keep_up_with_store(&self) {
-        let mut known = self.first_revisions;
         loop {
+            let known = *self.revisions.lock();
             if let Ok(revisions) = self.store.revisions().await
                 && known != revisions
                 && self.stored_keys.refresh().await.is_ok()
-                && std::mem::replace(&mut known, revisions).corrections != revisions.corrections
+                && std::mem::replace(&mut *self.revisions.lock(), revisions).corrections
+                    != revisions.corrections
             {
                 self.limiter.forget_spend();
                 self.load_spend(&self.snapshot()).await;

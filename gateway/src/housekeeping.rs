@@ -31,6 +31,9 @@ pub(crate) async fn keep_tidy(gateway: &Gateway) {
 }
 
 async fn tidy(gateway: &Gateway) -> anyhow::Result<bool> {
+    if !gateway.peers.is_leader() {
+        return Ok(false);
+    }
     let retention = gateway.snapshot().policy.retention;
     gateway.audit.prune(retention.audit).await?;
     let [now_ms, ledger_ms, text_ms] =

@@ -11,13 +11,16 @@ mod edge;
 mod fleet;
 mod front;
 mod gateway;
+mod handover;
 mod housekeeping;
 mod keys;
 mod ledger;
 mod logging;
 mod notes;
 mod path;
+mod rates;
 mod replay;
+mod replicas;
 mod report;
 mod requests;
 mod sealer;
@@ -26,19 +29,20 @@ mod snapshot;
 mod store;
 mod tasks;
 mod telemetry;
+mod transport;
 mod webhook;
 mod workflow;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     // Every HTTPS client needs this. It fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring builds with a C compiler alone, and pingora uses it too")]
-    drop(rustls::crypto::ring::default_provider().install_default());
+    drop(Arc::unwrap_or_clone(usher_agents::http::tls::provider()).install_default());
     let Err(error) = cli::run() else { return ExitCode::SUCCESS };
     // A reader such as `head` that has seen enough is no failure.
     if error

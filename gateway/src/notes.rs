@@ -1,7 +1,7 @@
 //! What one request leaves for a later one: tasks, conversations and the results of keyed requests.
 //!
 //! A note goes through the journal, like a charge, so no request waits for the store's writer.
-//! Until it is stored, it is read from memory.
+//! Until it is stored, it is read from memory. Among replicas, a reply waits for its notes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,9 +12,11 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
+use usher_policies::limiter::{LedgerPosition, Lessor};
 
 use crate::ledger::{Entry, FOLD_INTERVAL, Ledger};
 use crate::path::Error;
+use crate::replicas::Peers;
 use crate::store::{Store, TaskFilter, TaskPage};
 
 /// With this much waiting for the store, work that would add more is refused.
@@ -58,20 +60,19 @@ impl Note {
 pub(crate) struct Notes {
     store: Arc<dyn Store>,
     ledger: Arc<Ledger>,
+    peers: Arc<Peers>,
     unstored: Mutex<Unstored>,
 }
 
 #[derive(Default)]
 struct Unstored {
-    /// Each with the count of notes that had been made by then.
-    notes: HashMap<String, (u64, Note)>,
-    made: u64,
+    notes: HashMap<String, (LedgerPosition, Note)>,
     bytes: usize,
 }
 
 impl Notes {
-    pub(crate) fn new(store: Arc<dyn Store>, ledger: Arc<Ledger>) -> Self {
-        Self { store, ledger, unstored: Mutex::default() }
+    pub(crate) fn new(store: Arc<dyn Store>, ledger: Arc<Ledger>, peers: Arc<Peers>) -> Self {
+        Self { store, ledger, peers, unstored: Mutex::default() }
     }
 
     pub(crate) fn check_room(&self) -> Result<(), Error> {
@@ -82,21 +83,27 @@ impl Notes {
     pub(crate) fn put(&self, note: Note) {
         // Under the lock, so that the journal and memory agree on which is the latest.
         let unstored = &mut *self.unstored.lock();
-        self.ledger.note(&Entry::Note(note.clone()));
-        unstored.made += 1;
+        let position = self.ledger.note(&Entry::Note(note.clone()));
         unstored.bytes += note.value.len();
-        let replaced = unstored.notes.insert(note.key.clone(), (unstored.made, note));
+        let replaced = unstored.notes.insert(note.key.clone(), (position, note));
         unstored.bytes -= replaced.map_or(0, |(_, note)| note.value.len());
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
         let now_ms = Timestamp::now().as_millisecond();
-        let recent = self.unstored.lock().notes.get(key).map(|(_, note)| note.clone());
-        let value = match recent {
-            Some(note) => (note.expires_ms > now_ms).then_some(note.value),
+        // Once it is stored, another replica may have replaced it.
+        let is_latest = |position| !self.peers.are_possible() || position > self.ledger.stored();
+        let recent = self.unstored.lock().notes.get(key).cloned();
+        let value = match recent.filter(|(position, _)| is_latest(*position)) {
+            Some((_, note)) => (note.expires_ms > now_ms).then_some(note.value),
             None => bounded(self.store.note(key.to_owned(), now_ms)).await?.map(Arc::from),
         };
         Ok(value.and_then(|value| serde_json::from_str(&value).ok()))
+    }
+
+    /// Waits until any other replica can read the notes and choices so far, and says whether it can.
+    pub(crate) async fn share(&self) -> bool {
+        !self.peers.are_possible() || Box::pin(self.ledger.share()).await
     }
 
     pub(crate) async fn tasks(&self, filter: TaskFilter) -> Result<TaskPage, Error> {
@@ -109,14 +116,10 @@ impl Notes {
 
     pub(crate) async fn keep_releasing(&self) {
         loop {
-            let made = self.unstored.lock().made;
-            // By then the ledger's writer has usually stored them, and the flush costs little.
+            let stored = self.ledger.stored();
             tokio::time::sleep(5 * FOLD_INTERVAL).await;
-            if self.unstored.lock().notes.is_empty() || self.ledger.flush().await.is_err() {
-                continue;
-            }
             let unstored = &mut *self.unstored.lock();
-            unstored.notes.retain(|_, (number, _)| *number > made);
+            unstored.notes.retain(|_, (position, _)| *position > stored);
             unstored.bytes = unstored.notes.values().map(|(_, note)| note.value.len()).sum();
         }
     }

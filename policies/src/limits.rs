@@ -124,6 +124,12 @@ pub enum ScopeKind {
 }
 
 impl ScopeKind {
+    /// The kind that has this [`name`](Self::name).
+    pub fn named(name: &str) -> Option<Self> {
+        let all = [Self::Agent, Self::User, Self::Caller, Self::Team, Self::Gateway, Self::Skill];
+        all.into_iter().find(|kind| kind.name() == name)
+    }
+
     /// The name in messages and in the store.
     pub fn name(self) -> &'static str {
         match self {

@@ -1,107 +1,20 @@
 //! Reads a policy and the files that it refers to.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
-use jiff::tz::TimeZone;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use usher_router::Mistake;
 
-use crate::compile::{self, Compiler};
+use crate::compile::Compiler;
 use crate::file::{AuditSection, PolicyFile};
 use crate::yaml::Document;
-use crate::{Policy, PolicyError, Problem, Registrations, Zone, registered};
-
-const MAX_FILE_BYTES: u64 = 64 << 20;
-
-/// The files that a policy was read from, as they were then.
-#[derive(Debug, Clone, Default)]
-pub struct Inputs {
-    stamps: Vec<(PathBuf, Option<[i64; 6]>)>,
-    contents: Arc<Contents>,
-    /// Whether `contents` stand in for the disk.
-    is_replay: bool,
-}
-
-#[derive(Debug, Clone, Default)]
-struct Contents {
-    files: HashMap<PathBuf, SecretString>,
-    folders: HashMap<PathBuf, Vec<PathBuf>>,
-}
-
-impl PartialEq for Inputs {
-    fn eq(&self, other: &Self) -> bool {
-        self.stamps == other.stamps
-    }
-}
-
-impl Eq for Inputs {}
-
-impl Inputs {
-    /// Inputs that give each file as it was read for these, whatever has become of it.
-    pub(crate) fn replay(&self) -> Self {
-        Self { stamps: Vec::new(), contents: Arc::clone(&self.contents), is_replay: true }
-    }
-
-    /// The same files as they are now. Symbolic links are followed afresh, so an editor's rename
-    /// and a swapped link both show as a change.
-    pub fn now(&self) -> Self {
-        let stamps = self.stamps.iter().map(|(path, _)| (path.clone(), stamp(path))).collect();
-        Self { stamps, ..Self::default() }
-    }
-
-    /// Adds a file as it is now.
-    pub fn note(&mut self, path: &Path) {
-        self.stamps.push((path.to_owned(), stamp(path)));
-    }
-
-    /// A folder's entries, in order. Adding or removing one changes the folder's own stamp.
-    pub(crate) fn list(&mut self, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        if let Some(entries) = self.contents.folders.get(folder).filter(|_| self.is_replay) {
-            return Ok(entries.clone());
-        }
-        self.note(folder);
-        let mut entries =
-            fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-        entries.sort();
-        Arc::make_mut(&mut self.contents).folders.insert(folder.to_owned(), entries.clone());
-        Ok(entries)
-    }
-
-    pub(crate) fn is_folder(&self, path: &Path) -> bool {
-        if self.is_replay { self.contents.folders.contains_key(path) } else { path.is_dir() }
-    }
-
-    pub(crate) fn read(&mut self, path: &Path) -> io::Result<String> {
-        if let Some(text) = self.contents.files.get(path).filter(|_| self.is_replay) {
-            return Ok(text.expose_secret().to_owned());
-        }
-        self.note(path);
-        let text = io::read_to_string(File::open(path)?.take(MAX_FILE_BYTES + 1))?;
-        if text.len() as u64 > MAX_FILE_BYTES {
-            return Err(io::Error::other("it is larger than 64 MiB"));
-        }
-        Arc::make_mut(&mut self.contents).files.insert(path.to_owned(), text.as_str().into());
-        Ok(text)
-    }
-}
-
-fn stamp(path: &Path) -> Option<[i64; 6]> {
-    let file = fs::metadata(path).ok()?;
-    Some([
-        file.ino() as i64,
-        file.len() as i64,
-        file.mtime(),
-        file.mtime_nsec(),
-        file.ctime(),
-        file.ctime_nsec(),
-    ])
-}
+use crate::{
+    Inputs, Policy, PolicyError, Problem, Registrations, Storage, Zone, registered, storage,
+};
 
 /// Reads and checks the policy at `path`. Every file that it opens is noted in `inputs`, also when
 /// the policy is refused, so that a fix to any of them can be noticed.
@@ -157,22 +70,12 @@ impl Policy {
     }
 }
 
-/// Where a policy keeps its data.
-#[derive(Debug, Clone)]
-pub struct Storage {
-    /// The SQLite file.
-    pub path: PathBuf,
-    /// The zone of reports by day.
-    pub timezone: TimeZone,
-    /// The audit log's key, if it is not the one that Usher makes.
-    pub audit_key: Option<PathBuf>,
-}
-
-/// Reads only `storage`, `timezone` and `audit`, so that a report needs none of the policy's secrets.
+/// Reads only `storage`, `state`, `timezone` and `audit`, so that a report needs none of the policy's secrets.
 pub fn load_storage(path: &Path) -> Result<Storage, PolicyError> {
     #[derive(Deserialize)]
     struct Keys {
         storage: Option<String>,
+        state: Option<String>,
         timezone: Option<Zone>,
         #[serde(default)]
         audit: AuditSection,
@@ -183,18 +86,22 @@ pub fn load_storage(path: &Path) -> Result<Storage, PolicyError> {
     let document =
         Document::parse(&read_policy(path, inputs)?).map_err(|problem| refuse(vec![problem]))?;
     let from_file = env_file(&document, folder, inputs).unwrap_or_default();
-    let mut document = document.only(&["storage", "timezone", "audit"]);
+    let mut document = document.only(&["storage", "state", "timezone", "audit"]);
     let keys: Keys = document.read(&|name| variable(name, &from_file)).map_err(refuse)?;
-    let path = compile::storage_path(keys.storage.as_deref(), folder);
+    let (path, postgres, state) =
+        storage::locate(keys.storage.as_deref(), keys.state.as_deref(), folder)
+            .map_err(|mistake| refuse(document.place_all(vec![mistake])))?;
     Ok(Storage {
-        path: path.map_err(|mistake| refuse(document.place_all(vec![mistake])))?,
+        path,
+        postgres,
+        state,
         timezone: keys.timezone.unwrap_or_default().0,
         audit_key: keys.audit.key_file.map(|name| folder.join(name)),
     })
 }
 
 fn read_policy(path: &Path, inputs: &mut Inputs) -> Result<String, PolicyError> {
-    inputs.read(path).map_err(|error| {
+    inputs.read_own(path).map_err(|error| {
         let message = match error.kind() {
             io::ErrorKind::NotFound => "there is no such file; `usher init` writes one".to_owned(),
             io::ErrorKind::InvalidData => "this is not UTF-8 text; save it as UTF-8".to_owned(),
@@ -226,7 +133,7 @@ fn env_file(
             format_args!("{}: {cause}", path.display()),
         )])
     };
-    let text = inputs.read(&path).map_err(|error| refuse(error.to_string()))?;
+    let text = inputs.read_own(&path).map_err(|error| refuse(error.to_string()))?;
     // The library would expand `$name` to nothing, and so shorten a key without a word.
     let has_bare_dollar = |line: &str| {
         let value = line

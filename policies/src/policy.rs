@@ -12,6 +12,7 @@ use secrecy::SecretString;
 use usher_agents::Protocol;
 use usher_agents::buffer::BufferLimits;
 use usher_agents::http::Timeouts;
+use usher_agents::http::tls::ClientTls;
 use usher_agents::pool::{HealthSettings, PoolConfig};
 use usher_router::{AgentSet, AgentSkills, RoutingConfig};
 
@@ -19,7 +20,7 @@ use crate::jwt::Issuer;
 use crate::workflow::Workflow;
 use crate::{
     Account, Alerts, Caller, Collector, Identity, Inputs, KeyHash, Operators, Price, Problem,
-    Public, Retention, TaskSettings, Terms,
+    Public, Retention, Storage, StoreUrl, TaskSettings, Terms,
 };
 
 /// A valid policy.
@@ -51,6 +52,8 @@ pub struct Policy {
     pub callers: IndexMap<String, Arc<Caller>>,
     /// The callers, by the keys that the policy gives them.
     pub keys: HashMap<KeyHash, Arc<Caller>>,
+    /// The callers, by the names in their client certificates.
+    pub certificates: HashMap<String, Arc<Caller>>,
     /// The caller that requests with no credential act as.
     pub anonymous: Option<Arc<Caller>>,
     /// The issuers of JWTs.
@@ -82,6 +85,13 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Where it keeps its data.
+    pub fn storage(&self) -> Storage {
+        let ProcessSettings { storage: path, postgres, state, audit_key, .. } =
+            self.process.clone();
+        Storage { path, postgres, state, audit_key, timezone: self.timezone.clone() }
+    }
+
     /// Every account that the policy names.
     pub fn accounts(&self) -> impl Iterator<Item = &Account> {
         let callers = self.callers.values().map(|caller| &caller.account);
@@ -114,8 +124,18 @@ pub struct ProcessSettings {
     pub listen: SocketAddr,
     /// Where operators connect.
     pub admin_listen: Option<SocketAddr>,
-    /// The SQLite file.
+    /// The certificate of `listen`.
+    pub tls: Option<ListenerTls>,
+    /// That of `admin_listen`.
+    pub admin_tls: Option<ListenerTls>,
+    /// The SQLite file, unless there is `postgres`.
     pub storage: PathBuf,
+    /// The database that replicas share.
+    pub postgres: Option<StoreUrl>,
+    /// Where replicas count their rates.
+    pub redis: Option<StoreUrl>,
+    /// The folder of local files, unless it is beside the SQLite file.
+    pub state: Option<PathBuf>,
     /// The audit log's key, if it is not the one that Usher makes.
     pub audit_key: Option<PathBuf>,
     /// Where traces go.
@@ -128,12 +148,27 @@ impl ProcessSettings {
         let keys = [
             ("listen", self.listen != other.listen),
             ("admin.listen", self.admin_listen != other.admin_listen),
-            ("storage", self.storage != other.storage),
+            ("tls", self.tls != other.tls),
+            ("admin.tls", self.admin_tls != other.admin_tls),
+            ("storage", self.storage != other.storage || self.postgres != other.postgres),
+            ("redis", self.redis != other.redis),
+            ("state", self.state != other.state),
             ("audit.key_file", self.audit_key != other.audit_key),
             ("telemetry", self.collector != other.collector),
         ];
         keys.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| key).collect()
     }
+}
+
+/// A listener's PEM files.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ListenerTls {
+    /// The certificate and its intermediates.
+    pub certificate: PathBuf,
+    /// The private key.
+    pub key: PathBuf,
+    /// The authorities of client certificates.
+    pub client_authorities: Option<PathBuf>,
 }
 
 /// Bounds on callers' connections.
@@ -160,6 +195,8 @@ pub struct Agent {
     pub protocol: Protocol,
     /// Its endpoints.
     pub pool: PoolConfig,
+    /// Its own certificates.
+    pub tls: Option<ClientTls>,
     /// Its steps, if it is a workflow.
     pub workflow: Option<Arc<Workflow>>,
     /// What the policy says of its skills, by name.

@@ -11,11 +11,18 @@ pub struct Public {
     pub name: String,
     /// The description on its card.
     pub description: String,
+    /// Whether the policy has any `allowed_origins`.
+    pub has_cors: bool,
     /// The web pages that may call it.
     pub(crate) origins: Vec<Origin>,
 }
 
 impl Public {
+    /// Whether the policy lists this `Origin`, so that its pages may read replies.
+    pub fn lists_origin(&self, origin: &str) -> bool {
+        Url::parse(origin).is_ok_and(|url| self.origins.contains(&url.origin()))
+    }
+
     /// Whether a request with this `Origin` may be served. The `Host` header is no guide, since a
     /// page that rebinds its own name to this address controls that too.
     pub fn allows_origin(&self, origin: &str) -> bool {

@@ -250,10 +250,14 @@ fn a_store_of_the_third_schema_opens_whole() {
     let usher = Usher::start(&simple(&agent, "", PRICE));
     let reply = usher.say("hi").ok();
     let project = usher.stop(Signal::TERM);
-    // Migrations only add, so taking the fourth's additions away leaves the third's layout.
+    // Migrations only add, so taking the later ones' additions away leaves the third's layout.
     let downgrade = "DROP TABLE notes; DROP TABLE registrations; DROP INDEX requests_by_root;
         ALTER TABLE requests DROP COLUMN root; ALTER TABLE requests DROP COLUMN parent;
         DROP TABLE tasks; DROP TABLE payloads; DROP TABLE payload_uses; DROP TABLE callbacks;
+        DROP TABLE settings; DROP TABLE replicas; DROP TABLE leases; DROP TABLE locks;
+        DROP TABLE messages; DROP TABLE shared_policy; DROP TABLE policy_prints;
+        ALTER TABLE revisions DROP COLUMN policy; ALTER TABLE revisions DROP COLUMN agents;
+        ALTER TABLE open_attempts DROP COLUMN replica;
         ALTER TABLE ledger DROP COLUMN payer; PRAGMA user_version = 3";
     project.database().execute_batch(downgrade).unwrap();
 

@@ -80,12 +80,15 @@ impl A2aAgent {
         let mut cause = String::new();
         for (url, is_hosts) in card::places(&self.url) {
             let endpoint = Endpoint::new(url);
-            let connection = line.client.connect(&endpoint, line.timeouts).await?;
+            let connection = line.connect(&endpoint).await?;
             let fetch = async {
                 let response = connection.get(self.credentials.headers(&HeaderMap::new())).await?;
                 Ok((response.status(), response.collect(line.buffer()).await?))
             };
-            let (status, body) = fetch.await.map_err(|_: AgentError| no_card("did not arrive"))?;
+            let (status, body) = fetch.await.map_err(|error| match error {
+                AgentError::Unreachable(_) => error,
+                _ => no_card("did not arrive"),
+            })?;
             let card = value::parse(&body, MAX_ANSWER_VALUES)
                 .ok()
                 .filter(|card| card.is_object() && status.is_success());
@@ -144,7 +147,7 @@ impl A2aAgent {
         params: Value,
     ) -> Result<(Value, Dialect), AgentError> {
         let interface = self.interface(line).await?;
-        let connection = line.client.connect(&interface.endpoint, line.timeouts).await?;
+        let connection = line.connect(&interface.endpoint).await?;
         let headers = self.credentials.headers(&HeaderMap::new());
         let response = post(&interface, connection, headers, method, params).await?;
         Ok((self.whole_result(response, line.buffer()).await?, interface.dialect))

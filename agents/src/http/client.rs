@@ -15,7 +15,8 @@ use pingora_core::{Error, ErrorType};
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Endpoint, Response, Timeouts};
+use super::tls::ClientTls;
+use super::{Endpoint, Response, Timeouts, certificate_fault};
 use crate::{AgentError, Wait};
 
 const POOL_SIZE: usize = 1024;
@@ -42,6 +43,7 @@ pub struct Client {
 pub struct Connection<'a> {
     lease: Lease<'a>,
     endpoint: &'a Endpoint,
+    tls: Option<&'a ClientTls>,
     timeouts: Timeouts,
     stream: Stream,
     is_reused: bool,
@@ -79,17 +81,26 @@ impl Client {
         endpoint: &'a Endpoint,
         timeouts: Timeouts,
     ) -> Result<Connection<'a>, AgentError> {
+        self.connect_with(endpoint, None, timeouts).await
+    }
+
+    pub(super) async fn connect_with<'a>(
+        &'a self,
+        endpoint: &'a Endpoint,
+        tls: Option<&'a ClientTls>,
+        timeouts: Timeouts,
+    ) -> Result<Connection<'a>, AgentError> {
         let connection = |stream, peer: &HttpPeer, is_reused| {
             let lease = Lease { client: self, pool_key: peer.reuse_hash() };
-            Connection { lease, endpoint, timeouts, stream, is_reused }
+            Connection { lease, endpoint, tls, timeouts, stream, is_reused }
         };
-        if let Some(peer) = endpoint.fresh_address().map(|address| peer(endpoint, address))
+        if let Some(peer) = endpoint.fresh_address().map(|address| peer(endpoint, tls, address))
             && let Some(stream) = self.connector.reused_stream(&*peer).await
         {
             return Ok(connection(stream, &peer, true));
         }
         // Boxed because a TLS handshake's state is large, and a call outlives it by minutes.
-        let opened = timeout(timeouts.connect, Box::pin(self.open(endpoint, timeouts))).await;
+        let opened = timeout(timeouts.connect, Box::pin(self.open(endpoint, tls, timeouts))).await;
         let (stream, peer) =
             opened.map_err(|_| AgentError::TimedOut(Wait::Connect, timeouts.connect))??;
         Ok(connection(stream, &peer, false))
@@ -98,13 +109,14 @@ impl Client {
     async fn open(
         &self,
         endpoint: &Endpoint,
+        tls: Option<&ClientTls>,
         timeouts: Timeouts,
     ) -> Result<(Stream, Box<HttpPeer>), AgentError> {
         let unknown_host = || AgentError::Unreachable("its host name was not found".to_owned());
         let addresses = endpoint.addresses().await.map_err(|_| unknown_host())?;
         let mut failure = None;
         for &address in addresses.iter() {
-            let mut peer = peer(endpoint, address);
+            let mut peer = peer(endpoint, tls, address);
             if addresses.len() > 1 {
                 // An address that drops packets must leave time for the next.
                 peer.options.connection_timeout = Some(timeouts.connect / 2);
@@ -121,19 +133,25 @@ impl Client {
     }
 }
 
-fn peer(endpoint: &Endpoint, address: SocketAddr) -> Box<HttpPeer> {
+fn peer(endpoint: &Endpoint, tls: Option<&ClientTls>, address: SocketAddr) -> Box<HttpPeer> {
     let tls_name = endpoint.tls_name();
-    Box::new(HttpPeer::new(address, tls_name.is_some(), tls_name.unwrap_or_default()))
+    let mut peer =
+        Box::new(HttpPeer::new(address, tls_name.is_some(), tls_name.unwrap_or_default()));
+    tls.inspect(|tls| tls.apply_to(&mut peer));
+    peer
 }
 
 /// Callers read this, so it names the kind of failure and leaves out the address.
 fn connect_error(error: &Error, timeouts: Timeouts) -> AgentError {
+    if let Some(fault) = certificate_fault(error) {
+        return fault;
+    }
     AgentError::Unreachable(match error.root_etype() {
         ErrorType::ConnectTimedout => return AgentError::TimedOut(Wait::Connect, timeouts.connect),
         ErrorType::ConnectRefused => "the connection was refused".to_owned(),
         ErrorType::ConnectNoRoute => "there is no route to its host".to_owned(),
         ErrorType::InvalidCert | ErrorType::TLSHandshakeFailure => {
-            format!("the TLS handshake failed ({})", error.root_cause())
+            "the TLS handshake failed".to_owned()
         }
         _ => "the connection failed".to_owned(),
     })
@@ -182,13 +200,19 @@ impl<'a> Connection<'a> {
             }
             match timeout(EARLY_REPLY_WAIT, read_head(&mut session)).await {
                 Ok(Ok(())) => return Ok((session, self.lease)),
+                Ok(Err(refusal @ AgentError::Unreachable(_))) => return Err(refusal),
                 _ if !self.is_reused => {
                     return Err(AgentError::Unreachable(
                         "it hung up during the request".to_owned(),
                     ));
                 }
                 _ => {
-                    self = Box::pin(self.lease.client.connect(self.endpoint, self.timeouts)).await?
+                    self = Box::pin(self.lease.client.connect_with(
+                        self.endpoint,
+                        self.tls,
+                        self.timeouts,
+                    ))
+                    .await?
                 }
             }
         }
@@ -229,7 +253,7 @@ async fn read_head(session: &mut HttpSession) -> Result<(), AgentError> {
     loop {
         session.read_response().await.map_err(|error| match error.etype() {
             ErrorType::InvalidHTTPHeader => AgentError::Unusable("it is not HTTP".to_owned()),
-            _ => AgentError::Cut,
+            _ => certificate_fault(&*error).unwrap_or(AgentError::Cut),
         })?;
         if !session.get_status().is_some_and(|status| status.is_informational()) {
             return Ok(());

@@ -1,9 +1,12 @@
 //! HTTP to agents, on pooled connections, with every wait bounded.
 
+pub mod tls;
+
 mod client;
 mod credentials;
 mod endpoint;
 mod response;
+mod tls_fault;
 
 use std::time::Duration;
 
@@ -15,9 +18,10 @@ pub(crate) use credentials::Credentials;
 pub use credentials::{CREDENTIAL_HEADERS, Fault};
 pub use endpoint::{AgentUrl, Endpoint};
 pub use response::Response;
+pub(crate) use tls_fault::certificate_fault;
 
-use crate::Wait;
 use crate::buffer::{Buffer, BufferLimits, BufferPool};
+use crate::{AgentError, Wait};
 
 /// The most that a request which does no work may take. A package runner needs much of it to start.
 const BRIEF: Duration = Duration::from_secs(30);
@@ -57,6 +61,8 @@ impl Timeouts {
 pub struct Line<'a> {
     /// The connections.
     pub client: &'a Client,
+    /// The agent's own certificates, if it has any.
+    pub tls: Option<&'a tls::ClientTls>,
     /// How long each phase may take.
     pub timeouts: Timeouts,
     /// Counts what answers hold.
@@ -65,7 +71,12 @@ pub struct Line<'a> {
     pub limits: BufferLimits,
 }
 
-impl Line<'_> {
+impl<'a> Line<'a> {
+    /// Takes a pooled connection to `endpoint`, or opens one.
+    pub async fn connect(self, endpoint: &'a Endpoint) -> Result<Connection<'a>, AgentError> {
+        self.client.connect_with(endpoint, self.tls, self.timeouts).await
+    }
+
     /// Room for one answer.
     pub fn buffer(&self) -> Buffer {
         self.buffers.buffer(self.limits)

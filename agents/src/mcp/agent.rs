@@ -11,6 +11,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::{McpConfig, Patterns, Session, lists};
+use crate::http::tls::ClientTls;
 use crate::http::{AgentUrl, Credentials, Fault, Line};
 use crate::offer::Offer;
 use crate::{AgentError, Wait};
@@ -25,6 +26,8 @@ pub struct McpAgent {
     pub(crate) credentials: Arc<Credentials>,
     tools: Patterns,
     versions: Option<VersionReq>,
+    /// A session that was opened with other certificates is not reused.
+    tls_id: Option<u64>,
     /// Whoever opens a session holds this lock, so that a server is started once.
     session: Mutex<Option<Arc<Session>>>,
     /// Set when its lists may have changed.
@@ -58,12 +61,17 @@ impl PartialEq for Program {
 
 impl PartialEq for McpAgent {
     fn eq(&self, other: &Self) -> bool {
-        (&self.place, &self.credentials, &self.tools, &self.versions)
-            == (&other.place, &other.credentials, &other.tools, &other.versions)
+        (&self.place, &self.credentials, &self.tools, &self.versions, self.tls_id)
+            == (&other.place, &other.credentials, &other.tools, &other.versions, other.tls_id)
     }
 }
 
 impl McpAgent {
+    /// The same server, which is to be called with `tls`.
+    pub fn with_tls(self, tls: Option<&ClientTls>) -> Self {
+        Self { tls_id: tls.map(ClientTls::id), ..self }
+    }
+
     /// Checks `config`. A `command` will run in `folder`, once it is first needed.
     pub fn new(config: &McpConfig, folder: &Path) -> Result<Self, Fault> {
         let fault = |key, cause: &str| Err((key, cause.to_owned()));
@@ -107,6 +115,7 @@ impl McpAgent {
         };
         Ok(Self {
             place,
+            tls_id: None,
             credentials: Arc::new(credentials),
             tools: Patterns(config.tools.clone()),
             versions,

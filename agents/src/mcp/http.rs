@@ -18,7 +18,7 @@ use sse_stream::Sse;
 
 use super::Step;
 use super::tap::Tap;
-use crate::http::{AgentUrl, Credentials, Line, POOL_IDLE_TIME};
+use crate::http::{AgentUrl, Credentials, Line, POOL_IDLE_TIME, certificate_fault};
 use crate::openai::as_error_object;
 use crate::value::Edit;
 use crate::{AgentError, Refusal};
@@ -46,7 +46,11 @@ pub(super) fn transport(
     };
     let mut headers = credentials.headers(&HeaderMap::new());
     headers.remove(header::CONTENT_TYPE);
-    let client = reqwest::Client::builder()
+    let mut builder = reqwest::Client::builder();
+    if let Some(tls) = line.tls {
+        builder = builder.tls_backend_preconfigured(tls.config().map_err(AgentError::Unreachable)?);
+    }
+    let client = builder
         .no_proxy()
         .default_headers(headers)
         .connect_timeout(line.timeouts.connect)
@@ -77,7 +81,9 @@ pub(super) fn error(error: &DynamicTransportError) -> AgentError {
     };
     match error.error.downcast_ref::<Error>() {
         None => unreachable("its process has ended"),
-        Some(Error::Client(error)) if error.is_connect() => unreachable("the connection failed"),
+        Some(Error::Client(error)) => certificate_fault(error).unwrap_or_else(|| {
+            if error.is_connect() { unreachable("the connection failed") } else { AgentError::Cut }
+        }),
         Some(Error::SessionExpired | Error::ReinitializationFailed(_)) => {
             unreachable("it has forgotten its session")
         }

@@ -84,7 +84,7 @@ impl OpenAiAgent {
         let url = self.endpoint.url();
         let base = url.expose().path().trim_end_matches("/chat/completions");
         let models = Endpoint::new(url.with_path(&format!("{base}/models")));
-        let connection = line.client.connect(&models, line.timeouts).await?;
+        let connection = line.connect(&models).await?;
         let response = connection.get(self.headers(&HeaderMap::new())).await?;
         if response.status().is_server_error() && response.status() != StatusCode::NOT_IMPLEMENTED {
             return Err(self.credentials.refusal(response, line.buffer()).await.0);

@@ -117,5 +117,5 @@ pub(super) async fn roll_back(
         action: "policy.roll_back",
         note: Some(format!("Rolled back to version {number}")),
     };
-    Ok(Json(Applied::of(&*admin.keeper.apply(Proposal::Text { text, base }, author).await?)))
+    Ok(Json(Applied::of(&*admin.keeper.apply(Proposal::Earlier { text, base }, author).await?)))
 }

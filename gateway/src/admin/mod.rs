@@ -3,6 +3,7 @@
 mod access;
 mod agents;
 mod audit;
+mod connection;
 mod dashboard;
 mod error;
 mod extract;
@@ -11,6 +12,7 @@ mod keys;
 mod listener;
 mod policy;
 mod registry;
+mod replicas;
 mod requests;
 mod routing;
 mod status;
@@ -35,6 +37,7 @@ use crate::changes::PolicyKeeper;
 use crate::gateway::Gateway;
 use crate::report::series::Rank;
 use crate::report::{Dimension, Step};
+use crate::transport::Tls;
 
 const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
 const CATCH_UPS_AT_ONCE: usize = 16;
@@ -61,13 +64,15 @@ struct Description;
 
 pub(crate) async fn serve(
     listener: TcpListener,
+    tls: Option<Tls>,
     gateway: Arc<Gateway>,
     keeper: Arc<PolicyKeeper>,
     tasks: TaskTracker,
 ) {
     let catch_ups = Arc::new(Semaphore::new(CATCH_UPS_AT_ONCE));
     let admin = Arc::new(Admin { gateway, keeper, tasks, catch_ups, replays: Semaphore::new(1) });
-    listener::accept(listener, router(&admin), &admin).await;
+    let accepting = listener::accept(listener, tls.as_ref(), router(&admin), &admin);
+    Tls::renew_during(tls.as_ref(), accepting).await;
 }
 
 fn router(admin: &Arc<Admin>) -> Router {
@@ -101,6 +106,8 @@ fn router(admin: &Arc<Admin>) -> Router {
         .routes(routes!(history::roll_back))
         .routes(routes!(keys::list, keys::create))
         .routes(routes!(keys::revoke))
+        .routes(routes!(replicas::list))
+        .routes(routes!(replicas::release))
         .routes(routes!(audit::list))
         .routes(routes!(audit::verify))
         .split_for_parts();

@@ -72,8 +72,11 @@ pub(super) async fn heartbeat(
     Segment(name): Segment<String>,
 ) -> Result<StatusCode, ApiError> {
     // One that the policy has left out must register again, and so learn why.
-    let is_used = !admin.gateway.snapshot().policy.left_out.contains_key(&name);
-    (is_used && admin.gateway.registry.renew(&name))
-        .then_some(StatusCode::NO_CONTENT)
-        .ok_or_else(unknown)
+    let gateway = &admin.gateway;
+    let is_renewed = match gateway.snapshot().policy.left_out.contains_key(&name) {
+        true => false,
+        false if gateway.peers.are_possible() => gateway.registry.renew_everywhere(&name).await?,
+        false => gateway.registry.renew(&name),
+    };
+    is_renewed.then_some(StatusCode::NO_CONTENT).ok_or_else(unknown)
 }

@@ -1,16 +1,21 @@
 //! Who is asking, and how the gateway is doing.
 
+use std::time::Duration;
+
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use http::header;
 use serde::Serialize;
+use tokio::time::timeout;
 use usher_policies::{Operator, Role};
 use utoipa::ToSchema;
 
 use super::{ApiError, State};
-use crate::notes::bounded;
 use crate::report::budgets;
+use crate::store::ReplicaState;
 use crate::telemetry::Readings;
+
+const STORE_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Session {
@@ -46,9 +51,17 @@ pub(super) async fn session(
 pub(super) async fn metrics(admin: State) -> Result<impl IntoResponse, ApiError> {
     let (gateway, snapshot) = (&admin.gateway, admin.gateway.snapshot());
     let accounts: Vec<_> = snapshot.policy.accounts().cloned().collect();
+    // An outage of the store is when the other metrics are needed most.
+    let (budgets, tasks) = tokio::join!(
+        timeout(STORE_WAIT, budgets::statuses(gateway, &accounts)),
+        timeout(STORE_WAIT, gateway.store.task_counts()),
+    );
     let readings = Readings {
         is_ready: gateway.is_ready(),
-        is_policy_refused: admin.keeper.is_file_refused(),
+        is_store_up: gateway.is_store_up(),
+        is_redis_up: gateway.is_redis_up(),
+        replicas: ReplicaState::ALL.map(|state| (state, gateway.peers.count(state))),
+        is_policy_refused: admin.keeper.is_policy_refused(),
         encoder_queue: snapshot.router.queued(),
         buffered_bytes: gateway.scout.buffers.in_use(),
         pools: snapshot
@@ -59,9 +72,8 @@ pub(super) async fn metrics(admin: State) -> Result<impl IntoResponse, ApiError>
             .zip(snapshot.pools.clone())
             .filter(|(_, pool)| !pool.members().is_empty())
             .collect(),
-        // An outage of the store is when the other metrics are needed most.
-        budgets: budgets::statuses(gateway, &accounts).await.unwrap_or_default(),
-        tasks: bounded(gateway.store.task_counts()).await.ok(),
+        budgets: budgets.ok().and_then(Result::ok).unwrap_or_default(),
+        tasks: tasks.ok().and_then(Result::ok),
     };
     let text = gateway.metrics.render(&readings).map_err(ApiError::unavailable)?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))

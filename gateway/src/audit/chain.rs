@@ -1,21 +1,17 @@
 //! The chain: each entry is signed together with the signature of the one before it.
 
 use std::fmt;
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 
-use anyhow::{Context, ensure};
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::json;
 use sha2::Sha256;
 
-use crate::auth::new_key;
 use crate::store::StateFolder;
-
-const SHORTEST_KEY: usize = 16;
 
 #[derive(Clone)]
 pub(crate) struct AuditEntry {
@@ -61,32 +57,15 @@ impl FromStr for Head {
     }
 }
 
-/// The key and the latest head, both kept outside the store.
+/// The key, and the latest head, which is kept outside the store.
 pub(super) struct Chain {
     key: Hmac<Sha256>,
     head_file: PathBuf,
 }
 
 impl Chain {
-    /// Reads `key_file` or else the folder's own key, which is made on first use. This blocks.
-    pub(super) fn open(state: &StateFolder, key_file: Option<&Path>) -> anyhow::Result<Self> {
-        let own = state.audit_key();
-        let path = key_file.unwrap_or(&own);
-        let read = || {
-            fs::create_dir_all(own.with_file_name(""))?;
-            if key_file.is_none() && !own.exists() {
-                make_key(&own)?;
-            }
-            let key = fs::read(path)?;
-            ensure!(
-                key.trim_ascii().len() >= SHORTEST_KEY,
-                "it is shorter than {SHORTEST_KEY} bytes"
-            );
-            Ok(Hmac::new_from_slice(key.trim_ascii())?)
-        };
-        let key = read()
-            .with_context(|| format!("cannot read the audit log's key, {}", path.display()))?;
-        Ok(Self { key, head_file: state.audit_head() })
+    pub(super) fn new(key: &[u8], state: &StateFolder) -> anyhow::Result<Self> {
+        Ok(Self { key: Hmac::new_from_slice(key)?, head_file: state.audit_head() })
     }
 
     /// JSON keeps the parts apart, and the first says what the signature is for.
@@ -129,18 +108,5 @@ impl Chain {
             file.sync_data()?;
         }
         Ok(())
-    }
-}
-
-/// The file appears whole, readable by its owner alone. Of two processes, the first one's stays.
-fn make_key(path: &Path) -> anyhow::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
-    writeln!(file, "{}", new_key()?)?;
-    file.as_file().sync_all()?;
-    match file.persist_noclobber(path) {
-        Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => {
-            Err(failure.error.into())
-        }
-        _ => Ok(()),
     }
 }

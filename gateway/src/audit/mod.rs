@@ -1,6 +1,7 @@
 //! The audit log: what operators did and who was refused, in a chain that shows any edit.
 
 mod chain;
+pub(crate) mod key;
 mod refusals;
 mod verify;
 
@@ -19,7 +20,7 @@ pub(crate) use self::chain::{AuditEntry, Head};
 pub(crate) use self::refusals::Refusal;
 use self::refusals::Tally;
 pub(crate) use self::verify::Verdict;
-use crate::store::{StateFolder, Store};
+use crate::store::{Page, StateFolder, Store};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
 const HEAD_LOG_INTERVAL: Duration = Duration::from_secs(60);
@@ -82,14 +83,15 @@ impl From<AuditEntry> for ListedEntry {
 }
 
 impl Audit {
-    /// This blocks.
-    pub(crate) fn open(
+    pub(crate) async fn open(
         store: Arc<dyn Store>,
         state: &StateFolder,
         key_file: Option<&Path>,
     ) -> anyhow::Result<Self> {
+        let chain = Chain::new(&key::find(&*store, state, key_file).await?, state)?;
+        key::agree(&*store, chain.sign(&json!(["proof"])), key_file.is_some()).await?;
         Ok(Self {
-            chain: Arc::new(Chain::open(state, key_file)?),
+            chain: Arc::new(chain),
             store,
             pending: Mutex::default(),
             refusals: Mutex::default(),
@@ -177,12 +179,23 @@ impl Audit {
             events.into_iter().map(link).collect()
         };
         let head = self.store.extend_audit(prune_through, Box::new(extend)).await?;
-        if let Some((chain, head)) = head.clone().map(|head| (Arc::clone(&self.chain), head))
+        self.save(head.clone()).await.map(|()| head)
+    }
+
+    async fn save(&self, head: Option<Head>) -> anyhow::Result<()> {
+        if let Some((chain, head)) = head.map(|head| (Arc::clone(&self.chain), head))
             && let Err(error) = tokio::task::spawn_blocking(move || chain.save_head(&head)).await?
         {
             tracing::error!(%error, "cannot save the audit log's head");
         }
-        Ok(head)
+        Ok(())
+    }
+
+    /// Has this replica vouch for the entries that others have added too.
+    async fn witness(&self) -> anyhow::Result<()> {
+        let last = self.store.audit_before(Page { before: i64::MAX, limit: 1 }).await?.pop();
+        let signed = last.filter(|entry| self.chain.mac_of(entry) == entry.mac);
+        self.save(signed.map(|entry| entry.head())).await
     }
 
     /// Deletes entries older than `retention`, and says so in the chain.
@@ -215,6 +228,9 @@ impl Audit {
         loop {
             drop(self.flush().await);
             if Instant::now() >= next_log {
+                if self.store.is_shared() {
+                    drop(self.witness().await);
+                }
                 self.chain.saved_head().iter().for_each(log_head);
                 next_log = Instant::now() + HEAD_LOG_INTERVAL;
             }

@@ -81,7 +81,8 @@ impl Audit {
             end.saturating_add(1),
             anchors.iter().map(|anchor| anchor.seq).max().unwrap_or(0),
         );
-        if saved.is_none() && last.is_some() {
+        // Replicas come and go with their disks, so a new one has no head of its own.
+        if saved.is_none() && last.is_some() && !self.store.is_shared() {
             verdict.report(
                 "the saved head is missing or altered, so entries may have been cut from the end"
                     .to_owned(),

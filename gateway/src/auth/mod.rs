@@ -1,5 +1,6 @@
-//! Works out who is calling, from a key in the policy, a key in the store or a JWT.
+//! Works out who is calling, from a certificate, a key in the policy, a key in the store or a JWT.
 
+mod certificate;
 mod jwks;
 mod stored_keys;
 
@@ -9,6 +10,7 @@ use serde_json::Value;
 use usher_policies::jwt::{Issuer, KeySource, TokenError, Unverified};
 use usher_policies::{Identity, KeyHash, Operator};
 
+pub(crate) use self::certificate::ClientCertificate;
 pub(crate) use self::jwks::KeySet;
 pub(crate) use self::stored_keys::{KEY_PREFIX, StoredKeys, new_key};
 use crate::path::Error;

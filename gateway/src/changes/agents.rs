@@ -4,20 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
+use tokio::sync::MutexGuard;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use usher_policies::{Policy, Problem, Registrations};
 
-use super::{EditError, PolicyKeeper};
+use super::edit::unavailable;
+use super::{EditError, OnDisk, PolicyKeeper};
 use crate::snapshot::Snapshot;
 
 const TICK: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 const MAX_REGISTRATIONS: usize = 1000;
-
-fn unavailable(error: impl std::fmt::Display) -> EditError {
-    EditError::Unavailable(format!("{error:#}"))
-}
 
 impl PolicyKeeper {
     pub(crate) async fn keep_looking(&self) {
@@ -40,8 +38,16 @@ impl PolicyKeeper {
     }
 
     async fn catch_up(self: &Arc<Self>) -> Result<(), EditError> {
-        if !self.gateway.registry.expired().is_empty() {
-            let _turn = self.turn().await?;
+        let (peers, registry) = (&self.gateway.peers, &self.gateway.registry);
+        if peers.are_possible() {
+            registry.hear_heartbeats().await;
+        }
+        let stored = Some(self.gateway.revisions.lock().agents);
+        if self.disk.try_lock().is_ok_and(|disk| disk.registrations != stored) {
+            drop(self.turn_with_agents().await?);
+        }
+        if peers.is_leader() && !registry.expired().is_empty() {
+            let _turn = self.turn_with_agents().await?;
             let expired = self.gateway.registry.expired();
             self.remove(&expired, "lease", "agent.expire").await?;
         }
@@ -54,6 +60,21 @@ impl PolicyKeeper {
         Ok(())
     }
 
+    /// Waits for the changes before this one, and takes in the registrations of other processes.
+    async fn turn_with_agents(self: &Arc<Self>) -> Result<MutexGuard<'_, OnDisk>, EditError> {
+        let (mut disk, registry) = (self.turn().await?, &self.gateway.registry);
+        let stored = Some(self.gateway.store.revisions().await.map_err(unavailable)?.agents);
+        if disk.registrations != stored {
+            disk.lacks_agents |= registry.reload().await.map_err(unavailable)?;
+            if disk.lacks_agents {
+                let policy = self.with(registry.sections()).await?;
+                self.gateway.install(self.rebuild(Arc::new(policy)).await?).await;
+            }
+            (disk.registrations, disk.lacks_agents) = (stored, false);
+        }
+        Ok(disk)
+    }
+
     /// Returns whether the agent is new. This must not be cancelled.
     pub(crate) async fn register(
         self: &Arc<Self>,
@@ -62,7 +83,7 @@ impl PolicyKeeper {
         lease: Option<Duration>,
         actor: &str,
     ) -> Result<bool, EditError> {
-        let (_turn, registry) = (self.turn().await?, &self.gateway.registry);
+        let (_turn, registry) = (self.turn_with_agents().await?, &self.gateway.registry);
         let mut sections = registry.sections();
         let replaced = sections.insert(name.to_owned(), section.clone());
         if sections.len() > MAX_REGISTRATIONS {
@@ -95,7 +116,7 @@ impl PolicyKeeper {
         name: String,
         actor: &str,
     ) -> Result<bool, EditError> {
-        let _turn = self.turn().await?;
+        let _turn = self.turn_with_agents().await?;
         if !self.gateway.registry.sections().contains_key(&name) {
             return Ok(false);
         }

@@ -8,10 +8,11 @@ use tokio::sync::MutexGuard;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use usher_policies::edit::{Editable, add_trigger};
-use usher_policies::{Inputs, Policy, Problem};
+use usher_policies::{Bundle, Inputs, Policy, Problem};
 
 use super::{Author, OnDisk, PolicyKeeper, file};
 use crate::snapshot::{Snapshot, Sources};
+use crate::store::Publish;
 
 /// How long an edit waits for the ones before it.
 const TURN_WAIT: Duration = Duration::from_secs(60);
@@ -32,6 +33,8 @@ pub(crate) enum EditError {
 pub(crate) enum Proposal {
     /// A whole masked text, and the version that it was made from.
     Text { text: String, base: String },
+    /// A text from the history, and the version that it is to replace.
+    Earlier { text: String, base: String },
     /// This needs no version: it is added to whichever is in force.
     Trigger { agent: String, skill: String, text: String },
 }
@@ -44,6 +47,10 @@ struct Draft {
 
 fn invalid(message: impl std::fmt::Display) -> EditError {
     EditError::Invalid(vec![Problem::with_file(message)])
+}
+
+pub(super) fn unavailable(error: impl std::fmt::Display) -> EditError {
+    EditError::Unavailable(format!("{error:#}"))
 }
 
 impl PolicyKeeper {
@@ -65,6 +72,9 @@ impl PolicyKeeper {
 
     /// Why no edit can be applied, if none can. This blocks.
     fn obstacle(&self) -> Option<String> {
+        if self.gateway.store.is_shared() {
+            return None;
+        }
         let overwritten = |refusal| {
             format!(
                 "the file has an edit that was refused, which this would overwrite; mend it on disk ({refusal})"
@@ -83,10 +93,8 @@ impl PolicyKeeper {
         current: Arc<Snapshot>,
         text: String,
     ) -> Result<Vec<Problem>, EditError> {
-        self.off_thread(move |keeper| {
-            Ok(keeper.draft(&keeper.editable(&current)?, &text)?.policy.warnings)
-        })
-        .await
+        self.off_thread(move |keeper| Ok(keeper.draft(&current, &text, false)?.policy.warnings))
+            .await
     }
 
     /// An edit of `current` as it would be in force.
@@ -96,7 +104,7 @@ impl PolicyKeeper {
         text: String,
     ) -> Result<Snapshot, EditError> {
         self.off_thread(move |keeper| {
-            let draft = keeper.draft(&keeper.editable(&current)?, &text)?;
+            let draft = keeper.draft(&current, &text, false)?;
             keeper
                 .build(draft.policy, Sources { scout: None, ..keeper.sources(&current) })
                 .map_err(invalid)
@@ -109,7 +117,7 @@ impl PolicyKeeper {
         timeout(TURN_WAIT, self.disk.lock()).await.map_err(|_| busy())
     }
 
-    /// Writes the file and puts it in force, or does neither. This must not be cancelled.
+    /// Saves the edit and puts it in force, or does neither. This must not be cancelled.
     pub(crate) async fn apply(
         self: &Arc<Self>,
         proposal: Proposal,
@@ -120,35 +128,59 @@ impl PolicyKeeper {
         if self.off_thread(move |_| Ok(read.now() != read)).await? {
             self.reload(&mut disk).await;
         }
-        let (snapshot, inputs) = self.off_thread(|keeper| keeper.write(proposal)).await?;
-        (disk.inputs, disk.awaits_encoder) = (inputs, false);
-        self.install(snapshot, author).await;
+        let is_shared = self.gateway.store.is_shared();
+        if is_shared {
+            self.follow(&mut disk).await.map_err(unavailable)?;
+        }
+        let (snapshot, inputs) = self.off_thread(|keeper| keeper.prepare(proposal)).await?;
+        let snapshot = if is_shared {
+            let published = self.publish(&snapshot.policy, Publish::Over(disk.revision)).await;
+            disk.revision = published.map_err(unavailable)?.ok_or(EditError::Conflict)?;
+            snapshot
+        } else {
+            let (snapshot, inputs) =
+                self.off_thread(|keeper| keeper.write(snapshot, inputs)).await?;
+            (disk.inputs, disk.awaits_retry) = (inputs, false);
+            snapshot
+        };
+        self.install(snapshot, Some(author)).await;
         let applied = self.gateway.snapshot();
         drop(disk);
         self.history_stored().await;
         Ok(applied)
     }
 
-    fn write(&self, proposal: Proposal) -> Result<(Snapshot, Inputs), EditError> {
+    fn prepare(&self, proposal: Proposal) -> Result<(Snapshot, Inputs), EditError> {
         let current = self.gateway.snapshot();
         self.obstacle().map_or(Ok(()), |reason| Err(EditError::ReadOnly(reason)))?;
-        let editable = self.editable(&current)?;
+        let is_earlier = matches!(proposal, Proposal::Earlier { .. });
         let text = match proposal {
-            Proposal::Text { base, .. } if base != *current.policy.version => {
+            Proposal::Text { base, .. } | Proposal::Earlier { base, .. }
+                if base != *current.policy.version =>
+            {
                 return Err(EditError::Conflict);
             }
-            Proposal::Text { text, .. } => text,
-            Proposal::Trigger { agent, skill, text } => {
-                add_trigger(editable.masked(), &agent, &skill, &text).ok_or_else(|| {
-                    invalid(
-                        "that skill shares its text with another, so add the trigger in the editor",
-                    )
-                })?
-            }
+            Proposal::Text { text, .. } | Proposal::Earlier { text, .. } => text,
+            Proposal::Trigger { agent, skill, text } => add_trigger(
+                self.editable(&current)?.masked(),
+                &agent,
+                &skill,
+                &text,
+            )
+            .ok_or_else(|| {
+                invalid("that skill shares its text with another, so add the trigger in the editor")
+            })?,
         };
-        let Draft { policy, mut inputs } = self.draft(&editable, &text)?;
-        let snapshot = self.build(policy, self.sources(&current)).map_err(invalid)?;
+        let Draft { policy, inputs } = self.draft(&current, &text, is_earlier)?;
+        Ok((self.build(policy, self.sources(&current)).map_err(invalid)?, inputs))
+    }
 
+    fn write(
+        &self,
+        snapshot: Snapshot,
+        mut inputs: Inputs,
+    ) -> Result<(Snapshot, Inputs), EditError> {
+        let current = self.gateway.snapshot();
         let [old, new] =
             [&*current, &snapshot].map(|snapshot| snapshot.policy.text.expose_secret());
         let cannot_write = |error| {
@@ -168,16 +200,23 @@ impl PolicyKeeper {
         })
     }
 
-    fn draft(&self, editable: &Editable<'_>, text: &str) -> Result<Draft, EditError> {
-        let (edit, mut inputs) =
-            (editable.accept(text).map_err(EditError::Invalid)?, Inputs::default());
-        let mut policy = usher_policies::parse_with(
-            &edit.text,
-            &self.path,
-            &mut inputs,
-            &self.gateway.registry.sections(),
-        )
-        .map_err(|error| EditError::Invalid(error.problems))?;
+    fn draft(&self, current: &Snapshot, text: &str, is_earlier: bool) -> Result<Draft, EditError> {
+        let edit = match is_earlier && self.gateway.store.is_shared() {
+            true => self.editable(current)?.accept_shared_version(text),
+            false => self.editable(current)?.accept(text),
+        };
+        let edit = edit.map_err(EditError::Invalid)?;
+        let (mut inputs, sections) = (Inputs::default(), self.gateway.registry.sections());
+        let policy = match self.gateway.store.is_shared() {
+            // The files that it names may be on another replica's disk.
+            true => Bundle::of(&current.policy).with_text(edit.text).load(
+                &self.path,
+                &mut inputs,
+                &sections,
+            ),
+            false => usher_policies::parse_with(&edit.text, &self.path, &mut inputs, &sections),
+        };
+        let mut policy = policy.map_err(|error| EditError::Invalid(error.problems))?;
         policy.warnings.extend(edit.warnings);
         Ok(Draft { policy, inputs })
     }

@@ -1,11 +1,12 @@
 //! Changes the policy in force while requests keep flowing, after an edit on disk or through the
-//! admin API. Either way the file is the source of truth.
+//! admin API. The source of truth is the file or, among replicas, the store.
 
 mod agents;
 mod edit;
 mod file;
 mod history;
 mod reload;
+mod shared;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,10 +18,11 @@ use usher_policies::{Inputs, Policy, ProcessSettings};
 pub(crate) use self::edit::{EditError, Proposal};
 pub(crate) use self::history::Author;
 use self::history::History;
+pub(crate) use self::shared::{Origin, first_policy};
 use crate::audit::Audit;
 use crate::gateway::Gateway;
 use crate::snapshot::{Snapshot, Sources};
-use crate::store::StateFolder;
+use crate::store::{Publish, StateFolder};
 
 /// Reading a draft takes a core for as long as the policy is large.
 const DRAFTS_AT_ONCE: usize = 2;
@@ -35,7 +37,7 @@ pub(crate) struct PolicyKeeper {
     salt: String,
     /// Every change holds this lock.
     disk: tokio::sync::Mutex<OnDisk>,
-    /// Why the file is not the policy in force, if it is not.
+    /// Why the latest policy is not in force, if it is not.
     refusal: Mutex<Option<String>>,
     drafts: Arc<Semaphore>,
     history: History,
@@ -44,8 +46,15 @@ pub(crate) struct PolicyKeeper {
 struct OnDisk {
     /// The files behind the last policy that was tried, good or bad.
     inputs: Inputs,
-    /// Whether only a remote encoder's outage kept it from being built whole.
-    awaits_encoder: bool,
+    /// Whether only an outage kept it from being put in force whole.
+    awaits_retry: bool,
+    /// Among replicas: what the file last meant, and the revision of the policy in force.
+    file: String,
+    revision: i64,
+    /// The store's count of changes to registrations that are all in force.
+    registrations: Option<i64>,
+    /// Whether some have been read from the store, and are not.
+    lacks_agents: bool,
 }
 
 /// A plain hash would let whoever sees the masked text test guesses at its secrets.
@@ -60,26 +69,45 @@ impl PolicyKeeper {
         gateway: Arc<Gateway>,
         path: PathBuf,
         inputs: Inputs,
-        state: StateFolder,
-    ) -> Arc<Self> {
+        Origin { file, revision }: Origin,
+    ) -> anyhow::Result<Arc<Self>> {
         let snapshot = gateway.snapshot();
         let keeper = Arc::new(Self {
             path,
             process: snapshot.policy.process.clone(),
-            state,
+            state: snapshot.state.clone(),
             salt: gateway.audit.derive_secret("mask"),
-            disk: OnDisk { inputs, awaits_encoder: snapshot.router.lacks_index() }.into(),
+            disk: Into::into(OnDisk {
+                inputs,
+                awaits_retry: snapshot.router.lacks_index(),
+                file,
+                revision: revision.unwrap_or_default(),
+                registrations: None,
+                lacks_agents: false,
+            }),
             refusal: Mutex::default(),
             drafts: Arc::new(Semaphore::new(DRAFTS_AT_ONCE)),
             history: History::default(),
             gateway,
         });
         log_warnings(&snapshot.policy);
-        keeper.remember(Author::file()).await;
-        keeper
+        if !keeper.gateway.store.is_shared() {
+            keeper.remember(Author::file()).await;
+        } else if revision.is_none() {
+            let mut disk = keeper.disk.lock().await;
+            match keeper.publish(&snapshot.policy, Publish::IfNew).await? {
+                Some(revision) => {
+                    disk.revision = revision;
+                    keeper.remember(Author::file()).await;
+                }
+                // A replica that started at the same time had the same file.
+                None => keeper.adopt(&mut disk).await?,
+            }
+        }
+        Ok(keeper)
     }
 
-    pub(crate) fn is_file_refused(&self) -> bool {
+    pub(crate) fn is_policy_refused(&self) -> bool {
         self.refusal.lock().is_some()
     }
 
@@ -96,16 +124,34 @@ impl PolicyKeeper {
         Snapshot::build(Arc::new(with_keyed_version(policy, &self.gateway.audit)), sources)
     }
 
-    async fn install(self: &Arc<Self>, snapshot: Snapshot, author: Author) {
-        for key in self.process.differences(&snapshot.policy.process) {
+    async fn build_off_thread(self: &Arc<Self>, policy: Policy) -> anyhow::Result<Snapshot> {
+        let keeper = Arc::clone(self);
+        let build = move || keeper.build(policy, keeper.sources(&keeper.gateway.snapshot()));
+        Ok(tokio::task::spawn_blocking(build).await??)
+    }
+
+    fn warn_of_restart(&self, policy: &Policy) {
+        for key in self.process.differences(&policy.process) {
             tracing::warn!(key, "this change needs a restart; the old value stays in force");
         }
+    }
+
+    /// A version with no `author` is another replica's, and is in the history already.
+    async fn install(self: &Arc<Self>, snapshot: Snapshot, author: Option<Author>) {
         log_warnings(&snapshot.policy);
         let version = Arc::clone(&snapshot.policy.version);
         self.gateway.install(snapshot).await;
         *self.refusal.lock() = None;
-        self.remember(author).await;
+        if let Some(author) = author {
+            self.remember(author).await;
+        }
         tracing::info!(version = &*version, "policy reloaded");
+    }
+
+    fn refuse(&self, error: &anyhow::Error) {
+        let (error, version) = (format!("{error:#}"), &*self.gateway.snapshot().policy.version);
+        tracing::error!(error, version, "policy refused; the last good one stays in force");
+        *self.refusal.lock() = Some(error);
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
-use usher_policies::Inputs;
+use usher_policies::{Inputs, PolicyError};
 use usher_router::BuildError;
 use usher_router::encoder::EncoderError;
 
@@ -15,20 +15,20 @@ use super::{Author, OnDisk, PolicyKeeper};
 /// inode would miss each of them.
 const POLL_INTERVAL: Duration = Duration::from_millis(150);
 
-/// How soon a policy is tried again when only its remote encoder was at fault.
+/// How soon a policy is tried again when only an outage was at fault.
 const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 
 impl PolicyKeeper {
     pub(crate) async fn keep_reloading(self: Arc<Self>, mut hangups: Signal) {
         loop {
-            let (inputs, awaits_encoder) = {
+            let (inputs, awaits_retry) = {
                 let disk = self.disk.lock().await;
-                (disk.inputs.clone(), disk.awaits_encoder)
+                (disk.inputs.clone(), disk.awaits_retry)
             };
             let is_forced = tokio::select! {
                 () = settled_change(&inputs) => false,
                 _ = hangups.recv() => true,
-                () = tokio::time::sleep(RETRY_INTERVAL), if awaits_encoder => true,
+                () = tokio::time::sleep(RETRY_INTERVAL), if awaits_retry => true,
             };
             let mut disk = self.disk.lock().await;
             // Otherwise the change was the admin API's, and is in force already.
@@ -41,29 +41,31 @@ impl PolicyKeeper {
     pub(super) async fn reload(self: &Arc<Self>, disk: &mut OnDisk) {
         let result = self.try_reload(disk).await;
         let is_outage = |error: &anyhow::Error| {
-            matches!(error.downcast_ref(), Some(BuildError::Encoder(EncoderError::Down(_))))
+            match error.downcast_ref() {
+                Some(BuildError::Encoder(EncoderError::Down(_))) => true,
+                Some(_) => false,
+                // What is left is the store's.
+                None => !error.is::<PolicyError>(),
+            }
         };
-        disk.awaits_encoder = result.as_ref().is_err_and(is_outage);
-        if let Err(error) = result.map_err(|error| format!("{error:#}")) {
-            let version = &*self.gateway.snapshot().policy.version;
-            *self.refusal.lock() = Some(error.clone());
-            tracing::error!(error, version, "policy refused; the last good one stays in force");
-        }
+        disk.awaits_retry = result.as_ref().is_err_and(is_outage);
+        result.unwrap_or_else(|error| self.refuse(&error));
     }
 
     async fn try_reload(self: &Arc<Self>, disk: &mut OnDisk) -> anyhow::Result<()> {
         let keeper = Arc::clone(self);
-        let (inputs, snapshot) = spawn_blocking(move || {
-            let mut inputs = Inputs::default();
-            let (sections, current) =
-                (keeper.gateway.registry.sections(), keeper.gateway.snapshot());
-            let policy = usher_policies::load_with(&keeper.path, &mut inputs, &sections);
-            let build = || anyhow::Ok(keeper.build(policy?, keeper.sources(&current))?);
-            (inputs, build())
+        let (policy, inputs) = spawn_blocking(move || {
+            let (mut inputs, sections) = (Inputs::default(), keeper.gateway.registry.sections());
+            (usher_policies::load_with(&keeper.path, &mut inputs, &sections), inputs)
         })
         .await?;
         disk.inputs = inputs;
-        self.install(snapshot?, Author::file()).await;
+        let policy = policy?;
+        self.warn_of_restart(&policy);
+        if self.gateway.store.is_shared() {
+            return self.reload_shared(policy, disk).await;
+        }
+        self.install(self.build_off_thread(policy).await?, Some(Author::file())).await;
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::OpenStore;
 use super::output::{say, table};
 use crate::audit::{Head, ListedEntry, Verdict};
-use crate::store::Page;
+use crate::store::{OversightStore, Page};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -45,7 +45,7 @@ pub(super) async fn run(config: &Path, command: Command) -> anyhow::Result<()> {
                 .await?;
             list(entries.into_iter().map(Into::into).collect(), json)
         }
-        Command::Verify { head, json } => report(&opened.audit()?.verify(head).await?, json),
+        Command::Verify { head, json } => report(&opened.audit().await?.verify(head).await?, json),
     }
 }
 

@@ -9,12 +9,14 @@ use usher_router::{Mistake, suggestion};
 use super::load_snapshot;
 use super::output::{count, say};
 use crate::snapshot::Snapshot;
+use crate::transport;
 
 const SHOWN_WARNINGS: usize = 50;
 
 pub(super) async fn run(config: &Path) -> anyhow::Result<()> {
     let snapshot = load_snapshot(config).await?;
     let policy = &snapshot.policy;
+    transport::Listeners::load(&policy.process)?;
     for warning in &policy.warnings {
         say!("warning: {}: {warning}", config.display())?;
     }

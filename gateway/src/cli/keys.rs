@@ -41,7 +41,8 @@ pub(super) async fn run(config: &Path, command: Command) -> anyhow::Result<()> {
         }
         Command::Revoke { id } => {
             let opened = OpenStore::of(config).await?;
-            let ring = KeyRing { store: &*opened.store, audit: &opened.audit()?, actor: ACTOR };
+            let ring =
+                KeyRing { store: &*opened.store, audit: &opened.audit().await?, actor: ACTOR };
             let key = ring
                 .revoke(&id)
                 .await?
@@ -55,7 +56,9 @@ pub(super) async fn run(config: &Path, command: Command) -> anyhow::Result<()> {
 async fn create(config: &Path, order: KeyOrder, json: bool) -> anyhow::Result<()> {
     let new = order.make(&load_policy(config)?)?;
     let opened = OpenStore::of(config).await?;
-    KeyRing { store: &*opened.store, audit: &opened.audit()?, actor: ACTOR }.add(&new).await?;
+    KeyRing { store: &*opened.store, audit: &opened.audit().await?, actor: ACTOR }
+        .add(&new)
+        .await?;
     if json {
         return say!("{}", serde_json::to_string_pretty(&new)?);
     }

@@ -4,12 +4,15 @@ mod audit;
 mod cases;
 mod check;
 mod close_calls;
+mod copy;
 mod eval;
 pub(crate) mod init;
 mod keys;
 pub(crate) mod output;
 mod replay;
+mod replicas;
 mod route;
+mod store;
 pub(crate) mod usage;
 
 use std::num::NonZeroU16;
@@ -18,16 +21,14 @@ use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
 use usher_policies::file::PolicyFile;
-use usher_policies::{Inputs, Policy, Storage};
+use usher_policies::{Inputs, Policy};
 
 use self::output::say;
-use crate::audit::Audit;
+use self::store::OpenStore;
 use crate::fleet::Scout;
-use crate::gateway::STORE_POLL_INTERVAL;
-use crate::ledger::Ledger;
 use crate::server::{Server, StopSignals};
 use crate::snapshot::{Snapshot, Sources};
-use crate::store::{SqliteStore, StateFolder, Store};
+use crate::store::StateFolder;
 use crate::{demo, logging};
 
 const CLOSE_WAIT: std::time::Duration = std::time::Duration::from_secs(3);
@@ -81,6 +82,15 @@ enum Command {
     /// List the audit log, or check that nobody has altered it
     #[command(subcommand)]
     Audit(audit::Command),
+    /// List the replicas and their leases, or release a dead one
+    Replicas(replicas::Options),
+    /// Write a consistent copy of the store, also while the gateway serves
+    Backup {
+        /// The SQLite file to create
+        file: PathBuf,
+    },
+    /// Copy a SQLite store into an empty PostgreSQL database
+    Migrate(copy::Migration),
     /// Print the policy's JSON Schema
     Schema,
 }
@@ -111,6 +121,9 @@ pub(crate) fn run() -> anyhow::Result<()> {
             Command::Keys(command) => keys::run(&config, command).await,
             Command::Replay(options) => replay::run(&config, options).await,
             Command::Audit(command) => audit::run(&config, command).await,
+            Command::Replicas(options) => replicas::run(&config, options).await,
+            Command::Backup { file } => copy::back_up(&config, &file).await,
+            Command::Migrate(migration) => copy::migrate(&config, migration).await,
             Command::Schema => say!("{:#}", PolicyFile::schema()),
         }
     });
@@ -135,7 +148,7 @@ fn load_policy(config: &Path) -> anyhow::Result<Policy> {
 /// The policy with its router, exactly as a gateway would build it.
 async fn load_snapshot(config: &Path) -> anyhow::Result<Snapshot> {
     let policy = load_policy(config)?;
-    let state = StateFolder::beside(&policy.process.storage);
+    let state = StateFolder::of(&policy.storage());
     build_snapshot(policy, state, None).await
 }
 
@@ -155,37 +168,4 @@ async fn build_snapshot(
     // A command calls no agent, and must leave no child process behind.
     drop(tokio::time::timeout(CLOSE_WAIT, snapshot.close()).await);
     Ok(snapshot)
-}
-
-/// The store, as a command sees it.
-struct OpenStore {
-    store: Arc<dyn Store>,
-    storage: Storage,
-    has_gateway: bool,
-}
-
-impl OpenStore {
-    /// If no gateway is running, this first folds in what the last one left in its journal.
-    async fn of(config: &Path) -> anyhow::Result<Self> {
-        let storage = usher_policies::load_storage(config)?;
-        let store: Arc<dyn Store> = Arc::new(SqliteStore::open(&storage.path)?);
-        let state = StateFolder::beside(&storage.path);
-        let ownership = state.try_own()?;
-        if ownership.is_some() {
-            Ledger::recover(&state.journal(), Arc::clone(&store)).await?;
-        }
-        Ok(Self { store, storage, has_gateway: ownership.is_none() })
-    }
-
-    fn audit(&self) -> anyhow::Result<Audit> {
-        let Storage { path, audit_key, .. } = &self.storage;
-        Audit::open(Arc::clone(&self.store), &StateFolder::beside(path), audit_key.as_deref())
-    }
-
-    /// Gives a running gateway time to store its latest calls, or to notice a change.
-    async fn let_gateway_catch_up(&self) {
-        if self.has_gateway {
-            tokio::time::sleep(2 * STORE_POLL_INTERVAL).await;
-        }
-    }
 }

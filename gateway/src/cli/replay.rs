@@ -39,8 +39,8 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     let ids = replay::recorded(&*opened.store, &in_force, options.limit as usize).await?;
     ensure!(in_force.is_recording || !ids.is_empty(), replay::NOT_RECORDING);
 
-    let (state, audit) = (StateFolder::beside(&opened.storage.path), opened.audit()?);
-    let registered = Registry::open(Arc::clone(&opened.store), &audit).await?.sections();
+    let (state, audit) = (StateFolder::of(&opened.storage), opened.audit().await?);
+    let registered = Registry::open(opened.store.clone(), &audit).await?.sections();
     let (in_force, proposed) =
         (in_force.with(config, &registered)?, proposed.with(config, &registered)?);
     let in_force =

@@ -17,7 +17,7 @@ use crate::ledger::Record;
 use crate::ledger::correction::{self, Change};
 use crate::ledger::totals::Totals;
 use crate::report::{self, Bound, Dimension, ListedCall, Report, Selection};
-use crate::store::{Call, CallFilter};
+use crate::store::{Call, CallFilter, Store};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -113,7 +113,7 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
             return super::close_calls::print(store, window, options.json).await;
         }
         Some(Command::Correct { id, cost, reason }) => {
-            let audit = opened.audit()?;
+            let audit = opened.audit().await?;
             let change = correction::set_cost(store, &id, cost, reason.as_deref()).await?;
             audit
                 .record(
@@ -138,7 +138,7 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
                 None if known.protocol == Protocol::Mcp => Price { per_call: Usd::ZERO, ..price },
                 skill => known.price_of(skill).unwrap_or(price),
             };
-            let audit = opened.audit()?;
+            let audit = opened.audit().await?;
             let change =
                 correction::reprice(store, &agent, window, price_of, reason.as_deref(), dry_run)
                     .await?;

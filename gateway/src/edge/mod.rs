@@ -3,6 +3,9 @@
 //! pingora's proxy layer picks an upstream before it has read the body, and Usher routes on the
 //! body. So this uses the layer beneath: its listener, its HTTP sessions and its connection pool.
 
+mod cors;
+mod http1;
+mod http2;
 mod routes;
 mod session;
 
@@ -12,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::BytesMut;
 use pingora_core::apps::ServerApp;
 use pingora_core::listeners::{L4BufferSettings, ListenerConfig};
 use pingora_core::protocols::Stream;
@@ -19,14 +23,19 @@ use pingora_core::protocols::http::ServerSession;
 use pingora_core::server::{Fds, ShutdownWatch};
 use pingora_core::services::Service as _;
 use pingora_core::services::listening::Service;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use self::session::Session;
+use crate::auth::ClientCertificate;
 use crate::gateway::Gateway;
+use crate::transport::{self, Opened, Tls};
 
 /// Longer than the 60 s of common load balancers, so that they close first.
-const IDLE_CONNECTION_SECONDS: u64 = 75;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+/// How long a connection beyond `max_connections` has to ask for its 503.
+const EXCESS_PATIENCE: Duration = Duration::from_secs(1);
 /// A request that is already on the wire when a drain starts gets this long to arrive.
 const DRAIN_GRACE: Duration = Duration::from_millis(50);
 /// Enough for a head and a short body in one system call. pingora's default is 64 KiB a connection.
@@ -34,86 +43,116 @@ const SOCKET_BUFFER_BYTES: usize = 4096;
 
 struct Edge {
     gateway: Arc<Gateway>,
-    connections: TaskTracker,
+    tls: Option<Tls>,
+    /// What counts towards `max_connections`.
+    open: TaskTracker,
+    /// Each connection's task holds the `Edge` from the moment of its `accept`, so with this a
+    /// drain also waits for one whose task has not run yet.
+    _serving: TaskTrackerToken,
 }
 
-/// Accepts connections until the gateway drains. Each one is counted in `connections`.
-pub(crate) async fn serve(listener: TcpListener, gateway: Arc<Gateway>, connections: TaskTracker) {
+/// What a connection tells each of its requests.
+#[derive(Clone)]
+struct Peer {
+    certificate: Option<ClientCertificate>,
+    is_one_too_many: bool,
+}
+
+/// Accepts connections until the gateway leaves. `serving` is not empty until the last has closed.
+pub(crate) async fn serve(
+    listener: TcpListener,
+    tls: Option<Tls>,
+    gateway: Arc<Gateway>,
+    serving: TaskTracker,
+) {
     // pingora panics if it cannot bind, so it is handed a bound socket, as in an upgrade.
     let name = listener.local_addr().map(|address| address.to_string()).unwrap_or_default();
     let mut sockets = Fds::new();
     sockets.add(name.clone(), listener.into_raw_fd());
     let sockets = Some(Arc::new(parking_lot::Mutex::new(sockets)));
 
-    let draining = gateway.draining.clone();
-    let mut service = Service::new("edge".to_owned(), Edge { gateway, connections });
+    let leaving = gateway.leaving.clone();
+    let edge =
+        Edge { gateway, tls: tls.clone(), open: TaskTracker::new(), _serving: serving.token() };
+    let mut service = Service::new("edge".to_owned(), edge);
     let buffers = L4BufferSettings::new(SOCKET_BUFFER_BYTES, SOCKET_BUFFER_BYTES);
     service.add_listener(ListenerConfig::tcp(name).l4_buffer(buffers));
     let (stop, stopping) = tokio::sync::watch::channel(false);
     tokio::join!(service.start_service(sockets, stopping, 1), async {
-        draining.cancelled().await;
+        Tls::renew_during(tls.as_ref(), leaving.cancelled()).await;
         stop.send_replace(true);
     });
 }
 
 #[async_trait]
 impl ServerApp for Edge {
-    async fn process_new(
-        self: &Arc<Self>,
-        mut stream: Stream,
-        _: &ShutdownWatch,
-    ) -> Option<Stream> {
-        let _counted = self.connections.token();
-        let limits = self.gateway.snapshot().policy.edge;
-        let is_one_too_many = self.connections.len() > limits.max_connections + 2;
-        let mut patience =
-            if is_one_too_many { Duration::from_secs(1) } else { limits.caller_timeout };
-        let mut read_ahead = None;
-        loop {
-            let mut http = Box::new(ServerSession::new_http1(stream));
-            // Otherwise any byte after a body, even a stray line end, reads as the caller leaving.
-            http.set_pipelining_enabled(true);
-            read_ahead.into_iter().for_each(|bytes| http.set_pipelined_prefix(bytes));
-            self.read_head(&mut http, patience).await?;
-            let snapshot = self.gateway.snapshot();
-            let mut session =
-                Session::new(http, snapshot.policy.edge.caller_timeout, &self.gateway.draining);
-            if is_one_too_many {
-                session.close_after_reply();
-            }
-            // Boxed, so that a connection holds a request's state only while it has one.
-            let handling = routes::handle(&self.gateway, &snapshot, &mut session, is_one_too_many);
-            let (lingering, quiet) = (Box::pin(handling).await, snapshot.policy.edge.keep_alive);
-            drop(snapshot);
-            if let Some(events) = lingering {
-                Box::pin(session.linger(events, quiet)).await.ok()?;
-            }
-            (stream, read_ahead) = session.finish().await?;
-            patience = Duration::from_secs(IDLE_CONNECTION_SECONDS);
+    async fn process_new(self: &Arc<Self>, stream: Stream, _: &ShutdownWatch) -> Option<Stream> {
+        let (_counted, is_one_too_many) = self.count();
+        let patience = if is_one_too_many { EXCESS_PATIENCE } else { self.caller_timeout() };
+        // One deadline covers the handshakes and the first head.
+        let deadline = Instant::now() + patience;
+        // pingora's listener is given no TLS, since its own cannot change authorities in place.
+        let opening = transport::open(stream.into_any().downcast().ok()?, self.tls.as_ref());
+        let Opened { stream, is_http2, certificate } =
+            self.await_caller(deadline, Box::pin(opening)).await??;
+        let peer = Peer { certificate, is_one_too_many };
+        if is_http2 {
+            Box::pin(http2::serve(self, stream, &peer, deadline)).await;
+        } else {
+            http1::serve(self, stream, &peer, deadline).await;
         }
+        None
     }
 }
 
 impl Edge {
-    /// `patience` covers the whole head, so dripping it byte by byte buys no time.
-    async fn read_head(&self, http: &mut ServerSession, patience: Duration) -> Option<()> {
-        http.set_read_timeout(None);
-        let drained = async {
-            self.gateway.draining.cancelled().await;
-            sleep(DRAIN_GRACE).await;
-        };
-        let read = tokio::select! {
+    /// Takes a place under `max_connections`, and says whether it is one too many.
+    fn count(&self) -> (TaskTrackerToken, bool) {
+        let counted = self.open.token();
+        (counted, self.open.len() > self.gateway.snapshot().policy.edge.max_connections)
+    }
+
+    fn caller_timeout(&self) -> Duration {
+        self.gateway.snapshot().policy.edge.caller_timeout
+    }
+
+    async fn drained(&self) {
+        self.gateway.draining.cancelled().await;
+        sleep(DRAIN_GRACE).await;
+    }
+
+    /// Waits for something that comes before a request, and so is not worth holding up a drain for.
+    async fn await_caller<F: Future + Unpin>(
+        &self,
+        deadline: Instant,
+        next: F,
+    ) -> Option<F::Output> {
+        tokio::select! {
             biased;
-            read = timeout(patience, http.read_request()) => read.ok()?,
-            () = drained => return None,
-        };
-        // The error itself quotes the headers, so it is never logged.
-        if read
-            .as_ref()
-            .is_err_and(|error| *error.etype() == pingora_core::ErrorType::InvalidHTTPHeader)
-        {
-            drop(timeout(Duration::from_secs(1), http.respond_error(400)).await);
+            next = timeout_at(deadline, next) => next.ok(),
+            () = self.drained() => None,
         }
-        read.ok()?.then_some(())
+    }
+
+    /// Answers one request. Gives back an HTTP/1.1 connection that can take another, with what was
+    /// read of that.
+    async fn answer(
+        &self,
+        http: Box<ServerSession>,
+        peer: &Peer,
+    ) -> Option<(Stream, Option<BytesMut>)> {
+        let snapshot = self.gateway.snapshot();
+        let mut session = Session::new(http, peer, &snapshot.policy, &self.gateway.leaving);
+        if session.answer_preflight().await.ok()? {
+            return session.finish().await;
+        }
+        // Boxed, so that a connection holds a request's state only while it has one.
+        let handling = routes::handle(&self.gateway, &snapshot, &mut session, peer.is_one_too_many);
+        let (lingering, quiet) = (Box::pin(handling).await, snapshot.policy.edge.keep_alive);
+        drop(snapshot);
+        if let Some(events) = lingering {
+            Box::pin(session.linger(events, quiet)).await.ok()?;
+        }
+        session.finish().await
     }
 }

@@ -115,12 +115,7 @@ pub(super) async fn handle(
         _ if is_one_too_many => {
             Err(Error::Unavailable("the gateway has as many connections as it may"))
         }
-        Ok(Route::Readiness) if gateway.is_ready() => {
-            exchange.send_json(&json!({"status": "ready"})).await
-        }
-        Ok(Route::Readiness) => {
-            Err(Error::Unavailable("the gateway is draining, or cannot write its ledger"))
-        }
+        Ok(Route::Readiness) => front::readiness(gateway, exchange).await,
         Ok(Route::Chat) => chat::chat(context, exchange).await,
         Ok(Route::Decide) => Box::pin(path::route(context, exchange)).await,
         Ok(Route::Models(name)) => front::models(context, name.as_deref(), exchange).await,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
-use http::{HeaderMap, HeaderValue, StatusCode, Version, header};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Version, header};
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::ServerSession;
 use pingora_http::{RequestHeader, ResponseHeader};
@@ -13,7 +13,11 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use usher_agents::buffer::Buffer;
 use usher_agents::sse::KEEP_ALIVE;
+use usher_policies::Policy;
 
+use super::Peer;
+use super::cors::Cors;
+use crate::auth::ClientCertificate;
 use crate::front::mcp::Lingering;
 use crate::path::{CallerLeft, Downstream, Error};
 
@@ -28,8 +32,10 @@ const LINGER: Duration = Duration::from_secs(5);
 
 pub(super) struct Session<'a> {
     http: Box<ServerSession>,
+    peer: &'a Peer,
+    cors: Cors,
     patience: Duration,
-    draining: &'a CancellationToken,
+    leaving: &'a CancellationToken,
     is_answered: bool,
     /// Whether a body may be on its way. One that awaits `100 Continue` is not.
     is_sending: bool,
@@ -38,35 +44,47 @@ pub(super) struct Session<'a> {
 impl<'a> Session<'a> {
     pub(super) fn new(
         mut http: Box<ServerSession>,
-        patience: Duration,
-        draining: &'a CancellationToken,
+        peer: &'a Peer,
+        policy: &Policy,
+        leaving: &'a CancellationToken,
     ) -> Self {
+        let patience = policy.edge.caller_timeout;
         http.set_write_timeout(Some(patience));
         let expects = http.req_header().headers.get(header::EXPECT);
         let is_sending =
             !expects.is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"));
-        Self { http, patience, draining, is_answered: false, is_sending }
+        let cors = Cors::of(&policy.public, &http.req_header().headers);
+        Self { http, peer, cors, patience, leaving, is_answered: false, is_sending }
     }
 
     pub(super) fn head(&self) -> &RequestHeader {
         self.http.req_header()
     }
 
-    pub(super) fn close_after_reply(&mut self) {
+    /// This does nothing to an HTTP/2 connection.
+    fn close_after_reply(&mut self) {
         self.http.set_keepalive(None);
     }
 
-    /// Goes on with a stream until it ends, the caller leaves or the gateway drains.
+    /// Returns whether the request was a browser's preflight, and so has its answer.
+    pub(super) async fn answer_preflight(&mut self) -> Result<bool, CallerLeft> {
+        let Some(headers) = self.cors.preflight(self.head()) else { return Ok(false) };
+        self.start(StatusCode::OK, headers, Some(0)).await?;
+        self.write(Bytes::new(), true).await?;
+        Ok(true)
+    }
+
+    /// Goes on with a stream until it ends, or the caller or the gateway leaves.
     pub(super) async fn linger(
         &mut self,
         mut events: Lingering,
         quiet: Duration,
     ) -> Result<(), CallerLeft> {
-        let draining = self.draining;
+        let leaving = self.leaving;
         loop {
             let next = tokio::select! {
                 next = timeout(quiet, events.next()) => next.unwrap_or(Some(Bytes::from_static(KEEP_ALIVE))),
-                () = draining.cancelled() => None,
+                () = leaving.cancelled() => None,
                 () = self.closed() => return Err(CallerLeft),
             };
             match next {
@@ -93,6 +111,10 @@ impl<'a> Session<'a> {
 
 #[async_trait]
 impl Downstream for Session<'_> {
+    fn certificate(&self) -> Option<&ClientCertificate> {
+        self.peer.certificate.as_ref()
+    }
+
     async fn read_body(&mut self, mut buffer: Buffer) -> Result<Bytes, Error> {
         let declared = self.head().headers.get(header::CONTENT_LENGTH);
         if declared.and_then(|length| length.to_str().ok()?.parse().ok()) > Some(buffer.limit()) {
@@ -124,12 +146,14 @@ impl Downstream for Session<'_> {
     ) -> Result<(), CallerLeft> {
         match length {
             Some(length) => drop(headers.insert(header::CONTENT_LENGTH, length.into())),
+            None if self.http.is_http2() => {}
             None if self.head().version == Version::HTTP_10 => self.close_after_reply(),
             None => {
                 drop(headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked")))
             }
         }
-        if self.draining.is_cancelled() || !self.http.is_body_done() {
+        self.cors.add_to(&mut headers);
+        if self.leaving.is_cancelled() || self.peer.is_one_too_many || !self.http.is_body_done() {
             self.close_after_reply();
         }
         let (mut head, ()) = http::Response::new(()).into_parts();
@@ -141,9 +165,15 @@ impl Downstream for Session<'_> {
     }
 
     async fn write(&mut self, mut bytes: Bytes, is_last: bool) -> Result<(), CallerLeft> {
+        let is_http2 = self.http.is_http2();
+        // pingora leaves out the body of a reply to HEAD only in HTTP/1.1.
+        if is_http2 && self.head().method == Method::HEAD {
+            bytes.clear();
+        }
         while !bytes.is_empty() {
             let piece = bytes.split_to(bytes.len().min(WRITE_PIECE_BYTES));
-            self.http.write_response_body(piece, false).await.map_err(|_| CallerLeft)?;
+            let ends_stream = is_http2 && is_last && bytes.is_empty();
+            self.http.write_response_body(piece, ends_stream).await.map_err(|_| CallerLeft)?;
         }
         if is_last {
             timeout(self.patience, self.http.finish_body())

@@ -22,6 +22,8 @@ struct Registered {
     section: String,
     lease: Option<Duration>,
     renewed: Instant,
+    /// The store's count of those that reached any replica, as it was last read.
+    heartbeats: i64,
 }
 
 impl Registered {
@@ -34,9 +36,15 @@ impl Registry {
     /// Each lease starts afresh, since no heartbeat could arrive while the gateway was down.
     pub(crate) async fn open(store: Arc<dyn Store>, audit: &Audit) -> Result<Self> {
         let sealer = Sealer::new(audit, "registrations")?;
-        let mut agents = BTreeMap::new();
-        for Registration { name, lease_ms, section } in store.registrations().await? {
-            let Some(section) = sealer.open(&name, section) else {
+        let registry = Self { store, sealer, agents: Mutex::default() };
+        registry.reload().await.map(|_| registry)
+    }
+
+    /// Takes in what other processes have stored, and says whether any section has changed.
+    pub(crate) async fn reload(&self) -> Result<bool> {
+        let (before, mut agents) = (self.sections(), BTreeMap::new());
+        for Registration { name, lease_ms, section } in self.store.registrations().await? {
+            let Some(section) = self.sealer.open(&name, section) else {
                 tracing::warn!(
                     agent = name,
                     "a registration was stored under another audit key, and is not used"
@@ -44,9 +52,13 @@ impl Registry {
                 continue;
             };
             let lease = lease_ms.map(|lease| Duration::from_millis(lease.unsigned_abs()));
-            agents.insert(name, Registered { section, lease, renewed: Instant::now() });
+            let known =
+                self.agents.lock().get(&name).map(|agent| (agent.renewed, agent.heartbeats));
+            let (renewed, heartbeats) = known.unwrap_or((Instant::now(), 0));
+            agents.insert(name, Registered { section, lease, renewed, heartbeats });
         }
-        Ok(Self { store, sealer, agents: Mutex::new(agents) })
+        *self.agents.lock() = agents;
+        Ok(self.sections() != before)
     }
 
     pub(crate) fn sections(&self) -> Registrations {
@@ -68,9 +80,10 @@ impl Registry {
         self.store
             .register(Registration { name: name.to_owned(), lease_ms, section: sealed })
             .await?;
-        self.agents
-            .lock()
-            .insert(name.to_owned(), Registered { section, lease, renewed: Instant::now() });
+        self.agents.lock().insert(
+            name.to_owned(),
+            Registered { section, lease, renewed: Instant::now(), heartbeats: 0 },
+        );
         Ok(())
     }
 
@@ -85,6 +98,27 @@ impl Registry {
         let mut agents = self.agents.lock();
         let agent = agents.get_mut(name).filter(|agent| agent.time_left() != Some(Duration::ZERO));
         agent.map(|agent| agent.renewed = Instant::now()).is_some()
+    }
+
+    /// The same among replicas, where every one must learn of it.
+    pub(crate) async fn renew_everywhere(&self, name: &str) -> Result<bool> {
+        self.store.count_heartbeat(name.to_owned()).await
+    }
+
+    /// Renews the leases whose agents have sent a heartbeat to any replica. While the store is down
+    /// none can arrive, and so every lease is renewed.
+    pub(crate) async fn hear_heartbeats(&self) {
+        if self.agents.lock().values().all(|agent| agent.lease.is_none()) {
+            return;
+        }
+        let counts = self.store.heartbeats().await.map(BTreeMap::from_iter);
+        for (name, agent) in self.agents.lock().iter_mut() {
+            let count = counts.as_ref().ok().and_then(|counts| counts.get(name).copied());
+            if counts.is_err() || count.is_some_and(|count| count != agent.heartbeats) {
+                (agent.renewed, agent.heartbeats) =
+                    (Instant::now(), count.unwrap_or(agent.heartbeats));
+            }
+        }
     }
 
     /// For an agent with a lease.

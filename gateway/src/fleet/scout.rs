@@ -32,10 +32,16 @@ impl Scout {
         Ok(Arc::new(Self { client: Client::new()?, buffers, folder: state.offers(), looks }))
     }
 
-    pub(crate) fn line(&self, policy: &Policy, agent: &Agent) -> Line<'_> {
+    pub(crate) fn line<'a>(&'a self, policy: &Policy, agent: &'a Agent) -> Line<'a> {
         // Answers are paid for, so they get room that new requests cannot take.
         let limits = BufferLimits { total: 2 * policy.edge.buffers.total, ..policy.edge.buffers };
-        Line { client: &self.client, timeouts: agent.timeouts, buffers: &self.buffers, limits }
+        Line {
+            client: &self.client,
+            tls: agent.tls.as_ref(),
+            timeouts: agent.timeouts,
+            buffers: &self.buffers,
+            limits,
+        }
     }
 
     /// Starts each look that is due. An endpoint has one at a time.

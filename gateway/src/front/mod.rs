@@ -5,6 +5,7 @@ pub(crate) mod a2a;
 pub(crate) mod chat;
 pub(crate) mod mcp;
 mod models;
+mod readiness;
 pub(crate) mod tasks;
 mod usage;
 
@@ -15,6 +16,7 @@ use usher_policies::Identity;
 use usher_router::Target;
 
 pub(crate) use self::models::models;
+pub(crate) use self::readiness::readiness;
 pub(crate) use self::usage::usage;
 use crate::gateway::Gateway;
 use crate::path::{Context, Error};
@@ -22,7 +24,8 @@ use crate::snapshot::Snapshot;
 
 /// What every URL that Usher gives out starts with.
 pub(crate) fn public_url(gateway: &Gateway, snapshot: &Snapshot) -> String {
-    let listening = || gateway.address.get().map(|address| format!("http://{address}"));
+    let scheme = if gateway.has_tls { "https" } else { "http" };
+    let listening = || gateway.address.get().map(|address| format!("{scheme}://{address}"));
     snapshot.policy.public.url.clone().or_else(listening).unwrap_or_default()
 }
 

@@ -63,7 +63,9 @@ pub(crate) async fn set_cost(
         format!("the ledger has no call `{id}`; `usher usage calls` lists them")
     })?;
     let mut change = Change::default();
-    store.record(change.correct(call, cost, None, reason).into_iter().collect()).await?;
+    store
+        .record(String::new(), change.correct(call, cost, None, reason).into_iter().collect())
+        .await?;
     Ok(change)
 }
 
@@ -95,7 +97,7 @@ pub(crate) async fn reprice(
         };
         let records = calls.into_iter().filter_map(correct).collect();
         if !is_dry_run {
-            store.record(records).await?;
+            store.record(String::new(), records).await?;
         }
     }
 }

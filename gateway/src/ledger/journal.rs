@@ -93,12 +93,13 @@ impl Journal {
     }
 
     /// Notes something that is useful to keep, but no reason to fail a request.
-    pub(super) fn append_note(&self, note: &Entry<&Record>) {
+    pub(super) fn append_note(&self, note: &Entry<&Record>) -> LedgerPosition {
         let line = to_line(note);
         let mut state = self.state.lock();
         if state.sealed.len() < MAX_SEALED_SEGMENTS {
             drop(line.and_then(|line| self.append(&mut state, &line)));
         }
+        state.newest.position - u64::from(state.newest.is_empty())
     }
 
     fn append(&self, state: &mut State, line: &[u8]) -> io::Result<()> {
@@ -179,8 +180,13 @@ impl Segment {
         Ok(())
     }
 
+    pub(super) async fn read(self: &Arc<Self>) -> io::Result<Vec<Entry>> {
+        let segment = Arc::clone(self);
+        tokio::task::spawn_blocking(move || segment.entries()).await?
+    }
+
     /// This blocks. A line that a power cut left damaged is reported and skipped.
-    pub(super) fn entries(&self) -> io::Result<Vec<Entry>> {
+    fn entries(&self) -> io::Result<Vec<Entry>> {
         let mut bytes = Vec::with_capacity(self.length as usize);
         if let Some(mut file) = self.file.as_ref() {
             io::Seek::rewind(&mut file)?;

@@ -10,7 +10,7 @@ use usher_agents::message::State;
 use usher_agents::openai::ChatRequest;
 use usher_agents::pool::Member;
 use usher_agents::{AgentError, Meter, Metered, Protocol, Usage};
-use usher_policies::limiter::{Ask, Hold, Input, Refusal, Settlement};
+use usher_policies::limiter::{Ask, Hold, Input, Limiter, Refusal, Settlement};
 use usher_policies::{Agent, Price, ScopeKind, Usd};
 
 use super::prepare::{CALL_TOOL, Prepared, prepare};

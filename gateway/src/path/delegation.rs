@@ -16,7 +16,9 @@ use usher_policies::{Account, Identity};
 
 use super::{Context, Error, Work};
 use crate::ledger::Payer;
+use crate::replicas::Lock;
 use crate::snapshot::Snapshot;
+use crate::tasks::{ms_after, time_until};
 
 const HEADER: &str = "x-usher-call-path";
 const BAGGAGE_KEY: &str = "usher.call_path";
@@ -35,6 +37,58 @@ pub(super) struct Root {
     payer: Payer,
     accounts: Vec<Account>,
     deadline: Instant,
+}
+
+/// A root as other replicas find it.
+#[derive(Serialize, Deserialize)]
+struct SharedRoot {
+    id: Arc<str>,
+    payer: Payer,
+    deadline_ms: i64,
+}
+
+fn find(
+    snapshot: &Snapshot,
+    caller: &str,
+    team: &Option<Arc<str>>,
+    user: Option<Arc<str>>,
+) -> Result<Identity, Error> {
+    let gone = || Error::Forbidden(format!("the policy no longer has the caller `{caller}`"));
+    snapshot.policy.identity(caller, team.as_deref(), user).ok_or_else(gone)
+}
+
+impl Root {
+    /// With the accounts that `snapshot` gives its payer.
+    fn rebuild(
+        snapshot: &Snapshot,
+        id: &Arc<str>,
+        key: &Arc<str>,
+        payer: Payer,
+        deadline: Instant,
+    ) -> Result<Self, Error> {
+        let workflows = payer.workflows.iter().filter_map(|name| snapshot.target(name));
+        let workflows = workflows.map(|to| snapshot.policy.agents[to.agent_index].account.clone());
+        let sender = find(snapshot, &payer.caller, &payer.team, None)?;
+        let accounts = sender.accounts(payer.user.as_deref()).chain(workflows).collect();
+        Ok(Self { id: Arc::clone(id), key: Arc::clone(key), payer, accounts, deadline })
+    }
+
+    fn lock_name(key: &str) -> String {
+        format!("root {key}")
+    }
+
+    /// The root that tokens name by `key`, in this process or in another.
+    async fn living(context: Context<'_>, key: &Arc<str>) -> Result<Option<Arc<Self>>, Error> {
+        if let Some(root) = context.gateway.trees.roots.lock().get(key) {
+            return Ok(Some(Arc::clone(root)));
+        }
+        let holder = context.gateway.peers.holder_elsewhere(&Self::lock_name(key)).await?;
+        let rebuild = |SharedRoot { id, payer, deadline_ms }| {
+            let deadline = Instant::now() + time_until(deadline_ms);
+            Self::rebuild(context.snapshot, &id, key, payer, deadline).map(Arc::new)
+        };
+        holder.and_then(|(_, detail)| serde_json::from_str(&detail).ok()).map(rebuild).transpose()
+    }
 }
 
 /// A sender as a task stores it: by name, so that it always has its current rights.
@@ -58,24 +112,9 @@ impl Lineage {
     }
 
     pub(crate) fn sender(&self, snapshot: &Snapshot, deadline: Instant) -> Result<Sender, Error> {
-        let (policy, payer) = (&snapshot.policy, &self.payer);
-        let find = |caller: &str, team: &Option<Arc<str>>, user| {
-            let gone =
-                || Error::Forbidden(format!("the policy no longer has the caller `{caller}`"));
-            policy.identity(caller, team.as_deref(), user).ok_or_else(gone)
-        };
-        let workflows = payer.workflows.iter().filter_map(|name| snapshot.target(name));
-        let workflows = workflows.map(|target| policy.agents[target.agent_index].account.clone());
-        let root_sender = find(&payer.caller, &payer.team, None)?;
-        let root = Root {
-            id: Arc::clone(&self.root),
-            key: Arc::clone(&self.root),
-            accounts: root_sender.accounts(payer.user.as_deref()).chain(workflows).collect(),
-            payer: payer.clone(),
-            deadline,
-        };
+        let root = Root::rebuild(snapshot, &self.root, &self.root, self.payer.clone(), deadline)?;
         Ok(Sender {
-            identity: find(&self.caller, &self.team, self.verified_user.clone())?,
+            identity: find(snapshot, &self.caller, &self.team, self.verified_user.clone())?,
             tree: Some((Arc::new(root), Arc::clone(&self.parent))),
             path: self.path.clone(),
             deadline: Some(deadline),
@@ -107,11 +146,15 @@ pub(crate) struct Sender {
 }
 
 /// Keeps a root's tokens valid.
-pub(super) struct Rooted<'a>(&'a Trees, Arc<str>);
+pub(super) struct Rooted<'a> {
+    trees: &'a Trees,
+    key: Arc<str>,
+    lock: Option<Lock>,
+}
 
 impl Drop for Rooted<'_> {
     fn drop(&mut self) {
-        self.0.roots.lock().remove(&self.1);
+        self.trees.roots.lock().remove(&self.key);
     }
 }
 
@@ -156,7 +199,7 @@ fn own_deadline(headers: &HeaderMap) -> Result<Option<Instant>, Error> {
 }
 
 impl Sender {
-    pub(super) fn new(context: Context<'_>, identity: Identity) -> Result<Self, Error> {
+    pub(super) async fn new(context: Context<'_>, identity: Identity) -> Result<Self, Error> {
         let refuse = |cause: &str| Error::Forbidden(format!("the call path {cause}"));
         let (trees, deadline) = (&context.gateway.trees, own_deadline(context.headers)?);
         let agent = identity.caller.acts_as.clone();
@@ -174,8 +217,8 @@ impl Sender {
         if agents.last() != agent.as_ref() {
             return Err(refuse("was given to another agent"));
         }
-        let root =
-            trees.roots.lock().get(&root).cloned().filter(|root| Instant::now() < root.deadline);
+        let root = Box::pin(Root::living(context, &root)).await?;
+        let root = root.filter(|root| Instant::now() < root.deadline);
         let root = root.ok_or_else(|| refuse("has expired, since its root request has ended"))?;
         let deadline = deadline.into_iter().chain([root.deadline]).min();
         Ok(Self { identity, tree: Some((root, parent)), path: agents, deadline, is_task: false })
@@ -235,7 +278,7 @@ impl Sender {
 }
 
 /// Adds the token for the agent of `work`, which is serving the request `id`.
-pub(super) fn add_call_path<'a>(
+pub(super) async fn add_call_path<'a>(
     context: Context<'a>,
     work: &Work<'_>,
     id: &Arc<str>,
@@ -256,19 +299,26 @@ pub(super) fn add_call_path<'a>(
         HeaderValue::try_from(value).map(|value| headers.insert(name, value)).ok();
     }
 
-    living.is_none().then(|| {
-        let own_end = Instant::now() + work.time_left(&context.snapshot.policy);
-        let root = Root {
-            id: sender.root_id(id),
-            key: Arc::clone(id),
-            payer: sender.root_payer(work.user),
-            accounts: match &sender.tree {
-                Some(_) => sender.roots_accounts().collect(),
-                None => sender.identity.accounts(work.user).collect(),
-            },
-            deadline: sender.deadline.map_or(own_end, |deadline| deadline.min(own_end)),
-        };
-        trees.roots.lock().insert(Arc::clone(id), Arc::new(root));
-        Rooted(trees, Arc::clone(id))
-    })
+    if living.is_some() {
+        return None;
+    }
+    let own_end = Instant::now() + work.time_left(&context.snapshot.policy);
+    let root = Root {
+        id: sender.root_id(id),
+        key: Arc::clone(id),
+        payer: sender.root_payer(work.user),
+        accounts: match &sender.tree {
+            Some(_) => sender.roots_accounts().collect(),
+            None => sender.identity.accounts(work.user).collect(),
+        },
+        deadline: sender.deadline.map_or(own_end, |deadline| deadline.min(own_end)),
+    };
+    let deadline_ms = ms_after(root.deadline - Instant::now());
+    let shared = SharedRoot { id: Arc::clone(&root.id), payer: root.payer.clone(), deadline_ms };
+    trees.roots.lock().insert(Arc::clone(id), Arc::new(root));
+    let mut rooted = Rooted { trees, key: Arc::clone(id), lock: None };
+    // Without the store, the call goes ahead, and only its calls to other replicas are refused.
+    let detail = serde_json::to_string(&shared).unwrap_or_default();
+    rooted.lock = context.gateway.peers.try_lock(Root::lock_name(id), detail).await.ok().flatten();
+    Some(rooted)
 }

@@ -19,6 +19,7 @@ use uuid::Uuid;
 use super::conclusion::Conclusion;
 use super::facts::Facts;
 use super::{Claim, Context, Endpoint, Error, Shape};
+use crate::auth::ClientCertificate;
 use crate::telemetry::Span;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -30,6 +31,11 @@ pub(crate) struct CallerLeft;
 /// A connection to a caller. Each method bounds its own wait.
 #[async_trait]
 pub(crate) trait Downstream: Send {
+    /// The one that the caller showed in its TLS handshake.
+    fn certificate(&self) -> Option<&ClientCertificate> {
+        None
+    }
+
     async fn read_body(&mut self, buffer: Buffer) -> Result<Bytes, Error>;
 
     /// Starts the reply. Without a `length`, each piece of it is flushed at once.
@@ -132,6 +138,10 @@ impl<'a> Exchange<'a> {
         let left =
             Progress { is_answered: true, ..Progress::new(Endpoint::Probe, Facts::default()) };
         (std::mem::replace(&mut self.progress, left), self.downstream)
+    }
+
+    pub(super) fn certificate(&self) -> Option<&ClientCertificate> {
+        self.downstream.certificate()
     }
 
     /// Sets the shape of its errors.
@@ -266,6 +276,18 @@ impl<'a> Exchange<'a> {
         self.write(body, true).await
     }
 
+    /// Sends a reply that another replica has made, and will report.
+    pub(crate) async fn pass_on(
+        &mut self,
+        status: StatusCode,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<(), Error> {
+        let (_, caller) = self.hand_over();
+        caller.start(status, headers, Some(body.len())).await?;
+        Ok(caller.write(body, true).await?)
+    }
+
     async fn write(&mut self, bytes: Bytes, is_last: bool) -> Result<(), Error> {
         // Work can go on after its reply, as a task does.
         if self.progress.is_answered {
@@ -276,6 +298,10 @@ impl<'a> Exchange<'a> {
             self.progress.tape.as_mut().filter(|tape| tape.len() <= Claim::MAX_KEPT_BYTES)
         {
             tape.extend_from_slice(&bytes);
+        }
+        // The caller's next request may reach another replica, which must find its slot free.
+        if let Some(redis) = self.context.gateway.limiter.redis.as_ref().filter(|_| is_last) {
+            Box::pin(redis.returns_sent()).await;
         }
         Ok(self.downstream.write(bytes, is_last).await?)
     }

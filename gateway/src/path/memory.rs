@@ -21,6 +21,7 @@ pub(super) struct Memory<'a> {
     identity: &'a Identity,
     turns: Turns<'a>,
     was_recalled: AtomicBool,
+    has_learned: AtomicBool,
 }
 
 impl<'a> Memory<'a> {
@@ -29,7 +30,17 @@ impl<'a> Memory<'a> {
         identity: &'a Identity,
         request: &'a ChatRequest,
     ) -> Self {
-        Self { context, identity, turns: Turns(request), was_recalled: AtomicBool::new(false) }
+        let [was_recalled, has_learned] = Default::default();
+        Self { context, identity, turns: Turns(request), was_recalled, has_learned }
+    }
+
+    pub(super) fn has_learned(&self) -> bool {
+        self.has_learned.load(Relaxed)
+    }
+
+    fn remember(&self, key: String, choice: String) {
+        self.has_learned.store(true, Relaxed);
+        self.context.gateway.choices.remember(key, choice);
     }
 
     pub(super) fn request(&self) -> &'a ChatRequest {
@@ -75,10 +86,10 @@ impl<'a> Memory<'a> {
         }) {
             let reply = self.first_reply().unwrap_or_else(|| reply_text(answer, &attempt.meter));
             for key in self.version_keys(&target.agent, &reply) {
-                self.context.gateway.choices.remember(key, version.clone());
+                self.remember(key, version.clone());
             }
         }
-        let remember = |key| self.context.gateway.choices.remember(key, target.to_string());
+        let remember = |key| self.remember(key, target.to_string());
         // A recalled choice is renewed, so that it never falls out of the turns that are read.
         let is_renewed =
             attempt.work.stage == Stage::Conversation && self.was_recalled.load(Relaxed);

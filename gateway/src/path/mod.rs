@@ -33,13 +33,13 @@ mod work;
 use std::sync::Arc;
 
 use http::HeaderMap;
-use usher_policies::limiter::Slot;
+use usher_policies::limiter::{Limiter, Slot};
 use usher_policies::{Identity, Limits};
 use usher_router::Target;
 
 use self::attempt::Attempt;
 pub(crate) use self::delegation::{Lineage, Sender, Trees};
-pub(crate) use self::detach::{Job, Reply, attach, detach, detach_with};
+pub(crate) use self::detach::{Frame, Job, Reply, attach, detach, detach_with};
 pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::error::Error;
 pub(crate) use self::exchange::{CallerLeft, Downstream, Exchange};
@@ -131,6 +131,9 @@ impl<'a> Routed<'a> {
             let end = served.as_ref().map(|served| TurnEnd::of(served, request, stage));
             Box::pin(thread.name.update(context, end)).await;
         }
+        if request.thread.is_some() || self.memory.has_learned() {
+            context.gateway.notes.share().await;
+        }
         served.map_err(|error| {
             error.for_caller(request, exchange.target().map(|to| context.snapshot.protocol_of(to)))
         })
@@ -155,7 +158,13 @@ async fn dispatch<'a>(
         exchange.note_reply(|| forward::reply_text(result.as_ref().ok(), &attempt.meter));
         let pause = retries.judge(context, &attempt, result.as_ref().err());
         let (target, place) = (attempt.work.target.clone(), attempt.place.clone());
+        let gateway = context.gateway;
+        let payers =
+            gateway.peers.are_possible().then(|| attempt.work.accounts(&context.snapshot.policy));
         exchange.note_charge(attempt.settle(&result).await);
+        if let Some(payers) = payers {
+            Box::pin(gateway.limiter.local.share_settlements(&payers)).await;
+        }
         match (result, pause) {
             (Err(error), Some(pause)) => retries.pause(pause, error, &mut work, exchange).await?,
             (result, _) => return result.map(|answer| Served { answer, target, place }),
@@ -178,11 +187,14 @@ pub(crate) async fn identify(
     context: Context<'_>,
     exchange: &mut Exchange<'_>,
 ) -> Result<Identity, Error> {
-    let identity = match context.on_behalf_of {
-        Some(identity) => identity.clone(),
-        None => {
-            authenticate(context.snapshot, &context.gateway.stored_keys, context.headers).await?
-        }
+    let Context { gateway, snapshot, headers, on_behalf_of } = context;
+    let known = match (on_behalf_of, exchange.certificate()) {
+        (None, Some(certificate)) => certificate.identify(&snapshot.policy, headers)?,
+        _ => on_behalf_of.cloned(),
+    };
+    let identity = match known {
+        Some(identity) => identity,
+        None => authenticate(snapshot, &gateway.stored_keys, headers).await?,
     };
     exchange.note_identity(&identity);
     Ok(identity)
@@ -206,7 +218,7 @@ pub(crate) async fn let_in(
     }
     let slot = context.gateway.limiter.pace(&accounts).await?;
     exchange.note_gauges(slot.gauges);
-    let sender = Sender::new(context, identity)?;
+    let sender = Sender::new(context, identity).await?;
     exchange.note_sender(&sender);
     Ok((sender, slot))
 }

@@ -15,7 +15,8 @@ use usher_policies::Identity;
 use super::{Context, Error, Exchange};
 use crate::choices::key;
 use crate::gateway::Gateway;
-use crate::notes::{Note, bounded};
+use crate::notes::{Note, STORE_IS_DOWN, bounded};
+use crate::replicas::Lock;
 
 const LIFETIME: Duration = Duration::from_hours(24);
 
@@ -72,6 +73,8 @@ pub(crate) struct Claim {
     is_open: bool,
     /// Whether repeats must wait for it.
     is_held: bool,
+    /// The same for repeats that reach another replica.
+    lock: Option<Lock>,
 }
 
 impl Claim {
@@ -107,8 +110,15 @@ impl Claim {
             exchange.wait(holder.cancelled()).await?;
         }
         let fingerprint = hex::encode(&Sha256::digest(body)[..16]);
-        let mut claim =
-            Self { gateway: Arc::clone(gateway), key, fingerprint, is_open: false, is_held: true };
+        let mut claim = Self {
+            gateway: Arc::clone(gateway),
+            key,
+            fingerprint,
+            is_open: false,
+            is_held: true,
+            lock: None,
+        };
+        claim.lock = Some(exchange.wait(gateway.peers.lock(&claim.key)).await??);
         let mut first = gateway.notes.get::<Stored>(&claim.key).await?;
         if let Some(Stored { kept: Kept::Begun { request, is_background }, .. }) = &first {
             let (id, is_free) = (request.to_string(), *is_background);
@@ -126,6 +136,10 @@ impl Claim {
                 Kept::Begun { request: Arc::clone(exchange.id()), is_background },
             );
             claim.is_open = true;
+            // If this process dies, the others must know that the request may have run.
+            if !gateway.notes.share().await {
+                return Err(Error::Unavailable(STORE_IS_DOWN));
+            }
             return Ok(Claimed::First(claim));
         };
         if first.fingerprint != claim.fingerprint {
@@ -162,6 +176,7 @@ impl Claim {
     }
 
     fn let_go(&mut self) {
+        self.lock = None;
         if std::mem::take(&mut self.is_held) {
             let waiting = self.gateway.repeats.0.lock().remove(&self.key);
             waiting.inspect(CancellationToken::cancel);

@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
+use usher_policies::limiter::Limiter;
 use usher_policies::limiter::Standing;
 use usher_policies::{Account, Period, ScopeKind, Spend, Usd, Window};
 use utoipa::ToSchema;

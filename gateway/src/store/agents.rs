@@ -18,6 +18,12 @@ pub(crate) trait AgentStore {
     async fn register(&self, registration: Registration) -> Result<()>;
 
     async fn deregister(&self, name: String) -> Result<()>;
+
+    /// Returns false if there is no such agent.
+    async fn count_heartbeat(&self, name: String) -> Result<bool>;
+
+    /// How many each agent that has a lease has sent.
+    async fn heartbeats(&self) -> Result<Vec<(String, i64)>>;
 }
 
 pub(crate) struct TaskFilter {

@@ -1,31 +1,54 @@
-//! The folder beside the database: the journal, cached vectors and cards, the audit log's key, and the lock.
+//! A process's local folder: journals, cached vectors and cards, the audit log's key, and locks.
 
 use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
+use usher_policies::Storage;
 
-/// `<storage>.state`.
 #[derive(Debug, Clone)]
-pub(crate) struct StateFolder(PathBuf);
+pub(crate) struct StateFolder(pub(super) PathBuf);
 
-/// The right to write the journal and to keep budgets in memory. It ends with the process,
-/// however that ends.
-pub(crate) struct Ownership {
-    _lock: File,
+/// The right to keep a SQLite store's budgets in memory. It ends with the last process that has
+/// this file open, however that ends.
+pub(crate) struct Ownership(pub(crate) File);
+
+pub(super) fn try_lock(file: File) -> io::Result<Option<File>> {
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+impl Ownership {
+    /// `None` if another process owns the store. The file must exist.
+    pub(crate) fn try_take(sqlite: &Path) -> Result<Option<Self>> {
+        let StateFolder(folder) = StateFolder::beside(sqlite);
+        let locked = fs::create_dir_all(&folder).and_then(|()| try_lock(File::open(&folder)?));
+        Ok(locked.with_context(|| format!("cannot lock {}", folder.display()))?.map(Self))
+    }
+
+    pub(crate) fn is_of(&self, sqlite: &Path) -> bool {
+        let [held, wanted] = [self.0.metadata(), fs::metadata(StateFolder::beside(sqlite).0)]
+            .map(|file| file.ok().map(|file| (file.dev(), file.ino())));
+        held.is_some() && held == wanted
+    }
 }
 
 impl StateFolder {
-    pub(crate) fn beside(storage: &Path) -> Self {
-        // Two names for one database must lead to one lock.
-        let mut path =
-            storage.canonicalize().unwrap_or_else(|_| storage.to_owned()).into_os_string();
-        path.push(".state");
-        Self(path.into())
+    pub(crate) fn of(storage: &Storage) -> Self {
+        storage.state.clone().map_or_else(|| Self::beside(&storage.path), Self)
     }
 
-    pub(crate) fn journal(&self) -> PathBuf {
-        self.0.join("journal")
+    /// `<sqlite>.state`.
+    pub(crate) fn beside(sqlite: &Path) -> Self {
+        // Two names for one database must lead to one lock.
+        let mut path = sqlite.canonicalize().unwrap_or_else(|_| sqlite.to_owned()).into_os_string();
+        path.push(".state");
+        Self(path.into())
     }
 
     pub(crate) fn vectors(&self) -> PathBuf {
@@ -42,17 +65,5 @@ impl StateFolder {
 
     pub(crate) fn audit_head(&self) -> PathBuf {
         self.0.join("audit.head")
-    }
-
-    /// `None` if another process owns the store.
-    pub(crate) fn try_own(&self) -> anyhow::Result<Option<Ownership>> {
-        let cannot_lock = || format!("cannot lock {}", self.0.display());
-        fs::create_dir_all(&self.0).with_context(cannot_lock)?;
-        let folder = File::open(&self.0).with_context(cannot_lock)?;
-        match folder.try_lock() {
-            Ok(()) => Ok(Some(Ownership { _lock: folder })),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error).with_context(cannot_lock),
-        }
     }
 }

@@ -2,10 +2,14 @@
 
 mod agents;
 mod folder;
+mod journals;
 mod oversight;
+mod replicas;
 mod requests;
-mod sqlite;
+mod sql;
 mod tasks;
+#[cfg(test)]
+mod tests;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -14,25 +18,32 @@ use usher_policies::{KeyHash, Scope, Spend, Usd, Window};
 
 pub(crate) use self::agents::{AgentStore, Registration, TaskFilter, TaskPage};
 pub(crate) use self::folder::{Ownership, StateFolder};
-pub(crate) use self::oversight::{Extend, OversightStore, Page, PolicyVersion};
+pub(crate) use self::journals::{JournalPlace, Journals};
+pub(crate) use self::oversight::{Extend, OversightStore, Page, PolicyVersion, Publish};
+pub(crate) use self::replicas::{Decide, LockRow, News, Replica, ReplicaState, ReplicaStore};
 pub(crate) use self::requests::{
     FoundRequest, Refusals, RequestFilter, RequestPage, RequestStore, TextWanted,
 };
-pub(crate) use self::sqlite::SqliteStore;
+pub(crate) use self::sql::SqlStore;
 pub(crate) use self::tasks::{Callback, Full, TaskQuery, TaskRow, TaskStore};
 use crate::ledger::{Entry, Record};
 use crate::report::{Answer, Question};
 
 #[async_trait]
 pub(crate) trait Store:
-    AgentStore + RequestStore + OversightStore + TaskStore + Send + Sync
+    AgentStore + RequestStore + OversightStore + ReplicaStore + TaskStore + Send + Sync
 {
-    /// Adds entries and their sums in one transaction, ignoring any that it has already. An
-    /// `interrupted` record is set aside until its attempt's real ending arrives.
-    async fn record(&self, entries: Vec<Entry>) -> Result<()>;
+    /// Whether it is made for replicas. Otherwise only an upgrade brings a second process.
+    fn is_shared(&self) -> bool;
 
-    /// Charges the records that were set aside, whose endings will now never come.
-    async fn close_interrupted(&self) -> Result<Vec<Record>>;
+    /// Adds entries and their sums in one transaction, ignoring any that it has already, and takes
+    /// their spend out of the leases of the `replica` that made them. An `interrupted` record is set
+    /// aside until its attempt's real ending arrives.
+    async fn record(&self, replica: String, entries: Vec<Entry>) -> Result<()>;
+
+    /// Forgets one replica or all. It charges and returns the records that were set aside for them,
+    /// whose endings will now never come.
+    async fn retire(&self, replica: Option<String>) -> Result<Vec<Record>>;
 
     /// What each scope spent in its window. This never scans the ledger.
     async fn spent(&self, windows: Vec<(Scope, Window)>) -> Result<Vec<Spend>>;
@@ -77,6 +88,8 @@ pub(crate) struct Cutoffs {
 pub(crate) struct Revisions {
     pub(crate) keys: i64,
     pub(crate) corrections: i64,
+    pub(crate) policy: i64,
+    pub(crate) agents: i64,
 }
 
 #[derive(Debug, Clone)]

@@ -15,6 +15,25 @@ pub(crate) trait OversightStore {
     /// Newest first.
     async fn versions(&self, page: Page, with_text: bool) -> Result<Vec<PolicyVersion>>;
 
+    /// The revision of the policy that replicas share, and that policy, encrypted.
+    async fn shared_policy(&self) -> Result<Option<(i64, Vec<u8>)>>;
+
+    async fn has_had_policy(&self, fingerprint: String) -> Result<bool>;
+
+    /// Replaces the shared policy and returns its new revision, unless `when` does not hold.
+    async fn publish_policy(
+        &self,
+        sealed: Vec<u8>,
+        fingerprint: String,
+        when: Publish,
+    ) -> Result<Option<i64>>;
+
+    /// A setting's value. The first one that is ever proposed stays.
+    async fn setting(&self, name: &'static str, proposed: Option<String>)
+    -> Result<Option<String>>;
+
+    async fn remove_setting(&self, name: &'static str) -> Result<()>;
+
     /// In one transaction, adds the entries that `extend` makes and deletes those up to
     /// `prune_through`. Returns the last one added.
     async fn extend_audit(&self, prune_through: i64, extend: Extend) -> Result<Option<Head>>;
@@ -29,6 +48,15 @@ pub(crate) trait OversightStore {
     async fn announced(&self) -> Result<HashMap<String, i64>>;
 
     async fn note_announced(&self, key: String, resets_ms: i64) -> Result<()>;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Publish {
+    Always,
+    /// Only if the store has never had it.
+    IfNew,
+    /// Only in place of this revision.
+    Over(i64),
 }
 
 /// Makes the entries that follow the store's last.

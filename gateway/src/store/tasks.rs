@@ -32,9 +32,15 @@ pub(crate) trait TaskStore {
     /// By the name of their state.
     async fn task_counts(&self) -> Result<BTreeMap<String, i64>>;
 
-    /// The records, oldest first, of active tasks that another process left, and of paused ones
+    /// The records, oldest first, of active tasks that no live process has, and of paused ones
     /// that are past their deadline.
     async fn due_tasks(&self, runner: String, now_ms: i64, limit: u16) -> Result<Vec<String>>;
+
+    /// The ids and revisions of the active tasks that `runner` wrote last.
+    async fn tasks_of(&self, runner: String) -> Result<Vec<(String, i64)>>;
+
+    /// Makes due those that are still at these revisions.
+    async fn disown_tasks(&self, tasks: Vec<(String, i64)>) -> Result<()>;
 
     async fn payload(&self, hash: String) -> Result<Option<Bytes>>;
 

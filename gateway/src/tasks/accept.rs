@@ -37,7 +37,7 @@ pub(crate) async fn accept(
     exchange: &mut Exchange<'_>,
 ) -> Result<Task, Error> {
     let gateway = context.gateway;
-    if !gateway.ledger.is_healthy() {
+    if !gateway.ledger.is_writable() || !gateway.is_store_up() {
         return Err(Error::Unavailable(STORE_IS_DOWN));
     }
     if let Some(id) = routed.answers() {
@@ -57,7 +57,7 @@ pub(crate) async fn accept(
     let callback = terms.receiver.map(|receiver| receiver.seal(gateway, &id)).transpose()?;
     let (mut task, payloads) = new_task(context, routed, id, exchange)?;
     let (row, capacity) =
-        (task.next_row(&gateway.tasks.process, payloads), context.snapshot.policy.tasks.capacity);
+        (task.next_row(&gateway.peers.id, payloads), context.snapshot.policy.tasks.capacity);
     match gateway.store.add_task(row, callback, capacity).await {
         Ok(None) => {}
         Ok(Some(Full::Caller)) => return Err(Error::TooManyTasks(capacity.per_caller)),

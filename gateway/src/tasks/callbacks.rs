@@ -124,6 +124,8 @@ impl Receiver {
         task: &str,
         id: Option<String>,
     ) -> Result<(), Error> {
+        // Another replica may be the one that posts.
+        gateway.notes.share().await;
         bounded(gateway.store.call_back(task.to_owned(), id, ms_after(Thread::LIFETIME))).await?;
         gateway.tasks.callbacks_due.notify_one();
         Ok(())
@@ -150,6 +152,9 @@ pub(crate) async fn keep_calling_back(gateway: &Arc<Gateway>) {
             }
             () = gateway.tasks.callbacks_due.notified() => {}
             () = tokio::time::sleep(CHECK_INTERVAL) => {}
+        }
+        if !gateway.peers.is_leader() {
+            continue;
         }
         // Posts go on meanwhile, since one of them may hold the store's connection.
         let mut reading = gateway.store.due_callbacks(now_ms(), 2 * POSTS_AT_ONCE);

@@ -1,6 +1,6 @@
 //! What an owner or an operator can do to a task.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
@@ -9,10 +9,12 @@ use super::{Call, Payload, Reply, State, Task, answers, load, now_ms, runner};
 use crate::gateway::Gateway;
 use crate::notes::STORE_IS_DOWN;
 use crate::path::Error;
+use crate::replicas::Message;
 
 const MAX_TURNS: u32 = 100;
 /// An agent gets a second to cancel its own task.
 const CANCEL_WAIT: Duration = Duration::from_secs(5);
+const RUNNER_WAIT: Duration = Duration::from_secs(3);
 const CANCEL_POLL: Duration = Duration::from_millis(100);
 
 fn wrong_state(task: &Task, cause: &str) -> Error {
@@ -54,22 +56,25 @@ pub(crate) async fn retry(gateway: &Arc<Gateway>, mut task: Task) -> Result<Task
 
 /// Returns the task once it has stopped, or as it is after a short wait.
 pub(crate) async fn cancel(gateway: &Arc<Gateway>, id: &str) -> Result<Task, Error> {
-    let (mut news, deadline) = (gateway.tasks.board.subscribe(id), Instant::now() + CANCEL_WAIT);
+    let (mut news, began) = (gateway.tasks.board.subscribe(id), Instant::now());
+    let mut has_asked_peers = false;
     loop {
         let task = load(gateway, id).await?;
-        match gateway.tasks.running.lock().get(id).and_then(Weak::upgrade) {
-            _ if task.state() == State::Canceled || Instant::now() > deadline => return Ok(task),
-            _ if task.state().has_ended() => {
-                return Err(wrong_state(&task, "and cannot be cancelled"));
-            }
-            Some(run) if task.state().is_active() => {
-                run.with(|task| task.is_cancel_asked = true);
-                run.cancel.cancel();
-            }
-            _ => {}
+        if task.state() == State::Canceled || began.elapsed() > CANCEL_WAIT {
+            return Ok(task);
         }
-        let is_running = gateway.tasks.running.lock().contains_key(id);
-        if task.state().is_paused() || !(task.is_cancel_asked || is_running) {
+        if task.state().has_ended() {
+            return Err(wrong_state(&task, "and cannot be cancelled"));
+        }
+        let is_in_hand =
+            task.state().is_active() && (gateway.tasks.cancel_run(id) || task.is_cancel_asked);
+        // Only its runner can hang up on its agent, so that gets the first chance.
+        let may_run_elsewhere = task.state().is_active() && gateway.peers.are_possible();
+        if !is_in_hand && may_run_elsewhere && began.elapsed() < RUNNER_WAIT {
+            if !std::mem::replace(&mut has_asked_peers, true) {
+                gateway.peers.broadcast(Message::CancelTask(id.to_owned())).await?;
+            }
+        } else if !is_in_hand {
             // If another writer wins, the next round sees what it wrote.
             drop(wake(gateway, Task { is_cancel_asked: true, ..task }, Vec::new(), false).await);
         }
@@ -85,7 +90,7 @@ async fn wake(
 ) -> Result<Task, Error> {
     (task.outcome, task.asking_step, task.expires_ms) = (State::Queued.into(), None, None);
     task.deadline_ms = now_ms().saturating_add(task.allowed_ms);
-    match gateway.store.save_task(task.next_row(&gateway.tasks.process, payloads)).await {
+    match gateway.store.save_task(task.next_row(&gateway.peers.id, payloads)).await {
         Ok(true) => runner::start(gateway, task.clone(), is_attended).await,
         Ok(false) => return Err(Error::WrongState("the task has just changed".to_owned())),
         Err(_) => return Err(Error::Unavailable(STORE_IS_DOWN)),

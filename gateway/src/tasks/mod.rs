@@ -18,6 +18,7 @@ mod runner;
 mod view;
 
 use std::collections::HashMap;
+use std::sync::Weak;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -25,7 +26,6 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 use usher_policies::Identity;
-use uuid::Uuid;
 
 pub(crate) use self::accept::{Terms, accept};
 pub(crate) use self::answers::Reply;
@@ -41,11 +41,11 @@ pub(crate) use self::record::{
     Address, Asks, Call, Front, Outcome, Role, Source, State, Step, Task,
 };
 pub(crate) use self::run::{Bounds, Break, Run, Suspended};
-pub(crate) use self::runner::keep_resuming;
+pub(crate) use self::runner::{keep_handing_on, keep_resuming};
 pub(crate) use self::view::ShownTask;
 use crate::audit::Audit;
 use crate::choices::key;
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, STORE_POLL_INTERVAL};
 use crate::notes::bounded;
 use crate::path::Error;
 use crate::sealer::Sealer;
@@ -53,15 +53,13 @@ use crate::store::TaskQuery;
 
 /// What this process knows of tasks, besides what the store does.
 pub(crate) struct Tasks {
-    /// Names this process in the tasks that it writes.
-    process: String,
     pub(crate) runners: TaskTracker,
-    running: Mutex<HashMap<String, std::sync::Weak<Run>>>,
+    running: Mutex<HashMap<String, Weak<Run>>>,
     board: Board,
     /// Calls that wait for one agent take turns.
     queues: Lines,
     /// Workflows' named resources.
-    pub(crate) locks: Lines,
+    locks: Lines,
     pub(crate) sealer: Sealer,
     /// Told when a callback may have become due.
     callbacks_due: tokio::sync::Notify,
@@ -70,7 +68,6 @@ pub(crate) struct Tasks {
 impl Tasks {
     pub(crate) fn new(audit: &Audit) -> anyhow::Result<Self> {
         Ok(Self {
-            process: Uuid::now_v7().to_string(),
             runners: TaskTracker::new(),
             running: Mutex::default(),
             board: Board::default(),
@@ -79,6 +76,28 @@ impl Tasks {
             sealer: Sealer::new(audit, "tasks")?,
             callbacks_due: tokio::sync::Notify::new(),
         })
+    }
+
+    /// Returns false unless this process is running the task.
+    pub(crate) fn cancel_run(&self, id: &str) -> bool {
+        let run = self.running.lock().get(id).and_then(Weak::upgrade);
+        run.inspect(|run| {
+            run.with(|task| task.is_cancel_asked = true);
+            run.cancel.cancel();
+        })
+        .is_some()
+    }
+}
+
+/// Waits until no other step, in any process, has the resource `name`. It is safe to cancel.
+pub(crate) async fn lock(gateway: &Gateway, name: String) -> impl Sized {
+    let shared_name = format!("resource {name}");
+    let turn = gateway.tasks.locks.enter(name).await;
+    loop {
+        match gateway.peers.lock(&shared_name).await {
+            Ok(lock) => return (lock, turn),
+            Err(_) => tokio::time::sleep(STORE_POLL_INTERVAL).await,
+        }
     }
 }
 

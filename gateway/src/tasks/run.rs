@@ -53,7 +53,7 @@ impl Run {
         mirror: Option<Mirror>,
     ) -> Self {
         Self {
-            halt: if is_attended { &gateway.aborting } else { &gateway.draining }.child_token(),
+            halt: if is_attended { &gateway.aborting } else { &gateway.leaving }.child_token(),
             cancel: CancellationToken::new(),
             gateway: Arc::clone(gateway),
             id: task.id.clone(),
@@ -82,7 +82,7 @@ impl Run {
         let (before, row) = self.with(|task| {
             let before = task.state();
             change(task);
-            (before, task.next_row(&gateway.tasks.process, payloads))
+            (before, task.next_row(&gateway.peers.id, payloads))
         });
         for round in 0.. {
             match gateway.store.save_task(row.clone()).await {

@@ -1,5 +1,6 @@
 //! Takes a task from where the store has it to its end, or to its next question.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -21,19 +22,40 @@ use crate::workflow;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const SWEPT_AT_ONCE: u16 = 200;
 
-/// Takes over the tasks that an earlier process left, and ends those that nobody answered in time.
+/// Takes over the tasks that another process left, and ends those that nobody answered in time.
 pub(crate) async fn keep_resuming(gateway: &Arc<Gateway>) {
     loop {
         // A failing store is reported by the ledger's writer.
-        if gateway.draining.is_cancelled() || !resume_some(gateway).await.unwrap_or(false) {
+        if gateway.leaving.is_cancelled() || !resume_some(gateway).await.unwrap_or(false) {
             tokio::time::sleep(SWEEP_INTERVAL).await;
+        }
+    }
+}
+
+/// Offers other processes the tasks that the store has as this one's, and that it is not running:
+/// those that it has halted in order to leave, and those whose writes it took to have failed.
+pub(crate) async fn keep_handing_on(gateway: &Gateway) {
+    let mut idle_before = HashSet::new();
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        if !gateway.peers.are_possible() {
+            continue;
+        }
+        let mut idle = gateway.store.tasks_of(gateway.peers.id.clone()).await.unwrap_or_default();
+        idle.retain(|(id, _)| !gateway.tasks.running.lock().contains_key(id));
+        // One that was stored a moment ago may be about to start.
+        let left: Vec<_> =
+            idle.iter().filter(|task| idle_before.contains(*task)).cloned().collect();
+        idle_before = idle.into_iter().collect();
+        if !left.is_empty() {
+            drop(gateway.store.disown_tasks(left).await);
         }
     }
 }
 
 /// Returns whether there were any.
 async fn resume_some(gateway: &Arc<Gateway>) -> anyhow::Result<bool> {
-    let (process, mut has_any) = (&gateway.tasks.process, false);
+    let (process, mut has_any) = (&gateway.peers.id, false);
     let due = gateway.store.due_tasks(process.clone(), now_ms(), SWEPT_AT_ONCE).await?;
     for mut task in due.iter().filter_map(|json| Task::read(json)) {
         count_open_requests(gateway, &mut task).await?;
@@ -171,4 +193,5 @@ async fn add_to_thread(gateway: &Arc<Gateway>, task: &Task) {
         ending: Some(&ending),
     };
     thread.update(Context { gateway, snapshot, headers, on_behalf_of: None }, Ok(end)).await;
+    gateway.notes.share().await;
 }

@@ -35,6 +35,10 @@ async fn announce(
 ) -> anyhow::Result<()> {
     let policy = &gateway.snapshot().policy;
     let Some(alerts) = &policy.alerts else { return Ok(()) };
+    if !gateway.peers.is_leader() {
+        *announced = None;
+        return Ok(());
+    }
     let announced = match announced {
         Some(announced) => announced,
         None => announced.insert(gateway.store.announced().await?),

@@ -15,6 +15,7 @@ use usher_router::Stage;
 use super::AgentHealth;
 use super::health::Roster;
 use crate::report::budgets::BudgetStatus;
+use crate::store::ReplicaState;
 use crate::tasks::State;
 
 /// One edge is at 30 s, where the alert on latency is.
@@ -33,6 +34,9 @@ pub(crate) struct Metrics {
 /// What is read at the moment of a scrape.
 pub(crate) struct Readings {
     pub(crate) is_ready: bool,
+    pub(crate) is_store_up: bool,
+    pub(crate) is_redis_up: Option<bool>,
+    pub(crate) replicas: [(ReplicaState, usize); 3],
     pub(crate) is_policy_refused: bool,
     /// By state, unless the store is not answering.
     pub(crate) tasks: Option<BTreeMap<String, i64>>,
@@ -110,14 +114,23 @@ impl Metrics {
         };
         for (name, help, value) in [
             ("usher_ready", "1 while /readyz answers 200.", f64::from(readings.is_ready)),
+            ("usher_store_up", "1 while the database answers.", readings.is_store_up.into()),
             (
                 "usher_policy_refused",
-                "1 while the file on disk is not the policy in force.",
+                "1 while the latest policy cannot be loaded.",
                 readings.is_policy_refused.into(),
             ),
             ("usher_buffered_bytes", "Bodies held in memory.", readings.buffered_bytes as f64),
         ] {
             gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value);
+        }
+        if let Some(is_up) = readings.is_redis_up {
+            let up = gauge("usher_redis_up", "1 while Redis answers.", &[])?;
+            up.with_label_values::<&str>(&[]).set(is_up.into());
+        }
+        let replicas = gauge("usher_replicas", "The processes that share the store.", &["state"])?;
+        for (state, count) in readings.replicas {
+            replicas.with_label_values(&[state.name()]).set(count as f64);
         }
         let queues = gauge("usher_queue_depth", "Work that is waiting its turn.", &["queue"])?;
         queues.with_label_values(&["encoder"]).set(readings.encoder_queue as f64);

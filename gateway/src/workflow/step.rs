@@ -121,7 +121,7 @@ impl<'a> Stage<'a> {
         let bounds = Bounds { cancel: &run.cancel, halt, deadline: run.deadline };
         let late =
             Failure::new(504, "agent_timeout", "the deadline passed while waiting for its lock");
-        Ok(match bounds.wait(run.gateway.tasks.locks.enter(name)).await {
+        Ok(match bounds.wait(crate::tasks::lock(&run.gateway, name)).await {
             Ok(turn) => Ok(Some(turn)),
             // Past the deadline, it can only be looked up.
             Err(Break::Late) if is_in_flight => Ok(None),

@@ -47,9 +47,11 @@ impl Compiler<'_> {
             self.find("agent", fallback, &self.file.agents, &["agents", name, "fallback"])
         });
         let usual_output = if protocol == Protocol::OpenAi { 4096 } else { 1024 };
+        let tls = self.agent_tls(name, section);
         Some(Agent {
             terms: self.terms(name, section),
-            pool: self.pool(name, section)?,
+            pool: self.pool(name, section, tls.as_ref())?,
+            tls,
             is_idempotent: section.idempotent,
             calls_others: self.file.callers.values().any(|c| c.acts_as.as_deref() == Some(name)),
             is_registered: false,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use usher_agents::Link;
 use usher_agents::a2a::{A2aAgent, A2aConfig};
 use usher_agents::http::AgentUrl;
+use usher_agents::http::tls::ClientTls;
 use usher_agents::mcp::{McpAgent, McpConfig};
 use usher_agents::openai::{OpenAiAgent, OpenAiConfig};
 use usher_agents::pool::{PoolConfig, Site};
@@ -14,9 +15,17 @@ use super::{Compiler, or_seconds};
 use crate::file::AgentSection;
 
 impl Compiler<'_> {
-    pub(super) fn pool(&mut self, name: &str, section: &AgentSection) -> Option<PoolConfig> {
+    pub(super) fn pool(
+        &mut self,
+        name: &str,
+        section: &AgentSection,
+        tls: Option<&ClientTls>,
+    ) -> Option<PoolConfig> {
         let site = |link, version: Option<&str>, cap: Option<NonZeroU32>| Site {
-            link: Arc::new(link),
+            link: Arc::new(match link {
+                Link::Mcp(server) => Link::Mcp(server.with_tls(tls)),
+                link => link,
+            }),
             version: version.or(section.version.as_deref()).map(Arc::from),
             max_concurrent: cap.or(section.max_concurrent).map(NonZeroU32::get),
         };

@@ -6,14 +6,15 @@ mod callers;
 mod endpoints;
 mod issuers;
 mod oversight;
+mod process;
 mod skills;
 mod tasks;
 mod terms;
+mod tls;
 mod workflow;
 
 use std::fmt::Display;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,8 +25,7 @@ use usher_router::{Mistake, OneOrMany, Router, suggestion};
 
 use crate::file::{BudgetSection, PolicyFile, RateSection};
 use crate::{
-    Account, Address, Budget, Calendar, EdgeLimits, Inputs, Limits, Policy, ProcessSettings,
-    Public, Scope, ScopeKind, Wait,
+    Account, Budget, Calendar, EdgeLimits, Inputs, Limits, Policy, Public, Scope, ScopeKind, Wait,
 };
 
 pub(crate) struct Compiler<'a> {
@@ -65,6 +65,7 @@ impl<'a> Compiler<'a> {
             timezone: file.timezone.clone().unwrap_or_default().0,
             edge: self.edge(),
             keys: self.keys(&callers, &operators),
+            certificates: self.certificates(&callers),
             anonymous: self.anonymous(&callers),
             issuers: self.issuers(),
             agents: self.agents(),
@@ -116,21 +117,6 @@ impl<'a> Compiler<'a> {
         found
     }
 
-    fn process(&mut self) -> ProcessSettings {
-        let address = |given: Option<Address>, port| {
-            given.map_or(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), |a| a.0)
-        };
-        let listen = address(self.file.listen, 8080);
-        let admin_listen = self.file.admin.as_ref().map(|admin| address(admin.listen, 8081));
-        if admin_listen == Some(listen) && listen.port() != 0 {
-            self.mistake(&["admin", "listen"], "this is the same address as `listen`");
-        }
-        let storage = storage_path(self.file.storage.as_deref(), self.folder);
-        let storage = storage.map_err(|mistake| self.mistakes.push(mistake)).unwrap_or_default();
-        let audit_key = self.file.audit.key_file.as_ref().map(|name| self.folder.join(name));
-        ProcessSettings { listen, admin_listen, storage, audit_key, collector: self.collector() }
-    }
-
     fn public(&mut self) -> Public {
         let PolicyFile { public_url, allowed_origins, card, .. } = self.file;
         let url = public_url.as_ref().map(|url| url.expose());
@@ -143,6 +129,7 @@ impl<'a> Compiler<'a> {
             url: url.map(|url| url.as_str().trim_end_matches('/').to_owned()),
             name: card.name.as_deref().unwrap_or("Usher").to_owned(),
             description: card.description.as_deref().unwrap_or(usual).to_owned(),
+            has_cors: !allowed_origins.is_empty(),
             origins: origins.collect(),
         }
     }
@@ -210,13 +197,4 @@ impl<'a> Compiler<'a> {
 
 fn or_seconds(given: Option<Wait>, seconds: u64) -> Duration {
     given.map_or(Duration::from_secs(seconds), |wait| wait.0)
-}
-
-pub(crate) fn storage_path(storage: Option<&str>, folder: &Path) -> Result<PathBuf, Mistake> {
-    match storage.unwrap_or("usher.db") {
-        name if name.contains("://") || name.trim().is_empty() || name == ":memory:" => {
-            Err(Mistake::new(&["storage"], "expected the path of a SQLite file"))
-        }
-        name => Ok(folder.join(name)),
-    }
 }

@@ -13,6 +13,7 @@ pub(super) fn secret_part<'a>(path: &[&str], value: &'a str) -> Option<&'a str> 
         | ["telemetry", "headers", _]
         // Chat services put the credential in a webhook's path.
         | ["alerts", "url" | "secret"] => Some(value),
+        ["storage" | "redis"] => Some(value.split_once("://")?.1),
         // A database server's URL is a common argument.
         ["agents", _, "mcp", "command"] => Some(value.split_once("://")?.1.rsplit_once('@')?.0),
         [.., "url" | "jwks_url"] => {
@@ -28,6 +29,7 @@ pub(crate) fn names_a_file(path: &[&str]) -> bool {
         path,
         ["agents", _, "skills_from"]
             | ["agents", _, "skills", _, "schemas", _, _]
+            | ["agents", _, "tls", _]
             | ["jwt", "public_key_file"]
     )
 }
@@ -36,9 +38,20 @@ pub(crate) fn names_a_file(path: &[&str]) -> bool {
 pub(crate) fn is_fixed(path: &[&str]) -> bool {
     matches!(
         path,
-        ["listen" | "storage" | "env_file" | "admin" | "audit" | "telemetry", ..]
+        ["listen" | "tls" | "storage" | "redis" | "state" | "env_file", ..]
+            | ["admin" | "audit" | "telemetry", ..]
             | ["routing", "model"]
             | ["agents", _, _, "command" | "env", ..]
+    )
+}
+
+/// Whether each replica takes it from its own file.
+pub(crate) fn is_local(path: &[&str]) -> bool {
+    matches!(
+        path,
+        ["listen" | "tls" | "storage" | "redis" | "state" | "telemetry", ..]
+            | ["admin", "listen" | "tls", ..]
+            | ["audit", "key_file", ..]
     )
 }
 

@@ -25,6 +25,7 @@ pub(super) fn check(before: &[Leaf], after: &[Leaf]) -> Result<Vec<Problem>, Vec
         })
         .chain(changed_fixed_field(before, after))
         .chain(redirections(before, after))
+        .chain(weakened_tls(before, after))
         .collect();
     if !problems.is_empty() {
         problems.sort_by_key(|problem| (problem.line, problem.column));
@@ -62,11 +63,26 @@ fn changed_fixed_field(before: &[Leaf], after: &[Leaf]) -> Option<Problem> {
         (old, Some(new)) if old.is_none_or(|old| new.path <= old.path) => {
             Some(new.problem(format!("this cannot be changed here; {ON_DISK}")))
         }
-        (old, _) => {
-            let problem = old?.problem(format!("this cannot be removed here; {ON_DISK}"));
-            Some(Problem { line: 0, column: 0, ..problem })
-        }
+        (old, _) => old.copied().map(irremovable),
     }
+}
+
+/// An agent's `tls` can go only with the agent. Without `ca_file`, say, it would trust others.
+fn weakened_tls(before: &[Leaf], after: &[Leaf]) -> Vec<Problem> {
+    let paths: HashSet<_> = after.iter().map(|leaf| &leaf.path).collect();
+    let sections: HashSet<_> = after.iter().filter_map(|leaf| leaf.path.get(..2)).collect();
+    let is_removed = |leaf: &&Leaf| {
+        matches!(leaf.keys()[..], ["agents", _, "tls", _])
+            && leaf.path.get(..2).is_some_and(|agent| sections.contains(agent))
+            && !paths.contains(&leaf.path)
+    };
+    before.iter().filter(is_removed).map(irremovable).collect()
+}
+
+/// It has no place in the new text.
+fn irremovable(leaf: &Leaf) -> Problem {
+    let problem = leaf.problem(format!("this cannot be removed here; {ON_DISK}"));
+    Problem { line: 0, column: 0, ..problem }
 }
 
 /// URLs that would take a secret, a variable or a file's text to another origin.

@@ -50,12 +50,29 @@ impl<'a> Editable<'a> {
 
     /// Checks an edit of [`Editable::masked`], and gives the new file, with its secrets.
     pub fn accept(&self, edited: &str) -> Result<Edit, Vec<Problem>> {
+        self.accept_judging(edited, |_| true)
+    }
+
+    /// The same for a version that replicas have had in force. It may have come from another one's
+    /// file, and what that says of its own process means nothing to the rest.
+    pub fn accept_shared_version(&self, earlier: &str) -> Result<Edit, Vec<Problem>> {
+        self.accept_judging(earlier, |leaf| !fields::is_local(&leaf.keys()))
+    }
+
+    fn accept_judging(
+        &self,
+        edited: &str,
+        is_judged: fn(&Leaf) -> bool,
+    ) -> Result<Edit, Vec<Problem>> {
         let parse = |text: &str| Document::parse(text).map_err(|problem| vec![problem]);
         let Edit { text: edited, mut warnings } = self.renewed(edited);
         let document = parse(&edited)?;
         let (before, after, names) =
             (parse(self.masked())?.leaves(), document.leaves(), document.names());
-        warnings.extend(guard::check(&before, &after)?);
+        let judged = |text: &str| {
+            parse(text).map(|all| all.leaves().into_iter().filter(is_judged).collect::<Vec<_>>())
+        };
+        warnings.extend(guard::check(&judged(self.masked())?, &judged(&edited)?)?);
         // Names are shown everywhere, and an alias or a `#` in quotes could make a secret one.
         if let Some(name) = names.iter().find(|name| TOKEN.is_match(&name.value)) {
             return Err(would_show(edited.get(..name.span.start).unwrap_or_default()));

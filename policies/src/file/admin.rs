@@ -6,7 +6,7 @@ use secrecy::SecretString;
 use serde::Deserialize;
 use usher_router::OneOrMany;
 
-use super::JwtSection;
+use super::{JwtSection, ListenerTlsSection};
 use crate::{Address, Role};
 
 /// The listener for the dashboard, the admin API and metrics.
@@ -15,6 +15,8 @@ use crate::{Address, Role};
 pub struct AdminSection {
     /// The default is 127.0.0.1:8081. A change needs a restart.
     pub listen: Option<Address>,
+    /// With `client_ca_file`, operators need a certificate as well as a key.
+    pub tls: Option<ListenerTlsSection>,
     /// The key of the operator `admin`.
     #[schemars(with = "Option<String>")]
     pub key: Option<SecretString>,

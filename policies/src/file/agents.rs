@@ -16,7 +16,9 @@ use usher_agents::mcp::McpConfig;
 use usher_agents::openai::OpenAiConfig;
 use usher_router::{Abilities, OneOrMany};
 
-use super::{AgentTimeouts, BudgetSection, RateSection, SkillSection, WorkflowSection};
+use super::{
+    AgentTimeouts, AgentTlsSection, BudgetSection, RateSection, SkillSection, WorkflowSection,
+};
 use crate::{Usd, Wait};
 
 /// A service that requests are forwarded to. It needs one of `openai`, `a2a`, `mcp` and `workflow`.
@@ -34,6 +36,8 @@ pub struct AgentSection {
     /// Whether it is for workflows' steps: any of them may call it, and no caller that does not list it.
     #[serde(default)]
     pub internal: bool,
+    /// A private authority to trust, or a certificate to show it.
+    pub tls: Option<AgentTlsSection>,
     /// The version that it runs.
     pub version: Option<String>,
     /// More places where it runs, which take the same key and headers.

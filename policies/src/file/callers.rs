@@ -16,6 +16,8 @@ pub struct CallerSection {
     /// Its API key, or several during a rotation. It may instead use `usher keys` or JWTs.
     #[schemars(with = "OneOrMany<String>")]
     pub key: OneOrMany<SecretString>,
+    /// The client certificates that stand for it, each by its DNS, URI, email or common name.
+    pub certificate: OneOrMany<String>,
     /// Serve requests that have no credential as this caller.
     pub anonymous: bool,
     /// The team whose limits it shares.

@@ -8,6 +8,7 @@ mod oversight;
 mod server;
 mod skills;
 mod tasks;
+mod tls;
 mod workflow;
 
 use std::num::NonZeroU32;
@@ -31,6 +32,7 @@ pub use self::server::{
 };
 pub use self::skills::{SchemaSource, SchemasSection, SkillSection};
 pub use self::tasks::{CallbacksSection, TasksSection};
+pub use self::tls::{AgentTlsSection, ListenerTlsSection};
 pub use self::workflow::{StepSection, WorkflowSection};
 use crate::{Address, Zone};
 
@@ -43,17 +45,25 @@ pub struct PolicyFile {
     pub version: u32,
     /// Where callers connect. The default is 127.0.0.1:8080. A change needs a restart.
     pub listen: Option<Address>,
+    /// TLS for `listen`. Turning it on or off needs a restart.
+    pub tls: Option<ListenerTlsSection>,
     /// The URL at which callers reach `listen`, for A2A's cards and MCP's metadata. The default is
     /// `listen` itself.
     pub public_url: Option<AgentUrl>,
-    /// The web origins, besides `public_url`'s, whose pages may use MCP and A2A.
+    /// The web origins, besides `public_url`'s, whose pages may call the gateway. This turns on CORS.
     #[serde(default)]
     pub allowed_origins: Vec<AgentUrl>,
     /// What Usher's A2A card says of it.
     #[serde(default)]
     pub card: CardSection,
-    /// The SQLite file, relative to this one. The default is usher.db. A change needs a restart.
+    /// A SQLite file, relative to this one, or a postgres:// URL. The default is usher.db. A change
+    /// needs a restart.
     pub storage: Option<String>,
+    /// A redis:// or rediss:// URL, for the rate limits that replicas share. A change needs a restart.
+    pub redis: Option<String>,
+    /// The folder for the journal and caches. The default is `storage` with `.state` added, or
+    /// usher.state with PostgreSQL. A change needs a restart.
+    pub state: Option<String>,
     /// A file of `NAME=value` lines, relative to this one, for variables that the environment lacks.
     pub env_file: Option<String>,
     /// The admin listener. Without this section there is none.

@@ -7,7 +7,7 @@ use crate::Rate;
 
 /// It stores what is used, not what is left, so a new rate keeps the count.
 #[derive(Debug, Default)]
-pub(super) struct Bucket {
+pub struct Bucket {
     used: f64,
     updated: Duration,
 }
@@ -22,6 +22,11 @@ fn time_to_drain(amount: f64, rate: Rate) -> Duration {
 }
 
 impl Bucket {
+    /// One of which this much is used, as some other keeper of the count reports it.
+    pub fn holding(used: f64) -> Self {
+        Self { used, ..Self::default() }
+    }
+
     pub(super) fn drain(&mut self, rate: Rate, now: Duration) {
         let periods = now.saturating_sub(self.updated).div_duration_f64(rate.period);
         self.used = (self.used - periods * capacity(rate)).max(0.0);
@@ -29,7 +34,7 @@ impl Bucket {
     }
 
     /// How long until `amount` fits, or `None` if it fits now.
-    pub(super) fn wait_for(&self, amount: u64, rate: Rate) -> Option<Duration> {
+    pub fn wait_for(&self, amount: u64, rate: Rate) -> Option<Duration> {
         let excess = self.used + amount as f64 - capacity(rate);
         (excess > 0.0).then(|| time_to_drain(excess, rate))
     }
@@ -43,7 +48,8 @@ impl Bucket {
         self.used = (self.used - amount as f64).max(0.0);
     }
 
-    pub(super) fn gauge(&self, rate: Rate) -> Gauge {
+    /// What callers are told of it.
+    pub fn gauge(&self, rate: Rate) -> Gauge {
         let remaining = (capacity(rate) - self.used) as u32;
         Gauge { limit: rate.count.get(), remaining, reset: time_to_drain(self.used, rate) }
     }

@@ -1,4 +1,4 @@
-//! The limiter of a single process. One lock covers every scope, which makes admission atomic.
+//! The limiter in a process's memory. One lock covers every scope, which makes admission atomic.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::counter::Counter;
+use super::leasing::Leasing;
 use super::state::{Claim, State};
 use super::{
     Ask, Clock, Gauges, Hold, Input, Limiter, Refusal, Release, Slot, SpendSource, Standing,
@@ -22,22 +23,41 @@ const IDLE_LIFETIME: Duration = Duration::from_secs(600);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// A read is repeated only if a window ends or a correction arrives while it is under way.
 const MAX_READS: usize = 4;
+/// For this long after the store was read, a spent budget is refused without asking it again.
+const BALANCE_LIFETIME: Duration = Duration::from_secs(1);
 /// No call can use more, and without a bound, absurd caps could saturate the sums of holds.
 const MAX_HELD_TOKENS: u64 = 1 << 40;
 
 /// Keeps every counter in memory, and reads past spend from the ledger.
+/// Its budgets can be [leased](Self::start_leasing), so that other processes may share them.
 pub struct LocalLimiter {
-    scopes: Arc<Mutex<Scopes>>,
+    pub(super) scopes: Arc<Mutex<Scopes>>,
     ledger: Arc<dyn SpendSource>,
 }
 
-struct Scopes {
-    clock: Arc<dyn Clock>,
-    states: HashMap<Scope, State>,
+pub(super) struct Scopes {
+    pub(super) clock: Arc<dyn Clock>,
+    pub(super) states: HashMap<Scope, State>,
+    pub(super) leasing: Leasing,
     /// How many of those are each caller's users.
     users: HashMap<String, usize>,
     counters_made: u64,
     last_sweep: Duration,
+}
+
+/// What an admission may go by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Trust {
+    /// Its counters, which are the whole truth.
+    Balances,
+    /// Only its leases, since other processes have spent meanwhile.
+    Leases,
+}
+
+pub(super) struct Admitted {
+    claim: Claim,
+    cap: Option<u64>,
+    gauges: Gauges,
 }
 
 /// The counters that must be read before a decision: their scopes and windows, and their ids.
@@ -53,6 +73,7 @@ impl LocalLimiter {
         let scopes = Scopes {
             clock,
             states: HashMap::new(),
+            leasing: Leasing::default(),
             users: HashMap::new(),
             counters_made: 0,
             last_sweep: Duration::ZERO,
@@ -60,12 +81,13 @@ impl LocalLimiter {
         Self { scopes: Arc::new(Mutex::new(scopes)), ledger }
     }
 
-    /// Runs `decide` under the lock, once every counter of `accounts` is known and current.
+    /// Runs `decide` under the lock, once every counter of `accounts` is known and current. While
+    /// budgets are leased, only a renewal can read a counter, and so this may return `None`.
     async fn with_counters<T>(
         &self,
         accounts: &[Account],
-        decide: impl FnOnce(&mut Scopes, Timestamp) -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
+        decide: impl FnOnce(&mut Scopes, Timestamp) -> Result<Option<T>, Refusal>,
+    ) -> Result<Option<T>, Refusal> {
         for _ in 0..MAX_READS {
             let unread = {
                 let mut scopes = self.scopes.lock();
@@ -74,6 +96,9 @@ impl LocalLimiter {
                 let unread = scopes.advance(accounts, now)?;
                 if unread.ids.is_empty() {
                     return decide(&mut scopes, now);
+                }
+                if scopes.leasing.is_on {
+                    return Ok(None);
                 }
                 unread
             };
@@ -88,8 +113,33 @@ impl LocalLimiter {
                 }
             }
         }
-        Err(Refusal::Unavailable("the ledger keeps changing".to_owned()))
+        Err(unsettled())
     }
+
+    pub(super) fn hold(&self, accounts: Vec<Account>, admitted: Admitted) -> Hold {
+        let (Admitted { claim, cap, gauges }, scopes) = (admitted, Arc::clone(&self.scopes));
+        let release = Release::new(move |settlement| {
+            let Scopes { clock, states, leasing, .. } = &mut *scopes.lock();
+            for account in &accounts {
+                let Some(state) = states.get_mut(&account.scope) else { continue };
+                state.give_back(account, &claim, settlement, clock.elapsed());
+                if !leasing.is_on {
+                    continue;
+                }
+                // The store takes every record out of a lease, also that of a call that met no budget.
+                settlement.inspect(|settled| state.tenancy.settle(*settled));
+                let has_budget = !account.limits.budgets.is_empty();
+                if (has_budget || state.tenancy.is_stored) && state.tenancy.is_low(state.held) {
+                    leasing.make_due(&account.scope, has_budget);
+                }
+            }
+        });
+        Hold { at: claim.at, cap, gauges, release }
+    }
+}
+
+fn unsettled() -> Refusal {
+    Refusal::Unavailable("the ledger keeps changing".to_owned())
 }
 
 #[async_trait]
@@ -118,38 +168,47 @@ impl Limiter for LocalLimiter {
     }
 
     async fn admit(&self, ask: &Ask<'_>) -> Result<Hold, Refusal> {
-        let (claim, cap, gauges) =
-            self.with_counters(ask.accounts, |scopes, now| scopes.admit(ask, now)).await?;
-        let (scopes, accounts) = (Arc::clone(&self.scopes), ask.accounts.to_vec());
-        let release = Release::new(move |settlement| {
-            let mut scopes = scopes.lock();
-            let now = scopes.clock.elapsed();
-            for account in &accounts {
-                if let Some(state) = scopes.states.get_mut(&account.scope) {
-                    state.give_back(account, &claim, settlement, now);
-                }
+        let admit = |scopes: &mut Scopes, now| {
+            let trust = if scopes.leasing.is_on { Trust::Leases } else { Trust::Balances };
+            scopes.admit(ask, now, trust)
+        };
+        for _ in 0..MAX_READS {
+            if let Some(admitted) = self.with_counters(ask.accounts, admit).await? {
+                return Ok(self.hold(ask.accounts.to_vec(), admitted));
             }
-        });
-        Ok(Hold { at: claim.at, cap, gauges, release })
+            if let Some(hold) = Box::pin(self.admit_by_lease(ask)).await? {
+                return Ok(hold);
+            }
+        }
+        Err(unsettled())
     }
 
     async fn standings(&self, accounts: &[Account]) -> Result<Vec<Standing>, Refusal> {
+        let has_budgets = accounts.iter().any(|account| !account.limits.budgets.is_empty());
+        if has_budgets && self.scopes.lock().leasing.is_on {
+            // During an outage, the last balances are better than none.
+            drop(self.wait_for_renewal(accounts, None).await);
+        }
         let read = |scopes: &mut Scopes, _| {
             let states = accounts
                 .iter()
                 .filter_map(|account| Some((account, scopes.states.get(&account.scope)?)));
-            Ok(states.flat_map(|(account, state)| state.standings(account)).collect())
+            Ok(Some(states.flat_map(|(account, state)| state.standings(account)).collect()))
         };
-        self.with_counters(accounts, read).await
+        let unread = || Refusal::Unavailable("the store is not answering".to_owned());
+        self.with_counters(accounts, read).await?.ok_or_else(unread)
     }
 
     fn forget_spend(&self) {
-        self.scopes.lock().states.values_mut().for_each(|state| state.counters.clear());
+        for state in self.scopes.lock().states.values_mut() {
+            state.counters.clear();
+            state.tenancy.until = Timestamp::MIN;
+        }
     }
 }
 
 impl Scopes {
-    fn state(&mut self, scope: &Scope) -> Result<&mut State, Refusal> {
+    pub(super) fn state(&mut self, scope: &Scope) -> Result<&mut State, Refusal> {
         if let Some(caller) = scope.caller_of_user().filter(|_| !self.states.contains_key(scope)) {
             let users = self.users.entry(caller.to_owned()).or_default();
             if *users >= MAX_USERS {
@@ -172,6 +231,7 @@ impl Scopes {
                 let is_kept = scope.kind != ScopeKind::User && !state.counters.is_empty();
                 let is_kept = is_kept
                     || state.borrowers > 0
+                    || state.tenancy.is_stored
                     || now < state.busy_until.saturating_add(IDLE_LIFETIME);
                 if let Some(users) =
                     scope.caller_of_user().and_then(|caller| self.users.get_mut(caller))
@@ -211,11 +271,13 @@ impl Scopes {
         Ok(unread)
     }
 
-    fn admit(
+    /// `None` if only the store can decide.
+    pub(super) fn admit(
         &mut self,
         ask: &Ask<'_>,
         at: Timestamp,
-    ) -> Result<(Claim, Option<u64>, Gauges), Refusal> {
+        trust: Trust,
+    ) -> Result<Option<Admitted>, Refusal> {
         let states = ask
             .accounts
             .iter()
@@ -250,26 +312,55 @@ impl Scopes {
             },
             tokens: input.saturating_add(output(ask.own_cap)),
         };
-        if !is_counted
-            && !states.iter().all(|(account, state)| state.is_far_from_limits(account, &claim))
-        {
-            return Err(Refusal::NeedsCount);
-        }
-
-        // A refusal that no retry can cure comes before one that a retry can.
-        states.iter().try_for_each(|(account, state)| state.check_unspent(account, &claim))?;
-        states.iter().try_for_each(|(account, state)| state.check_unheld(account, &claim))?;
-        states.iter().try_for_each(|(account, state)| state.check_rates(account, &claim, input))?;
-
-        let (mut gauges, now) = (Gauges::default(), self.clock.elapsed());
+        let now = self.clock.elapsed();
+        let verdict = check(&states, &claim, ask.input, trust, now);
+        let (mut gauges, is_admitted) = (Gauges::default(), verdict == Ok(true));
         for account in ask.accounts {
-            gauges.merge(
-                self.states
-                    .get_mut(&account.scope)
-                    .map(|s| s.take(account, &claim, now))
-                    .unwrap_or_default(),
-            );
+            let Some(state) = self.states.get_mut(&account.scope) else { continue };
+            if self.leasing.is_on && !account.limits.budgets.is_empty() {
+                state.tenancy.last_ask = Some((now, claim.held));
+            }
+            if is_admitted {
+                gauges.merge(state.take(account, &claim, now));
+            }
         }
-        Ok((claim, cap, gauges))
+        Ok(verdict?.then_some(Admitted { claim, cap, gauges }))
     }
+}
+
+/// Whether every limit has room, or false if only the store can tell.
+fn check(
+    states: &[(&Account, &State)],
+    claim: &Claim,
+    input: Input,
+    trust: Trust,
+    now: Duration,
+) -> Result<bool, Refusal> {
+    let is_counted = matches!(input, Input::Counted(_));
+    if !is_counted
+        && !states.iter().all(|(account, state)| state.is_far_from_limits(account, claim))
+    {
+        return Err(Refusal::NeedsCount);
+    }
+    let budgeted = || states.iter().filter(|(account, _)| !account.limits.budgets.is_empty());
+    // A refusal that no retry can cure comes before one that a retry can.
+    for (account, state) in budgeted() {
+        let is_fresh = state.tenancy.others.is_some_and(|(read, _)| now < read + BALANCE_LIFETIME);
+        match state.check_unspent(account, claim) {
+            Err(_) if trust == Trust::Leases && !is_fresh => return Ok(false),
+            checked => checked?,
+        }
+    }
+    for (account, state) in budgeted() {
+        let (held, unheld) = (state.held + claim.held, state.check_unheld(account, claim));
+        if trust == Trust::Leases
+            && (unheld.is_err() || !state.tenancy.covers(&account.limits.budgets, held, claim.at))
+        {
+            return Ok(false);
+        }
+        unheld?;
+    }
+    let rates =
+        |(account, state): &(&Account, &State)| state.check_rates(account, claim, input.tokens());
+    states.iter().try_for_each(rates).map(|()| true)
 }

@@ -3,6 +3,10 @@
 mod bucket;
 mod clock;
 mod counter;
+mod lease;
+mod leasing;
+#[cfg(test)]
+mod leasing_tests;
 mod local;
 mod pacer;
 mod refusal;
@@ -15,7 +19,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+pub use self::bucket::Bucket;
 pub use self::clock::{Clock, SystemClock};
+pub use self::lease::{Balance, Decide, Lease, Lessor};
 pub use self::local::LocalLimiter;
 pub use self::refusal::{Refusal, Shortfall, Unit};
 use crate::{Account, Budget, Price, Scope, Spend, Window};
@@ -86,6 +92,14 @@ pub struct Ask<'a> {
     pub price: Price,
 }
 
+impl Ask<'_> {
+    /// The same call, paid for by other accounts.
+    pub fn for_accounts<'a>(&self, accounts: &'a [Account]) -> Ask<'a> {
+        let Self { input, own_cap, default_cap, agents_least_cap, choices, price, .. } = *self;
+        Ask { accounts, input, own_cap, default_cap, agents_least_cap, choices, price }
+    }
+}
+
 /// The size of a request's input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Input {
@@ -97,7 +111,8 @@ pub enum Input {
 }
 
 impl Input {
-    fn tokens(self) -> u64 {
+    /// The bound or the count.
+    pub fn tokens(self) -> u64 {
         let (Self::AtMost(tokens) | Self::Counted(tokens)) = self;
         tokens
     }
@@ -151,7 +166,8 @@ impl Release {
         Self(Some(Box::new(release)))
     }
 
-    fn run(&mut self, settlement: Option<Settlement>) {
+    /// Gives it back now.
+    pub fn run(&mut self, settlement: Option<Settlement>) {
         if let Some(release) = self.0.take() {
             release(settlement);
         }

@@ -7,9 +7,10 @@ use jiff::Timestamp;
 
 use super::bucket::Bucket;
 use super::counter::Counter;
+use super::lease::{Proposal, Tenancy};
 use super::pacer::Pacer;
 use super::{Ask, Clock, Gauges, Refusal, Settlement, Shortfall, Standing, Unit};
-use crate::{Account, Budget, Period, Rate, Spend, Usd};
+use crate::{Account, Budget, Period, Rate, Scope, Spend, Usd};
 
 /// Upper bounds may stand in for counts while together they are under this part of what is left.
 const NEGLIGIBLE: u64 = 100;
@@ -40,11 +41,12 @@ pub(super) struct State {
     pub(super) borrowers: u32,
     /// When the rates will have forgotten everything.
     pub(super) busy_until: Duration,
+    pub(super) tenancy: Tenancy,
     in_flight: u32,
     pacer: Option<Pacer>,
     requests: Bucket,
     tokens: Bucket,
-    held: Spend,
+    pub(super) held: Spend,
     uncounted: Spend,
 }
 
@@ -121,6 +123,28 @@ impl State {
         self.counter(budget).and_then(Counter::spent).unwrap_or_default()
     }
 
+    pub(super) fn has_budgets(&self) -> bool {
+        !self.counters.is_empty() || self.tenancy.is_stored || self.held != Spend::default()
+    }
+
+    /// What calls in flight may yet spend, here and in other processes.
+    fn held_by_all(&self) -> Spend {
+        self.held + self.tenancy.elsewhere()
+    }
+
+    pub(super) fn propose_lease(
+        &mut self,
+        scope: &Scope,
+        budgets: &[Budget],
+        wants_slice: bool,
+    ) -> Proposal {
+        let standing = |budget: &Budget| {
+            Some((budget.clone(), self.spent(budget), self.counter(budget)?.window.end))
+        };
+        let standings: Vec<_> = budgets.iter().filter_map(standing).collect();
+        self.tenancy.propose(scope, &standings, self.held, wants_slice)
+    }
+
     pub(super) fn standings(&self, account: &Account) -> impl Iterator<Item = Standing> {
         account.limits.budgets.iter().filter_map(|budget| {
             Some(Standing {
@@ -128,7 +152,8 @@ impl State {
                 budget: budget.clone(),
                 window: self.counter(budget)?.window,
                 spent: self.spent(budget),
-                held: self.held,
+                held: self.held
+                    + self.tenancy.others.map(|(_, others)| others.held).unwrap_or_default(),
             })
         })
     }
@@ -153,7 +178,7 @@ impl State {
         };
         let doubt = scaled(self.uncounted + claim.uncounted, NEGLIGIBLE);
         let has_room = |budget: &Budget| {
-            budget.has_room(self.spent(budget) + self.held, scaled(claim.held, 2) + doubt)
+            budget.has_room(self.spent(budget) + self.held_by_all(), scaled(claim.held, 2) + doubt)
         };
         let tokens = claim.tokens.saturating_add(doubt.tokens);
         account.limits.budgets.iter().all(has_room)
@@ -165,7 +190,7 @@ impl State {
     }
 
     pub(super) fn check_unheld(&self, account: &Account, claim: &Claim) -> Result<(), Refusal> {
-        self.check_budgets(account, claim, self.held).map_err(Refusal::Held)
+        self.check_budgets(account, claim, self.held_by_all()).map_err(Refusal::Held)
     }
 
     fn check_budgets(
@@ -182,7 +207,7 @@ impl State {
             scope: account.scope.clone(),
             budget: budget.clone(),
             spent: self.spent(budget),
-            held: self.held,
+            held: self.held_by_all(),
             needed: claim.held,
             resets: resetting.map(|counter| counter.window.end),
         }))

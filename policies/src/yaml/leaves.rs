@@ -46,6 +46,11 @@ impl Document {
         names
     }
 
+    /// The keys whose paths are `wanted`, in a form that is the same however they were written.
+    pub(crate) fn meaning(&self, wanted: fn(&[&str]) -> bool) -> serde_json::Value {
+        meaning(&self.root, &[], wanted)
+    }
+
     /// How many keys of `path` exist, the span of the last of them, and of the first key under it.
     pub(crate) fn follow(&self, path: &[&str]) -> (usize, Range<usize>, Option<Range<usize>>) {
         let (mut node, mut depth, mut span) = (&self.root, 0, 0..0);
@@ -58,6 +63,26 @@ impl Document {
             }
         }
         (depth, span, None)
+    }
+}
+
+fn meaning(node: &Node, path: &[&str], wanted: fn(&[&str]) -> bool) -> serde_json::Value {
+    match &node.value {
+        Value::Null => serde_json::Value::Null,
+        Value::Scalar(text) => text.as_str().into(),
+        Value::List(items) => items.iter().map(|item| meaning(item, path, wanted)).collect(),
+        Value::Map(entries) => {
+            let mut entries: Vec<_> = entries.iter().collect();
+            // The order of a workflow's steps is part of what it means.
+            if path.last() != Some(&"steps") {
+                entries.sort_by_key(|entry| &entry.key);
+            }
+            let pair = |Entry { key, node, .. }: &Entry| {
+                let path = [path, &[key.as_str()]].concat();
+                wanted(&path).then(|| serde_json::json!({key: meaning(node, &path, wanted)}))
+            };
+            entries.into_iter().filter_map(pair).collect()
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod push;
 mod reading;
 mod send;
 mod tasks;
+mod turns;
 mod writer;
 
 use http::Uri;
@@ -19,6 +20,7 @@ pub(crate) use self::card::public_card;
 pub(crate) use self::mirror::Mirror;
 pub(crate) use self::push::pushed;
 pub(crate) use self::tasks::LiveTasks;
+pub(crate) use self::turns::cancel_turn;
 use crate::path::{self, Context, Error, Exchange, Shape};
 
 /// How one request is answered.

@@ -56,8 +56,11 @@ pub(super) async fn configure(
     if method == Method::SetPush {
         let receiver = receiver(context, identity, &params, dialect)?;
         receiver.add(gateway, task).await?;
-        live.record.lock().has_push = true;
-        live.store();
+        // Replicas look for callbacks at the end of every turn, and the one that has it may be writing.
+        if !gateway.store.is_shared() {
+            live.record.lock().has_push = true;
+            live.store();
+        }
         live.refresh().await;
         // It may have ended a moment before its caller could ask.
         if live.state().ends_turn() {

@@ -12,7 +12,8 @@ use usher_policies::Identity;
 use usher_policies::limiter::Slot;
 use uuid::Uuid;
 
-use super::tasks::{LiveTask, Running};
+use super::tasks::LiveTask;
+use super::turns::Running;
 use super::writer::{Mode, Writer};
 use super::{Wire, background, push, reading, refuse};
 use crate::path::{
@@ -41,15 +42,16 @@ impl Job for Turn {
     async fn run(self, context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
         let Self { sender, slot, request, running, wire, mode, message, mut claim, receiver } =
             self;
-        exchange.stop_on(running.1.clone());
+        exchange.stop_on(running.stop.clone());
         let is_attended = mode != Mode::Return && receiver.is_none();
         match Routed::new(context, &sender, &request, exchange).await {
             Ok(routed) if !is_attended || routed.is_task(context) => {
                 let (live, terms) =
-                    (Arc::clone(&running.0), Terms { is_attended, receiver, id: None });
+                    (Arc::clone(&running.live), Terms { is_attended, receiver, id: None });
                 background::begin(context, &routed, &live, message, terms, exchange).await?;
                 claim.keep(Ok(Kept::Task(live.id.clone())), exchange);
                 drop(running);
+                context.gateway.notes.share().await;
                 // A task that is not attended takes a slot for itself.
                 let _slot = is_attended.then_some(slot);
                 follow(context, &live, &wire, mode, exchange).await
@@ -163,7 +165,7 @@ pub(super) async fn send(
 
     let live =
         resumed.unwrap_or_else(|| LiveTask::create(context, identity, exchange.id(), &context_id));
-    let running = live.run().ok_or_else(still_working)?;
+    let running = live.run().await?.ok_or_else(still_working)?;
     let turn = Turn { sender, slot, request, running, wire, mode, message, claim, receiver };
     path::detach(context, exchange, turn).await
 }

@@ -28,7 +28,7 @@ const LARGE_BYTES: usize = 1 << 20;
 pub(super) const ARTIFACT: &str = "answer";
 
 #[derive(Default)]
-pub(crate) struct LiveTasks(Mutex<HashMap<String, Weak<LiveTask>>>);
+pub(crate) struct LiveTasks(pub(super) Mutex<HashMap<String, Weak<LiveTask>>>);
 
 /// The store keeps this as JSON.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -51,24 +51,15 @@ pub(super) struct Record {
 pub(super) struct LiveTask {
     pub(super) id: String,
     pub(super) context: String,
-    owner: String,
+    pub(super) owner: String,
     pub(super) gateway: Arc<Gateway>,
     pub(super) record: Mutex<Record>,
     updates: broadcast::Sender<Value>,
     /// Stops the turn that this process is running, if it is running one.
-    runner: Mutex<Option<CancellationToken>>,
+    pub(super) runner: Mutex<Option<CancellationToken>>,
 }
 
-/// The right to run a task's turn.
-pub(super) struct Running(pub(super) Arc<LiveTask>, pub(super) CancellationToken);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        *self.0.runner.lock() = None;
-    }
-}
-
-fn note_key(owner: &str, id: &str) -> String {
+pub(super) fn note_key(owner: &str, id: &str) -> String {
     key(["task", owner, id])
 }
 
@@ -154,13 +145,6 @@ impl LiveTask {
         self.record.lock().task.state()
     }
 
-    /// `None` if a turn is running already.
-    pub(super) fn run(self: &Arc<Self>) -> Option<Running> {
-        let mut runner = self.runner.lock();
-        let stop = runner.is_none().then(|| runner.insert(CancellationToken::new()).clone())?;
-        Some(Running(Arc::clone(self), stop))
-    }
-
     /// The task as it is, and all that happens to it from then on.
     pub(super) fn watch(&self) -> (Task, broadcast::Receiver<Value>) {
         let record = self.record.lock();
@@ -228,7 +212,11 @@ impl LiveTask {
     /// Stores a change, and has it pushed if it ends a turn.
     pub(super) fn save(&self) {
         self.store();
-        if self.record.lock().has_push && self.state().ends_turn() {
+        // Another replica may have been asked, without this one's knowing.
+        let may_have_push = self.record.lock().has_push
+            || (self.gateway.peers.are_possible()
+                && self.gateway.snapshot().policy.tasks.callbacks.is_some());
+        if may_have_push && self.state().ends_turn() {
             let (gateway, id) = (Arc::clone(&self.gateway), self.id.clone());
             self.gateway.detached.spawn(async move { Receiver::wake(&gateway, &id, None).await });
         }
@@ -274,6 +262,8 @@ impl LiveTask {
     /// Catches up with a task that has been going on without this process. If its agent is down,
     /// it stays as it was last seen.
     pub(super) async fn refresh(&self) {
+        // Without the store, nobody can tell whether another replica has it.
+        let Ok(None) = self.runner_elsewhere().await else { return };
         if self.is_kept() {
             match tasks::find(&self.gateway, &self.id).await {
                 Ok(Some(task)) => self.show(&task).await,
@@ -313,6 +303,7 @@ impl LiveTask {
     }
 
     pub(super) async fn cancel(&self) -> Result<(), Error> {
+        let runner = self.runner_elsewhere().await?;
         let too_late = || super::refuse(a2a::TASK_NOT_CANCELABLE, "the task has ended");
         if self.state().is_terminal() {
             return Err(too_late());
@@ -324,6 +315,9 @@ impl LiveTask {
             self.show(&task).await;
             return Ok(());
         }
+        if let Some(runner) = runner {
+            return self.cancel_at(&runner).await;
+        }
         match self.ask_agent(Method::Cancel).await {
             Some(asked) => asked?,
             None => self.end(TaskState::Canceled, None),
@@ -331,6 +325,7 @@ impl LiveTask {
         if self.state() == TaskState::Canceled {
             self.runner.lock().iter().for_each(CancellationToken::cancel);
         }
+        self.gateway.notes.share().await;
         Ok(())
     }
 }

@@ -10,7 +10,8 @@ use usher_agents::value::Edit;
 
 use super::Wire;
 use super::reading::ends_turn;
-use super::tasks::{LiveTask, Running};
+use super::tasks::LiveTask;
+use super::turns::Running;
 use crate::path::{Answer, Claim, Error, Exchange, Kept, Listener, Place, Served};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +47,7 @@ impl Writer {
         mut message: Value,
         claim: Claim,
     ) -> Self {
-        let live = Arc::clone(&running.0);
+        let live = Arc::clone(&running.live);
         message.set("taskId", live.id.as_str());
         message.set("contextId", live.context.as_str());
         let question = live.state().ends_turn().then(|| live.task().0.remove("status"));
@@ -73,6 +74,7 @@ impl Writer {
             return Ok(());
         }
         self.claim.keep(Ok(Kept::Task(self.live.id.clone())), exchange);
+        self.live.gateway.notes.share().await;
         let task = json!({"task": self.live.task()});
         self.wire.update(task, (self.mode == Mode::Stream).then_some(false), exchange).await
     }
@@ -168,8 +170,9 @@ impl Writer {
             }
             _ => self.claim.keep(Ok(Kept::Task(id)), exchange),
         }
-        let Self { running, wire, mode, has_replied, .. } = self;
+        let Self { live, running, wire, mode, has_replied, .. } = self;
         drop(running);
+        live.gateway.notes.share().await;
         match (mode, has_replied, &error) {
             (Mode::Stream, true, _) => wire.update(last, Some(true), exchange).await?,
             (_, false, None) => {

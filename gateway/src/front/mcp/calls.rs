@@ -40,15 +40,12 @@ pub(super) async fn answer(
         return Ok(Some(list));
     }
     if method == "logging/setLevel" {
-        session.set_log_level(&params["level"]);
+        session.set_log_level(&params["level"]).await;
         return Ok(Some(Value::Null));
     }
 
-    if let Some(paused) = session.resume(id, &params)? {
-        return path::attach(&paused.reply, exchange)
-            .await
-            .inspect_err(|_| paused.stop.cancel())
-            .map(|()| None);
+    if session.resume(id, &params, exchange).await? {
+        return Ok(None);
     }
 
     // MCP carries baggage, and so an agent's call path, in `_meta`.

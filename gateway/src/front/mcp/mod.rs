@@ -7,6 +7,7 @@ mod calls;
 mod desk;
 mod lists;
 mod own_tools;
+mod relay;
 mod sessions;
 mod work;
 mod writer;
@@ -25,6 +26,7 @@ use usher_agents::value::Edit;
 
 use self::desk::Desk;
 use self::lists::View;
+pub(crate) use self::relay::Relayed;
 use self::sessions::Session;
 pub(crate) use self::sessions::Sessions;
 use super::public_url;
@@ -110,10 +112,10 @@ async fn post(
     exchange.speak(Shape::Mcp(id.clone()));
     match method.as_str() {
         "" if message.get("result").or(message.get("error")).is_some() => {
-            session.deliver(&id, message.remove("result"));
+            session.deliver(&id, message.remove("result")).await?;
             return exchange.send_empty(StatusCode::ACCEPTED).await.map(|()| None);
         }
-        "notifications/cancelled" => session.cancel(&message["params"]["requestId"]),
+        "notifications/cancelled" => session.cancel(&message["params"]["requestId"]).await?,
         "initialize" => exchange
             .add_header(SESSION_HEADER, &Session::new_id(&message["params"]["capabilities"])),
         _ => {}

@@ -15,9 +15,11 @@ use usher_agents::value::Edit;
 use usher_policies::Identity;
 use uuid::Uuid;
 
+use super::relay::{self, Relayed, WholeReply};
 use crate::choices::key;
 use crate::gateway::Gateway;
-use crate::path::{Context, Exchange, Reply, SESSION_HEADER};
+use crate::path::{self, Context, Error, Exchange, Reply, SESSION_HEADER};
+use crate::replicas::Message;
 
 const CAPABILITIES: [&str; 3] = ["elicitation", "sampling", "roots"];
 const FIRST_MODERN_REVISION: &[u8] = b"2026-07-28";
@@ -27,16 +29,18 @@ const REMEMBERED_LEVELS: usize = 10_000;
 pub(crate) struct Sessions {
     /// Each belongs to a request in flight, which removes it.
     waiting: Mutex<HashMap<String, Waiting>>,
-    log_levels: Cache<String, Value>,
+    pub(super) log_levels: Cache<String, Value>,
 }
 
-enum Waiting {
+pub(super) enum Waiting {
     /// For the caller's answer to a server's request.
     Answer(oneshot::Sender<Value>),
     /// For the caller to cancel it.
     Call(CancellationToken),
     /// For the caller to repeat its request, with the answer. It takes the new id and parameters.
     Retry(Paused, oneshot::Sender<(Value, Value)>),
+    /// For the reply of a call that is on another replica.
+    Reply(oneshot::Sender<Option<WholeReply>>),
 }
 
 /// A call whose server is waiting for an answer.
@@ -51,8 +55,36 @@ impl Default for Sessions {
     }
 }
 
+impl Sessions {
+    pub(super) fn take(&self, address: &str) -> Option<Waiting> {
+        self.waiting.lock().remove(address)
+    }
+
+    pub(super) fn resume(&self, address: &str, id: Value, params: Value) -> Option<Paused> {
+        let Waiting::Retry(paused, retry) = self.take(address)? else { return None };
+        drop(retry.send((id, params)));
+        Some(paused)
+    }
+}
+
+pub(super) fn has_ended() -> RpcError {
+    RpcError::new(INVALID_PARAMS, "the call of this `requestState` has ended")
+}
+
+/// The process that made a ticket, which is a question's id or a `requestState`.
+fn issuer(ticket: &Value) -> Option<&str> {
+    ticket.as_str()?.strip_prefix(OWN_STATE)?.split(':').next()
+}
+
 /// Ends a wait when dropped.
 pub(super) struct Registered(Arc<Gateway>, String);
+
+impl Registered {
+    pub(super) fn new(gateway: &Arc<Gateway>, address: String, waiting: Waiting) -> Self {
+        gateway.sessions.waiting.lock().insert(address.clone(), waiting);
+        Self(Arc::clone(gateway), address)
+    }
+}
 
 impl Drop for Registered {
     fn drop(&mut self) {
@@ -77,8 +109,11 @@ impl Mailbox {
     }
 
     fn register(&self, address: String, waiting: Waiting) -> Registered {
-        self.0.sessions.waiting.lock().insert(address.clone(), waiting);
-        Registered(Arc::clone(&self.0), address)
+        Registered::new(&self.0, address, waiting)
+    }
+
+    fn new_ticket(&self) -> Value {
+        format!("{OWN_STATE}{}:{}", self.0.peers.id, Uuid::now_v7()).into()
     }
 
     /// Also returns the `requestState` that leads back to the call.
@@ -86,8 +121,7 @@ impl Mailbox {
         &self,
         paused: Paused,
     ) -> (Registered, Value, oneshot::Receiver<(Value, Value)>) {
-        let (state, (retry, retried)) =
-            (Value::from(format!("{OWN_STATE}{}", Uuid::now_v7())), oneshot::channel());
+        let (state, (retry, retried)) = (self.new_ticket(), oneshot::channel());
         (
             self.register(self.address("retry", &state), Waiting::Retry(paused, retry)),
             state,
@@ -95,9 +129,10 @@ impl Mailbox {
         )
     }
 
-    pub(super) fn await_answer(&self, id: &Value) -> (Registered, oneshot::Receiver<Value>) {
-        let (answer, answered) = oneshot::channel();
-        (self.register(self.address("answer", id), Waiting::Answer(answer)), answered)
+    /// Also returns the id for the question.
+    pub(super) fn await_answer(&self) -> (Registered, Value, oneshot::Receiver<Value>) {
+        let (id, (answer, answered)) = (self.new_ticket(), oneshot::channel());
+        (self.register(self.address("answer", &id), Waiting::Answer(answer)), id, answered)
     }
 }
 
@@ -160,8 +195,11 @@ impl<'a> Session<'a> {
         meta.set(CLIENT_CAPABILITIES, capabilities);
     }
 
-    pub(super) fn set_log_level(&self, level: &Value) {
-        self.context.gateway.sessions.log_levels.insert(self.mailbox.1.clone(), level.clone());
+    pub(super) async fn set_log_level(&self, level: &Value) {
+        let relayed =
+            || Relayed::LogLevel { session: self.mailbox.1.clone(), level: level.clone() };
+        relayed().deliver(self.context.gateway);
+        drop(self.context.gateway.peers.broadcast(Message::Mcp(relayed())).await);
     }
 
     /// Without a session, two clients of one key could cancel each other's calls.
@@ -175,34 +213,43 @@ impl<'a> Session<'a> {
         Some(self.mailbox.register(self.mailbox.address("call", id), Waiting::Call(stop)))
     }
 
-    pub(super) fn cancel(&self, id: &Value) {
-        if let Some(Waiting::Call(stop)) = self.take("call", id) {
-            stop.cancel();
+    pub(super) async fn cancel(&self, id: &Value) -> Result<(), Error> {
+        let relayed = || Relayed::Cancel { address: self.mailbox.address("call", id) };
+        if !self.is_named() || relayed().deliver(self.context.gateway) {
+            return Ok(());
         }
+        self.context.gateway.peers.broadcast(Message::Mcp(relayed())).await
     }
 
     /// `result` is `null` where the caller answered with an error.
-    pub(super) fn deliver(&self, id: &Value, result: Value) {
-        if let Some(Waiting::Answer(answer)) = self.take("answer", id) {
-            drop(answer.send(result));
+    pub(super) async fn deliver(&self, id: &Value, result: Value) -> Result<(), Error> {
+        let gateway = self.context.gateway;
+        let answer = Relayed::Answer { address: self.mailbox.address("answer", id), result };
+        match issuer(id).filter(|issuer| *issuer != gateway.peers.id) {
+            Some(replica) => gateway.peers.send(replica, Message::Mcp(answer)).await?,
+            None => _ = answer.deliver(gateway),
         }
+        Ok(())
     }
 
-    /// The call that this request goes on with, if its `requestState` is Usher's own.
-    pub(super) fn resume(&self, id: &Value, params: &Value) -> Result<Option<Paused>, RpcError> {
-        if !params.text("requestState").is_some_and(|state| state.starts_with(OWN_STATE)) {
-            return Ok(None);
+    /// If its `requestState` is Usher's own, answers this request from the call that it goes on
+    /// with, and returns true.
+    pub(super) async fn resume(
+        &self,
+        id: &Value,
+        params: &Value,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<bool, Error> {
+        let (gateway, state) = (self.context.gateway, &params["requestState"]);
+        let Some(issuer) = issuer(state) else { return Ok(false) };
+        let (address, id, params) =
+            (self.mailbox.address("retry", state), id.clone(), params.clone());
+        if issuer != gateway.peers.id && gateway.peers.are_possible() {
+            relay::retry_at(gateway, issuer, (address, id, params), exchange).await?;
+        } else {
+            let paused = gateway.sessions.resume(&address, id, params).ok_or_else(has_ended)?;
+            path::attach(&paused.reply, exchange).await.inspect_err(|_| paused.stop.cancel())?;
         }
-        match self.take("retry", &params["requestState"]) {
-            Some(Waiting::Retry(paused, retry)) => {
-                drop(retry.send((id.clone(), params.clone())));
-                Ok(Some(paused))
-            }
-            _ => Err(RpcError::new(INVALID_PARAMS, "the call of this `requestState` has ended")),
-        }
-    }
-
-    fn take(&self, kind: &str, id: &Value) -> Option<Waiting> {
-        self.context.gateway.sessions.waiting.lock().remove(&self.mailbox.address(kind, id))
+        Ok(true)
     }
 }

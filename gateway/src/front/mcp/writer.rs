@@ -11,7 +11,6 @@ use usher_agents::mcp::{CLIENT_CAPABILITIES, LOG_LEVEL, Step};
 use usher_agents::message::{Event, Part};
 use usher_agents::rpc;
 use usher_agents::value::Edit;
-use uuid::Uuid;
 
 use super::sessions::{Mailbox, Paused, Session};
 use crate::path::{Error, Exchange, Listener, Reply, Shape};
@@ -142,8 +141,7 @@ impl Listener for Writer {
         if self.is_modern {
             return self.ask_in_result(request, exchange).await;
         }
-        let id = Value::from(Uuid::now_v7().to_string());
-        let (_waiting, answered) = self.mailbox.await_answer(&id);
+        let (_waiting, id, answered) = self.mailbox.await_answer();
         request.set("jsonrpc", "2.0");
         request.set("id", id);
         exchange.send_event(&request, false).await?;

@@ -43,7 +43,7 @@ impl<'a> Call<'a, '_, '_> {
         }
         let (line, started) = (self.line, Instant::now());
         let interface = self.wait(agent.interface(line)).await?;
-        let connection = self.wait(line.client.connect(&interface.endpoint, line.timeouts)).await?;
+        let connection = self.wait(line.connect(&interface.endpoint)).await?;
         self.open(true).await?;
 
         // Unless the caller chose to wait, the task's id is wanted early, so that it can be cancelled.

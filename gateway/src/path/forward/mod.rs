@@ -163,8 +163,10 @@ pub(super) async fn forward<'a>(
         attempt.prepared.schema_version.and_then(|name| Some((SCHEMA_VERSION, name.parse().ok()?))),
     );
     attempt.span.inject(&mut headers);
-    let _rooted = (attempt.agent.calls_others && work.attempt > 0)
-        .then(|| add_call_path(context, work, exchange.id(), &mut headers));
+    let _rooted = match attempt.agent.calls_others && work.attempt > 0 {
+        true => Box::pin(add_call_path(context, work, exchange.id(), &mut headers)).await,
+        false => None,
+    };
 
     let mut timeouts = Timeouts { total: work.time_left(policy), ..attempt.agent.timeouts };
     if work.sender.is_task && !work.request.chat.stream {

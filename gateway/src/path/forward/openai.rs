@@ -10,7 +10,7 @@ use crate::path::{Error, Native};
 impl<'a> Call<'a, '_, '_> {
     pub(super) async fn openai(&mut self, agent: &'a OpenAiAgent) -> Result<Answer<'a>, Error> {
         let line = self.line;
-        let connection = self.wait(line.client.connect(agent.endpoint(), line.timeouts)).await?;
+        let connection = self.wait(line.connect(agent.endpoint())).await?;
         self.open(false).await?;
         let (headers, cap) = (std::mem::take(&mut self.headers), self.attempt.cap());
         let (request, meter) = (&*self.attempt.prepared.chat, &mut self.attempt.meter);

@@ -2,6 +2,7 @@
 
 use tokio::time::Instant;
 use usher_agents::openai::{self, fold_stream};
+use usher_policies::limiter::Limiter;
 use usher_policies::limiter::Slot;
 
 use super::Errand;

@@ -1,0 +1,64 @@
+//! Settles what processes that have died left in their journals.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::{Entry, Journal, Kind, Record};
+use crate::requests::{Batch, LoggedRequest};
+use crate::store::{JournalPlace, Journals, Store};
+
+/// Replays each journal that no running process has.
+pub(crate) async fn replay_left(store: &dyn Store, journals: &Journals) -> Result<()> {
+    let journals = journals.clone();
+    for place in tokio::task::spawn_blocking(move || journals.take_left()).await?? {
+        replay(store, &place).await?;
+    }
+    Ok(())
+}
+
+/// The same for a process that has the store to itself, so that no call anywhere is in flight.
+pub(crate) async fn settle_all(store: &dyn Store, journals: &Journals) -> Result<()> {
+    replay_left(store, journals).await?;
+    retire(store, None).await
+}
+
+/// Stores a journal's records, and then retires the process that wrote them.
+pub(super) async fn replay(store: &dyn Store, place: &JournalPlace) -> Result<()> {
+    let (journal, owner) = (Journal::open(&place.folder)?, place.owner()?);
+    let last = journal.position();
+    while let Some(segment) = journal.oldest_through(last) {
+        let entries = segment.read().await?;
+        log_lost_requests(store, entries.iter().filter_map(Entry::ending)).await?;
+        store.record(owner.clone(), entries).await?;
+        journal.retire(&segment);
+    }
+    if !owner.is_empty() {
+        retire(store, Some(owner)).await?;
+        place.set_owner("")?;
+    }
+    Ok(())
+}
+
+/// Ends the leases of one process or of all, and charges the calls that they had in flight.
+pub(crate) async fn retire(store: &dyn Store, process: Option<String>) -> Result<()> {
+    let interrupted = store.retire(process).await?;
+    if interrupted.is_empty() {
+        return Ok(());
+    }
+    tracing::warn!(
+        calls = interrupted.len(),
+        "calls were in flight when a gateway died; each is charged an estimate"
+    );
+    log_lost_requests(store, interrupted.iter()).await
+}
+
+/// The log of requests is not journalled, so after a crash it is rebuilt from their records.
+async fn log_lost_requests(
+    store: &dyn Store,
+    records: impl Iterator<Item = &Record>,
+) -> Result<()> {
+    let requests = records.filter(|record| matches!(record.kind, Kind::Call | Kind::Step));
+    let requests = requests.map(LoggedRequest::of).collect();
+    store.log_requests(Arc::new(Batch { requests, ..Batch::default() })).await
+}

@@ -1,0 +1,77 @@
+//! A policy with the files that it names, as one replica hands it to the others.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::edit::fields;
+use crate::yaml::Document;
+use crate::{Inputs, Policy, PolicyError, Registrations, parse_with};
+
+/// It may hold secrets. Its paths are relative to the policy's folder. The store keeps it as JSON.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bundle {
+    pub(crate) text: String,
+    pub(crate) files: BTreeMap<PathBuf, String>,
+    pub(crate) folders: BTreeMap<PathBuf, Vec<PathBuf>>,
+}
+
+impl Bundle {
+    /// It leaves out the `env_file` and certificates, which are each replica's own.
+    pub fn of(policy: &Policy) -> Self {
+        Self {
+            text: policy.text.expose_secret().to_owned(),
+            ..policy.inputs.bundle(&policy.folder)
+        }
+    }
+
+    /// The same files with another policy.
+    pub fn with_text(self, text: String) -> Self {
+        Self { text, ..self }
+    }
+
+    /// The policy as if it were at `path`. Each file that had to be read from disk is noted in
+    /// `inputs`.
+    pub fn load(
+        &self,
+        path: &Path,
+        inputs: &mut Inputs,
+        registrations: &Registrations,
+    ) -> Result<Policy, PolicyError> {
+        inputs.stand_in(self, path.parent().unwrap_or(Path::new("")));
+        parse_with(&self.text, path, inputs, registrations)
+    }
+
+    /// A hash of what it means to all replicas. Comments, layout, the order of keys and local keys
+    /// play no part.
+    pub fn fingerprint(&self) -> String {
+        let document = Document::parse(&self.text).ok();
+        let meaning = document.map(|document| document.meaning(|path| !fields::is_local(path)));
+        hex::encode(Sha256::digest(serde_json::to_vec(&(meaning, &self.files)).unwrap_or_default()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fingerprint(text: &str) -> String {
+        Bundle { text: format!("version: 1\n{text}"), ..Bundle::default() }.fingerprint()
+    }
+
+    #[test]
+    fn only_what_replicas_share_makes_a_policy_new() {
+        let plain = fingerprint("admin: {key: k}\ncallers: {a: {}}");
+        let local =
+            "listen: 0.0.0.0:1 # here\nadmin:\n  listen: 0.0.0.0:2\n  key: k\ncallers: {a: {}}";
+        assert_eq!(fingerprint(local), plain);
+        assert_eq!(fingerprint("callers: {a: {}}\nadmin: {key: k}"), plain);
+        let [forth, back] = ["{a: 1, b: 2}", "{b: 2, a: 1}"].map(|steps| format!("steps: {steps}"));
+        assert_ne!(fingerprint(&forth), fingerprint(&back));
+        assert_ne!(fingerprint("admin: {key: k}\ncallers: {b: {}}"), plain);
+        assert_ne!(fingerprint("admin: {key: j}\ncallers: {a: {}}"), plain);
+    }
+}

@@ -1,0 +1,201 @@
+//! One scope's lease: how much this process may spend before it must ask the store again.
+//!
+//! The store grants a lease only while spend and all leases together fit every budget. So a call that
+//! fits its lease needs no other process's word.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use super::{LedgerPosition, Settlement};
+use crate::{Budget, Scope, Spend, Usd, Window};
+
+/// A slice is this part of what is neither spent nor leased.
+const SLICE_SHARE: u64 = 50;
+/// With room for fewer calls, a slice would strand more than it saves.
+const FEWEST_CALLS_IN_A_SLICE: u64 = 4;
+const IDLE_SLICE_LIFETIME: Duration = Duration::from_secs(600);
+
+/// The store that processes lease their budgets from.
+#[async_trait]
+pub trait Lessor: Send + Sync {
+    /// In one step, reads a balance for each window and replaces this process's leases with those
+    /// that `decide` makes. The balances include every record made before this call.
+    async fn lease(&self, windows: Vec<(Scope, Window)>, decide: Decide) -> Result<(), String>;
+
+    /// The position up to which it has this process's records.
+    fn stored(&self) -> LedgerPosition;
+}
+
+/// Takes the balances, and the position up to which they count this process's records.
+pub type Decide = Box<dyn FnOnce(Vec<Balance>, LedgerPosition) -> Vec<Lease> + Send>;
+
+/// One scope in one window, without this process's own lease.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Balance {
+    /// What the ledger has, and what dead processes had leased.
+    pub spent: Spend,
+    /// The leases that cover only calls already admitted.
+    pub held: Spend,
+    /// The leases that have room for more.
+    pub sliced: Spend,
+}
+
+/// The most that this process may have spent or held beyond what the ledger has.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Lease {
+    /// Whose budgets it is taken from.
+    pub scope: Scope,
+    /// Nothing, to end the lease.
+    pub amount: Spend,
+    /// Whether it has room for calls to come.
+    pub has_slice: bool,
+    /// Whether the limit is so near that other processes should give their slices back.
+    pub recalls_others: bool,
+}
+
+/// A lease as its holder sees it.
+#[derive(Default)]
+pub(super) struct Tenancy {
+    /// The store has at least this much for this process, or has turned the rest into spend.
+    granted: Spend,
+    /// The part of that which was for calls to come.
+    slice: Spend,
+    /// Whether the store may have a lease at all.
+    pub(super) is_stored: bool,
+    /// What has been settled out of `granted`.
+    unfolded: Vec<Settlement>,
+    unfolded_sum: Spend,
+    /// The budgets that it was granted under, and when the first of their windows ends.
+    pub(super) budgets: Vec<Budget>,
+    pub(super) until: Timestamp,
+    /// When a call last asked, and for how much.
+    pub(super) last_ask: Option<(Duration, Spend)>,
+    /// When the store was last read, and what other processes had then.
+    pub(super) others: Option<(Duration, Balance)>,
+}
+
+/// A lease that is on its way to the store.
+pub(super) struct Proposal {
+    pub(super) lease: Lease,
+    slice: Spend,
+    budgets: Vec<Budget>,
+    until: Timestamp,
+}
+
+fn each(a: Spend, b: Spend, pick: fn(u64, u64) -> u64) -> Spend {
+    let [a_nanos, b_nanos] = [a, b].map(|spend| spend.usd.nanos().unsigned_abs());
+    let nanos = i64::try_from(pick(a_nanos, b_nanos)).unwrap_or(i64::MAX);
+    Spend { tokens: pick(a.tokens, b.tokens), usd: Usd::from_nanos(nanos) }
+}
+
+fn both(count: u64) -> Spend {
+    Spend { tokens: count, usd: Usd::from_nanos(count as i64) }
+}
+
+/// Whether `amount` is within `room` in each unit that a budget limits.
+fn fits(budgets: &[Budget], amount: Spend, room: Spend) -> bool {
+    budgets.iter().all(|budget| {
+        (budget.tokens.is_none() || amount.tokens <= room.tokens)
+            && (budget.usd.is_none() || amount.usd <= room.usd)
+    })
+}
+
+impl Tenancy {
+    pub(super) fn unfolded(&self) -> Spend {
+        self.unfolded_sum
+    }
+
+    /// What other processes may yet spend.
+    pub(super) fn elsewhere(&self) -> Spend {
+        self.others.map(|(_, others)| others.held + others.sliced).unwrap_or_default()
+    }
+
+    pub(super) fn others_have_slices(&self) -> bool {
+        self.others.is_some_and(|(_, others)| others.sliced != Spend::default())
+    }
+
+    pub(super) fn has_slice(&self) -> bool {
+        self.slice != Spend::default()
+    }
+
+    /// Whether calls that hold `held` in all may run.
+    pub(super) fn covers(&self, budgets: &[Budget], held: Spend, now: Timestamp) -> bool {
+        now < self.until
+            && self.budgets == budgets
+            && fits(budgets, held + self.unfolded(), self.granted)
+    }
+
+    /// Whether less than half of its slice is left, or it has none.
+    pub(super) fn is_low(&self, held: Spend) -> bool {
+        let half = each(self.slice, both(2), |slice, parts| slice / parts);
+        !self.has_slice() || !fits(&self.budgets, held + self.unfolded() + half, self.granted)
+    }
+
+    pub(super) fn is_idle(&self, now: Duration) -> bool {
+        self.last_ask.is_none_or(|(at, _)| now.saturating_sub(at) >= IDLE_SLICE_LIFETIME)
+    }
+
+    pub(super) fn settle(&mut self, settlement: Settlement) {
+        self.unfolded_sum = self.unfolded_sum + settlement.spend;
+        match self.unfolded.last_mut().filter(|last| last.position == settlement.position) {
+            Some(last) => last.spend = last.spend + settlement.spend,
+            None => self.unfolded.push(settlement),
+        }
+    }
+
+    /// The store has taken the records up to `position` out of the lease.
+    pub(super) fn fold(&mut self, position: LedgerPosition) {
+        let before = self.unfolded();
+        self.unfolded.retain(|settled| settled.position > position);
+        self.unfolded_sum =
+            self.unfolded.iter().fold(Spend::default(), |sum, settled| sum + settled.spend);
+        self.granted = self.granted - (before - self.unfolded());
+    }
+
+    /// The next lease, from each budget with what is spent of it and the end of its window. Until it
+    /// is [granted](Self::grant), only what both it and the last one cover may be used.
+    pub(super) fn propose(
+        &mut self,
+        scope: &Scope,
+        standings: &[(Budget, Spend, Timestamp)],
+        held: Spend,
+        wants_slice: bool,
+    ) -> Proposal {
+        let budgets: Vec<_> = standings.iter().map(|(budget, ..)| budget.clone()).collect();
+        let free =
+            |(budget, spent, _): &(Budget, Spend, _)| budget.left(*spent + held + self.elsewhere());
+        let (in_tokens, in_usd) = (
+            standings
+                .iter()
+                .filter(|(budget, ..)| budget.tokens.is_some())
+                .map(|one| free(one).tokens),
+            standings.iter().filter(|(budget, ..)| budget.usd.is_some()).map(|one| free(one).usd),
+        );
+        let free =
+            Spend { tokens: in_tokens.min().unwrap_or(0), usd: in_usd.min().unwrap_or_default() };
+        let share = each(free, both(SLICE_SHARE), |free, parts| free / parts);
+        let ask = self.last_ask.map(|(_, ask)| ask).unwrap_or_default();
+        let is_far =
+            fits(&budgets, each(ask, both(FEWEST_CALLS_IN_A_SLICE), u64::saturating_mul), share);
+
+        let slice = if is_far && wants_slice { share } else { Spend::default() };
+        let amount = held + self.unfolded() + slice;
+        self.granted = each(self.granted, amount, u64::min);
+        let lease = Lease {
+            scope: scope.clone(),
+            amount,
+            has_slice: slice != Spend::default(),
+            recalls_others: !is_far && self.others_have_slices(),
+        };
+        let until = standings.iter().map(|(.., end)| *end).min().unwrap_or_default();
+        Proposal { lease, slice, budgets, until }
+    }
+
+    pub(super) fn grant(&mut self, Proposal { lease, slice, budgets, until }: Proposal) {
+        (self.granted, self.slice, self.budgets, self.until) =
+            (lease.amount, slice, budgets, until);
+        self.is_stored = lease.amount != Spend::default();
+    }
+}
