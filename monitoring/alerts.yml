@@ -51,12 +51,26 @@ groups:
         annotations:
           summary: Usher cannot write its ledger or its store.
 
+      - alert: UsherRedisDown
+        expr: usher_redis_up == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Redis is not answering, so each replica allows only its share of each rate.
+
+      - alert: UsherReplicaDead
+        expr: max by (job) (usher_replicas{state="dead"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A dead replica's leases count as spent. Restart it, or release it.
+
       - alert: UsherPolicyRefused
         expr: usher_policy_refused == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The policy on disk was refused, so a restart would fail.
+          summary: The latest policy was refused, so a restart would fail.
 
       - alert: UsherTaskNeedsDecision
         expr: usher_tasks{state="needs_decision"} > 0

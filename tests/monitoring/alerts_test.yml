@@ -54,7 +54,7 @@ tests:
         eval_time: 8m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "The policy on disk was refused, so a restart would fail."}
+            exp_annotations: {summary: "The latest policy was refused, so a restart would fail."}
 
   - interval: 1m
     input_series:
@@ -86,3 +86,23 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, state: failed}
             exp_annotations: {summary: "Tasks have failed, and can be retried from the dashboard."}
+
+  - interval: 1m
+    input_series:
+      - {series: usher_redis_up, values: 1 0x12}
+      - {series: 'usher_replicas{state="dead"}', values: 0 1x12}
+      - {series: 'usher_replicas{state="live"}', values: 2x13}
+    alert_rule_test:
+      - alertname: UsherRedisDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Redis is not answering, so each replica allows only its share of each rate.
+      - {alertname: UsherReplicaDead, eval_time: 9m}
+      - alertname: UsherReplicaDead
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A dead replica's leases count as spent. Restart it, or release it.

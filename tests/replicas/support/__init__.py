@@ -1,0 +1,1 @@
+"""What the tests of replicas share: the stores, the replicas, and scripted agents."""

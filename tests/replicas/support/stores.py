@@ -1,0 +1,170 @@
+"""Real PostgreSQL and Redis servers on loopback. Each stops when the given ExitStack closes."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+from uuid import uuid4
+
+from .waiting import eventually
+
+# That of the role `guarded`. The role `usher` needs none, and `certified` needs a certificate.
+PASSWORD = "correct-horse-7f3a91"
+ROLES = f"""CREATE ROLE guarded LOGIN PASSWORD '{PASSWORD}'
+CREATE ROLE certified LOGIN
+CREATE ROLE usher LOGIN CREATEDB IN ROLE guarded, certified
+"""
+
+
+def temporary_folder(stack):
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="usher-replicas-")))
+
+
+def reserve_port(stack):
+    """A port that a server can take, leave and take again, and that nothing else is given."""
+    holder = stack.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
+
+
+def postgres_program(name):
+    if initdb := shutil.which("initdb"):
+        return Path(initdb).resolve().with_name(name)
+    versions = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    return max(versions, key=lambda path: float(path.parts[-3])).with_name(name)
+
+
+def sql(url, statement):
+    command = [postgres_program("psql"), "-XqAt", "-v", "ON_ERROR_STOP=1", "-c", statement, url]
+    return subprocess.check_output(command, text=True).strip()
+
+
+def dump(url):
+    """All that a database holds, with bytes that are text shown as text."""
+    environment = os.environ | {"PGOPTIONS": "-c bytea_output=escape"}
+    text = subprocess.check_output([postgres_program("pg_dump"), url], env=environment, text=True)
+    # Each dump has a random key on these lines.
+    lines = text.splitlines()
+    return "\n".join(line for line in lines if not line.startswith(("\\restrict", "\\unrestrict")))
+
+
+def new_database(server=None, owner="usher"):
+    """The URL of an empty database, by default on the server that all the tests share."""
+    server = server or os.environ["USHER_TEST_POSTGRES"]
+    name = f"usher_{uuid4().hex}"
+    sql(server, f"CREATE DATABASE {name} OWNER {owner}")
+    return f"{server.rpartition('/')[0]}/{name}"
+
+
+class Server:
+    STOP = signal.SIGKILL
+
+    def __init__(self, stack):
+        self.folder = temporary_folder(stack)
+        self.port = reserve_port(stack)
+        self.process = None
+        stack.callback(self.stop)
+
+    def launch(self, command, ready, **options):
+        log = self.folder / "log"
+        with log.open("w") as output:
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, **options)
+
+        def is_ready():
+            if self.process.poll() is not None:
+                raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()}")
+            return ready in log.read_text()
+
+        eventually(is_ready, f"{command[0]} to start")
+
+    def stop(self):
+        """Stops it as a crash would."""
+        if self.process:
+            self.process.send_signal(self.STOP)
+            self.process.wait()
+
+
+class Postgres(Server):
+    # Unlike SIGKILL, this takes its children along and frees its shared memory.
+    STOP = signal.SIGQUIT
+
+    def __init__(self, stack, tls=None):
+        """With `tls`, an Authority, it takes only encrypted connections."""
+        super().__init__(stack)
+        self.url = f"postgres://usher@127.0.0.1:{self.port}/postgres"
+        self.data = self.folder / "data"
+        self.options = {"cwd": self.folder, "env": os.environ | {"PGDATA": str(self.data)}}
+        if os.geteuid() == 0:
+            # PostgreSQL refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            self.options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        self.hand_over(self.folder)
+        self.prepare("initdb", "--no-sync", "--locale=C", "-EUTF8", "-Upostgres", "-Areject")
+
+        settings = {
+            "listen_addresses": "127.0.0.1",
+            "port": self.port,
+            "unix_socket_directories": "",
+            "max_connections": 400,
+            "password_encryption": "scram-sha-256",
+            "fsync": "off",
+        }
+        methods = {"usher": "trust", "guarded": "scram-sha-256"}
+        if tls:
+            certificate, key = tls.issue("postgres")
+            files = {"ssl_cert_file": certificate, "ssl_key_file": key, "ssl_ca_file": tls.file}
+            for setting, file in files.items():
+                settings[setting] = shutil.copy(file, self.data)
+                self.hand_over(settings[setting])
+            settings["ssl"], methods["certified"] = "on", "cert"
+        with (self.data / "postgresql.conf").open("a") as file:
+            file.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
+        kind = "hostssl" if tls else "host"
+        rules = (f"{kind} all {role} 127.0.0.1/32 {method}\n" for role, method in methods.items())
+        (self.data / "pg_hba.conf").write_text("".join(rules))
+        self.prepare("postgres", "--single", "postgres", input=ROLES)
+        self.start()
+
+    def hand_over(self, path):
+        os.chown(path, self.options.get("user", -1), self.options.get("group", -1))
+
+    def prepare(self, program, *arguments, **options):
+        command = [postgres_program(program), *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, **self.options, **options)
+        if done.returncode != 0:
+            raise RuntimeError(f"{program} failed:\n{done.stderr}")
+
+    def start(self):
+        command = [postgres_program("postgres")]
+        self.launch(command, "ready to accept connections", **self.options)
+
+
+class Redis(Server):
+    def __init__(self, stack, tls=None, password=None):
+        """With `tls`, an Authority, it takes only clients with a certificate from that."""
+        super().__init__(stack)
+        self.url = f"{'rediss' if tls else 'redis'}://127.0.0.1:{self.port}"
+        self.settings = {"bind": "127.0.0.1", "port": self.port, "save": ""}
+        if password:
+            self.settings["requirepass"] = password
+        if tls:
+            certificate, key = tls.issue("redis")
+            self.settings |= {
+                "port": 0,
+                "tls-port": self.port,
+                "tls-cert-file": certificate,
+                "tls-key-file": key,
+                "tls-ca-cert-file": tls.file,
+            }
+        self.start()
+
+    def start(self):
+        flags = [
+            word for name, value in self.settings.items() for word in (f"--{name}", f"{value}")
+        ]
+        self.launch(["redis-server", *flags], "Ready to accept connections", cwd=self.folder)
