@@ -23,10 +23,29 @@ pub(crate) fn span(document: &[u8], piece: &RawValue) -> Range<usize> {
 /// JavaScript clients that cut an emoji in half send a lone surrogate. Agents accept that, so it
 /// becomes a replacement character here instead of an error.
 pub(crate) fn text(value: &[u8]) -> Option<Cow<'_, str>> {
-    if value.first() != Some(&b'"') {
-        return None;
+    let inside = value.strip_prefix(b"\"")?.strip_suffix(b"\"")?;
+    let in_full = || serde_json::Deserializer::from_slice(value).deserialize_bytes(LossyText).ok();
+    unescape_simply(str::from_utf8(inside).ok()?).or_else(in_full)
+}
+
+/// `None` at a rarer escape. The string was checked when it was found, so this need look only for
+/// backslashes, which is several times quicker than reading it again.
+fn unescape_simply(inside: &str) -> Option<Cow<'_, str>> {
+    let (mut text, mut rest) = (String::new(), inside);
+    while let Some(at) = memchr::memchr(b'\\', rest.as_bytes()) {
+        let meant = match rest.as_bytes().get(at + 1)? {
+            b'n' => '\n',
+            b'r' => '\r',
+            b't' => '\t',
+            same @ (b'"' | b'\\' | b'/') => char::from(*same),
+            _ => return None,
+        };
+        text.reserve(rest.len());
+        text.push_str(&rest[..at]);
+        text.push(meant);
+        rest = &rest[at + 2..];
     }
-    serde_json::Deserializer::from_slice(value).deserialize_bytes(LossyText).ok()
+    Some(if text.is_empty() { inside.into() } else { (text + rest).into() })
 }
 
 /// [`text`] for a field that may be absent.

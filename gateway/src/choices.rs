@@ -36,7 +36,7 @@ impl Choices {
 
     pub(crate) fn remember(&self, key: String, target: String) {
         self.recent.insert(key.clone(), target.clone());
-        self.ledger.note(&Entry::Choice(Choice {
+        self.ledger.note(Entry::Choice(Choice {
             key,
             target,
             at_ms: Timestamp::now().as_millisecond(),

@@ -1,4 +1,4 @@
-//! Keeps the store small and its reports quick.
+//! Keeps the store and the process small, and reports quick.
 
 use std::time::Duration;
 
@@ -14,6 +14,15 @@ const PAUSE: Duration = Duration::from_millis(20);
 /// The time, in milliseconds since 1970, that was `age` ago.
 pub(crate) fn ago_ms(age: Duration) -> i64 {
     Timestamp::now().as_millisecond().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX))
+}
+
+/// The allocator gives freed memory back to the system only while more is being freed, so a gateway
+/// would otherwise keep what its start or its last burst needed.
+pub(crate) async fn keep_small() {
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        drop(tokio::task::spawn_blocking(|| mimalloc::collect(true)).await);
+    }
 }
 
 pub(crate) async fn keep_tidy(gateway: &Gateway) {

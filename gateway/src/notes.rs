@@ -83,7 +83,7 @@ impl Notes {
     pub(crate) fn put(&self, note: Note) {
         // Under the lock, so that the journal and memory agree on which is the latest.
         let unstored = &mut *self.unstored.lock();
-        let position = self.ledger.note(&Entry::Note(note.clone()));
+        let position = self.ledger.note(Entry::Note(note.clone()));
         unstored.bytes += note.value.len();
         let replaced = unstored.notes.insert(note.key.clone(), (position, note));
         unstored.bytes -= replaced.map_or(0, |(_, note)| note.value.len());

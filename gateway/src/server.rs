@@ -245,6 +245,7 @@ async fn keep_house(gateway: Arc<Gateway>, keeper: Arc<PolicyKeeper>) {
         tasks::keep_handing_on(&gateway),
         tasks::keep_calling_back(&gateway),
         housekeeping::keep_tidy(&gateway),
+        housekeeping::keep_small(),
         alerts::keep_announcing(&gateway),
     );
 }

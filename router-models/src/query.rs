@@ -53,7 +53,7 @@ pub struct Query<'a> {
     pub model: Option<&'a str>,
     /// The agent, or `agent/skill`, whose tool call the request answers.
     pub owner: Option<&'a str>,
-    /// Who sent it, for rules on `caller`.
+    /// Who sent it, for rules on `caller`. Callers also take turns at the encoder.
     pub caller: Option<&'a str>,
     /// Its headers, for rules on `header`.
     pub headers: Option<&'a HeaderMap>,

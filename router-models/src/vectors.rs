@@ -19,6 +19,7 @@ impl Vectors {
             vectors.dimensions = row.len();
             vectors.values.extend_from_slice(row);
         }
+        vectors.values.shrink_to_fit();
         vectors
     }
 
@@ -45,6 +46,63 @@ pub(crate) fn normalize(vector: &mut [f32]) {
 
 pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
     Dot(a, b).dispatch()
+}
+
+/// Runs `work` compiled for the widest vector instructions that this CPU has. Only what is inlined
+/// into it gains, so it should be `#[inline(always)]`, and its loops plain.
+pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
+    struct Work<F>(F);
+
+    impl<T, F: FnOnce() -> T> SimdOp for Work<F> {
+        type Output = T;
+
+        #[inline(always)]
+        fn eval<I: Isa>(self, _: I) -> T {
+            self.0()
+        }
+    }
+    Work(work).dispatch()
+}
+
+/// Vectors of length at most 1, in 16 bits a value. A scan is bound by memory, so this halves its
+/// time, and moves a product by about a hundred-thousandth.
+pub(crate) struct CompactVectors {
+    dimensions: usize,
+    values: Vec<i16>,
+}
+
+const ONE: f32 = i16::MAX as f32;
+
+impl CompactVectors {
+    pub(crate) fn from_rows<'a>(rows: impl Iterator<Item = &'a [f32]> + Clone) -> Self {
+        let dimensions = rows.clone().next().map_or(0, <[f32]>::len);
+        let mut values = Vec::with_capacity(rows.clone().count() * dimensions);
+        rows.for_each(|row| values.extend(compact(row)));
+        Self { dimensions, values }
+    }
+
+    pub(crate) fn row(&self, row: usize) -> &[i16] {
+        &self.values[row * self.dimensions..][..self.dimensions]
+    }
+}
+
+pub(crate) fn compact(vector: &[f32]) -> impl Iterator<Item = i16> {
+    vector.iter().map(|value| (value * ONE).round() as i16)
+}
+
+/// The product of two vectors of length 1 is at most `ONE²`, and so fits.
+pub(crate) fn compact_dot(a: &[i16], b: &[i16]) -> f32 {
+    let sum = vectorised(
+        #[inline(always)]
+        || {
+            let mut sum = 0_i32;
+            for (a, b) in a.iter().zip(b) {
+                sum = sum.wrapping_add(i32::from(*a).wrapping_mul(i32::from(*b)));
+            }
+            sum
+        },
+    );
+    sum as f32 / (ONE * ONE)
 }
 
 struct Dot<'a>(&'a [f32], &'a [f32]);
@@ -74,6 +132,18 @@ impl SimdOp for Dot<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_compact_product_is_the_same_to_four_places() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut vectors = [(); 2].map(|()| Vec::from_iter((0..768).map(|_| random.f32() - 0.3)));
+        vectors.iter_mut().for_each(|vector| normalize(vector));
+        let stored = CompactVectors::from_rows(vectors.iter().map(Vec::as_slice));
+        for (a, b) in [(0, 0), (0, 1)] {
+            let error = compact_dot(stored.row(a), stored.row(b)) - dot(&vectors[a], &vectors[b]);
+            assert!(error.abs() < 1e-4, "{error}");
+        }
+    }
 
     #[test]
     fn the_dot_product_covers_every_length() {

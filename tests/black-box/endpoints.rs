@@ -45,6 +45,29 @@ fn calls_go_to_the_least_loaded_endpoint_and_then_wait_in_a_bounded_queue() {
 }
 
 #[test]
+fn a_caller_that_fills_an_agents_queue_cannot_keep_another_out() {
+    let (agent, gate) = Agent::gated(1, 1);
+    let policy = simple(&agent, "", "max_concurrent: 1, queue: {size: 3, wait: 100s}");
+    let usher = Usher::start(
+        &policy.replace("callers:", "callers:\n  other: {key: another-key-0123456789}"),
+    );
+    let statuses = thread::scope(|scope| {
+        let mut calls = Vec::new();
+        for queued in 0..4 {
+            calls.push(scope.spawn(|| usher.say("flood").status));
+            agent.wait_for_calls(1);
+            eventually(|| usher.agent("echo")["queued"] == queued);
+        }
+        calls.push(scope.spawn(|| usher.chat_as("another-key-0123456789", &ask("polite")).status));
+        eventually(|| calls[3].is_finished());
+        gate.open();
+        calls.into_iter().map(|call| call.join().unwrap()).collect::<Vec<_>>()
+    });
+    assert_eq!(statuses, [200, 200, 200, 503, 200]);
+    assert_eq!(agent.calls()[2].json()["messages"][0]["content"], "polite");
+}
+
+#[test]
 fn weights_share_out_new_conversations_and_each_stays_on_its_version() {
     let (old, new) = (Agent::ok(), Agent::ok());
     let policy = |weights| {

@@ -1,25 +1,25 @@
 //! Connects to an endpoint and sends it a request.
 
-use std::io::Write;
+use std::io::{IoSlice, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use pingora_core::connectors::{ConnectorOptions, TransportConnector};
+use pingora_core::connectors::TransportConnector;
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_core::tls::{RootCertStore, load_platform_certs_incl_env_into_store};
-use pingora_core::upstreams::peer::{HttpPeer, Peer};
+use pingora_core::upstreams::peer::HttpPeer;
 use pingora_core::{Error, ErrorType};
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::idle::{Destination, IdleConnections};
 use super::tls::ClientTls;
 use super::{Endpoint, Response, Timeouts, certificate_fault};
 use crate::{AgentError, Wait};
 
-const POOL_SIZE: usize = 1024;
 /// Node and uvicorn close an idle connection after five seconds. Closing first means that a
 /// request is never written to a connection that the agent is about to drop.
 pub(crate) const POOL_IDLE_TIME: Duration = Duration::from_secs(4);
@@ -37,6 +37,7 @@ pub struct NoTrustRoots(String);
 /// The pool of connections to all agents.
 pub struct Client {
     connector: TransportConnector,
+    idle: IdleConnections,
 }
 
 /// A connection on which nothing has been sent for this call yet.
@@ -50,10 +51,9 @@ pub struct Connection<'a> {
 }
 
 /// Where a connection goes back to.
-#[derive(Clone, Copy)]
 pub(super) struct Lease<'a> {
     client: &'a Client,
-    pool_key: u64,
+    destination: Destination,
 }
 
 impl Lease<'_> {
@@ -61,7 +61,7 @@ impl Lease<'_> {
     pub(super) async fn release(self, mut session: Box<HttpSession>) {
         session.respect_keepalive();
         if let Some(stream) = Box::pin(session.reuse()).await {
-            self.client.connector.release_stream(stream, self.pool_key, Some(POOL_IDLE_TIME));
+            self.client.idle.put(self.destination, stream);
         }
     }
 }
@@ -72,7 +72,12 @@ impl Client {
         // The connector panics if this fails, so find out first.
         load_platform_certs_incl_env_into_store(&mut RootCertStore::empty())
             .map_err(|error| NoTrustRoots(error.root_cause().to_string()))?;
-        Ok(Self { connector: TransportConnector::new(Some(ConnectorOptions::new(POOL_SIZE))) })
+        Ok(Self { connector: TransportConnector::new(None), idle: IdleConnections::default() })
+    }
+
+    /// Closes the connections that have been idle for too long. It should be called now and then.
+    pub fn close_idle(&self) {
+        self.idle.close_expired();
     }
 
     /// Takes a pooled connection to `endpoint`, or opens one.
@@ -90,20 +95,25 @@ impl Client {
         tls: Option<&'a ClientTls>,
         timeouts: Timeouts,
     ) -> Result<Connection<'a>, AgentError> {
-        let connection = |stream, peer: &HttpPeer, is_reused| {
-            let lease = Lease { client: self, pool_key: peer.reuse_hash() };
+        let destination = |address| Destination {
+            address,
+            tls_name: endpoint.tls_name(),
+            certificates: tls.map(ClientTls::id),
+        };
+        let connection = |stream, destination, is_reused| {
+            let lease = Lease { client: self, destination };
             Connection { lease, endpoint, tls, timeouts, stream, is_reused }
         };
-        if let Some(peer) = endpoint.fresh_address().map(|address| peer(endpoint, tls, address))
-            && let Some(stream) = self.connector.reused_stream(&*peer).await
+        if let Some(known) = endpoint.fresh_address().map(destination)
+            && let Some(stream) = self.idle.take(&known)
         {
-            return Ok(connection(stream, &peer, true));
+            return Ok(connection(stream, known, true));
         }
         // Boxed because a TLS handshake's state is large, and a call outlives it by minutes.
         let opened = timeout(timeouts.connect, Box::pin(self.open(endpoint, tls, timeouts))).await;
-        let (stream, peer) =
+        let (stream, address) =
             opened.map_err(|_| AgentError::TimedOut(Wait::Connect, timeouts.connect))??;
-        Ok(connection(stream, &peer, false))
+        Ok(connection(stream, destination(address), false))
     }
 
     async fn open(
@@ -111,7 +121,7 @@ impl Client {
         endpoint: &Endpoint,
         tls: Option<&ClientTls>,
         timeouts: Timeouts,
-    ) -> Result<(Stream, Box<HttpPeer>), AgentError> {
+    ) -> Result<(Stream, SocketAddr), AgentError> {
         let unknown_host = || AgentError::Unreachable("its host name was not found".to_owned());
         let addresses = endpoint.addresses().await.map_err(|_| unknown_host())?;
         let mut failure = None;
@@ -124,7 +134,7 @@ impl Client {
             match self.connector.new_stream(&*peer).await {
                 Ok(stream) => {
                     endpoint.prefer(address);
-                    return Ok((stream, peer));
+                    return Ok((stream, address));
                 }
                 Err(error) => failure = Some(connect_error(&error, timeouts)),
             }
@@ -228,7 +238,9 @@ impl<'a> Connection<'a> {
         let length: usize = body.iter().map(Bytes::len).sum();
         let mut start = Vec::with_capacity(512 + length.min(COPIED_WITH_HEAD));
         let (path, host) = (self.endpoint.path_and_query(), self.endpoint.authority());
-        write!(start, "{method} {path} HTTP/1.1\r\nhost: {host}\r\ncontent-length: {length}\r\n")?;
+        let words = [method, " ", path, " HTTP/1.1\r\nhost: ", host, "\r\ncontent-length: "];
+        words.iter().for_each(|word| start.extend_from_slice(word.as_bytes()));
+        write!(start, "{length}\r\n")?;
         for (name, value) in headers {
             [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]
                 .iter()
@@ -241,9 +253,18 @@ impl<'a> Connection<'a> {
             start.extend_from_slice(piece);
             body = rest;
         }
-        self.stream.write_all(&start).await?;
-        for piece in body {
-            self.stream.write_all(piece).await?;
+        if body.is_empty() {
+            self.stream.write_all(&start).await?;
+            return self.stream.flush().await;
+        }
+        let pieces = [&start[..]].into_iter().chain(body.iter().map(|piece| &piece[..]));
+        let mut pieces: Vec<_> = pieces.map(IoSlice::new).collect();
+        let mut unwritten = &mut pieces[..];
+        while !unwritten.is_empty() {
+            match self.stream.write_vectored(unwritten).await? {
+                0 => return Err(std::io::ErrorKind::WriteZero.into()),
+                written => IoSlice::advance_slices(&mut unwritten, written),
+            }
         }
         self.stream.flush().await
     }

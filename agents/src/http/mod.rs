@@ -5,6 +5,7 @@ pub mod tls;
 mod client;
 mod credentials;
 mod endpoint;
+mod idle;
 mod response;
 mod tls_fault;
 

@@ -92,8 +92,6 @@ impl ClientTls {
 
     pub(super) fn apply_to(&self, peer: &mut HttpPeer) {
         (peer.options.ca, peer.client_cert_key) = self.for_pingora.clone();
-        // pingora's pool would otherwise share a connection between agents that trust differently.
-        peer.group_key = self.id;
     }
 
     pub(crate) fn config(&self) -> Result<ClientConfig, String> {

@@ -264,7 +264,9 @@ impl<'de> Visitor<'de> for Wire<'de> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         let mut seen = [false; FIELDS.len()];
         while let Some(Key(key)) = map.next_key()? {
-            let Some(&(field, name)) = FIELDS.iter().find(|(_, name)| same_to_go(&key, name))
+            let exact = FIELDS.iter().find(|(_, name)| key == *name);
+            let Some(&(field, name)) =
+                exact.or_else(|| FIELDS.iter().find(|(_, name)| same_to_go(&key, name)))
             else {
                 map.next_value::<IgnoredAny>()?;
                 continue;
@@ -382,6 +384,12 @@ mod tests {
 
         #[test]
         fn any_text_comes_back(text: String) {
+            let request = ChatRequest::from_text(&text).unwrap();
+            prop_assert!(request.messages().flat_map(Message::texts).eq([text]));
+        }
+
+        #[test]
+        fn any_escapes_come_back(text in r#"[\\"/\n\r\tnu\x01é]{0,8}"#) {
             let request = ChatRequest::from_text(&text).unwrap();
             prop_assert!(request.messages().flat_map(Message::texts).eq([text]));
         }

@@ -60,6 +60,8 @@ impl Member {
 /// What a call needs of its endpoint.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Wish<'a> {
+    /// Whose call it is. Senders take turns in the queue.
+    pub sender: &'a str,
     /// The endpoint that holds its task or context.
     pub endpoint: Option<&'a str>,
     /// Whether no other endpoint will do, as for a task.
@@ -156,8 +158,10 @@ impl Pool {
         if suited.is_empty() {
             return Err(NoSeat::Out);
         }
-        let seat =
-            self.queue.take(&suited, self.queue_size, self.queue_wait.min(wish.patience)).await;
+        let seat = self
+            .queue
+            .take(wish.sender, &suited, self.queue_size, self.queue_wait.min(wish.patience))
+            .await;
         let seat = seat.ok_or(NoSeat::Full)?;
         let member = suited.into_iter().find(|member| seat.is_at(&member.load));
         Ok((member.ok_or(NoSeat::Full)?, seat))

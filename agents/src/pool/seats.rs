@@ -1,7 +1,7 @@
 //! Places at an agent's endpoints, and the queue for them. A freed place goes straight to the first
-//! call that can use it, so no newcomer overtakes.
+//! call that can use it. Senders take turns, so none can keep the others out.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
@@ -26,6 +26,7 @@ impl Load {
 pub(super) struct Queue(Mutex<VecDeque<Waiter>>);
 
 struct Waiter {
+    sender: String,
     /// The endpoints that would do, and their caps.
     suited: Vec<(Arc<Load>, u32)>,
     turn: oneshot::Sender<Seat>,
@@ -45,6 +46,20 @@ pub(super) fn is_free(member: &Member) -> bool {
     member.load.get() < cap(member)
 }
 
+/// Where a sender's next call goes: after as many of everyone else's as it will then have.
+fn fair_place<'a>(
+    mut waiting: impl ExactSizeIterator<Item = &'a str> + Clone,
+    sender: &str,
+) -> usize {
+    let (own, end) = (waiting.clone().filter(|name| *name == sender).count(), waiting.len());
+    let mut counts = HashMap::<&str, usize>::new();
+    let is_beyond = |name| {
+        let count = *counts.entry(name).and_modify(|count| *count += 1).or_insert(1);
+        count > own + 1 && counts.get(sender).copied().unwrap_or(0) == own
+    };
+    waiting.position(is_beyond).unwrap_or(end)
+}
+
 impl Queue {
     pub(super) fn len(&self) -> usize {
         self.0.lock().iter().filter(|waiter| !waiter.turn.is_closed()).count()
@@ -52,6 +67,7 @@ impl Queue {
 
     pub(super) async fn take(
         self: &Arc<Self>,
+        sender: &str,
         suited: &[&Member],
         size: usize,
         wait: Duration,
@@ -64,12 +80,15 @@ impl Queue {
                 return Some(Seat { queue: Arc::clone(self), load: Arc::clone(&member.load) });
             }
             waiters.retain(|waiter| !waiter.turn.is_closed());
-            if waiters.len() >= size {
-                return None;
-            }
-            let (sender, turn) = oneshot::channel();
+            let (seat, turn) = oneshot::channel();
             let suited = suited.iter().map(|member| (Arc::clone(&member.load), cap(member)));
-            waiters.push_back(Waiter { suited: suited.collect(), turn: sender });
+            let place = fair_place(waiters.iter().map(|waiter| &*waiter.sender), sender);
+            waiters.insert(
+                place,
+                Waiter { sender: sender.to_owned(), suited: suited.collect(), turn: seat },
+            );
+            // The last is from the sender with the most waiting, and may be this one.
+            waiters.truncate(size);
             turn
         };
         timeout(wait, turn).await.ok()?.ok()
@@ -95,5 +114,18 @@ impl Drop for Seat {
         // If that call has just left, the seat is dropped again, and needs the lock.
         drop(waiters);
         drop(next.turn.send(Self { queue: Arc::clone(&self.queue), load: Arc::clone(&self.load) }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn senders_take_turns_and_each_keeps_its_own_order() {
+        let mut queue = Vec::new();
+        for call in ["a1", "a2", "a3", "b1", "b2", "c1", "a4"] {
+            let place = super::fair_place(queue.iter().map(|call: &&str| &call[..1]), &call[..1]);
+            queue.insert(place, call);
+        }
+        assert_eq!(queue, ["a1", "b1", "c1", "a2", "b2", "a3", "a4"]);
     }
 }

@@ -23,6 +23,7 @@ impl PolicyKeeper {
             let snapshot = self.gateway.snapshot();
             self.gateway.scout.look(&snapshot.policy, &snapshot.pools);
             drop(snapshot);
+            self.gateway.scout.client.close_idle();
             sleep(TICK).await;
         }
     }

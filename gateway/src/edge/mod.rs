@@ -1,7 +1,7 @@
 //! The public listener, on pingora: accepts connections and reads requests from them.
 //!
 //! pingora's proxy layer picks an upstream before it has read the body, and Usher routes on the
-//! body. So this uses the layer beneath: its listener, its HTTP sessions and its connection pool.
+//! body. So this uses the layer beneath: its listener, its HTTP sessions and its connector.
 
 mod cors;
 mod http1;
@@ -38,8 +38,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 const EXCESS_PATIENCE: Duration = Duration::from_secs(1);
 /// A request that is already on the wire when a drain starts gets this long to arrive.
 const DRAIN_GRACE: Duration = Duration::from_millis(50);
-/// Enough for a head and a short body in one system call. pingora's default is 64 KiB a connection.
-const SOCKET_BUFFER_BYTES: usize = 4096;
+/// Enough for a head and a short body in one system call.
+const WRITE_BUFFER_BYTES: usize = 4096;
 
 struct Edge {
     gateway: Arc<Gateway>,
@@ -75,7 +75,8 @@ pub(crate) async fn serve(
     let edge =
         Edge { gateway, tls: tls.clone(), open: TaskTracker::new(), _serving: serving.token() };
     let mut service = Service::new("edge".to_owned(), edge);
-    let buffers = L4BufferSettings::new(SOCKET_BUFFER_BYTES, SOCKET_BUFFER_BYTES);
+    // Sessions read into buffers of their own.
+    let buffers = L4BufferSettings::new(0, WRITE_BUFFER_BYTES);
     service.add_listener(ListenerConfig::tcp(name).l4_buffer(buffers));
     let (stop, stopping) = tokio::sync::watch::channel(false);
     tokio::join!(service.start_service(sockets, stopping, 1), async {

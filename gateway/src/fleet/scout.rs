@@ -20,7 +20,7 @@ const MEETING_POLL: Duration = Duration::from_millis(5);
 
 /// Also holds the connections and the buffers that all calls to agents draw on.
 pub(crate) struct Scout {
-    client: Client,
+    pub(crate) client: Client,
     pub(crate) buffers: BufferPool,
     folder: PathBuf,
     looks: TaskTracker,

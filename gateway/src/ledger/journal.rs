@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::Serialize;
 use usher_policies::limiter::LedgerPosition;
 
 use super::{Entry, Record};
@@ -29,6 +30,8 @@ struct State {
     newest: Segment,
     sealed: VecDeque<Arc<Segment>>,
     is_failing: bool,
+    /// A file for the segment at that position, so that no request waits for one to be created.
+    spare: Option<(LedgerPosition, File)>,
 }
 
 pub(super) struct Segment {
@@ -39,6 +42,9 @@ pub(super) struct Segment {
     length: u64,
     /// Endings that the disk refused. There is at most one for each call that was in flight.
     unwritten: Vec<Record>,
+    /// All that the file holds, which spares the writer from parsing it. Only a segment that is
+    /// begun while the store keeps up has this.
+    copy: Mutex<Option<Vec<Entry>>>,
 }
 
 impl Journal {
@@ -60,12 +66,13 @@ impl Journal {
                     file: Some(file),
                     length,
                     unwritten: Vec::new(),
+                    copy: Mutex::default(),
                 }));
             }
         }
         sealed.sort_by_key(|segment| segment.position);
         let newest = Segment::new(folder, sealed.last().map_or(1, |last| last.position + 1));
-        let state = State { newest, sealed: sealed.into(), is_failing: false };
+        let state = State { newest, sealed: sealed.into(), is_failing: false, spare: None };
         Ok(Self { folder: folder.to_owned(), state: Mutex::new(state) })
     }
 
@@ -78,7 +85,9 @@ impl Journal {
                 "the journal is full, because the store is not taking its records",
             ));
         }
-        self.append(&mut state, &line)
+        self.append(&mut state, &line)?;
+        state.newest.keep_copy(|| Entry::Attempt(Box::new(record.clone())));
+        Ok(())
     }
 
     /// Notes how a call ended. The money is spent by now, so a record that the disk refuses waits
@@ -86,18 +95,21 @@ impl Journal {
     pub(super) fn append_ending(&self, record: &Record) -> LedgerPosition {
         let line = to_line(&Entry::Attempt(record));
         let mut state = self.state.lock();
-        if line.and_then(|line| self.append(&mut state, &line)).is_err() {
-            state.newest.unwritten.push(record.clone());
+        match line.and_then(|line| self.append(&mut state, &line)) {
+            Ok(()) => state.newest.keep_copy(|| Entry::Attempt(Box::new(record.clone()))),
+            Err(_) => state.newest.unwritten.push(record.clone()),
         }
         state.newest.position
     }
 
     /// Notes something that is useful to keep, but no reason to fail a request.
-    pub(super) fn append_note(&self, note: &Entry<&Record>) -> LedgerPosition {
-        let line = to_line(note);
+    pub(super) fn append_note(&self, note: Entry) -> LedgerPosition {
+        let line = to_line(&note);
         let mut state = self.state.lock();
-        if state.sealed.len() < MAX_SEALED_SEGMENTS {
-            drop(line.and_then(|line| self.append(&mut state, &line)));
+        if state.sealed.len() < MAX_SEALED_SEGMENTS
+            && line.and_then(|line| self.append(&mut state, &line)).is_ok()
+        {
+            state.newest.keep_copy(|| note);
         }
         state.newest.position - u64::from(state.newest.is_empty())
     }
@@ -131,7 +143,20 @@ impl Journal {
         state.sealed.front().filter(|oldest| oldest.position <= position).cloned()
     }
 
-    /// Forgets a segment that the store now has.
+    /// Creates the file that the next segment will need, if the newest is in use. This blocks.
+    pub(super) fn prepare(&self) {
+        let next = {
+            let state = self.state.lock();
+            let is_wanted = !state.newest.is_empty() && state.spare.is_none();
+            is_wanted.then(|| Segment::new(&self.folder, state.newest.position + 1))
+        };
+        // If an append has begun that segment meanwhile, this only opens its file, and is not used.
+        if let Some((next, Ok(file))) = next.map(|next| (next.position, open(&next.path))) {
+            self.state.lock().spare = Some((next, file));
+        }
+    }
+
+    /// Forgets a segment that the store now has. This blocks.
     pub(super) fn retire(&self, segment: &Segment) {
         self.state.lock().sealed.retain(|sealed| sealed.position != segment.position);
         // If this fails, the next start folds the segment again, which changes nothing.
@@ -149,7 +174,9 @@ impl Journal {
 
 impl State {
     fn seal(&mut self, folder: &Path) {
-        let next = Segment::new(folder, self.newest.position + 1);
+        let mut next = Segment::new(folder, self.newest.position + 1);
+        next.file = self.spare.take().filter(|(at, _)| *at == next.position).map(|(_, file)| file);
+        next.copy = Mutex::new(self.sealed.is_empty().then(Vec::new));
         self.sealed.push_back(Arc::new(std::mem::replace(&mut self.newest, next)));
     }
 }
@@ -157,7 +184,20 @@ impl State {
 impl Segment {
     fn new(folder: &Path, position: LedgerPosition) -> Self {
         let path = folder.join(format!("{position:012}.jsonl"));
-        Self { position, path, file: None, length: 0, unwritten: Vec::new() }
+        Self {
+            position,
+            path,
+            file: None,
+            length: 0,
+            unwritten: Vec::new(),
+            copy: Mutex::default(),
+        }
+    }
+
+    fn keep_copy(&mut self, entry: impl FnOnce() -> Entry) {
+        if let Some(copy) = self.copy.get_mut() {
+            copy.push(entry());
+        }
     }
 
     fn is_empty(&self) -> bool {
@@ -168,19 +208,18 @@ impl Segment {
     fn append(&mut self, line: &[u8]) -> io::Result<()> {
         let file = match self.file.take() {
             Some(file) => file,
-            None => File::options()
-                .read(true)
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .open(&self.path)?,
+            None => open(&self.path)?,
         };
         self.file.insert(file).write_all_at(line, self.length)?;
         self.length += line.len() as u64;
         Ok(())
     }
 
+    /// After a failure of the store, the copy is gone and the file is read.
     pub(super) async fn read(self: &Arc<Self>) -> io::Result<Vec<Entry>> {
+        if let Some(copy) = self.copy.lock().take().filter(|_| self.unwritten.is_empty()) {
+            return Ok(copy);
+        }
         let segment = Arc::clone(self);
         tokio::task::spawn_blocking(move || segment.entries()).await?
     }
@@ -204,7 +243,11 @@ impl Segment {
     }
 }
 
-fn to_line(entry: &Entry<&Record>) -> io::Result<Vec<u8>> {
+fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).open(path)
+}
+
+fn to_line(entry: &Entry<impl Serialize>) -> io::Result<Vec<u8>> {
     let mut line = Vec::with_capacity(640);
     serde_json::to_writer(&mut line, entry)?;
     line.push(b'\n');

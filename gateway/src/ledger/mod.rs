@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::Context;
 use async_trait::async_trait;
 use tokio::sync::{Mutex, MutexGuard, Notify, watch};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use usher_policies::limiter::{Decide, LedgerPosition, Lessor, SpendSource};
 use usher_policies::{Scope, Spend, Window};
@@ -31,7 +32,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const SHARING_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Ledger {
-    journal: Journal,
+    journal: Arc<Journal>,
     place: JournalPlace,
     journals: Journals,
     /// The id of this process.
@@ -60,7 +61,8 @@ impl Ledger {
     ) -> anyhow::Result<Self> {
         let place = journals.take_free()?;
         recovery::replay(&*store, &place).await?;
-        let journal = place.set_owner(owner).and_then(|()| Journal::open(&place.folder));
+        let journal =
+            place.set_owner(owner).and_then(|()| Journal::open(&place.folder)).map(Arc::new);
         Ok(Self {
             journal: journal.with_context(|| {
                 format!("cannot open the journal in {}", place.folder.display())
@@ -88,7 +90,7 @@ impl Ledger {
         self.journal.append_ending(record)
     }
 
-    pub(crate) fn note(&self, note: &Entry<&Record>) -> LedgerPosition {
+    pub(crate) fn note(&self, note: Entry) -> LedgerPosition {
         self.journal.append_note(note)
     }
 
@@ -156,8 +158,15 @@ impl Ledger {
         while let Some(segment) = self.journal.oldest_through(position.max(*folded)) {
             *folded = segment.position;
             self.store.record(self.owner.clone(), segment.read().await?).await?;
-            self.journal.retire(&segment);
             self.progress.send_modify(|progress| progress.stored = segment.position);
+            let journal = Arc::clone(&self.journal);
+            // Deleting and creating files can wait for the disk, which no I/O thread may.
+            spawn_blocking(move || {
+                journal.retire(&segment);
+                drop(segment);
+                journal.prepare();
+            })
+            .await?;
         }
         Ok(folded)
     }

@@ -1,7 +1,9 @@
 //! The caller's side of one request, whatever carries it.
 
-use std::pin::pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -209,6 +211,17 @@ impl<'a> Exchange<'a> {
             if due != *deadline {
                 self.send_events(Bytes::from_static(KEEP_ALIVE), false).await?;
             }
+        }
+    }
+
+    /// The same for a step that is usually done at once, and sends nothing to an agent.
+    pub(crate) async fn wait_if_need_be<T>(
+        &mut self,
+        mut work: Pin<&mut impl Future<Output = T>>,
+    ) -> Result<T, Error> {
+        match poll_fn(|task| Poll::Ready(work.as_mut().poll(task))).await {
+            Poll::Ready(done) => Ok(done),
+            Poll::Pending => self.wait(work).await,
         }
     }
 

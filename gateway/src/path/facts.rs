@@ -1,6 +1,6 @@
 //! What is known of a request so far, and the reply's headers that tell it.
 
-use std::fmt::{Display, Write};
+use std::fmt::{self, Display, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -80,7 +80,7 @@ impl Facts {
     pub(super) fn headers(&self) -> HeaderMap {
         let mut headers = HeaderMap::with_capacity(24);
         // Every value is a slice of this one buffer.
-        let mut values = BytesMut::with_capacity(256);
+        let mut values = BytesMut::with_capacity(384);
         let mut set = |name: HeaderName, value: &dyn Display| {
             if write!(values, "{value}").is_ok()
                 && let Ok(value) = HeaderValue::from_maybe_shared(values.split().freeze())
@@ -107,7 +107,7 @@ impl Facts {
         }
         if let Some(Decision { stage, score, trimmed, .. }) = &self.decision {
             set(header!("x-usher-stage"), stage);
-            set(header!("x-usher-score"), &format_args!("{score:.4}"));
+            set(header!("x-usher-score"), &Score(*score));
             if *trimmed {
                 set(header!("x-usher-trimmed"), &true);
             }
@@ -131,6 +131,16 @@ impl Facts {
         }
         headers.extend(self.more_headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         headers
+    }
+}
+
+/// Four decimals. The standard library's exact rounding is slow enough to show in a profile.
+struct Score(f32);
+
+impl Display for Score {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let steps = (f64::from(self.0) * 1e4).round() as u32;
+        write!(f, "{}.{:04}", steps / 10_000, steps % 10_000)
     }
 }
 

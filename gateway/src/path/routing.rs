@@ -1,6 +1,7 @@
 //! The route step: puts a request to the router.
 
 use std::borrow::Cow;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -104,7 +105,7 @@ pub(super) async fn decide(
                 trimmed: false,
             }
         }
-        None => exchange.wait(route(context, sender, query)).await??,
+        None => exchange.wait_if_need_be(pin!(route(context, sender, query))).await??,
     };
     exchange.note_decision(&decision, judge.cost());
     context.gateway.metrics.count_decision(decision.stage, began.elapsed());

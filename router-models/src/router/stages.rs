@@ -59,7 +59,8 @@ impl Router {
         if let (Stage::Explicit | Stage::Rule, Some(semantic)) = (decision.stage, &self.semantic) {
             let case = self.case(query);
             let passages = text::passages(&query.conversation.user_turn(0));
-            let ranking = semantic.rank(passages.texts, &case.able, case.settings).await?;
+            let ranking =
+                semantic.rank(passages.texts, case.query.caller, &case.able, case.settings).await?;
             let others = undecided(&ranking, false).candidates.into_iter();
             decision
                 .candidates
@@ -166,7 +167,10 @@ impl Router {
         };
         let passages = text::passages(&case.query.conversation.user_turn(back));
         *read += passages.texts.len();
-        Ok((semantic.rank(passages.texts, &case.able, case.settings).await?, passages.trimmed))
+        Ok((
+            semantic.rank(passages.texts, case.query.caller, &case.able, case.settings).await?,
+            passages.trimmed,
+        ))
     }
 
     /// Reads earlier turns back to the last clear one, and then weighs them in order.

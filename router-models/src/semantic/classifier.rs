@@ -10,10 +10,12 @@ use sha2::{Digest, Sha256};
 
 use super::index::{Index, Likeness, Probe};
 use super::vector_cache::{from_bytes, read_checked, to_bytes, write_checked};
+use super::workers::give_way;
 use crate::vectors::dot;
 
 /// Raise this with any change that moves a fit, so that saved ones are not used.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+const ROWS_AT_A_STRETCH: usize = 256;
 const REGULARISATION: f32 = 0.02;
 const KERNEL_SHARPNESS: f32 = 1.5;
 /// How the regression, the skill's centre and its nearest example make up a fit.
@@ -133,8 +135,11 @@ impl Classifier {
     }
 
     pub(super) fn classify(&self, index: &Index, probe: &Probe) -> Vec<Suitability> {
-        let likenesses: Vec<Likeness> =
-            self.rows.iter().map(|row| index.likeness(probe, *row)).collect();
+        let mut likenesses = Vec::with_capacity(self.rows.len());
+        for rows in self.rows.chunks(ROWS_AT_A_STRETCH) {
+            give_way();
+            likenesses.extend(rows.iter().map(|row| index.likeness(probe, *row)));
+        }
         let kernel: Vec<f32> = likenesses.iter().map(|likeness| likeness.kernel()).collect();
         let suitability = |((skill, rows), parameters): (&(usize, Range<usize>), &[f32])| {
             let own = || likenesses[rows.clone()].iter();

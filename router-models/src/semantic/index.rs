@@ -8,7 +8,7 @@ use super::lexical::{Sparse, Vocabulary};
 use super::vector_cache;
 use crate::catalog::{Catalog, Skill};
 use crate::encoder::{Embedding, Encoder, EncoderError};
-use crate::vectors::{Vectors, dot, normalize};
+use crate::vectors::{CompactVectors, Vectors, compact, compact_dot, dot, normalize};
 
 /// What people say that belongs to no skill. It teaches the classifier what to ignore, even in a
 /// policy with a single skill. Both lists were written by a language model.
@@ -35,7 +35,7 @@ pub(super) struct Index {
     pub(super) background: Range<usize>,
     pub(super) follow_ups: Range<usize>,
     pub(super) meanings: Vectors,
-    details: Vectors,
+    details: CompactVectors,
     spellings: Vec<Sparse>,
     vocabulary: Vocabulary,
     usual_detail: Vec<f32>,
@@ -46,7 +46,7 @@ pub(super) struct Index {
 /// One text, ready to be compared with many rows.
 pub(super) struct Probe {
     pub(super) meaning: Vec<f32>,
-    detail: Vec<f32>,
+    detail: Vec<i16>,
     /// Dense, so that a row's few n-grams can be looked up directly.
     spelling: Vec<f32>,
 }
@@ -100,7 +100,9 @@ impl Index {
         let vocabulary = Vocabulary::of(if has_classifier { &all } else { &[] });
         Ok(Self {
             meanings: Vectors::from_rows(embeddings.iter().map(|embedding| &embedding.meaning[..])),
-            details: Vectors::from_rows(embeddings.iter().map(|embedding| &embedding.detail[..])),
+            details: CompactVectors::from_rows(
+                embeddings.iter().map(|embedding| &embedding.detail[..]),
+            ),
             spellings: all.iter().map(|text| vocabulary.weigh(text)).collect(),
             baseline: baseline.min(0.95),
             texts,
@@ -119,7 +121,7 @@ impl Index {
             .weigh(text)
             .into_iter()
             .for_each(|(gram, weight)| spelling[gram as usize] = weight);
-        Probe { meaning, detail, spelling }
+        Probe { meaning, detail: compact(&detail).collect(), spelling }
     }
 
     /// Calls `visit` with each of `rows` as a probe, and its position among them.
@@ -165,7 +167,7 @@ impl Index {
             detail: if probe.detail.is_empty() {
                 meaning
             } else {
-                dot(&probe.detail, self.details.row(row))
+                compact_dot(&probe.detail, self.details.row(row))
             },
             spelling: self.spellings[row]
                 .iter()

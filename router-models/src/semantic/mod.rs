@@ -8,6 +8,7 @@ mod lexical;
 mod lint;
 mod ranker;
 mod shortlist;
+mod turns;
 mod vector_cache;
 pub(crate) mod workers;
 
@@ -94,11 +95,13 @@ impl Semantic {
     pub(crate) async fn rank(
         &self,
         passages: Vec<String>,
+        caller: Option<&str>,
         allowed: &AgentSet,
         settings: Settings,
     ) -> Result<Arc<Ranking>, RouteError> {
         let rankings =
-            try_join_all(passages.into_iter().map(|text| self.rank_one(text, allowed))).await?;
+            try_join_all(passages.into_iter().map(|text| self.rank_one(text, caller, allowed)))
+                .await?;
         let clarity = |ranking: &Ranking| {
             let score = ranking.ranked.first().map_or(0.0, |best| best.candidate.score);
             (!ranking.is_follow_up, ranking.by_similarity(settings).is_some(), (score * 1e6) as u32)
@@ -106,14 +109,19 @@ impl Semantic {
         Ok(rankings.into_iter().rev().max_by_key(|ranking| clarity(ranking)).unwrap_or_default())
     }
 
-    async fn rank_one(&self, text: String, allowed: &AgentSet) -> Result<Arc<Ranking>, RouteError> {
+    async fn rank_one(
+        &self,
+        text: String,
+        caller: Option<&str>,
+        allowed: &AgentSet,
+    ) -> Result<Arc<Ranking>, RouteError> {
         let key = (text, allowed.clone());
         if let Some(ranking) = self.rankings.get(&key) {
             return Ok(ranking);
         }
         let ranker = Arc::clone(&self.ranker);
         let work = move || Ok((Arc::new(ranker.rank(&key.0, &key.1)?), key));
-        let (ranking, key) = self.model.workers.run(work).await?;
+        let (ranking, key) = self.model.workers.run(caller.unwrap_or_default(), work).await?;
         self.rankings.insert(key, Arc::clone(&ranking));
         Ok(ranking)
     }

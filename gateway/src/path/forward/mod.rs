@@ -4,6 +4,7 @@ mod a2a;
 mod mcp;
 mod openai;
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -132,6 +133,7 @@ pub(super) async fn forward<'a>(
     let known = work.place(context.snapshot);
     let pool = &*context.snapshot.pools[work.target.agent_index];
     let wish = Wish {
+        sender: work.sender.identity.name(),
         endpoint: known
             .as_ref()
             .filter(|place| place.context.is_some() || place.task.is_some())
@@ -143,7 +145,7 @@ pub(super) async fn forward<'a>(
         // What is sent with no time left is paid for in vain.
         patience: work.time_left(policy) / 2,
     };
-    let seated = exchange.wait(pool.seat(wish)).await?;
+    let seated = exchange.wait_if_need_be(pin!(pool.seat(wish))).await?;
     let (member, _seat) = seated.map_err(|cause| match cause {
         NoSeat::Out => Error::Out(Arc::clone(&work.target.agent)),
         NoSeat::Full => Error::Busy(Arc::clone(&work.target.agent)),

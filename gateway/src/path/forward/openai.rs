@@ -1,5 +1,7 @@
 //! A call to an OpenAI agent.
 
+use std::pin::pin;
+
 use usher_agents::AgentError;
 use usher_agents::message::{Ending, Event, Part, State};
 use usher_agents::openai::{self as chat, ChatStream, OpenAiAgent, completion_text, streamed_text};
@@ -10,7 +12,9 @@ use crate::path::{Error, Native};
 impl<'a> Call<'a, '_, '_> {
     pub(super) async fn openai(&mut self, agent: &'a OpenAiAgent) -> Result<Answer<'a>, Error> {
         let line = self.line;
-        let connection = self.wait(line.connect(agent.endpoint())).await?;
+        let connection =
+            self.exchange.wait_if_need_be(pin!(line.connect(agent.endpoint()))).await?;
+        let connection = connection.map_err(|error| self.blame(error))?;
         self.open(false).await?;
         let (headers, cap) = (std::mem::take(&mut self.headers), self.attempt.cap());
         let (request, meter) = (&*self.attempt.prepared.chat, &mut self.attempt.meter);

@@ -1,9 +1,15 @@
 //! Self-attention within one sentence, in f32.
 
 use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions};
-use rten_simd::SimdOp;
+use rten_simd::ops::{BitOps, NumOps};
+use rten_simd::{Isa, SimdOp};
 use rten_tensor::Matrix;
 use rten_vecmath::Softmax;
+
+/// Up to this many tokens, packing each head's matrices would take longer than multiplying them.
+const SHORT: usize = 40;
+/// The floats in the widest vector register.
+const WIDEST: usize = 16;
 
 pub(super) struct Attention {
     width: usize,
@@ -29,6 +35,10 @@ impl Attention {
     pub(super) fn apply(&mut self, projected: &[f32], output: &mut [f32]) -> Result<(), String> {
         let Self { width, head_width, .. } = *self;
         let tokens = output.len() / width;
+        if tokens <= SHORT && head_width.is_multiple_of(WIDEST) {
+            Short { projected, output, width, head_width }.dispatch();
+            return Ok(());
+        }
         self.weights.resize(tokens * tokens, 0.0);
         self.head_output.resize(tokens * head_width, 0.0);
         let multiply = |out: &mut [f32], a: Matrix<'_>, b: Matrix<'_>, alpha| {
@@ -63,5 +73,49 @@ impl Attention {
             }
         }
         Ok(())
+    }
+}
+
+/// The same, straight from the rows.
+struct Short<'a> {
+    projected: &'a [f32],
+    output: &'a mut [f32],
+    width: usize,
+    head_width: usize,
+}
+
+impl SimdOp for Short<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        let (Self { projected, output, width, head_width }, ops) = (self, isa.f32());
+        let (rows, scale) = (projected.chunks_exact(3 * width), (head_width as f32).sqrt().recip());
+        let weights = &mut [0.0; SHORT][..rows.len()];
+        for (own, results) in rows.clone().zip(output.chunks_exact_mut(width)) {
+            for head in (0..width).step_by(head_width) {
+                let columns = (head..head + head_width).step_by(ops.len());
+                for (weight, other) in weights.iter_mut().zip(rows.clone()) {
+                    let mut sum = ops.zero();
+                    for at in columns.clone() {
+                        sum =
+                            ops.mul_add(ops.load(&own[at..]), ops.load(&other[width + at..]), sum);
+                    }
+                    *weight = ops.sum(sum) * scale;
+                }
+                Softmax::new_mut(weights).dispatch();
+                for at in columns {
+                    let mut sum = ops.zero();
+                    for (weight, other) in weights.iter().zip(rows.clone()) {
+                        sum = ops.mul_add(
+                            ops.splat(*weight),
+                            ops.load(&other[2 * width + at..]),
+                            sum,
+                        );
+                    }
+                    ops.store(sum, &mut results[at..]);
+                }
+            }
+        }
     }
 }

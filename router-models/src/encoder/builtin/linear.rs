@@ -8,7 +8,10 @@ use rten_gemm::{
 };
 use rten_simd::SimdOp;
 use rten_tensor::Matrix;
-use rten_vecmath::{MinMax, Quantize};
+use rten_vecmath::MinMax;
+
+use crate::semantic::workers::give_way;
+use crate::vectors::vectorised;
 
 type Gemm = GemmExecutor<u8, i8, i32>;
 
@@ -74,19 +77,14 @@ impl Linear {
     ) -> Result<(), String> {
         let Scratch { gemm, quantized, scales, zero_points, sums } = scratch;
         let (tokens, outputs) = (input.len() / self.inputs, self.bias.len());
-        quantized.clear();
+        give_way();
+        quantized.resize(input.len(), 0);
         scales.clear();
         zero_points.clear();
-        // The kernel wants uninitialised memory, so each row passes through this.
-        let mut space = Vec::with_capacity(self.inputs);
-        for row in input.chunks_exact(self.inputs) {
-            let (low, high) = MinMax::new(row).dispatch();
-            let (low, high) = (low.min(0.0), high.max(0.0));
-            let scale = (high - low).max(f32::EPSILON) / 255.0;
-            let zero_point = (-low / scale).round() as u8;
-            let space = &mut space.spare_capacity_mut()[..row.len()];
-            quantized
-                .extend_from_slice(Quantize::new(row, space, 1.0 / scale, zero_point).dispatch());
+        for (row, bytes) in
+            input.chunks_exact(self.inputs).zip(quantized.chunks_exact_mut(self.inputs))
+        {
+            let (scale, zero_point) = quantize(row, bytes);
             scales.push(scale);
             zero_points.push(zero_point);
         }
@@ -104,13 +102,42 @@ impl Linear {
             )
             .map_err(|error| error.to_string())?;
 
-        output.clear();
-        for (row, token_scale) in sums.chunks_exact(outputs).zip(scales.iter()) {
-            let channels = row.iter().zip(&self.scales).zip(&self.bias);
-            output.extend(
-                channels.map(|((sum, scale), bias)| *sum as f32 * scale * token_scale + bias),
+        output.resize(sums.len(), 0.0);
+        let rows = sums.chunks_exact(outputs).zip(output.chunks_exact_mut(outputs));
+        for ((sums, results), token_scale) in rows.zip(scales.iter().copied()) {
+            let (scales, bias) = (&self.scales[..outputs], &self.bias[..outputs]);
+            vectorised(
+                #[inline(always)]
+                || {
+                    for (((result, sum), scale), bias) in
+                        results.iter_mut().zip(sums).zip(scales).zip(bias)
+                    {
+                        *result = *sum as f32 * scale * token_scale + bias;
+                    }
+                },
             );
         }
         Ok(())
     }
+}
+
+/// Spreads one token's values over the bytes, and returns their scale and zero point.
+fn quantize(row: &[f32], bytes: &mut [u8]) -> (f32, u8) {
+    /// Adding this leaves a small number, rounded, in a float's lowest bits.
+    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+    let (low, high) = MinMax::new(row).dispatch();
+    let (low, high) = (low.min(0.0), high.max(0.0));
+    let scale = (high - low).max(f32::EPSILON) / 255.0;
+    let (inverse, zero_point) = (scale.recip(), (-low / scale).round() as u8);
+    let offset = i32::from(zero_point) - ROUNDER.to_bits() as i32;
+    vectorised(
+        #[inline(always)]
+        || {
+            for (byte, value) in bytes.iter_mut().zip(row) {
+                let rounded = (value * inverse + ROUNDER).to_bits() as i32;
+                *byte = rounded.wrapping_add(offset).clamp(0, 255) as u8;
+            }
+        },
+    );
+    (scale, zero_point)
 }

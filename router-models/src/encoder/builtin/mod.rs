@@ -16,7 +16,7 @@ use super::{Embedding, Encoder, EncoderError, Literacy, ModelFiles};
 use crate::vectors::normalize;
 
 /// Part of the fingerprint. Raise it with any change that moves the vectors.
-const ARITHMETIC_VERSION: u32 = 2;
+const ARITHMETIC_VERSION: u32 = 3;
 
 /// A sentence-transformers model, read from its publisher's own files.
 pub struct Builtin {
