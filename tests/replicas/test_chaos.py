@@ -18,6 +18,7 @@ from support.waiting import becomes, eventually, meanwhile
 BUDGETS = {"roomy": 100_000, "scarce": 60, "middling": 220, "ample": 320}
 TOKENS = 2000
 CALLERS = ["free", "paced", "wordy", *BUDGETS]
+RUN_OUT = ["scarce", "middling", "ample", "wordy"]
 WORKERS_FOR_EACH_CALLER = 2
 PAUSE = 0.04
 MOST_CALLS_OF_A_WORKER = 2000
@@ -42,14 +43,17 @@ class Load:
 
     def __init__(self, replicas):
         self.replicas, self.tries, self.phase = replicas, [], "steady"
-        self.numbers, self.done = count(), threading.Event()
+        self.numbers, self.done, self.is_ending = count(), threading.Event(), False
         self.workers = [meanwhile(self.work, each) for each in CALLERS * WORKERS_FOR_EACH_CALLER]
 
     def work(self, caller):
         for turn in range(MOST_CALLS_OF_A_WORKER):
             text = f"{caller} {next(self.numbers)}"
-            self.tries.append(self.call(Try(caller, text, self.phase, turn % 3), turn % 2 == 0))
-            if self.done.wait(PAUSE):
+            attempt = self.call(Try(caller, text, self.phase, turn % 3), turn % 2 == 0)
+            self.tries.append(attempt)
+            # Once only the end of the budgets is awaited, the machine is left to those that spend.
+            is_waiting = self.is_ending and (caller not in RUN_OUT or attempt.status == 402)
+            if self.done.wait(10 * PAUSE if is_waiting else PAUSE):
                 break
 
     def call(self, attempt, stream):
@@ -130,8 +134,9 @@ class Chaos(Case):
         load.go_through("PostgreSQL is back")
 
         load.go_through("Redis is down", cls.redis.stop)
-        for caller in ["scarce", "middling", "ample", "wordy"]:
-            eventually(lambda caller=caller: load.is_refusing(caller), f"{caller} to run out")
+        load.is_ending = True
+        eventually(lambda: all(map(load.is_refusing, RUN_OUT)), "the budgets to run out", 180)
+        load.is_ending = False
         cls.redis.start()
         for replica in cls.replicas:
             replica.wait_until(store="up", redis="up")
