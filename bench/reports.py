@@ -183,7 +183,7 @@ def main() -> None:
         seed(binary, folder, options.rows)
         with (
             servers.agent(folder) as agent,
-            servers.usher(binary, folder, agent, admin_port) as usher,
+            servers.usher(binary, folder, servers.policy(agent), admin_port, threads=1) as usher,
         ):
             # A gateway merges its sums as it goes. This one has the whole past to catch up on.
             while usher.cpu_seconds() + 0.05 < usher.settled_cpu_seconds():

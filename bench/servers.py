@@ -1,36 +1,35 @@
-"""Starts the servers that the benchmarks compare, and reads their CPU time."""
+"""Starts the servers that the benchmarks compare, and reads their CPU time and memory."""
 
 import json
 import os
+import re
+import resource
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-REPOSITORY = Path(__file__).resolve().parent.parent
+Json = dict[str, Any]
+
+BENCH = Path(__file__).resolve().parent
+TARGET = BENCH.parent / os.environ.get("CARGO_TARGET_DIR", "target")
+RIG = TARGET / "release/rig"
+PEERS = TARGET / "bench"
 KEY = "bench-key-0123456789"
 ADMIN_KEY = "bench-admin-key-0123456789"
-COMPLETION = {
-    "id": "chatcmpl-bench",
-    "object": "chat.completion",
-    "created": 1,
-    "model": "bench",
-    "choices": [
-        {
-            "index": 0,
-            "message": {"role": "assistant", "content": "Your refund is on its way. " * 10},
-            "finish_reason": "stop",
-        }
-    ],
-    "usage": {"prompt_tokens": 240, "completion_tokens": 70, "total_tokens": 310},
+# Every limit is on, and none is ever reached.
+LIMITS = {
+    "rate": {"requests": "1000000/s", "tokens": "4000000000/s", "concurrent": 10000},
+    "budget": {"usd": 1_000_000, "tokens": 10**13, "per": "month"},
 }
 NGINX_CONFIG = """
 daemon off;
 master_process off;
-pid {name}.pid;
+pid nginx.pid;
 events {{ worker_connections 1000; }}
 http {{
     access_log off;
@@ -38,8 +37,14 @@ http {{
     client_body_buffer_size 1m;
     client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
     uwsgi_temp_path .; scgi_temp_path .;
-    {upstream}
-    server {{ listen 127.0.0.1:{port}; location / {{ {location} }} }}
+    upstream agent {{ server 127.0.0.1:{agent}; keepalive 64; keepalive_requests 100000000; }}
+    proxy_http_version 1.1;
+    proxy_set_header Connection "";
+    server {{
+        listen 127.0.0.1:{port};
+        location /whole/ {{ proxy_pass http://agent/quick/; }}
+        location /stream/ {{ proxy_pass http://agent/quick/; proxy_buffering off; }}
+    }}
 }}
 """
 
@@ -52,18 +57,29 @@ class Server:
 
     def cpu_seconds(self) -> float:
         """User and system time of all threads, including those that have ended."""
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        # This is how Linux numbers the CPU clock of a process.
+        return time.clock_gettime((~self.pid << 3) | 2)
 
     def settled_cpu_seconds(self) -> float:
         """Waits for work that trails the replies, such as the ledger's, so that it counts too."""
-        time.sleep(0.6)
+        time.sleep(0.5)
         return self.cpu_seconds()
+
+    def resident_bytes(self) -> int:
+        [kilobytes] = re.findall(r"VmRSS:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())
+        return 1024 * int(kilobytes)
 
 
 def build_usher() -> Path:
-    subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=REPOSITORY, check=True)
-    return REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "release/usher"
+    """It builds the rig too."""
+    command = ["cargo", "build", "--release", "--workspace", "--quiet"]
+    subprocess.run(command, cwd=BENCH.parent, check=True)
+    return TARGET / "release/usher"
+
+
+def allow_many_connections() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def free_port() -> int:
@@ -72,15 +88,22 @@ def free_port() -> int:
 
 
 @contextmanager
-def running(name: str, command: list[str], folder: Path, port: int) -> Iterator[Server]:
-    log = folder / f"{name}.log"
-    with log.open("w") as output, subprocess.Popen(command, cwd=folder, stderr=output) as process:
+def running(
+    name: str, command: Sequence[str | Path], folder: Path, port: int, **variables: str
+) -> Iterator[Server]:
+    log, environment = folder / f"{name}.log", os.environ | variables
+    with (
+        log.open("w") as output,
+        subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=output, stderr=output
+        ) as process,
+    ):
         try:
             while process.poll() is None:
                 with socket.socket() as probe:
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
-                time.sleep(0.01)
+                time.sleep(0.005)
             else:
                 raise SystemExit(f"{name} did not start:\n{log.read_text()}")
             yield Server(name, port, process.pid)
@@ -88,52 +111,89 @@ def running(name: str, command: list[str], folder: Path, port: int) -> Iterator[
             process.terminate()
 
 
-def nginx(name: str, folder: Path, upstream: str, location: str) -> AbstractContextManager[Server]:
+def agent(folder: Path, *options: str) -> AbstractContextManager[Server]:
     port = free_port()
-    config = NGINX_CONFIG.format(name=name, port=port, upstream=upstream, location=location)
-    (folder / f"{name}.conf").write_text(config)
-    command = ["nginx", "-p", str(folder), "-c", f"{name}.conf", "-e", "stderr"]
-    return running(name, command, folder, port)
+    return running("agent", [RIG, "agent", f"--port={port}", *options], folder, port)
 
 
-def agent(folder: Path) -> AbstractContextManager[Server]:
-    reply = f"default_type application/json; return 200 '{json.dumps(COMPLETION)}';"
-    return nginx("agent", folder, "", reply)
+def agent_url(agent: Server, manner: str = "quick") -> str:
+    return f"http://127.0.0.1:{agent.port}/{manner}"
 
 
-def nginx_proxy(folder: Path, agent: Server) -> AbstractContextManager[Server]:
+def nginx(folder: Path, agent: Server) -> AbstractContextManager[Server]:
     """Forwarding alone: one process, pooled connections, no log."""
-    pool = "keepalive 64; keepalive_requests 100000000;"
-    upstream = f"upstream agent {{ server 127.0.0.1:{agent.port}; {pool} }}"
-    location = 'proxy_pass http://agent; proxy_http_version 1.1; proxy_set_header Connection "";'
-    return nginx("nginx", folder, upstream, location)
+    port = free_port()
+    (folder / "nginx.conf").write_text(NGINX_CONFIG.format(port=port, agent=agent.port))
+    return running(
+        "nginx", ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"], folder, port
+    )
+
+
+def portkey(folder: Path) -> AbstractContextManager[Server]:
+    """Forwarding alone. Each request names the agent in its headers."""
+    port, program = free_port(), PEERS / "node_modules/@portkey-ai/gateway/build/start-server.js"
+    preload = f"--require={BENCH / 'peers/loopback.cjs'}"
+    command = ["node", preload, str(program), f"--port={port}", "--headless"]
+    return running("Portkey", command, folder, port, NODE_ENV="production")
+
+
+def litellm(folder: Path, agent: Server) -> AbstractContextManager[Server]:
+    """It checks a key and forwards. Its budgets and its ledger need PostgreSQL, and are off."""
+    port, model = (
+        free_port(),
+        {"model": "openai/bench", "api_base": agent_url(agent), "api_key": "none"},
+    )
+    config = {
+        "model_list": [{"model_name": "auto", "litellm_params": model}],
+        "general_settings": {"master_key": f"sk-{KEY}"},
+    }
+    (folder / "litellm.yaml").write_text(json.dumps(config))
+    command = [
+        str(PEERS / "litellm/bin/litellm"),
+        "--config=litellm.yaml",
+        "--host=127.0.0.1",
+        f"--port={port}",
+    ]
+    offline = {"LITELLM_OFFLINE_MODE": "true", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    return running("LiteLLM", command, folder, port, LITELLM_LOG="ERROR", **offline)
+
+
+def agent_section(agent: Server, manner: str = "quick", **keys: object) -> Json:
+    price = {"input_per_million": 2.5, "output_per_million": 10}
+    return {"openai": {"url": agent_url(agent, manner), "model": "bench"}, "price": price} | keys
+
+
+def policy(agent: Server) -> Json:
+    """A key, three rate limits, two budgets and a rule."""
+    return {
+        "version": 1,
+        "callers": {"bench": {"key": KEY, "team": "shop"} | LIMITS},
+        "teams": {"shop": {"budget": {"usd": 1_000_000, "per": "day"}}},
+        "agents": {"billing": agent_section(agent)},
+        "routing": {"rules": [{"name": "refunds", "keywords": ["refund"], "to": "billing"}]},
+    }
+
+
+def add_skills(policy: Json, agent: Server, skills: list[Json]) -> Json:
+    for skill in skills:
+        section = policy["agents"].setdefault(skill["agent"], agent_section(agent, skills={}))
+        section["skills"][skill["skill"]] = {"triggers": skill["triggers"]}
+    return policy
 
 
 def usher(
-    binary: Path, folder: Path, agent: Server, admin_port: int = 0
+    binary: Path, folder: Path, policy: Json, admin_port: int = 0, threads: int | None = None
 ) -> AbstractContextManager[Server]:
-    """One I/O thread, with a key, three rate limits, two budgets, the ledger, metrics and logs."""
-    port = free_port()
-    policy = {
-        "version": 1,
-        "listen": f"127.0.0.1:{port}",
-        "admin": {"listen": f"127.0.0.1:{admin_port}", "key": ADMIN_KEY},
-        "callers": {
-            "bench": {
-                "key": KEY,
-                "team": "shop",
-                "rate": {"requests": "1000000/s", "tokens": "4000000000/s", "concurrent": 1000},
-                "budget": {"usd": 1_000_000, "tokens": 10**13, "per": "month"},
-            }
-        },
-        "teams": {"shop": {"budget": {"usd": 1_000_000, "per": "day"}}},
-        "agents": {
-            "billing": {
-                "openai": {"url": f"http://127.0.0.1:{agent.port}/v1", "model": "bench"},
-                "price": {"input_per_million": 2.5, "output_per_million": 10},
-            }
-        },
-        "routing": {"rules": [{"name": "refunds", "keywords": ["refund"], "to": "billing"}]},
-    }
-    (folder / "usher.yaml").write_text(json.dumps(policy))
-    return running("usher", [str(binary), "serve", "--threads", "1"], folder, port)
+    """With the ledger, the list of requests, metrics and the log all on."""
+    port, admin = free_port(), {"listen": f"127.0.0.1:{admin_port}", "key": ADMIN_KEY}
+    folder.mkdir(exist_ok=True)
+    (folder / "usher.yaml").write_text(
+        json.dumps(policy | {"listen": f"127.0.0.1:{port}", "admin": admin})
+    )
+    options = [f"--threads={threads}"] if threads else []
+    return running("Usher", [str(binary), "serve", *options], folder, port)
+
+
+def recorded_requests(binary: Path, folder: Path) -> int:
+    report = subprocess.check_output([binary, "usage", "--json"], cwd=folder)
+    return int(json.loads(report)["total"]["requests"])

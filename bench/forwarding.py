@@ -1,0 +1,118 @@
+"""What it costs to pass a request on: beside other gateways, and as the policy and ledger grow."""
+
+import sqlite3
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import median
+
+import servers
+import table
+from load import Trial, chat, rule_text
+from servers import Json, Server
+from setting import Setting
+
+EVENTS = 80
+USUAL = {"callers": 100, "rules": 100, "agents": 100, "ledger rows": 100_000}
+
+
+def through_nginx(request: Json, location: str = "whole") -> list[Json]:
+    return [request | {"path": f"/{location}/chat/completions"}]
+
+
+def overhead(setting: Setting) -> None:
+    folder, agent = setting.folder / "overhead", setting.agent
+    small, large = chat(rule_text(1000)), chat(rule_text(100_000))
+    streamed = chat(rule_text(1000), stream=True)
+    with (
+        servers.usher(setting.binary, folder, servers.policy(agent), threads=1) as usher,
+        servers.nginx(folder, agent) as nginx,
+    ):
+        served = 0
+        for case, request, location, most in [
+            ("Rule-routed, 1 KB", small, "whole", 3),
+            ("Rule-routed, 100 KB", large, "whole", 4),
+            ("An 80-event stream", streamed, "stream", 3),
+        ]:
+            ours, theirs = Trial(usher, [request]), Trial(nginx, through_nginx(request, location))
+            our_cpu, their_cpu = setting.compare(ours, theirs)
+            table.cpu_row(case, our_cpu, "nginx", their_cpu, most)
+            served += ours.served()
+        event_delays(ours, theirs)
+        setting.check_ledger(folder, served)
+
+
+def event_delays(ours: Trial, theirs: Trial) -> None:
+    if any(result.events["count"] != EVENTS * result.count() for result in ours.results):
+        raise SystemExit("some events were lost")
+    our, their = (median(one.events["p99_us"] for one in trial.results) for trial in (ours, theirs))
+    beside, target = f"nginx, {table.duration(their)}", "Before the next, 2 ms later"
+    table.row("An event on its way, p99", table.duration(our), beside, "", target, our < 2000)
+
+
+def gateways(setting: Setting) -> None:
+    folder, agent, text = setting.folder / "gateways", setting.agent, rule_text(1000)
+    route = {"x-portkey-provider": "openai", "x-portkey-custom-host": servers.agent_url(agent)}
+    with (
+        servers.usher(setting.binary, folder, servers.policy(agent), threads=1) as usher,
+        servers.portkey(folder) as portkey,
+        servers.litellm(folder, agent) as litellm,
+    ):
+        ours = Trial(usher, [chat(text)])
+        our_cpu, portkeys, litellms = setting.compare(
+            ours,
+            Trial(portkey, [chat(text) | {"headers": chat(text)["headers"] | route}]),
+            Trial(litellm, [chat(text, f"sk-{servers.KEY}")]),
+        )
+        table.cpu_row("Rule-routed, 1 KB", our_cpu, "Portkey", portkeys, 1 / 15)
+        table.cpu_row("Rule-routed, 1 KB", our_cpu, "LiteLLM", litellms, 1 / 200)
+        setting.check_ledger(folder, ours.served())
+
+
+def grown(agent: Server, sizes: dict[str, int]) -> tuple[Json, list[Json]]:
+    """A policy, and requests that go round all of its callers, rules and agents."""
+    callers, rules, agents = sizes["callers"], sizes["rules"], sizes["agents"]
+    policy = servers.policy(agent)
+    keys = [f"{servers.KEY}-{n}" for n in range(callers)]
+    policy["callers"] = {
+        f"c{n}": policy["callers"]["bench"] | {"key": key} for n, key in enumerate(keys)
+    }
+    policy["agents"] = {f"a{n}": servers.agent_section(agent) for n in range(agents)}
+    policy["routing"]["rules"] = [
+        {"keywords": [f"topic{n}"], "to": f"a{n * agents // rules}"} for n in range(rules)
+    ]
+    # Each caller keeps to one topic, as an application does.
+    turns = range(max(callers, rules))
+    return policy, [chat(f"{rule_text(1000)} topic{n % rules}", keys[n % callers]) for n in turns]
+
+
+def pad_ledger(store: Path, rows: int) -> None:
+    """Copies a real call and its request under earlier ids."""
+    numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)"
+    with closing(sqlite3.connect(store, timeout=60)) as database, database:
+        for name in ["ledger", "requests"]:
+            [_, *columns] = [row[1] for row in database.execute(f"PRAGMA table_info({name})")]
+            earlier = "printf('%08x-%07d', ?, i) || substr(id, 17)"
+            [first] = database.execute(f"SELECT min(id) FROM {name}").fetchone()
+            database.execute(
+                f"{numbers} INSERT INTO {name} SELECT {earlier}, {', '.join(columns)} "
+                f"FROM n, (SELECT * FROM {name} LIMIT 1)",
+                [rows, int(first[:8], 16) - 1],
+            )
+
+
+def growth(setting: Setting) -> None:
+    variants = [USUAL, *(USUAL | {name: 10 * size} for name, size in USUAL.items())]
+    folders = [setting.folder / f"growth-{number}" for number in range(len(variants))]
+    with ExitStack() as stack:
+        trials = []
+        for folder, sizes in zip(folders, variants, strict=True):
+            policy, requests = grown(setting.agent, sizes)
+            usher = stack.enter_context(servers.usher(setting.binary, folder, policy, threads=1))
+            trials.append(trial := Trial(usher, requests))
+            trial.cpu_us(0.05)
+            pad_ledger(folder / "usher.db", sizes["ledger rows"])
+        usual, *others = setting.compare(*trials)
+        for (name, size), cpu in zip(USUAL.items(), others, strict=True):
+            table.cpu_row(f"{10 * size:,} {name}", cpu, f"{size:,}", usual, 1.2)
+        for folder, trial in zip(folders, trials, strict=True):
+            setting.check_ledger(folder, trial.served())
