@@ -8,6 +8,7 @@ from setting import arguments, prepared
 
 CASES = [
     forwarding.overhead,
+    forwarding.prose,
     forwarding.gateways,
     serving.latency,
     deciding.decisions,

@@ -41,6 +41,22 @@ def overhead(setting: Setting) -> None:
         setting.check_ledger(folder, served)
 
 
+def prose(setting: Setting) -> None:
+    """Text that is not all ASCII has to be folded by Unicode's rules, and phrases need spacing."""
+    folder, agent = setting.folder / "prose", setting.agent
+    policy = servers.policy(agent)
+    policy["routing"]["rules"][0]["keywords"] = ["a refund"]
+    request = chat(rule_text(100_000).replace('"lazy"', "“lazy”"))
+    with (
+        servers.usher(setting.binary, folder, policy, threads=1) as usher,
+        servers.nginx(folder, agent) as nginx,
+    ):
+        ours = Trial(usher, [request])
+        our_cpu, their_cpu = setting.compare(ours, Trial(nginx, through_nginx(request)))
+        table.cpu_row("100 KB with curly quotes, by a phrase", our_cpu, "nginx", their_cpu, 4)
+        setting.check_ledger(folder, ours.served())
+
+
 def event_delays(ours: Trial, theirs: Trial) -> None:
     if any(result.events["count"] != EVENTS * result.count() for result in ours.results):
         raise SystemExit("some events were lost")

@@ -26,7 +26,8 @@ def rule_text(size: int) -> str:
 def chat(text: str, key: str = KEY, **fields: object) -> Json:
     body = {"model": "auto", "messages": [{"role": "user", "content": text}]} | fields
     headers = {"authorization": f"Bearer {key}"}
-    return {"path": "/v1/chat/completions", "headers": headers, "body": json.dumps(body)}
+    encoded = json.dumps(body, ensure_ascii=False)
+    return {"path": "/v1/chat/completions", "headers": headers, "body": encoded}
 
 
 @dataclass
