@@ -1,6 +1,7 @@
 //! Each attempt is recorded once, and stays recorded.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
 use jiff::{Timestamp, ToSpan};
 use rusqlite::Connection;
@@ -106,6 +107,27 @@ fn calls_are_served_and_kept_while_the_store_is_locked() {
     usher.logged("the store has caught up", 1);
     usher.get("/readyz").ok();
     assert_eq!(usher.total()["requests"], 2);
+}
+
+#[test]
+fn a_call_whose_time_runs_out_before_it_is_sent_is_free() {
+    let agent = Agent::ok();
+    let limits = "per_user: {budget: {usd: 10, per: lifetime}}";
+    let usher = Usher::start(&simple(&agent, limits, "price: {per_call: 1}"));
+    let database = usher.database();
+    database.execute_batch("BEGIN IMMEDIATE").unwrap();
+    // This leaves a connection at hand, and a record that a new user's admission must wait for.
+    usher.say("hi").ok();
+    let request = ask_with("hi", json!({"user": "new"}));
+    thread::scope(|scope| {
+        let late = scope.spawn(|| usher.chat_with(&[("x-usher-timeout-ms", "100")], &request));
+        thread::sleep(Duration::from_secs(1));
+        database.execute_batch("ROLLBACK").unwrap();
+        late.join().unwrap().error(504, "agent_timeout");
+    });
+    let project = usher.stop(Signal::TERM);
+    assert_eq!(agent.calls().len(), 1);
+    assert_eq!(project.total()["cost_usd"], "1");
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! A call to an OpenAI agent.
 
-use std::pin::pin;
-
 use usher_agents::AgentError;
 use usher_agents::message::{Ending, Event, Part, State};
 use usher_agents::openai::{self as chat, ChatStream, OpenAiAgent, completion_text, streamed_text};
@@ -12,8 +10,8 @@ use crate::path::{Error, Native};
 impl<'a> Call<'a, '_, '_> {
     pub(super) async fn openai(&mut self, agent: &'a OpenAiAgent) -> Result<Answer<'a>, Error> {
         let line = self.line;
-        let connection =
-            self.exchange.wait_if_need_be(pin!(line.connect(agent.endpoint()))).await?;
+        // Even with a connection at hand, this is the last chance to stop without a charge.
+        let connection = self.exchange.wait(line.connect(agent.endpoint())).await?;
         let connection = connection.map_err(|error| self.blame(error))?;
         self.open(false).await?;
         let (headers, cap) = (std::mem::take(&mut self.headers), self.attempt.cap());
