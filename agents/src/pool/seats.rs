@@ -60,6 +60,16 @@ fn fair_place<'a>(
     waiting.position(is_beyond).unwrap_or(end)
 }
 
+/// The last call of the sender with the most waiting. The newcomer loses a tie.
+fn place_to_shed<'a>(waiting: impl Iterator<Item = &'a str>, newcomer: &str) -> usize {
+    let mut counts = HashMap::<&str, usize>::new();
+    let ranked = waiting.enumerate().map(|(place, name)| {
+        let count = *counts.entry(name).and_modify(|count| *count += 1).or_insert(1);
+        (count, name == newcomer, place)
+    });
+    ranked.max().map_or(0, |(_, _, place)| place)
+}
+
 impl Queue {
     pub(super) fn len(&self) -> usize {
         self.0.lock().iter().filter(|waiter| !waiter.turn.is_closed()).count()
@@ -87,8 +97,10 @@ impl Queue {
                 place,
                 Waiter { sender: sender.to_owned(), suited: suited.collect(), turn: seat },
             );
-            // The last is from the sender with the most waiting, and may be this one.
-            waiters.truncate(size);
+            if waiters.len() > size {
+                let place = place_to_shed(waiters.iter().map(|waiter| &*waiter.sender), sender);
+                waiters.remove(place);
+            }
             turn
         };
         timeout(wait, turn).await.ok()?.ok()
@@ -127,5 +139,11 @@ mod tests {
             queue.insert(place, call);
         }
         assert_eq!(queue, ["a1", "b1", "c1", "a2", "b2", "a3", "a4"]);
+    }
+
+    #[test]
+    fn the_sender_with_the_most_waiting_is_shed_wherever_it_stands() {
+        assert_eq!(super::place_to_shed(["a", "c", "d", "a", "b"].into_iter(), "d"), 3);
+        assert_eq!(super::place_to_shed(["a", "b", "b", "a"].into_iter(), "b"), 2);
     }
 }

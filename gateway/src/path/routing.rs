@@ -218,7 +218,8 @@ async fn text_tool(
         router.skills().filter(|tool| tool.agent == server.agent).cloned().collect();
     if tools.len() > 1 {
         let text = query.conversation.user_turn(0).join("\n");
-        let ranked = router.search(&text, &AgentSet::only([server.agent_index])).await?;
+        let ranked =
+            router.search(&text, query.caller, &AgentSet::only([server.agent_index])).await?;
         tools.splice(..0, ranked.into_iter().map(|candidate| candidate.target));
     }
     Ok(tools.into_iter().find(is_allowed).and_then(|tool| tool.skill))

@@ -74,9 +74,10 @@ impl Router {
     pub async fn search(
         &self,
         text: &str,
+        caller: Option<&str>,
         allowed: &AgentSet,
     ) -> Result<Vec<Candidate>, RouteError> {
-        let query = Query { allowed: allowed.clone(), ..Query::new(&text) };
+        let query = Query { caller, allowed: allowed.clone(), ..Query::new(&text) };
         let (ranking, _) = self.rank_turn(&self.case(&query), 0, &mut 0).await?;
         Ok(ranking.ranked.iter().map(|ranked| ranked.candidate.clone()).collect())
     }

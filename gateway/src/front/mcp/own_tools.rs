@@ -163,9 +163,8 @@ pub(super) async fn find(
     let finder = toolbox.finder().ok_or(Error::Unavailable("the tools could not be indexed"))?;
     let allowed = toolbox.tools.values().enumerate().filter(|(_, tool)| tool.is_for(caller));
     let allowed = AgentSet::only(allowed.map(|(index, _)| index));
-    let found = exchange
-        .wait(finder.search(given["query"].as_str().unwrap_or_default(), &allowed))
-        .await??;
+    let text = given["query"].as_str().unwrap_or_default();
+    let found = exchange.wait(finder.search(text, Some(view.identity.name()), &allowed)).await??;
 
     let limit = given["limit"].as_u64().unwrap_or(MAX_FOUND).min(MAX_FOUND) as usize;
     let fitting = found.iter().filter(|found| found.similarity >= LEAST_FIT);
