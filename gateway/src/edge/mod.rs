@@ -38,6 +38,9 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 const EXCESS_PATIENCE: Duration = Duration::from_secs(1);
 /// A request that is already on the wire when a drain starts gets this long to arrive.
 const DRAIN_GRACE: Duration = Duration::from_millis(50);
+/// Sessions read into buffers of their own. This takes up a stray line end after a body: closing a
+/// socket with unread bytes would reset it, and lose the end of the reply.
+const READ_BUFFER_BYTES: usize = 64;
 /// Enough for a head and a short body in one system call.
 const WRITE_BUFFER_BYTES: usize = 4096;
 
@@ -75,8 +78,7 @@ pub(crate) async fn serve(
     let edge =
         Edge { gateway, tls: tls.clone(), open: TaskTracker::new(), _serving: serving.token() };
     let mut service = Service::new("edge".to_owned(), edge);
-    // Sessions read into buffers of their own.
-    let buffers = L4BufferSettings::new(0, WRITE_BUFFER_BYTES);
+    let buffers = L4BufferSettings::new(READ_BUFFER_BYTES, WRITE_BUFFER_BYTES);
     service.add_listener(ListenerConfig::tcp(name).l4_buffer(buffers));
     let (stop, stopping) = tokio::sync::watch::channel(false);
     tokio::join!(service.start_service(sockets, stopping, 1), async {

@@ -156,11 +156,9 @@ impl Journal {
         }
     }
 
-    /// Forgets a segment that the store now has. This blocks.
-    pub(super) fn retire(&self, segment: &Segment) {
+    /// Forgets a segment that the store now has.
+    pub(super) fn forget(&self, segment: &Segment) {
         self.state.lock().sealed.retain(|sealed| sealed.position != segment.position);
-        // If this fails, the next start folds the segment again, which changes nothing.
-        drop(fs::remove_file(&segment.path));
     }
 
     /// Whether a call could be journalled now. After a failure this tries the disk again, since a
@@ -213,6 +211,11 @@ impl Segment {
         self.file.insert(file).write_all_at(line, self.length)?;
         self.length += line.len() as u64;
         Ok(())
+    }
+
+    /// This blocks. If it fails, the next start folds the segment again, which changes nothing.
+    pub(super) fn delete(&self) {
+        drop(fs::remove_file(&self.path));
     }
 
     /// After a failure of the store, the copy is gone and the file is read.

@@ -158,11 +158,13 @@ impl Ledger {
         while let Some(segment) = self.journal.oldest_through(position.max(*folded)) {
             *folded = segment.position;
             self.store.record(self.owner.clone(), segment.read().await?).await?;
-            self.progress.send_modify(|progress| progress.stored = segment.position);
-            let journal = Arc::clone(&self.journal);
+            self.journal.forget(&segment);
+            let (journal, progress) = (Arc::clone(&self.journal), self.progress.clone());
             // Deleting and creating files can wait for the disk, which no I/O thread may.
             spawn_blocking(move || {
-                journal.retire(&segment);
+                // A replay of the file must not undo what others write once they know of this.
+                segment.delete();
+                progress.send_modify(|known| known.stored = known.stored.max(segment.position));
                 drop(segment);
                 journal.prepare();
             })

@@ -31,7 +31,8 @@ pub(super) async fn replay(store: &dyn Store, place: &JournalPlace) -> Result<()
         let entries = segment.read().await?;
         log_lost_requests(store, entries.iter().filter_map(Entry::ending)).await?;
         store.record(owner.clone(), entries).await?;
-        journal.retire(&segment);
+        journal.forget(&segment);
+        segment.delete();
     }
     if !owner.is_empty() {
         retire(store, Some(owner)).await?;
