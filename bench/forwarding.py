@@ -12,6 +12,7 @@ from servers import Json, Server
 from setting import Setting
 
 EVENTS = 80
+RUSSIAN = "Быстрая рыжая лиса прыгает через ленивую собаку. Потом она идёт домой и спит.\n"
 USUAL = {"callers": 100, "rules": 100, "agents": 100, "ledger rows": 100_000}
 
 
@@ -46,15 +47,21 @@ def prose(setting: Setting) -> None:
     folder, agent = setting.folder / "prose", setting.agent
     policy = servers.policy(agent)
     policy["routing"]["rules"][0]["keywords"] = ["a refund"]
-    request = chat(rule_text(100_000).replace('"lazy"', "“lazy”"))
+    texts = {
+        "100 KB with curly quotes": rule_text(100_000).replace('"lazy"', "“lazy”"),
+        "100 KB of Russian": RUSSIAN * (100_000 // len(RUSSIAN.encode())) + rule_text(0),
+    }
     with (
         servers.usher(setting.binary, folder, policy, threads=1) as usher,
         servers.nginx(folder, agent) as nginx,
     ):
-        ours = Trial(usher, [request])
-        our_cpu, their_cpu = setting.compare(ours, Trial(nginx, through_nginx(request)))
-        table.cpu_row("100 KB with curly quotes, by a phrase", our_cpu, "nginx", their_cpu, 4)
-        setting.check_ledger(folder, ours.served())
+        served = 0
+        for case, text in texts.items():
+            ours, theirs = Trial(usher, [chat(text)]), Trial(nginx, through_nginx(chat(text)))
+            our_cpu, their_cpu = setting.compare(ours, theirs)
+            table.cpu_row(f"{case}, by a phrase", our_cpu, "nginx", their_cpu, 4)
+            served += ours.served()
+        setting.check_ledger(folder, served)
 
 
 def event_delays(ours: Trial, theirs: Trial) -> None:

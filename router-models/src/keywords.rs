@@ -1,11 +1,10 @@
 //! Finds keywords as whole words, whatever their case or Unicode normal form.
 
 use aho_corasick::{AhoCorasick, BuildError};
-use caseless::Caseless;
-use memchr::memmem;
-use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 use unicode_script::{Script, UnicodeScript};
+
+use crate::fold::{fold, single_spaced};
 
 /// The keywords of all rules in one automaton, so that a text is scanned once however many there are.
 #[derive(Debug)]
@@ -47,55 +46,6 @@ impl Keywords {
     }
 }
 
-/// Unicode's compatibility caseless form, recomposed, with ASCII apostrophes and white space.
-///
-/// Unicode's tables are slow, and most long texts need them only for a dash or a quote here and
-/// there. Nothing combines with ASCII that follows it, so each other stretch is folded on its own,
-/// with the letter before it, which an accent may belong to.
-pub(crate) fn fold(text: &str) -> String {
-    let (mut folded, mut rest) = (String::with_capacity(text.len()), text);
-    while let Some(start) = first_non_ascii(rest.as_bytes()) {
-        let end = start + rest[start..].bytes().take_while(|byte| !byte.is_ascii()).count();
-        let (ascii, stretch) = rest[..end].split_at(start.saturating_sub(1));
-        folded.push_str(ascii);
-        folded.extend(fold_by_tables(stretch));
-        rest = &rest[end..];
-    }
-    folded.push_str(rest);
-    folded.make_ascii_lowercase();
-    folded
-}
-
-fn fold_by_tables(text: &str) -> impl Iterator<Item = char> {
-    text.nfkd().default_case_fold().nfkc().map(|c| match c {
-        '’' => '\'',
-        _ if c.is_whitespace() && !c.is_ascii() => ' ',
-        _ => c,
-    })
-}
-
-fn first_non_ascii(bytes: &[u8]) -> Option<usize> {
-    const BLOCK: usize = 64;
-    let skipped = BLOCK * bytes.chunks(BLOCK).position(|block| !block.is_ascii())?;
-    Some(skipped + bytes[skipped..].iter().position(|byte| !byte.is_ascii())?)
-}
-
-/// Works on bytes, many at a time: going from word to word would cost more than the search.
-fn single_spaced(folded: String) -> String {
-    let mut bytes = folded.into_bytes();
-    for byte in &mut bytes {
-        *byte = if (b'\t'..=b'\r').contains(byte) { b' ' } else { *byte };
-    }
-    let (mut single, mut rest) = (Vec::with_capacity(bytes.len()), bytes.as_slice());
-    let two_spaces = memmem::Finder::new("  ");
-    while let Some(at) = two_spaces.find(rest) {
-        single.extend_from_slice(&rest[..=at]);
-        rest = rest[at..].trim_ascii_start();
-    }
-    single.extend_from_slice(rest);
-    String::from_utf8(single).unwrap_or_default()
-}
-
 fn is_word_boundary(text: &str, at: usize) -> bool {
     let (before, after) = text.split_at(at);
     !(before.chars().next_back().is_some_and(joins_words)
@@ -124,6 +74,7 @@ pub(crate) fn is_unspaced(c: char) -> bool {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use unicode_normalization::UnicodeNormalization;
 
     use super::*;
 
@@ -171,19 +122,6 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn folding_in_stretches_changes_nothing(text in "([a-zA-Z<= ]{1,70}|\\p{Mark}|\\PC){0,12}") {
-            prop_assert_eq!(fold(&text), fold_by_tables(&text).collect::<String>());
-        }
-
-        #[test]
-        fn any_white_space_becomes_one_space(text in "(\\s|[ \n]|[a-z]|\\PC){0,40}") {
-            let folded = fold(&text);
-            let words: Vec<&str> = folded.split_whitespace().collect();
-            let spaced = single_spaced(folded.clone());
-            prop_assert_eq!(spaced.trim_matches(' '), words.join(" "));
-        }
 
         #[test]
         fn a_word_is_found_in_any_normal_form(word in "\\p{Letter}{1,8}", around in "\\PC{0,12}") {

@@ -26,6 +26,7 @@ mod config;
 mod conversation;
 mod decision;
 mod error;
+mod fold;
 mod judge;
 mod keywords;
 mod language;

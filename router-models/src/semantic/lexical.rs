@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::keywords::{fold, is_unspaced};
+use crate::fold::fold;
+use crate::keywords::is_unspaced;
 
 /// Weights by n-gram id. With the n-grams that no trigger has, their length is 1.
 pub(super) type Sparse = Vec<(u32, f32)>;
