@@ -17,7 +17,7 @@ Json = dict[str, Any]
 
 BENCH = Path(__file__).resolve().parent
 TARGET = BENCH.parent / os.environ.get("CARGO_TARGET_DIR", "target")
-RIG = TARGET / "release/rig"
+RIG = TARGET / "dist/rig"
 PEERS = TARGET / "bench"
 KEY = "bench-key-0123456789"
 ADMIN_KEY = "bench-admin-key-0123456789"
@@ -72,9 +72,9 @@ class Server:
 
 def build_usher() -> Path:
     """It builds the rig too."""
-    command = ["cargo", "build", "--release", "--workspace", "--quiet"]
+    command = ["cargo", "build", "--profile=dist", "--workspace", "--quiet"]
     subprocess.run(command, cwd=BENCH.parent, check=True)
-    return TARGET / "release/usher"
+    return TARGET / "dist/usher"
 
 
 def allow_many_connections() -> None:
