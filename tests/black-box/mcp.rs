@@ -2,8 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::thread;
+
+use reqwest::blocking::RequestBuilder;
 
 use crate::support::*;
+
+const SESSION: &str = "mcp-session-id";
 
 /// The caller `app` with these keys, and each server with its own.
 fn servers(caller_keys: &str, servers: &[(&str, &Agent, &str)]) -> String {
@@ -22,6 +27,32 @@ fn text(reply: &Reply) -> String {
 
 fn hello() -> Value {
     json!({"text": "hello"})
+}
+
+#[test]
+fn a_cancelled_call_gets_no_response() {
+    let (agent, _gate) = Agent::gated(1, 1);
+    let usher = Usher::start(&simple(&agent, "", ""));
+    let client = json!({"name": "test", "version": "1"});
+    let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client});
+    let greeted = usher.rpc_as(KEY, "/mcp", "initialize", hello).ok();
+    let in_session = |request: RequestBuilder| {
+        Reply::from(request.bearer_auth(KEY).header(SESSION, greeted.header(SESSION)))
+    };
+    let call = json!({"name": "ask", "arguments": {"message": "hi"}});
+    let cancel =
+        json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 7}});
+    thread::scope(|scope| {
+        let calling = scope.spawn(|| in_session(usher.rpc("/mcp", "tools/call", call)));
+        agent.wait_for_calls(1);
+        let accept = "application/json, text/event-stream";
+        assert_eq!(
+            in_session(usher.post("/mcp").header("accept", accept).json(&cancel)).status,
+            202
+        );
+        let reply = calling.join().unwrap().ok();
+        assert_eq!((reply.header("content-type"), &*reply.text), ("text/event-stream", ""));
+    });
 }
 
 #[test]

@@ -79,10 +79,11 @@ class Mcp(Case):
     def test_in_an_earlier_revision_a_cancellation_finds_the_call(self):
         session = self.new_session("app")
         cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 7}}
-        with self.asked("app", session, "cellar"):
+        with self.asked("app", session, "cellar") as (_, events):
             self.replicas[1].request("app", "POST", "/mcp", cancel, session).expect(202)
             id = self.rooms.got("cellar")[0].body["id"]
             eventually(lambda: id in self.rooms.cancellations, "the server to be told")
+            self.assertEqual(list(events), [])
 
     def test_in_2026_07_28_the_retry_gets_the_result_of_the_paused_call(self):
         a, b, c = self.replicas

@@ -323,6 +323,11 @@ impl<'a> Exchange<'a> {
         if matches!(error, Error::CallerLeft) {
             return Err(Error::CallerLeft);
         }
+        // MCP asks that a cancelled request get no response, which only a stream can leave out.
+        let is_stopped = self.progress.stop.as_ref().is_some_and(CancellationToken::is_cancelled);
+        if is_stopped && matches!((error, &self.progress.shape), (Error::Canceled, Shape::Mcp(_))) {
+            return self.send_events(Bytes::new(), true).await;
+        }
         let facts = &mut self.progress.facts;
         facts.gauges.merge(error.gauges());
         let mut advice = HeaderMap::new();
