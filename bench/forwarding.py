@@ -16,52 +16,48 @@ RUSSIAN = "Быстрая рыжая лиса прыгает через лени
 USUAL = {"callers": 100, "rules": 100, "agents": 100, "ledger rows": 100_000}
 
 
-def through_nginx(request: Json, location: str = "whole") -> list[Json]:
+def through_nginx(request: Json, location: str) -> list[Json]:
     return [request | {"path": f"/{location}/chat/completions"}]
 
 
-def overhead(setting: Setting) -> None:
-    folder, agent = setting.folder / "overhead", setting.agent
-    small, large = chat(rule_text(1000)), chat(rule_text(100_000))
-    streamed = chat(rule_text(1000), stream=True)
+def beside_nginx(
+    setting: Setting, folder: Path, policy: Json, cases: list[tuple[str, Json, str, float]]
+) -> tuple[Trial, Trial]:
+    """Prints a row for each name, request, nginx location and target. Returns the last trials."""
     with (
-        servers.usher(setting.binary, folder, servers.policy(agent), threads=1) as usher,
-        servers.nginx(folder, agent) as nginx,
+        servers.usher(setting.binary, folder, policy, threads=1) as usher,
+        servers.nginx(folder, setting.agent) as nginx,
     ):
         served = 0
-        for case, request, location, most in [
-            ("Rule-routed, 1 KB", small, "whole", 3),
-            ("Rule-routed, 100 KB", large, "whole", 4),
-            ("An 80-event stream", streamed, "stream", 3),
-        ]:
+        for case, request, location, most in cases:
             ours, theirs = Trial(usher, [request]), Trial(nginx, through_nginx(request, location))
             our_cpu, their_cpu = setting.compare(ours, theirs)
             table.cpu_row(case, our_cpu, "nginx", their_cpu, most)
             served += ours.served()
-        event_delays(ours, theirs)
         setting.check_ledger(folder, served)
+    return ours, theirs
+
+
+def overhead(setting: Setting) -> None:
+    cases = [
+        ("Rule-routed, 1 KB", chat(rule_text(1000)), "whole", 3.0),
+        ("Rule-routed, 100 KB", chat(rule_text(100_000)), "whole", 4.0),
+        ("An 80-event stream", chat(rule_text(1000), stream=True), "stream", 3.0),
+    ]
+    policy = servers.policy(setting.agent)
+    event_delays(*beside_nginx(setting, setting.folder / "overhead", policy, cases))
 
 
 def prose(setting: Setting) -> None:
     """Text that is not all ASCII has to be folded by Unicode's rules, and phrases need spacing."""
-    folder, agent = setting.folder / "prose", setting.agent
-    policy = servers.policy(agent)
+    policy = servers.policy(setting.agent)
     policy["routing"]["rules"][0]["keywords"] = ["a refund"]
     texts = {
         "100 KB with curly quotes": rule_text(100_000).replace('"lazy"', "“lazy”"),
         "100 KB of Russian": RUSSIAN * (100_000 // len(RUSSIAN.encode())) + rule_text(0),
     }
-    with (
-        servers.usher(setting.binary, folder, policy, threads=1) as usher,
-        servers.nginx(folder, agent) as nginx,
-    ):
-        served = 0
-        for case, text in texts.items():
-            ours, theirs = Trial(usher, [chat(text)]), Trial(nginx, through_nginx(chat(text)))
-            our_cpu, their_cpu = setting.compare(ours, theirs)
-            table.cpu_row(f"{case}, by a phrase", our_cpu, "nginx", their_cpu, 4)
-            served += ours.served()
-        setting.check_ledger(folder, served)
+    cases = [(f"{name}, by a phrase", chat(text), "whole", 4.0) for name, text in texts.items()]
+    beside_nginx(setting, setting.folder / "prose", policy, cases)
 
 
 def event_delays(ours: Trial, theirs: Trial) -> None:
