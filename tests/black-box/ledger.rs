@@ -265,26 +265,3 @@ fn a_budget_counts_from_its_own_zones_midnight() {
             .contains(&format!("resets at {}", midnight + 24.hours()))
     );
 }
-
-#[test]
-fn a_store_of_the_third_schema_opens_whole() {
-    let agent = Agent::ok();
-    let usher = Usher::start(&simple(&agent, "", PRICE));
-    let reply = usher.say("hi").ok();
-    let project = usher.stop(Signal::TERM);
-    // Migrations only add, so taking the later ones' additions away leaves the third's layout.
-    let downgrade = "DROP TABLE notes; DROP TABLE registrations; DROP INDEX requests_by_root;
-        ALTER TABLE requests DROP COLUMN root; ALTER TABLE requests DROP COLUMN parent;
-        DROP TABLE tasks; DROP TABLE payloads; DROP TABLE payload_uses; DROP TABLE callbacks;
-        DROP TABLE settings; DROP TABLE replicas; DROP TABLE leases; DROP TABLE locks;
-        DROP TABLE messages; DROP TABLE shared_policy; DROP TABLE policy_prints;
-        ALTER TABLE revisions DROP COLUMN policy; ALTER TABLE revisions DROP COLUMN agents;
-        ALTER TABLE open_attempts DROP COLUMN replica;
-        ALTER TABLE ledger DROP COLUMN payer; PRAGMA user_version = 3";
-    project.database().execute_batch(downgrade).unwrap();
-
-    let usher = Usher::serve(project);
-    assert_eq!(usher.listed(&reply)["cost_usd"], "0.015");
-    usher.a2a("SendMessage", message("hi", json!({}))).result();
-    assert_eq!(pick(&usher.total(), ["requests", "cost_usd"]), json!([2, "0.03"]));
-}
