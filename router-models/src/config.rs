@@ -69,6 +69,21 @@ pub struct RemoteConfig {
     #[serde(default, deserialize_with = "duration")]
     #[schemars(with = "Option<String>")]
     pub timeout: Option<Duration>,
+    /// `free`, or what the endpoint charges in US dollars. Without it, its cost is unknown.
+    // The router knows nothing of money, so this stays as it was written, for its owner to read.
+    #[serde(default)]
+    #[schemars(schema_with = "price_schema")]
+    pub price: Option<serde_json::Value>,
+}
+
+fn price_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"anyOf": [
+        {"const": "free"},
+        {"type": "object", "additionalProperties": false, "properties": {
+            "input_per_million": {"description": "For a million tokens.", "type": ["number", "string"]},
+            "per_call": {"description": "For each call.", "type": ["number", "string"]},
+        }},
+    ]})
 }
 
 /// A language model that picks among the top candidates.
@@ -84,7 +99,7 @@ pub struct JudgeConfig {
     /// It is not asked when the best candidate scores below this. The default is 0.
     #[serde(default)]
     pub min_score: f32,
-    /// The cap on its answer, which a reasoning model needs raised. The default is 32.
+    /// The most tokens that it may write, reasoning included. The default is 8192.
     pub max_tokens: Option<std::num::NonZeroU32>,
 }
 
@@ -141,7 +156,8 @@ pub struct RuleConfig {
     pub header: IndexMap<String, String>,
     /// An agent, or `agent/skill`.
     pub to: String,
-    /// Whether later weak turns stay with that agent. The default is true.
+    /// Whether later weak turns stay with that agent. The default is true. If not, a turn that it
+    /// takes is no part of its conversation, and answers no open question.
     pub sticky: Option<bool>,
 }
 

@@ -169,35 +169,66 @@ fn write_target<M: SerializeMap>(map: &mut M, target: Option<&Target>) -> Result
     map.serialize_entry("skill", &target.and_then(|target| target.skill.as_ref()))
 }
 
+/// A decision or a candidate, and whether its JSON quotes the nearest triggers.
+struct View<'a, T> {
+    of: &'a T,
+    has_triggers: bool,
+}
+
+impl Decision {
+    /// Its JSON with each candidate's `nearest_trigger`. That is otherwise left out, since a
+    /// trigger may have been some user's message.
+    pub fn with_triggers(&self) -> impl Serialize {
+        View { of: self, has_triggers: true }
+    }
+}
+
 impl Serialize for Candidate {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        View { of: self, has_triggers: false }.serialize(serializer)
+    }
+}
+
+impl Serialize for Decision {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        View { of: self, has_triggers: false }.serialize(serializer)
+    }
+}
+
+impl Serialize for View<'_, Candidate> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let candidate = self.of;
         let mut map = serializer.serialize_map(None)?;
-        write_target(&mut map, Some(&self.target))?;
-        map.serialize_entry("score", &rounded(self.score))?;
-        if let Some(trigger) = &self.nearest_trigger {
-            map.serialize_entry("similarity", &rounded(self.similarity))?;
-            map.serialize_entry("nearest_trigger", trigger)?;
+        write_target(&mut map, Some(&candidate.target))?;
+        map.serialize_entry("score", &rounded(candidate.score))?;
+        if let Some(trigger) = &candidate.nearest_trigger {
+            map.serialize_entry("similarity", &rounded(candidate.similarity))?;
+            if self.has_triggers {
+                map.serialize_entry("nearest_trigger", trigger)?;
+            }
         }
-        if let Some(cause) = self.barred {
+        if let Some(cause) = candidate.barred {
             map.serialize_entry("barred", cause)?;
         }
         map.end()
     }
 }
 
-impl Serialize for Decision {
+impl Serialize for View<'_, Decision> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { of: decision, has_triggers } = *self;
         let mut map = serializer.serialize_map(None)?;
-        write_target(&mut map, self.target.as_ref())?;
-        map.serialize_entry("stage", self.stage.name())?;
-        map.serialize_entry("score", &rounded(self.score))?;
-        if let Some(rule) = &self.rule {
+        write_target(&mut map, decision.target.as_ref())?;
+        map.serialize_entry("stage", decision.stage.name())?;
+        map.serialize_entry("score", &rounded(decision.score))?;
+        if let Some(rule) = &decision.rule {
             map.serialize_entry("rule", rule)?;
         }
-        if self.trimmed {
+        if decision.trimmed {
             map.serialize_entry("trimmed", &true)?;
         }
-        map.serialize_entry("candidates", &self.candidates)?;
+        let candidates = decision.candidates.iter().map(|of| View { of, has_triggers });
+        map.serialize_entry("candidates", &candidates.collect::<Vec<_>>())?;
         map.end()
     }
 }

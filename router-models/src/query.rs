@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use async_trait::async_trait;
 use http::HeaderMap;
 
+use crate::encoder::Meter;
 use crate::{Abilities, AgentSet, Judge, Settings};
 
 /// A request's user turns. Each is asked for only when a stage needs it, by how many turns it is
@@ -46,6 +47,7 @@ impl Conversation for Vec<String> {
 }
 
 /// One request to route.
+#[derive(Clone)]
 pub struct Query<'a> {
     /// What the request says.
     pub conversation: &'a dyn Conversation,
@@ -53,6 +55,8 @@ pub struct Query<'a> {
     pub model: Option<&'a str>,
     /// The agent, or `agent/skill`, whose tool call the request answers.
     pub owner: Option<&'a str>,
+    /// Whether it is no part of its conversation, so that only rules with `sticky: false` apply.
+    pub is_aside: bool,
     /// Who sent it, for rules on `caller`. Callers also take turns at the encoder.
     pub caller: Option<&'a str>,
     /// Its headers, for rules on `header`.
@@ -63,6 +67,8 @@ pub struct Query<'a> {
     pub needs: Abilities,
     /// The way to reach the policy's judge. Without it, that stage is skipped.
     pub judge: Option<&'a dyn Judge>,
+    /// Admits and charges its calls to a remote encoder. Without it, they are simply made.
+    pub meter: Option<&'a dyn Meter>,
     /// Settings to try in place of the policy's.
     pub settings: Option<Settings>,
 }
@@ -74,11 +80,13 @@ impl<'a> Query<'a> {
             conversation,
             model: None,
             owner: None,
+            is_aside: false,
             caller: None,
             headers: None,
             allowed: AgentSet::default(),
             needs: Abilities::NONE,
             judge: None,
+            meter: None,
             settings: None,
         }
     }

@@ -219,8 +219,7 @@ fn an_unrouted_request_becomes_a_trigger_in_one_call() {
     add("refund").ok();
     assert_eq!(usher.say(text).route(), "billing/refund by similarity");
     assert_eq!(usher.read("requests?review=true")["requests"], json!([]));
-    let tried =
-        usher.api_as(VIEWER_KEY, "POST route", json!({"text": text, "caller": "app"})).ok().json();
+    let tried = usher.api("POST route", json!({"text": text, "caller": "app"})).ok().json();
     assert_eq!(
         (&tried["skill"], &tried["candidates"][0]["nearest_trigger"]),
         (&json!("refund"), &json!(text))

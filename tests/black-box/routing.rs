@@ -57,7 +57,7 @@ fn off_topic_text_gets_no_route_and_the_nearest_candidates() {
         reply.error(422, "no_route");
         let nearest = &reply.json()["error"]["candidates"][0];
         assert!(
-            nearest["score"].as_f64().unwrap() < 0.4 && nearest["nearest_trigger"].is_string(),
+            nearest["score"].as_f64().unwrap() < 0.4 && nearest["similarity"].is_number(),
             "{nearest}"
         );
     }
@@ -83,9 +83,13 @@ fn the_route_endpoint_and_command_agree_and_forward_nothing() {
         json!(["flights", "refund", null])
     );
     for (request, decision) in requests.iter().zip(&decisions) {
+        let mut for_callers = decision.clone();
+        for candidate in for_callers["candidates"].as_array_mut().unwrap() {
+            assert!(candidate.as_object_mut().unwrap().remove("nearest_trigger").is_some());
+        }
         assert_eq!(
             Reply::from(usher.post("/v1/route").bearer_auth(KEY).json(request)).ok().json(),
-            *decision
+            for_callers
         );
         assert_eq!(decision["candidates"].as_array().unwrap().len(), 2);
     }

@@ -99,3 +99,17 @@ test("a request is sent again only after a confirmation", async ({ page, shop, a
   await expect(page).not.toHaveURL(new RegExp(id));
   await expect(card(page, "Attempts")).toContainText("$0.0045");
 });
+
+test("a request for a route is only routed again", async ({ page, shop, agent }) => {
+  const routed = await fetch(`${shop.url}/v1/route`, {
+    method: "POST",
+    headers: { authorization: `Bearer ${KEYS.web}` },
+    body: JSON.stringify({ text: REFUND }),
+  });
+  await open(page, shop, `request?id=${routed.headers.get("x-usher-request-id")}`);
+  await button(page, "Send again").click();
+  await expect(dialog(page)).toContainText("only routed");
+  await button(page, "Route again").click();
+  await expect(toast(page)).toHaveText("Sent again. The answer was HTTP 200.");
+  expect(agent.heard).toEqual([]);
+});

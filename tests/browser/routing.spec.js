@@ -58,12 +58,24 @@ test("stages show their shares, and lead to their requests", async ({ page, shop
   await expect(column(table(page, "Requests"), "Text")).toHaveText([UNROUTABLE]);
 });
 
-test("one click turns an unrouted request into a trigger", async ({ page, shop }) => {
-  expect((await shop.ask(UNROUTABLE)).status).toBe(422);
+test("a user's message is edited before it is saved as a trigger", async ({ page, shop }) => {
+  const personal = `${UNROUTABLE} Thanks, Wilhelmina`;
+  expect((await shop.ask(personal)).status).toBe(422);
   await open(page, shop, "routing");
-  await page.getByRole("button", { name: "Add to shipping/track" }).click();
+  const add = page.getByRole("button", { name: "Add to shipping/track" });
+  await add.click();
+  await expect(dialog(page).getByLabel("Skill")).toHaveValue("shipping/track");
+  await expect(dialog(page).getByLabel("Trigger")).toHaveValue(personal);
+  await expect(dialog(page).getByLabel("Trigger")).toBeFocused();
+  await button(page, "Cancel").click();
+  expect(await shop.policyOnDisk()).not.toContain(UNROUTABLE);
+
+  await add.click();
+  await dialog(page).getByLabel("Trigger").fill(UNROUTABLE);
+  await button(page, "Add trigger").click();
   await expect(toast(page)).toHaveText("Added as a trigger of shipping/track.");
   expect(await shop.policyOnDisk()).toContain(UNROUTABLE);
+  expect(await shop.policyOnDisk()).not.toContain("Wilhelmina");
   expect((await shop.ask(UNROUTABLE)).status).toBe(200);
   await page.reload();
   await expect(page.getByText("Nothing to review")).toBeVisible();

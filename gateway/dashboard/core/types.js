@@ -51,7 +51,7 @@
 /**
  * @typedef {{
  *   agent: string, skill: string | null, score: number, similarity: number,
- *   nearest_trigger: string, barred?: string,
+ *   nearest_trigger: string | null, barred?: string,
  * }} Candidate
  * @typedef {{
  *   agent: string | null, skill: string | null, stage: string | null, score: number | null,
@@ -73,7 +73,8 @@
  * }} Attempt
  * @typedef {{requests: LoggedRequest[], cost_usd: string | null, truncated: boolean}} Tree
  * @typedef {LoggedRequest & {
- *   attempts: Attempt[], recording: {request: string | null, reply: string | null} | null,
+ *   attempts: Attempt[],
+ *   recording: {request: string | null, reply: string | null, purpose: string} | null,
  *   tree: Tree | null,
  * }} RequestDetail
  */

@@ -9,6 +9,9 @@ import { badge, meter, tag } from "./values.js";
 
 /** @import { Candidate, Decision } from "../core/types.js" */
 
+/** @param {Candidate} candidate */
+const nearestTrigger = (candidate) => candidate.nearest_trigger ?? hint("Only admins see it");
+
 /** @param {Decision} decision */
 function candidateTable(decision) {
   /** @param {Candidate} candidate */
@@ -27,7 +30,7 @@ function candidateTable(decision) {
         cell: (each) => meter(each.score, { label: score(each.score) }),
       },
       { title: "Similarity", kind: "number", cell: (each) => score(each.similarity) },
-      { title: "Nearest trigger", kind: "prose", cell: (each) => each.nearest_trigger },
+      { title: "Nearest trigger", kind: "prose", cell: nearestTrigger },
     ],
     decision.candidates,
   );

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::{Extension, Json};
+use http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -12,9 +13,9 @@ use utoipa::{IntoParams, ToSchema};
 use super::extract::{Params, Posted, Segment, page_size};
 use super::{Admin, Answer, ApiError, State};
 use crate::housekeeping::ago_ms;
-use crate::path::{self, Context};
+use crate::path::{self, Context, NotResendable, Resend};
 use crate::report::{ListedCall, Selection, SelectionQuery};
-use crate::requests::{Reasons, Review};
+use crate::requests::{Purpose, Reasons, Review};
 use crate::store::{FoundRequest, RequestFilter, TextWanted};
 
 const MAX_TREE: usize = 5000;
@@ -57,8 +58,8 @@ struct ListedRequest {
     text: Option<String>,
 }
 
-impl From<FoundRequest> for ListedRequest {
-    fn from(FoundRequest { request, attempts, recording }: FoundRequest) -> Self {
+impl ListedRequest {
+    fn new(FoundRequest { request, attempts, recording }: FoundRequest, role: Role) -> Self {
         let usages = || attempts.iter().map(|call| call.record.usage);
         let (root, parent) = request.tree.unzip();
         Self {
@@ -72,8 +73,8 @@ impl From<FoundRequest> for ListedRequest {
             user: request.user,
             agent: request.agent,
             skill: request.skill,
+            reasons: request.reasons.shown_to(role, request.stage.as_deref()),
             stage: request.stage.map(Into::into),
-            reasons: request.reasons,
             status: request.status,
             error: request.error.map(Into::into),
             cause: request.cause,
@@ -152,8 +153,9 @@ pub(super) async fn list(
         limit: page_size(query.limit)?.into(),
     };
     let page = admin.gateway.store.requests(filter).await?;
+    let listed = |found| ListedRequest::new(found, operator.role);
     Ok(Json(Requests {
-        requests: page.requests.into_iter().map(Into::into).collect(),
+        requests: page.requests.into_iter().map(listed).collect(),
         next: page.next,
     }))
 }
@@ -184,6 +186,8 @@ struct RecordedText {
     /// The body, unless it was too large to keep.
     request: Option<String>,
     reply: Option<String>,
+    /// Only a `route` or a `call` can be sent again.
+    purpose: Purpose,
 }
 
 /// One request: why it was routed so, its attempts and its text
@@ -194,14 +198,16 @@ pub(super) async fn show(
     Segment(id): Segment<String>,
 ) -> Answer<RequestDetail> {
     let mut found = admin.request(id, &operator).await?;
-    let recording = found
-        .recording
-        .as_mut()
-        .map(|text| RecordedText { request: text.body.take(), reply: text.reply.take() });
+    let recording = found.recording.as_mut().map(|text| RecordedText {
+        purpose: text.purpose(&found.request, &admin.gateway.snapshot().policy),
+        request: text.body.take(),
+        reply: text.reply.take(),
+    });
     let attempts = found.attempts.iter().map(Into::into).collect();
     let root = found.request.tree.as_ref().map_or(&found.request.id, |(root, _)| root);
     let requests = admin.gateway.store.tree(root.to_string(), MAX_TREE + 1).await?;
-    let requests: Vec<ListedRequest> = requests.into_iter().map(Into::into).collect();
+    let listed = |found| ListedRequest::new(found, operator.role);
+    let requests: Vec<ListedRequest> = requests.into_iter().map(listed).collect();
     let tree = requests.iter().any(|request| request.root.is_some()).then(|| Tree {
         cost_usd: requests
             .iter()
@@ -210,7 +216,7 @@ pub(super) async fn show(
         truncated: requests.iter().filter(|request| request.root.is_some()).count() > MAX_TREE,
         requests,
     });
-    Ok(Json(RequestDetail { request: found.into(), attempts, recording, tree }))
+    Ok(Json(RequestDetail { request: listed(found), attempts, recording, tree }))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -228,6 +234,8 @@ pub(super) struct Resent {
 }
 
 /// Send a recorded request again, as its caller and under the policy in force
+///
+/// One that asked only for a route is only routed.
 #[utoipa::path(post, path = "/api/requests/{id}/resend", tag = "requests", params(("id" = String, Path)), request_body = Confirmation, responses((status = OK, body = Resent)))]
 pub(super) async fn resend(
     admin: State,
@@ -246,11 +254,11 @@ pub(super) async fn resend(
             "this request was not recorded; `recording: {enabled: true}` records new ones",
         )
     })?;
-    let body = recording
-        .body
-        .clone()
-        .ok_or_else(|| ApiError::not_recording("this request was too large to record whole"))?;
     let (gateway, snapshot) = (&admin.gateway, &admin.gateway.snapshot());
+    let resend = Resend::new(&request, &recording, snapshot).map_err(|cause| match cause {
+        NotResendable::TooLarge => ApiError::not_recording(cause),
+        _ => ApiError::new(StatusCode::CONFLICT, "not_resendable", cause),
+    })?;
     let sender = recording
         .sender(&request, &snapshot.policy)
         .map_err(|error| path::Error::Forbidden(error.to_string()))?;
@@ -269,6 +277,6 @@ pub(super) async fn resend(
         headers: &recording.headers(&snapshot.policy),
         on_behalf_of: Some(&sender),
     };
-    let (request_id, status) = path::resend(context, body.into()).await;
+    let (request_id, status) = resend.send(context).await;
     Ok(Json(Resent { request_id, status: status.as_u16() }))
 }

@@ -14,7 +14,7 @@ use super::extract::{Posted, Segment};
 use super::policy::Applied;
 use super::{Answer, ApiError, State};
 use crate::changes::{Author, Proposal};
-use crate::path;
+use crate::path::routing::{caller_named, explain};
 use crate::requests::Reasons;
 
 const MAX_TRIGGER_BYTES: usize = 2048;
@@ -23,7 +23,7 @@ const MAX_TRIGGER_BYTES: usize = 2048;
 #[serde(deny_unknown_fields)]
 pub(super) struct Message {
     text: String,
-    /// Route as this caller, with its agents and its rules.
+    /// Route as this caller, with its agents, its tools and its rules.
     caller: Option<String>,
 }
 
@@ -42,23 +42,16 @@ pub(super) struct Routed {
 #[utoipa::path(post, path = "/api/route", tag = "routing", request_body = Message, responses((status = OK, body = Routed)))]
 pub(super) async fn route(
     admin: State,
+    Extension(operator): Extension<Operator>,
     Posted(Message { text, caller }): Posted<Message>,
 ) -> Answer<Routed> {
     let snapshot = admin.gateway.snapshot();
-    let allowed = caller.as_ref().map(|name| {
-        let caller = snapshot.policy.callers.get(name);
-        caller
-            .map(|caller| caller.agents.clone())
-            .ok_or_else(|| ApiError::invalid(format!("the policy has no caller `{name}`")))
-    });
+    let sender = caller.map(|name| caller_named(&snapshot.policy, &name));
+    let sender = sender.transpose().map_err(ApiError::invalid)?;
     let text = text.as_str();
-    let query = Query {
-        caller: caller.as_deref(),
-        allowed: allowed.transpose()?.unwrap_or_else(|| snapshot.policy.open_agents.clone()),
-        ..Query::new(&text)
-    };
-    let decision = snapshot.router.explain(&query).await.map_err(path::Error::from)?;
-    let reasons = Reasons::of(&decision, snapshot.router.settings());
+    let decision = explain(&snapshot, sender.as_ref(), Query::new(&text)).await?;
+    let reasons = Reasons::of(&decision, snapshot.router.settings())
+        .shown_to(operator.role, Some(decision.stage.name()));
     let (agent, skill) = decision.target.map(|target| (target.agent, target.skill)).unzip();
     Ok(Json(Routed { agent, skill: skill.flatten(), stage: decision.stage.name(), reasons }))
 }

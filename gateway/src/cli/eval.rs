@@ -4,16 +4,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
-use usher_router::Settings;
 use usher_router::eval::{Evaluation, Recommendation, Tally};
+use usher_router::{Query, Settings};
 
 use super::output::{say, table};
 use super::{cases, load_snapshot};
+use crate::path::routing::{caller_named, choose};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
     /// JSON lines or CSV, each case with its `text` and the `skill` or `agent` that it should reach
     cases: PathBuf,
+    /// Route as this caller, with its agents, its tools and its rules
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
     /// Recommend the settings that send at most this share of in-scope cases to a wrong skill
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     max_wrong: Option<f64>,
@@ -48,11 +52,14 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     let file = || options.cases.display().to_string();
     let text = std::fs::read_to_string(&options.cases).with_context(file)?;
     let snapshot = load_snapshot(config).await?;
-    let (router, allowed) = (&snapshot.router, &snapshot.policy.open_agents);
+    let router = &snapshot.router;
+    let sender = options.caller.as_ref().map(|name| caller_named(&snapshot.policy, name));
+    let sender = sender.transpose()?;
     let cases = cases::parse(&text, router).with_context(file)?;
 
     let bar = ProgressBar::new(cases.len() as u64);
-    let evaluation = Evaluation::run_among(router, allowed, &cases, || bar.inc(1)).await?;
+    let route = async |query: Query<'_>| choose(&snapshot, sender.as_ref(), query).await;
+    let evaluation = Evaluation::run_with(route, router.settings(), &cases, || bar.inc(1)).await?;
     bar.finish_and_clear();
     let recommendation = options.max_wrong.and_then(|max_wrong| evaluation.recommend(max_wrong));
     if options.json {

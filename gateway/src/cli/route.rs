@@ -6,11 +6,11 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use usher_agents::openai::ChatRequest;
-use usher_router::{Candidate, Decision, Query, Stage, suggestion};
+use usher_router::{Candidate, Decision, Query, Stage};
 
 use super::load_snapshot;
 use super::output::{printable, say, table};
-use crate::path::{Turns, decode_query, needs_of};
+use crate::path::routing::{self, Turns, caller_named, decode_query, needs_of};
 use crate::snapshot::Snapshot;
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub(crate) struct Options {
     /// Print the decision as JSON
     #[arg(long)]
     json: bool,
-    /// Route as this caller, with its agents and its rules
+    /// Route as this caller, with its agents, its tools and its rules
     #[arg(long, value_name = "NAME")]
     caller: Option<String>,
     /// A request header, for rules on headers
@@ -39,30 +39,23 @@ fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
 
 pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     let snapshot = load_snapshot(config).await?;
-    let callers = &snapshot.policy.callers;
-    let caller = options.caller.as_deref().map(|name| {
-        let hint = || suggestion(name, callers.keys().map(String::as_str));
-        callers.get(name).with_context(|| format!("the policy has no caller `{name}`{}", hint()))
-    });
-    let allowed = caller.transpose()?.map_or(&snapshot.policy.open_agents, |caller| &caller.agents);
+    let sender = options.caller.map(|name| caller_named(&snapshot.policy, &name)).transpose()?;
     let headers = HeaderMap::from_iter(options.headers);
     let decide = async |request: ChatRequest| {
         let turns = Turns(&request);
         let query = Query {
             model: request.model.as_deref(),
-            caller: options.caller.as_deref(),
             headers: Some(&headers),
-            allowed: allowed.clone(),
             needs: needs_of(&request),
             ..Query::new(&turns)
         };
-        anyhow::Ok(snapshot.router.explain(&query).await?)
+        anyhow::Ok(routing::explain(&snapshot, sender.as_ref(), query).await?)
     };
 
     if !options.jsonl {
         let decision = decide(ChatRequest::from_text(&options.text.join(" "))?).await?;
         return match options.json {
-            true => say!("{}", serde_json::to_string(&decision)?),
+            true => say!("{}", serde_json::to_string(&decision.with_triggers())?),
             false => explain(&decision, &snapshot),
         };
     }
@@ -76,10 +69,8 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         if !line.is_empty() {
             let decision = async { decide(decode_query(line.to_vec().into())?).await };
-            say!(
-                "{}",
-                serde_json::to_string(&decision.await.with_context(|| format!("line {number}"))?)?
-            )?;
+            let decision = decision.await.with_context(|| format!("line {number}"))?;
+            say!("{}", serde_json::to_string(&decision.with_triggers())?)?;
         }
     }
     Ok(())

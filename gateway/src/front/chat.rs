@@ -36,6 +36,17 @@ pub(crate) async fn chat(context: Context<'_>, exchange: &mut Exchange<'_>) -> R
     }
 }
 
+/// Answers a request that an operator has sent again. It joins no conversation and has no key.
+pub(crate) async fn answer_again(
+    context: Context<'_>,
+    request: Request,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let identity = path::identify(context, exchange).await?;
+    let (sender, slot) = path::let_in(context, identity, false, exchange).await?;
+    Chat { sender, slot, request }.serve(context, exchange).await
+}
+
 impl Chat {
     async fn join_conversation(mut self, context: Context<'_>) -> Result<Self, Error> {
         let named = CONVERSATION_HEADERS.iter().find_map(|name| context.headers.get(*name));
@@ -62,7 +73,11 @@ impl Chat {
     }
 
     async fn answer(self, context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
-        let Self { sender, slot, request } = self.join_conversation(context).await?;
+        self.join_conversation(context).await?.serve(context, exchange).await
+    }
+
+    async fn serve(self, context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+        let Self { sender, slot, request } = self;
         let mut writer = Writer(None);
         let Served { answer, target, .. } =
             path::serve(context, &sender, &request, &mut writer, exchange).await?;

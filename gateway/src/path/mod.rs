@@ -25,7 +25,7 @@ mod repeats;
 mod request;
 mod resend;
 mod retry;
-mod routing;
+pub(crate) mod routing;
 mod shape;
 mod thread;
 mod work;
@@ -51,9 +51,9 @@ pub(crate) use self::plan::{Plan, Room};
 pub(crate) use self::prepare::check_output;
 pub(crate) use self::repeats::{Claim, Claimed, Kept, Repeats};
 pub(crate) use self::request::{Native, Order, Request, arguments_of};
-pub(crate) use self::resend::resend;
+pub(crate) use self::resend::{NotResendable, Resend};
 use self::retry::Retries;
-pub(crate) use self::routing::{Turns, decode_query, named_server, needs_of};
+pub(crate) use self::routing::{Turns, decode_query, named_server, needs_of, route};
 pub(crate) use self::shape::Shape;
 pub(crate) use self::thread::{
     CONVERSATION_HEADERS, Place, SESSION_HEADER, Thread, ThreadName, TurnEnd,
@@ -170,17 +170,6 @@ async fn dispatch<'a>(
             (result, _) => return result.map(|answer| Served { answer, target, place }),
         }
     }
-}
-
-/// `POST /v1/route`: the path as far as the decision.
-pub(crate) async fn route(context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
-    let identity = identify(context, exchange).await?;
-    let (sender, slot) = let_in(context, identity, false, exchange).await?;
-    let request = Request::chat(decode_query(exchange.read_body().await?)?);
-    let memory = Memory::new(context, &sender.identity, &request.chat);
-    let decision = routing::decide(context, &sender, &request, &memory, exchange).await?;
-    drop(slot);
-    exchange.send_json(&decision).await
 }
 
 pub(crate) async fn identify(

@@ -9,6 +9,7 @@ use usher_agents::openai::ChatRequest;
 use usher_agents::{Protocol, a2a};
 
 use super::prepare::CALL_TOOL;
+use super::routing::Hints;
 use super::{Context, Error, Place, Thread, ThreadName};
 use crate::snapshot::Snapshot;
 
@@ -23,6 +24,7 @@ pub(crate) struct Request {
     pub(crate) thread: Option<Thread>,
     /// The task that this answers: whose it is, as `agent` or `agent/skill`, and where.
     pub(crate) resumes: Option<(String, Place)>,
+    pub(crate) hints: Hints,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -99,7 +101,7 @@ impl Order {
         };
         turns.extend(parts.map(|parts| Turn { speaker: Speaker::User, parts }));
         let chat = ChatRequest::from_turns(&turns, model.as_deref().unwrap_or("auto"), stream)?;
-        Ok(Request { chat, turns: Some(turns), native, thread: None, resumes })
+        Ok(Request { turns: Some(turns), native, resumes, ..Request::chat(chat) })
     }
 }
 
@@ -110,7 +112,12 @@ pub(crate) fn arguments_of(params: &Value) -> Part {
 
 impl Request {
     pub(crate) fn chat(chat: ChatRequest) -> Self {
-        Self { chat, turns: None, native: Native::Chat, thread: None, resumes: None }
+        let hints = Hints::default();
+        Self { chat, turns: None, native: Native::Chat, thread: None, resumes: None, hints }
+    }
+
+    pub(super) fn with_hints(self, hints: Hints) -> Self {
+        Self { hints, ..self }
     }
 
     /// A message of `parts` after what `thread` has kept, for `target` or else to be routed.
@@ -124,7 +131,7 @@ impl Request {
         let mut turns = thread.as_ref().map(|thread| thread.history().to_vec()).unwrap_or_default();
         turns.push(Turn { speaker: Speaker::User, parts });
         let chat = ChatRequest::from_turns(&turns, target.unwrap_or("auto"), stream)?;
-        Ok(Self { chat, turns: Some(turns), native, thread, resumes: None })
+        Ok(Self { turns: Some(turns), native, thread, ..Self::chat(chat) })
     }
 
     /// Has this answer its conversation's open question, for a caller that knows of no tasks.

@@ -5,17 +5,18 @@ mod outcome;
 use std::sync::Arc;
 
 use secrecy::ExposeSecret;
-use usher_agents::Usage;
 use usher_agents::openai::ChatRequest;
+use usher_agents::{Protocol, Usage};
 use usher_policies::{Policy, Usd};
-use usher_router::{Query, RouteError, Stage};
+use usher_router::{Query, Stage};
 
 pub(crate) use self::outcome::{Change, Replay};
 use self::outcome::{Effect, Priced};
 use crate::housekeeping::ago_ms;
 use crate::ledger::Kind;
-use crate::path::{self, Endpoint, Turns, named_server, needs_of};
-use crate::requests::{LoggedRequest, Recording, target_name};
+use crate::path::Error;
+use crate::path::routing::{Turns, choose, needs_of};
+use crate::requests::{LoggedRequest, Purpose, Recording, target_name};
 use crate::snapshot::Snapshot;
 use crate::store::{Call, FoundRequest, Store, TextWanted};
 
@@ -57,6 +58,7 @@ struct Case<'a> {
     logged: &'a LoggedRequest,
     recording: &'a Recording,
     request: ChatRequest,
+    purpose: Purpose,
     call: Option<&'a Call>,
 }
 
@@ -68,10 +70,11 @@ impl Trial<'_> {
         let (mut replay, mut answers) = (Replay::default(), Answers::default());
         for id in ids {
             let found = self.store.request(id, text).await?;
-            let compared = match found.as_ref().and_then(Case::of) {
-                Some(case) => self.compare(&case, &mut answers).await,
-                None => None,
-            };
+            let compared =
+                match found.as_ref().and_then(|found| Case::of(found, &self.in_force.policy)) {
+                    Some(case) => self.compare(&case, &mut answers).await,
+                    None => None,
+                };
             replay.add(compared);
         }
         Ok(replay)
@@ -156,12 +159,13 @@ struct Answers {
 }
 
 impl<'a> Case<'a> {
-    fn of(found: &'a FoundRequest) -> Option<Self> {
+    fn of(found: &'a FoundRequest, policy: &Policy) -> Option<Self> {
+        let recording = found.recording.as_ref()?;
+        let purpose = recording.purpose(&found.request, policy);
         // A step goes where its workflow says.
-        let recording = found.recording.as_ref().filter(|_| found.request.endpoint != "step")?;
-        let request = ChatRequest::decode(recording.body.clone()?.into()).ok()?;
+        let request = recording.request(&found.request).filter(|_| purpose != Purpose::Step)?;
         let call = found.attempts.iter().rfind(|call| call.record.kind == Kind::Call);
-        Some(Self { logged: &found.request, recording, request, call })
+        Some(Self { logged: &found.request, recording, request, purpose, call })
     }
 
     fn recorded_fate(&self) -> Fate {
@@ -190,43 +194,37 @@ impl<'a> Case<'a> {
     }
 
     async fn fate_under(&self, snapshot: &Snapshot) -> Option<Fate> {
-        let Snapshot { policy, router, .. } = snapshot;
-        let Ok(sender) = self.recording.sender(self.logged, policy) else {
+        let Ok(sender) = self.recording.sender(self.logged, &snapshot.policy) else {
             return Some(Fate::Barred);
         };
-        let model = self.request.model.as_deref().filter(|model| model.contains('/'));
-        match named_server(snapshot, &sender, model) {
-            Ok(Some(target)) => {
-                return Some(Fate::Routed { agent: target.agent, skill: target.skill });
-            }
-            Ok(None) => {}
-            Err(path::Error::Forbidden(_)) => return Some(Fate::Barred),
-            Err(_) => return Some(Fate::Unrouted),
-        }
-        let (turns, headers) = (Turns(&self.request), self.recording.headers(policy));
+        let turns = Turns(&self.request);
+        let headers = self.recording.headers(&snapshot.policy);
         let query = Query {
             model: self.request.model.as_deref(),
             owner: self.recording.context.owner.as_deref(),
-            caller: Some(sender.name()),
+            is_aside: self.recording.context.is_aside,
             headers: Some(&headers),
-            allowed: sender.caller.agents.clone(),
             needs: needs_of(&self.request),
             ..Query::new(&turns)
         };
-        match router.route(&query).await.map(|decision| decision.target) {
+        match choose(snapshot, Some(&sender), query).await.map(|decision| decision.target) {
             Ok(Some(target)) => Some(Fate::Routed { agent: target.agent, skill: target.skill }),
-            Err(RouteError::Forbidden(_)) => Some(Fate::Barred),
-            Err(RouteError::Overloaded | RouteError::Encoder(_)) => None,
+            Err(Error::Forbidden(_)) => Some(Fate::Barred),
+            Err(Error::Unavailable(_)) => None,
             Ok(None) | Err(_) => Some(Fate::Unrouted),
         }
     }
 
-    /// Whether that agent is still in `policy`, but no longer for this caller.
+    /// Whether that agent or tool is still in `policy`, but no longer for this caller.
     fn is_barred_from(&self, fate: &Fate, policy: &Policy) -> bool {
         let caller = policy.callers.get(&*self.logged.caller);
-        agent_in(fate, policy)
-            .zip(caller)
-            .is_some_and(|(agent, caller)| !caller.agents.contains(agent))
+        let (Fate::Routed { agent, skill }, Some(index), Some(caller)) =
+            (fate, agent_in(fate, policy), caller)
+        else {
+            return false;
+        };
+        let tool = skill.as_deref().filter(|_| policy.agents[index].protocol == Protocol::Mcp);
+        !caller.agents.contains(index) || tool.is_some_and(|tool| !caller.allows_tool(agent, tool))
     }
 
     /// What it uses wherever it goes, or `None` if it would not be charged.
@@ -238,8 +236,7 @@ impl<'a> Case<'a> {
             };
             return record.is_chargeable().then_some(record.usage);
         }
-        let wanted_an_agent =
-            self.logged.agent.is_none() && self.logged.endpoint != Endpoint::Route.name();
+        let wanted_an_agent = self.logged.agent.is_none() && self.purpose != Purpose::Route;
         wanted_an_agent
             .then(|| Usage::new(self.request.rough_input(), answers.tokens / answers.count.max(1)))
     }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use usher_policies::Role;
 use usher_router::{Decision, Settings, Stage};
 use utoipa::ToSchema;
 
@@ -68,7 +69,8 @@ pub(crate) struct Candidate {
     pub(crate) score: f64,
     /// The cosine to its nearest trigger.
     similarity: f64,
-    nearest_trigger: String,
+    /// Null for the read-only role, since a trigger may have been a user's message.
+    nearest_trigger: Option<String>,
     /// Why it could not be chosen, whatever its score.
     #[serde(skip_serializing_if = "Option::is_none")]
     barred: Option<String>,
@@ -104,8 +106,9 @@ impl Reasons {
                 skill: candidate.target.skill.clone(),
                 score: rounded(candidate.score),
                 similarity: rounded(candidate.similarity),
-                nearest_trigger: trigger[..trigger.floor_char_boundary(MAX_TRIGGER_BYTES)]
-                    .to_owned(),
+                nearest_trigger: Some(
+                    trigger[..trigger.floor_char_boundary(MAX_TRIGGER_BYTES)].to_owned(),
+                ),
                 barred: candidate.barred.map(str::to_owned),
             })
         };
@@ -118,9 +121,24 @@ impl Reasons {
             candidates: decision.candidates.iter().filter_map(compared).collect(),
         }
     }
+
+    /// As an operator of this role may see them, for a decision of this stage.
+    pub(crate) fn shown_to(mut self, role: Role, stage: Option<&str>) -> Self {
+        if role != Role::Admin {
+            let quoting = [Stage::Similarity, Stage::Classifier];
+            self.why.take_if(|_| quoting.iter().any(|quotes| stage == Some(quotes.name())));
+            self.candidates.iter_mut().for_each(|candidate| candidate.nearest_trigger = None);
+        }
+        self
+    }
 }
 
 impl LoggedRequest {
+    /// Whether it named its agent, or its conversation did.
+    pub(crate) fn was_explicit(&self) -> bool {
+        self.stage.as_deref() == Some(Stage::Explicit.name())
+    }
+
     /// As much of a request as its attempt's record tells.
     pub(crate) fn of(record: &Record) -> Self {
         let is_ok = record.outcome == Outcome::Ok;

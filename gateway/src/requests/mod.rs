@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 pub(crate) use self::logged::{LoggedRequest, Reasons, Review, target_name};
-pub(crate) use self::recording::Recording;
+pub(crate) use self::recording::{Purpose, Recording};
 use crate::ledger::FOLD_INTERVAL;
 use crate::ledger::totals::bucket_of;
 use crate::store::Store;

@@ -6,12 +6,14 @@ use anyhow::Context as _;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use usher_agents::Protocol;
 use usher_agents::openai::{CREDENTIAL_HEADERS, ChatRequest};
 use usher_policies::{Identity, Policy};
 use usher_router::Conversation;
+use utoipa::ToSchema;
 
 use super::LoggedRequest;
-use crate::path::Turns;
+use crate::path::{Endpoint, Turns};
 
 /// A larger request is listed with its text, but cannot be replayed or sent again.
 const MAX_BODY_BYTES: usize = 256 << 10;
@@ -32,10 +34,30 @@ pub(crate) struct Recording {
 pub(crate) struct Circumstances {
     /// Each header's name and [`fingerprint`].
     headers: Vec<(String, u16)>,
-    /// The agent whose tool call the request answered.
+    /// The agent whose tool call or question the request answered, or that its conversation was with.
     pub(crate) owner: Option<String>,
     /// Whether the end user was named by the credential, and not only by the body.
     is_user_verified: bool,
+    /// Absent for a step, and from the recordings of earlier versions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    purpose: Option<Purpose>,
+    /// Whether a rule with `sticky: false` took it out of its conversation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_aside: bool,
+}
+
+/// What a recorded request asked for.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Purpose {
+    /// A routing decision alone.
+    Route,
+    /// An agent's work.
+    Call,
+    /// That a task go on, since this answers its question.
+    Answer,
+    /// An agent's work on a step of a workflow's run.
+    Step,
 }
 
 /// Enough to tell whether a rule's value matches, and too little to recover a secret from.
@@ -73,10 +95,44 @@ impl Recording {
                 headers: headers.collect(),
                 owner: owner.map(str::to_owned),
                 is_user_verified: identity.verified_user.is_some(),
+                purpose: None,
+                is_aside: false,
             },
             reply: None,
             body: body.map(|body| String::from_utf8_lossy(body).into_owned()),
         }
+    }
+
+    pub(crate) fn set_purpose(&mut self, purpose: Purpose, is_aside: bool) {
+        self.context.purpose = Some(purpose);
+        self.context.is_aside = is_aside;
+    }
+
+    /// Where that was not recorded, a turn that only its conversation sent to an agent with tasks
+    /// counts as an answer, since it may have been one.
+    pub(crate) fn purpose(&self, request: &LoggedRequest, policy: &Policy) -> Purpose {
+        let may_have_asked = |owner: &str| {
+            let name = owner.split('/').next();
+            let agent = policy.agents.iter().find(|agent| Some(&**agent.name()) == name);
+            agent.is_none_or(|agent| agent.protocol != Protocol::OpenAi)
+        };
+        match self.context.purpose {
+            Some(purpose) => purpose,
+            None if request.endpoint == Endpoint::Route.name() => Purpose::Route,
+            None if request.endpoint == Endpoint::Step.name() => Purpose::Step,
+            None if self.context.owner.as_deref().is_some_and(may_have_asked) => Purpose::Answer,
+            None => Purpose::Call,
+        }
+    }
+
+    /// The request as routing saw it, unless it was too large to keep.
+    pub(crate) fn request(&self, logged: &LoggedRequest) -> Option<ChatRequest> {
+        let mut request = ChatRequest::decode(self.body.clone()?.into()).ok()?;
+        // An aside's rule took it even though it named the agent that was waiting for an answer.
+        if self.context.is_aside && !logged.was_explicit() {
+            request.model = None;
+        }
+        Some(request)
     }
 
     pub(crate) fn set_reply(&mut self, reply: &str) {

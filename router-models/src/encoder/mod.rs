@@ -3,6 +3,7 @@
 mod builtin;
 mod files;
 mod hub;
+mod metering;
 mod onnx;
 mod remote;
 
@@ -17,6 +18,8 @@ use sha2::{Digest, Sha256};
 
 pub use self::builtin::Builtin;
 pub use self::files::ModelFiles;
+pub(crate) use self::metering::Metered;
+pub use self::metering::{Charge, IndexMeter, Meter, RemoteCall, RemoteOutcome};
 pub use crate::language::Literacy;
 use crate::semantic::workers;
 use crate::{Engine, RoutingConfig};
@@ -46,6 +49,14 @@ pub trait Encoder: Send + Sync {
     /// One embedding for each text, which never depends on the other texts. This blocks.
     fn embed(&self, texts: &[&str]) -> Result<Vec<Embedding>, EncoderError>;
 
+    /// The same, and what became of the call if it went to a remote endpoint.
+    fn embed_metered(
+        &self,
+        texts: &[&str],
+    ) -> (Result<Vec<Embedding>, EncoderError>, Option<RemoteCall>) {
+        (self.embed(texts), None)
+    }
+
     /// Differs whenever the vectors might, so that cached ones are never mixed.
     fn fingerprint(&self) -> &str;
 
@@ -72,6 +83,9 @@ pub enum EncoderError {
     /// A remote encoder is not answering, for now.
     #[error("the embeddings endpoint failed: {0}")]
     Down(String),
+    /// The query's [`Meter`] would not let its text go to a remote encoder.
+    #[error("the request may not use the encoder")]
+    Refused,
     /// A loaded model failed on some text.
     #[error("the encoder failed: {0}")]
     Failed(String),
@@ -107,6 +121,10 @@ impl Source {
             base_folder: base_folder.map(Path::to_owned).unwrap_or_default(),
             remote,
         }
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.engine == Engine::Remote
     }
 
     pub(crate) fn load(&self, config: &RoutingConfig) -> Result<Arc<dyn Encoder>, EncoderError> {

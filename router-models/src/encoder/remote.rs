@@ -9,9 +9,11 @@ use reqwest::blocking::Client;
 use reqwest::redirect::Policy;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Embedding, Encoder, EncoderError, Literacy, http_client, root_cause};
+use super::{
+    Embedding, Encoder, EncoderError, Literacy, RemoteCall, RemoteOutcome, http_client, root_cause,
+};
 use crate::RemoteConfig;
 
 const CONCURRENCY: usize = 16;
@@ -42,6 +44,15 @@ struct Item {
     index: usize,
     embedding: Vec<f32>,
 }
+
+/// Read apart from the vectors, since an unusable answer is charged for too.
+#[derive(Deserialize)]
+struct Bill {
+    usage: Value,
+}
+
+/// How a call failed, and why. No cause quotes the reply, which may repeat the key or the text.
+type Failure = (RemoteOutcome, String);
 
 impl Remote {
     pub(super) fn new(model: &str, config: &RemoteConfig) -> Result<Self, EncoderError> {
@@ -76,8 +87,8 @@ impl Remote {
         })
     }
 
-    /// No error quotes the reply, which may repeat the key or the text.
-    fn request(&self, texts: &[&str]) -> Result<Vec<Embedding>, String> {
+    /// The body of a successful reply.
+    fn request(&self, texts: &[&str]) -> Result<Vec<u8>, Failure> {
         // Some servers refuse an empty string.
         let input: Vec<&str> =
             texts.iter().map(|text| if text.is_empty() { "." } else { text }).collect();
@@ -90,40 +101,72 @@ impl Remote {
         if let Some(key) = &self.key {
             request = request.bearer_auth(key.expose_secret());
         }
-        let response = request.send().map_err(|error| root_cause(&error.without_url()))?;
+        let response = request.send().map_err(|error| {
+            let outcome = match (error.is_connect() || error.is_builder(), error.is_timeout()) {
+                (true, _) => RemoteOutcome::Unsent,
+                (false, true) => RemoteOutcome::TimedOut,
+                (false, false) => RemoteOutcome::Failed,
+            };
+            (outcome, root_cause(&error.without_url()))
+        })?;
         if !response.status().is_success() {
-            return Err(format!("it answered {}", response.status()));
+            return Err((RemoteOutcome::Refused, format!("it answered {}", response.status())));
         }
         let mut body = Vec::new();
         response
             .take(MAX_REPLY_BYTES)
             .read_to_end(&mut body)
-            .map_err(|error| root_cause(&error))?;
-        let is_vector = |item: &Item| {
-            !item.embedding.is_empty() && item.embedding.iter().all(|value| value.is_finite())
-        };
-        match serde_json::from_slice(&body) {
-            Ok(Reply { mut data }) if data.len() == texts.len() && data.iter().all(is_vector) => {
-                data.sort_by_key(|item| item.index);
-                Ok(data.into_iter().map(|item| item.embedding.into()).collect())
-            }
-            _ => Err("its answer is not one vector for each text".to_owned()),
-        }
+            .map_err(|error| (RemoteOutcome::Failed, root_cause(&error)))?;
+        Ok(body)
     }
+}
+
+fn read_vectors(body: &[u8], count: usize) -> Result<Vec<Embedding>, Failure> {
+    let is_vector = |item: &Item| {
+        !item.embedding.is_empty() && item.embedding.iter().all(|value| value.is_finite())
+    };
+    match serde_json::from_slice(body) {
+        Ok(Reply { mut data }) if data.len() == count && data.iter().all(is_vector) => {
+            data.sort_by_key(|item| item.index);
+            Ok(data.into_iter().map(|item| item.embedding.into()).collect())
+        }
+        _ => Err((RemoteOutcome::Failed, "its answer is not one vector for each text".to_owned())),
+    }
+}
+
+/// Some servers give only the total. A zero is no count, since no text is sent empty.
+fn read_tokens(body: &[u8]) -> Option<u64> {
+    let Bill { usage } = serde_json::from_slice(body).ok()?;
+    let counts = ["prompt_tokens", "total_tokens"].map(|key| usage[key].as_u64());
+    counts.into_iter().flatten().find(|tokens| *tokens > 0)
 }
 
 impl Encoder for Remote {
     fn embed(&self, texts: &[&str]) -> Result<Vec<Embedding>, EncoderError> {
+        self.embed_metered(texts).0
+    }
+
+    fn embed_metered(
+        &self,
+        texts: &[&str],
+    ) -> (Result<Vec<Embedding>, EncoderError>, Option<RemoteCall>) {
         if let Some((_, cause)) =
             self.last_failure.lock().as_ref().filter(|(at, _)| at.elapsed() < REST_AFTER_FAILURE)
         {
-            return Err(EncoderError::Down(cause.clone()));
+            return (Err(EncoderError::Down(cause.clone())), None);
         }
-        self.request(texts).map_err(|cause| {
-            tracing::warn!(cause, "the embeddings endpoint failed");
-            *self.last_failure.lock() = Some((Instant::now(), cause.clone()));
-            EncoderError::Down(cause)
-        })
+        let body = self.request(texts);
+        let tokens = body.as_deref().ok().and_then(read_tokens);
+        match body.and_then(|body| read_vectors(&body, texts.len())) {
+            Ok(vectors) => {
+                (Ok(vectors), Some(RemoteCall { outcome: RemoteOutcome::Answered, tokens }))
+            }
+            Err((outcome, cause)) => {
+                tracing::warn!(cause, "the embeddings endpoint failed");
+                *self.last_failure.lock() = Some((Instant::now(), cause.clone()));
+                (Err(EncoderError::Down(cause)), Some(RemoteCall { outcome, tokens }))
+            }
+        }
     }
 
     fn fingerprint(&self) -> &str {

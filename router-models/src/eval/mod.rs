@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::tally::Tally;
 use self::tally::Verdict;
-use crate::{AgentSet, Decision, Query, RouteError, Router, Settings, Stage, Target};
+use crate::{Decision, Query, RouteError, Router, Settings, Stage, Target};
 
 const CASES_AT_ONCE: usize = 8;
 const SHOWN_CONFUSIONS: usize = 10;
@@ -146,30 +146,30 @@ impl Evaluation {
         cases: &[Case],
         on_progress: impl Fn(),
     ) -> Result<Self, RouteError> {
-        Self::run_among(router, &AgentSet::default(), cases, on_progress).await
+        let route = async |query: Query<'_>| router.route(&query).await;
+        Self::run_with(route, router.settings(), cases, on_progress).await
     }
 
-    /// The same for a caller that may use only the agents that are `allowed`.
-    pub async fn run_among(
-        router: &Router,
-        allowed: &AgentSet,
+    /// The same for a program that routes through a function of its own, whose router has the
+    /// settings `own`.
+    pub async fn run_with<E>(
+        route: impl AsyncFn(Query<'_>) -> Result<Decision, E>,
+        own: Settings,
         cases: &[Case],
         on_progress: impl Fn(),
-    ) -> Result<Self, RouteError> {
-        let own = router.settings();
+    ) -> Result<Self, E> {
         let mut halves: Vec<_> = settings_to_try(own)
             .into_iter()
             .map(|settings| (settings, [Tally::default(); 2]))
             .collect();
         let tried: Vec<Settings> = halves.iter().map(|(settings, _)| *settings).collect();
         let try_all = async |case: &Case| {
-            let query =
-                |settings| Query { settings, allowed: allowed.clone(), ..Query::new(&case.turns) };
+            let query = |settings| Query { settings, ..Query::new(&case.turns) };
             let mut verdicts = Vec::with_capacity(tried.len());
             for settings in &tried {
-                verdicts.push(case.verdict(&router.route(&query(Some(*settings))).await?));
+                verdicts.push(case.verdict(&route(query(Some(*settings))).await?));
             }
-            Ok::<_, RouteError>((router.route(&query(None)).await?, verdicts))
+            Ok::<_, E>((route(query(None)).await?, verdicts))
         };
         let mut results = stream::iter(cases).map(try_all).buffered(CASES_AT_ONCE);
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::catalog::Catalog;
-use crate::encoder::EncoderError;
+use crate::encoder::{EncoderError, IndexMeter};
 use crate::rules::{Rules, lint};
 use crate::semantic::Semantic;
 use crate::{AgentSkills, BuildError, Engine, Mistake, RoutingConfig, Target};
@@ -28,6 +28,8 @@ pub struct Setup<'a> {
     /// Whether a text waits for the encoder however long that takes, as suits a batch. Otherwise
     /// it is shed after a second, as suits a server.
     pub is_patient: bool,
+    /// Is told what a remote encoder does for the triggers, even if the build then fails.
+    pub meter: Option<IndexMeter<'a>>,
 }
 
 /// How sure the stages that compare texts must be.

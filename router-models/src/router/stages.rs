@@ -40,6 +40,7 @@ impl Router {
 
         let fallback = self.fallback.clone().filter(is_able);
         let mut decision = match Box::pin(self.by_meaning(&case)).await {
+            Err(refused @ RouteError::Encoder(EncoderError::Refused)) => return Err(refused),
             // Without the encoder, the fallback is still better than no answer.
             Err(_) if fallback.is_some() => undecided(&Ranking::default(), false),
             decided => decided?,
@@ -53,32 +54,35 @@ impl Router {
         Ok(decision)
     }
 
+    /// The name of the rule that matches the latest turn, if that rule has `sticky: false`.
+    pub fn aside_rule(&self, query: &Query<'_>) -> Option<Arc<str>> {
+        let rule = self.rules.first_match(query, &self.case(query).able, 0)?;
+        (!rule.is_sticky).then(|| Arc::clone(&rule.name))
+    }
+
     /// Like [`Router::route`], but ranks the skills even when an earlier stage decides.
     pub async fn explain(&self, query: &Query<'_>) -> Result<Decision, RouteError> {
         let mut decision = self.route(query).await?;
-        if let (Stage::Explicit | Stage::Rule, Some(semantic)) = (decision.stage, &self.semantic) {
-            let case = self.case(query);
-            let passages = text::passages(&query.conversation.user_turn(0));
-            let ranking =
-                semantic.rank(passages.texts, case.query.caller, &case.able, case.settings).await?;
+        self.add_rivals(query, &mut decision).await;
+        Ok(decision)
+    }
+
+    /// Adds the nearest skills to a decision that compared no texts, if the encoder answers.
+    pub async fn add_rivals(&self, query: &Query<'_>, decision: &mut Decision) {
+        if let Stage::Explicit | Stage::Rule = decision.stage
+            && let Ok((ranking, _)) = self.rank_turn(&self.case(query), 0, &mut 0).await
+        {
             let others = undecided(&ranking, false).candidates.into_iter();
             decision
                 .candidates
                 .extend(others.filter(|other| Some(&other.target) != decision.target.as_ref()));
         }
-        Ok(decision)
     }
 
-    /// The skills that are nearest in meaning to `text`, best first: a search, not a decision.
-    /// With the classifier off there are at least ten, if as many are allowed.
-    pub async fn search(
-        &self,
-        text: &str,
-        caller: Option<&str>,
-        allowed: &AgentSet,
-    ) -> Result<Vec<Candidate>, RouteError> {
-        let query = Query { caller, allowed: allowed.clone(), ..Query::new(&text) };
-        let (ranking, _) = self.rank_turn(&self.case(&query), 0, &mut 0).await?;
+    /// The skills that are nearest in meaning to the latest turn, best first: a search, not a
+    /// decision. With the classifier off there are at least ten, if as many are allowed.
+    pub async fn search(&self, query: &Query<'_>) -> Result<Vec<Candidate>, RouteError> {
+        let (ranking, _) = self.rank_turn(&self.case(query), 0, &mut 0).await?;
         Ok(ranking.ranked.iter().map(|ranked| ranked.candidate.clone()).collect())
     }
 
@@ -169,7 +173,7 @@ impl Router {
         let passages = text::passages(&case.query.conversation.user_turn(back));
         *read += passages.texts.len();
         Ok((
-            semantic.rank(passages.texts, case.query.caller, &case.able, case.settings).await?,
+            semantic.rank(passages.texts, case.query, &case.able, case.settings).await?,
             passages.trimmed,
         ))
     }

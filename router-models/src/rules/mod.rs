@@ -81,6 +81,7 @@ impl Rules {
         let with_regex = LazyCell::new(|| self.regexes.matches(&text));
         let found = self.rules.iter().enumerate().find(|(position, rule)| {
             able.contains(rule.target.agent_index)
+                && !(query.is_aside && rule.is_sticky && back == 0)
                 && rule.applies_to(query)
                 && (!rule.has_keywords || with_keyword.binary_search(position).is_ok())
                 && rule.regex.is_none_or(|pattern| with_regex.matched(pattern))

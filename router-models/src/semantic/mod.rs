@@ -23,7 +23,7 @@ pub(crate) use self::ranker::Ranking;
 use self::workers::Workers;
 use crate::catalog::Catalog;
 use crate::encoder::{Encoder, EncoderError, Source};
-use crate::{AgentSet, Mistake, RouteError, RoutingConfig, Settings, Setup, language};
+use crate::{AgentSet, Mistake, Query, RouteError, RoutingConfig, Settings, Setup, language};
 
 /// Rankings kept for repeated texts and for a conversation's earlier turns. Each holds one bounded text.
 const CACHED_RANKINGS: usize = 8192;
@@ -69,13 +69,8 @@ impl Semantic {
                 })
             }
         };
-        let ranker = Ranker::build(
-            catalog,
-            Arc::clone(&model.encoder),
-            has_classifier,
-            is_english,
-            setup.cache_folder,
-        )?;
+        let ranker =
+            Ranker::build(catalog, Arc::clone(&model.encoder), has_classifier, is_english, setup)?;
         Ok(Self { model, ranker: Arc::new(ranker), rankings: Cache::new(CACHED_RANKINGS) })
     }
 
@@ -95,12 +90,12 @@ impl Semantic {
     pub(crate) async fn rank(
         &self,
         passages: Vec<String>,
-        caller: Option<&str>,
+        query: &Query<'_>,
         allowed: &AgentSet,
         settings: Settings,
     ) -> Result<Arc<Ranking>, RouteError> {
         let rankings =
-            try_join_all(passages.into_iter().map(|text| self.rank_one(text, caller, allowed)))
+            try_join_all(passages.into_iter().map(|text| self.rank_one(text, query, allowed)))
                 .await?;
         let clarity = |ranking: &Ranking| {
             let score = ranking.ranked.first().map_or(0.0, |best| best.candidate.score);
@@ -112,16 +107,20 @@ impl Semantic {
     async fn rank_one(
         &self,
         text: String,
-        caller: Option<&str>,
+        query: &Query<'_>,
         allowed: &AgentSet,
     ) -> Result<Arc<Ranking>, RouteError> {
         let key = (text, allowed.clone());
         if let Some(ranking) = self.rankings.get(&key) {
             return Ok(ranking);
         }
+        let charge = match query.meter.filter(|_| self.model.source.is_remote()) {
+            Some(meter) => Some(meter.admit(&key.0).await.ok_or(EncoderError::Refused)?),
+            None => None,
+        };
         let ranker = Arc::clone(&self.ranker);
-        let work = move || Ok((Arc::new(ranker.rank(&key.0, &key.1)?), key));
-        let (ranking, key) = self.model.workers.run(caller.unwrap_or_default(), work).await?;
+        let work = move || Ok((Arc::new(ranker.rank(&key.0, &key.1, charge)?), key));
+        let (ranking, key) = self.model.workers.run(query.caller.unwrap_or_default(), work).await?;
         self.rankings.insert(key, Arc::clone(&ranking));
         Ok(ranking)
     }

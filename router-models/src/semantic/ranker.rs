@@ -10,8 +10,8 @@ use super::classifier::{Classifier, Suitability};
 use super::index::{Index, Probe};
 use super::shortlist::{Shortlister, nearest_rows};
 use crate::catalog::Catalog;
-use crate::encoder::{Encoder, EncoderError};
-use crate::{AgentSet, Candidate, Settings, language};
+use crate::encoder::{Charge, Encoder, EncoderError, Metered};
+use crate::{AgentSet, Candidate, Settings, Setup, language};
 
 /// Up to this many rows, one classifier is fitted to them all. Beyond it, each text gets a small
 /// one, fitted to the skills nearest to it, so that a decision's cost stays level.
@@ -86,9 +86,11 @@ impl Ranker {
         encoder: Arc<dyn Encoder>,
         has_classifier: bool,
         is_english: bool,
-        cache: Option<&Path>,
+        setup: &Setup<'_>,
     ) -> Result<Self, EncoderError> {
-        let index = Index::build(&catalog, &*encoder, has_classifier, cache)?;
+        let cache = setup.cache_folder;
+        let metered = Metered { encoder: &*encoder, meter: setup.meter };
+        let index = Index::build(&catalog, &metered, has_classifier, cache)?;
         let ranker = Self {
             shortlister: Shortlister::new(&index),
             classifiers: Cache::new(CACHED_CLASSIFIERS),
@@ -106,8 +108,17 @@ impl Ranker {
     }
 
     /// This blocks.
-    pub(super) fn rank(&self, text: &str, allowed: &AgentSet) -> Result<Ranking, EncoderError> {
-        let embedding = self.encoder.embed(&[text])?.pop().unwrap_or_default();
+    pub(super) fn rank(
+        &self,
+        text: &str,
+        allowed: &AgentSet,
+        charge: Option<Box<dyn Charge>>,
+    ) -> Result<Ranking, EncoderError> {
+        let (embeddings, call) = self.encoder.embed_metered(&[text]);
+        if let (Some(charge), Some(call)) = (charge, call) {
+            charge.settle(call);
+        }
+        let embedding = embeddings?.pop().unwrap_or_default();
         if embedding.meaning.len() != self.index.meanings.row(0).len() {
             return Err(EncoderError::Failed("its vectors have changed in length".to_owned()));
         }

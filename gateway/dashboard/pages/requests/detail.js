@@ -34,7 +34,7 @@ function attemptCost({ cost_usd, estimated, corrections }) {
 const ATTEMPT_COLUMNS = [
   {
     title: "Agent",
-    cell: (each) => [targetName(each), ["judge", "step"].includes(each.kind) && tag(each.kind)],
+    cell: (each) => [targetName(each), each.kind !== "call" && tag(each.kind)],
   },
   {
     title: "Outcome",
@@ -65,17 +65,24 @@ function summary(request) {
   });
 }
 
+/** @type {Record<string, string | undefined>} */
+const NOT_RESENDABLE = {
+  answer: "It continued a task, so it cannot be sent again by itself.",
+  step: "It was a workflow's step, so only its run can send it.",
+};
+
 /** @param {RequestDetail} request */
-function confirmResend({ id, caller }) {
+function confirmResend({ id, caller, recording }) {
+  const onlyRoutes = recording?.purpose === "route";
+  const effect = onlyRoutes
+    ? `It is only routed, as ${caller}, under the policy now in force. No agent gets it, but a ` +
+      "judge or a remote encoder is charged to that caller."
+    : `It goes to a real agent as ${caller}, under the policy now in force, and will be charged ` +
+      "to that caller. Whatever the agent did the first time, it may do again.";
   confirmAction({
     title: "Send this request again?",
-    body: h(
-      "p",
-      {},
-      `It goes to a real agent as ${caller}, under the policy now in force, and will be charged to `,
-      "that caller. Whatever the agent did the first time, it may do again.",
-    ),
-    action: "Send and charge",
+    body: h("p", {}, effect),
+    action: onlyRoutes ? "Route again" : "Send and charge",
     run: () => send("POST", `${pathOf(id)}/resend`, { confirm: true }),
     after: ({ request_id, status }) => {
       toast(`Sent again. The answer was HTTP ${status}.`, status < 400 ? "good" : "bad");
@@ -95,11 +102,13 @@ function recordedText(request) {
     return card("Recorded text", {}, reason);
   }
   const body = recording.request;
+  const refusal = NOT_RESENDABLE[recording.purpose];
   /** @type {(title: string, content: string | null) => import("../../core/dom.js").Child} */
   const part = (title, content) => content && [h("h3", {}, title), codeBlock(title, content)];
   return card(
     "Recorded text",
-    { actions: body !== null && button("Send again", () => confirmResend(request)) },
+    { actions: body !== null && !refusal && button("Send again", () => confirmResend(request)) },
+    refusal && hint(refusal),
     part("Latest user message", text),
     part("Reply", recording.reply),
     part("Request body", body) || hint("The body was too large to keep, so it cannot be resent."),

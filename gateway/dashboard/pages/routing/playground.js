@@ -35,7 +35,7 @@ export function playground(pageSignal) {
   const fields = [field("Message", text), field("As caller", caller)];
   return card(
     "Playground",
-    { about: "See where a message would go. No agent is called, and nothing is charged." },
+    { about: "See where a message would go. No agent is called, and no caller is charged." },
     form("row lead", route, fields, submitButton("Route")),
     h("div", { "aria-live": "polite" }, result.element),
   );

@@ -1,4 +1,4 @@
-// Unrouted requests and close calls, each one click away from becoming a trigger.
+// Unrouted requests and close calls, each of which can be reworded as a trigger.
 
 import { get, send, sentence } from "../../core/api.js";
 import { targetName } from "../../core/dimensions.js";
@@ -19,11 +19,13 @@ import { requestBatch } from "../requests/log.js";
  */
 
 /**
+ * A user's words go into the policy only through this dialog, where they can be edited first.
  * @param {string} text
+ * @param {Group | null} suggested The skill to start with.
  * @param {AddTrigger} addTrigger
  * @param {(outcome: string) => void} settle
  */
-async function pickSkill(text, addTrigger, settle) {
+async function editTrigger(text, suggested, addTrigger, settle) {
   /** @type {{agents: Agent[]}} */
   const { agents } = await get("agents");
   const targets = agents.flatMap(({ name: agent, skills }) =>
@@ -31,8 +33,11 @@ async function pickSkill(text, addTrigger, settle) {
   );
   const choices = targets.map((target) => [targetName(target)]);
   const skill = select(choices, { required: true });
-  const trigger = h("textarea", { required: true, rows: 3 }, text);
-  const help = "It is written to the policy file, so leave out anything personal.";
+  if (suggested) skill.value = targetName(suggested);
+  const trigger = h("textarea", { required: true, rows: 3, autofocus: Boolean(suggested) }, text);
+  const help =
+    "These are a user's own words. The policy file and its history keep a trigger for good, " +
+    "so take out names, numbers and anything else personal.";
   confirmAction({
     title: "Add a trigger",
     body: [field("Skill", skill), field("Trigger", trigger, help)],
@@ -73,13 +78,15 @@ function reviewItem(request, canEdit) {
   /** @param {string} trigger */
   function triggerButtons(trigger) {
     const skills = candidates.filter(({ skill }) => skill);
-    const oneClick = skills.map((each) =>
+    /** @param {Group | null} suggested */
+    const edit = (suggested) => () => editTrigger(trigger, suggested, addTrigger, settle);
+    const nearest = skills.map((each) =>
       button(
-        [`Add to ${targetName(each)}`, h("span", { class: "muted" }, score(each.score))],
-        async () => settle(await addTrigger(each, trigger)),
+        [`Add to ${targetName(each)}…`, h("span", { class: "muted" }, score(each.score))],
+        edit(each),
       ),
     );
-    return [oneClick, button("Another skill…", () => pickSkill(trigger, addTrigger, settle))];
+    return [nearest, button("Another skill…", edit(null))];
   }
 
   const dismissButton = adminButton("Dismiss", dismiss, { class: "quiet" });

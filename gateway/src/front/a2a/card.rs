@@ -13,8 +13,6 @@ use crate::choices::key;
 use crate::front::public_url;
 use crate::path::{Context, ESCAPED, Error, Exchange};
 
-const MAX_EXAMPLES: usize = 5;
-
 /// Needs no key, so it is the same whether or not `target` exists.
 pub(crate) async fn public_card(
     context: Context<'_>,
@@ -47,18 +45,16 @@ pub(super) fn extended(
     dialect: Dialect,
 ) -> Value {
     let (snapshot, caller) = (context.snapshot, &identity.caller);
-    let entry =
-        |agent: &str, skill: Option<&str>, description: Option<&str>, examples: &[String]| {
-            let id = crate::requests::target_name(agent, skill);
-            let examples = &examples[..examples.len().min(MAX_EXAMPLES)];
-            json!({
-                "id": id,
-                "name": skill.unwrap_or(agent),
-                "description": description.unwrap_or(&id),
-                "tags": [agent],
-                "examples": examples,
-            })
-        };
+    // A skill has no `examples`, since its triggers may have been other users' messages.
+    let entry = |agent: &str, skill: Option<&str>, description: Option<&str>| {
+        let id = crate::requests::target_name(agent, skill);
+        json!({
+            "id": id,
+            "name": skill.unwrap_or(agent),
+            "description": description.unwrap_or(&id),
+            "tags": [agent],
+        })
+    };
     let is_wanted = |index: usize, skill: Option<&str>| {
         let is_named = |target: &Target| {
             target.agent_index == index
@@ -70,12 +66,14 @@ pub(super) fn extended(
     for (index, agent) in snapshot.skills.iter().enumerate() {
         if snapshot.policy.agents[index].protocol != Protocol::Mcp {
             let own = agent.skills.iter().filter(|(name, _)| is_wanted(index, Some(name)));
-            skills.extend(own.map(|(name, skill)| {
-                entry(&agent.name, Some(name), skill.description.as_deref(), &skill.triggers)
-            }));
+            skills.extend(
+                own.map(|(name, skill)| {
+                    entry(&agent.name, Some(name), skill.description.as_deref())
+                }),
+            );
             skills.extend(
                 (agent.skills.is_empty() && is_wanted(index, None))
-                    .then(|| entry(&agent.name, None, None, &[])),
+                    .then(|| entry(&agent.name, None, None)),
             );
         }
     }
@@ -84,9 +82,11 @@ pub(super) fn extended(
         .tools
         .values()
         .filter(|tool| tool.is_for(caller) && is_wanted(tool.agent_index, Some(&tool.name)));
-    skills.extend(tools.map(|tool| {
-        entry(&tool.agent, Some(&tool.name), tool.definition().text("description"), &[])
-    }));
+    skills.extend(
+        tools.map(|tool| {
+            entry(&tool.agent, Some(&tool.name), tool.definition().text("description"))
+        }),
+    );
     card(context, target.map(Target::to_string).as_deref(), skills, Some(dialect))
 }
 

@@ -8,7 +8,7 @@ use usher_agents::mcp::write_result;
 use usher_agents::message::{Ending, Part, State};
 use usher_agents::schema::Schema;
 use usher_agents::value::Edit;
-use usher_router::AgentSet;
+use usher_router::{AgentSet, Query};
 use uuid::Uuid;
 
 use super::View;
@@ -164,7 +164,8 @@ pub(super) async fn find(
     let allowed = toolbox.tools.values().enumerate().filter(|(_, tool)| tool.is_for(caller));
     let allowed = AgentSet::only(allowed.map(|(index, _)| index));
     let text = given["query"].as_str().unwrap_or_default();
-    let found = exchange.wait(finder.search(text, Some(view.identity.name()), &allowed)).await??;
+    let query = Query { caller: Some(view.identity.name()), allowed, ..Query::new(&text) };
+    let found = exchange.wait(finder.search(&query)).await??;
 
     let limit = given["limit"].as_u64().unwrap_or(MAX_FOUND).min(MAX_FOUND) as usize;
     let fitting = found.iter().filter(|found| found.similarity >= LEAST_FIT);
