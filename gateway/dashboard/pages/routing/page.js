@@ -22,7 +22,7 @@ export function routingPage(signal) {
     card(
       "Review",
       {
-        about: "Unrouted requests and close calls. Choose a skill, and reword the text as its trigger.",
+        about: "Unrouted requests and close calls. Reword one to add it as a trigger.",
       },
       roleNotice("read these requests and add triggers"),
       recordingNotice("turn these requests into triggers"),
