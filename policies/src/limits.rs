@@ -91,6 +91,15 @@ pub struct Limits {
     pub concurrent: Option<NonZeroU32>,
     /// Budgets, all of which must have room.
     pub budgets: Vec<Budget>,
+    /// Whether several callers draw on those budgets, so that none may hold all of them.
+    pub is_shared: bool,
+}
+
+impl Limits {
+    /// Whether `amount` has any of a unit that a budget limits.
+    pub(crate) fn counts(&self, amount: Spend) -> bool {
+        self.budgets.iter().any(|budget| !budget.has_room(budget.limit(), amount))
+    }
 }
 
 impl fmt::Display for Limits {

@@ -213,9 +213,9 @@ pub struct Agent {
     pub hold_tokens: Option<u64>,
     /// What it charges, if that is known.
     pub price: Option<Price>,
-    /// The output cap for a request that has none.
-    pub max_output_tokens: u64,
-    /// The position of the agent that takes over when this one's budget has no room.
+    /// Its largest answer, if the policy says.
+    pub max_output_tokens: Option<u64>,
+    /// The position of the agent that takes over when a budget cannot pay for this one.
     pub cheaper: Option<usize>,
     /// How long to wait for it.
     pub timeouts: Timeouts,

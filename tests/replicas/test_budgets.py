@@ -2,10 +2,13 @@
 
 from support.case import Case, statuses
 from support.replica import callers, room_for
-from support.waiting import becomes, start_together, together
+from support.waiting import becomes, meanwhile, start_together, together
 
 # A fiftieth of this is enough calls for a slice.
 LARGE = 300
+# A call waits for other calls' holds for half of its time.
+HASTY = {"x-usher-timeout-ms": "2000"}
+DEAR = {"input_per_million": 15, "output_per_million": 75}
 
 
 class Budgets(Case):
@@ -13,10 +16,14 @@ class Budgets(Case):
     def setUpClass(cls):
         super().setUpClass()
         policy = {
-            "teams": {"shop": room_for(10)},
+            "teams": {"shop": room_for(10), "lab": room_for(40)},
+            "agents": {"dear": cls.agent.section(price=DEAR)},
             "callers": callers(
                 rush=room_for(10),
                 held=room_for(10),
+                burst=room_for(5),
+                greedy={"team": "lab"},
+                modest={"team": "lab"},
                 till={"team": "shop"},
                 counter={"team": "shop"},
                 staff={"per_user": room_for(4)},
@@ -31,8 +38,7 @@ class Budgets(Case):
 
     def test_a_hundred_calls_at_once_against_room_for_ten_serve_exactly_ten(self):
         replies = together(lambda replica: replica.chat("rush", "rush"), self.in_turn(100))
-        self.assertEqual(statuses(replies).get(200), 10, statuses(replies))
-        self.assertLessEqual(set(statuses(replies)), {200, 402, 429})
+        self.assertEqual(statuses(replies), {200: 10, 402: 90})
         self.assertEqual(len(self.agent.got("rush")), 10)
         becomes(lambda: self.replicas[0].outcomes("rush"), ["ok"] * 10)
         self.everywhere(lambda replica: replica.chat("rush").status, 402)
@@ -40,10 +46,28 @@ class Budgets(Case):
     def test_calls_in_flight_hold_the_budget_against_every_replica(self):
         text = self.agent.hold()
         calls = start_together(lambda replica: replica.chat("held", text), self.in_turn(100))
-        becomes(lambda: statuses(call.result() for call in calls if call.done()), {429: 90})
+        self.agent.wait_for(text, 10)
+        self.everywhere(lambda replica: replica.chat("held", headers=HASTY).status, 429)
         self.agent.release(text)
-        self.assertEqual(statuses(call.result() for call in calls), {200: 10, 429: 90})
+        self.assertEqual(statuses(call.result() for call in calls), {200: 10, 402: 90})
         self.assertEqual(len(self.agent.got(text)), 10)
+
+    def test_uncapped_calls_wait_for_each_other_and_are_all_served(self):
+        text = self.agent.hold()
+        calls = start_together(lambda each: each.chat("burst", text, model="dear"), self.in_turn(50))
+        self.agent.wait_for(text, 2)
+        self.agent.release(text)
+        self.assertEqual(statuses(call.result() for call in calls), {200: 50})
+
+    def test_teammates_are_served_everywhere_while_one_callers_huge_calls_run(self):
+        text = self.agent.hold()
+        thirty_dollars = {"model": "dear", "n": 128, "max_tokens": 3125}
+        calls = [meanwhile(each.chat, "greedy", text, **thirty_dollars) for each in self.replicas]
+        self.agent.wait_for(text)
+        replies = [replica.chat("modest", model="dear") for replica in self.in_turn(6)]
+        self.assertEqual((statuses(replies), len(self.agent.got(text))), ({200: 6}, 1))
+        self.agent.release(text)
+        self.assertEqual(statuses(call.result() for call in calls), {200: 3})
 
     def test_callers_share_their_teams_budget(self):
         pairs = list(zip(self.in_turn(40), ["till", "counter"] * 20, strict=True))

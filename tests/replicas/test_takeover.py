@@ -5,6 +5,7 @@ import signal
 from support.agents import A2aAgent, Receiver
 from support.case import Case
 from support.replica import callers
+from support.stores import sql
 from support.waiting import becomes, eventually, meanwhile
 
 
@@ -49,6 +50,9 @@ class Takeover(Case):
         eventually(lambda: cls.travel.polls, "the A2A agent's task to be followed")
         cls.tasks["waiter"] = cls.b.submit("app", "after the lock", model="locked")
         cls.b.chat("orphaned").expect(429)
+        # A dead replica stays listed only if the store knows of a call that it has in flight.
+        with_open_calls = "SELECT count(DISTINCT replica) FROM open_attempts"
+        becomes(lambda: sql(cls.stores["storage"], with_open_calls), "3")
 
         victim.kill()
         cls.frozen.process.send_signal(signal.SIGSTOP)

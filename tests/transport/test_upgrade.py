@@ -101,9 +101,10 @@ class Upgrade(Case):
         # Of 20 calls, 8 are spent and 3 held. Both processes now compete for the other 9.
         with Load(self.senders(gateway)) as load, ThreadPoolExecutor(len(idle)) as threads:
             last = threads.map(lambda connection: connection.call(CHAT, chat("late"))[0], idle)
-            self.assertLessEqual(set(last), {200, 402, 429})
-            load.wait_for(50)
+            eventually(lambda: len(self.agent.calls) >= 20, "the other 9 calls")
             self.agent.release.set()
+            self.assertLessEqual(set(last), {200, 402})
+            load.wait_for(50)
             for finish in streams:
                 finish()
             for connection in idle:
@@ -120,7 +121,10 @@ class Upgrade(Case):
         streams = [self.hold(gateway, Http1, f"wait {number}") for number in range(3)]
         with Load(self.senders(gateway)) as load:
             old = gateway.upgrade()
-            load.wait_for(50)
+            # The load waits in the old process, and this call in the new one, for half of its time.
+            with closing(gateway.client()) as client:
+                hasty = client.post(CHAT, json=chat("hasty"), headers={"x-usher-timeout-ms": "4000"})
+            self.assertEqual((hasty.status_code, load.results), (429, []))
             self.agent.release.set()
             for finish in streams:
                 finish()

@@ -1,7 +1,8 @@
 //! One attempt at one agent, from its admission to its settlement.
 
+use std::pin::pin;
 use std::sync::{Arc, LazyLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use opentelemetry::trace::SpanKind;
@@ -10,8 +11,8 @@ use usher_agents::message::State;
 use usher_agents::openai::ChatRequest;
 use usher_agents::pool::Member;
 use usher_agents::{AgentError, Meter, Metered, Protocol, Usage};
-use usher_policies::limiter::{Ask, Hold, Input, Limiter, Refusal, Settlement};
-use usher_policies::{Agent, Price, ScopeKind, Usd};
+use usher_policies::limiter::{Ask, Hold, Input, Limiter, Origin, Output, Refusal, Settlement};
+use usher_policies::{Agent, Policy, Price, Usd};
 
 use super::prepare::{CALL_TOOL, Prepared, prepare};
 use super::{Answer, Context, Error, Exchange, Place, Work};
@@ -20,8 +21,10 @@ use crate::telemetry::{AgentHealth, LastError, Span, call_name};
 
 /// A cap above this says nothing of what an agent wrote, and must not become a charge.
 const LONGEST_ANSWER: u64 = 128 * 1024;
-/// A cheaper agent is better than an answer that the end of a budget cuts shorter than this.
-const SHORTEST_USEFUL_CAP: u64 = 256;
+/// What a call that had no cap is taken to have written, if the gateway dies during it.
+const USUAL_ANSWER: u64 = 4096;
+/// The output held for an agent that takes no cap, unless the policy says.
+const USUAL_HOLD: u64 = 1024;
 
 /// Admitted work. It is settled exactly once: by [`Attempt::settle`], or else when it is dropped.
 pub(super) struct Attempt<'a> {
@@ -62,7 +65,7 @@ pub(super) struct Charge {
 }
 
 impl<'a> Attempt<'a> {
-    /// Takes every limit for the chosen agent or, if its own budget has no room, for a cheaper one.
+    /// Takes every limit for the chosen agent or, if a budget cannot pay for it, for a cheaper one.
     pub(super) async fn admit(
         context: Context<'a>,
         work: &Work<'a>,
@@ -85,26 +88,31 @@ impl<'a> Attempt<'a> {
                 accounts: &accounts,
                 input: counted_input
                     .map_or_else(|| Input::AtMost(request.input_ceiling()), Input::Counted),
-                own_cap: request.output_cap.or(agent.hold_tokens),
-                default_cap: agent.max_output_tokens,
-                agents_least_cap: if cheaper.is_some() { SHORTEST_USEFUL_CAP } else { 1 },
+                output: match request.output_cap.or(agent.hold_tokens) {
+                    Some(cap) => Output::Capped(cap),
+                    None if agent.protocol == Protocol::OpenAi => Output::Uncapped,
+                    None => Output::Assumed(agent.max_output_tokens.unwrap_or(USUAL_HOLD)),
+                },
+                max_output: agent.hold_tokens.or(agent.max_output_tokens),
+                origin: origin(&work, agent, exchange.id()),
+                patience: patience(&work, policy),
                 choices: request.choices,
                 price: price.unwrap_or_default(),
             };
             if agent.protocol == Protocol::Workflow {
                 // Each of its steps holds for itself.
-                (ask.input, ask.own_cap) = (Input::Counted(0), Some(0));
+                (ask.input, ask.output) = (Input::Counted(0), Output::Capped(0));
             }
-            match (context.gateway.limiter.admit(&ask).await, cheaper) {
+            let admitted =
+                exchange.wait_if_need_be(pin!(context.gateway.limiter.admit(&ask))).await?;
+            match (admitted, cheaper) {
                 (Ok(hold), _) => break (agent, price, hold),
                 (Err(Refusal::NeedsCount), _) if counted_input.is_none() => {
                     let copy = ChatRequest::clone(request);
                     let counted = exchange.wait(with_tokenizer(move || copy.count_input())).await?;
                     counted_input = Some(counted.unwrap_or_else(|| request.input_ceiling()));
                 }
-                (Err(Refusal::OverBudget(short) | Refusal::Held(short)), Some(cheaper))
-                    if short.scope.kind == ScopeKind::Agent =>
-                {
+                (Err(refusal), Some(cheaper)) if could_be_cheaper(&refusal, agent, &ask) => {
                     exchange.note_takeover(&cheaper);
                     work.target = cheaper;
                     (prepared, counted_input, is_takeover) = (prepare(context, &work)?, None, true);
@@ -112,8 +120,7 @@ impl<'a> Attempt<'a> {
                 (Err(refusal), _) => return Err(refusal.into()),
             }
         };
-        let takes_cap = agent.protocol == Protocol::OpenAi && prepared.chat.output_cap.is_none();
-        exchange.note_hold(hold.gauges, hold.cap.filter(|_| takes_cap));
+        exchange.note_hold(hold.gauges, hold.cap);
 
         let Work { kind, sender, target, attempt, .. } = &work;
         let (identity, tree) = (&sender.identity, sender.tree.as_ref());
@@ -175,12 +182,15 @@ impl<'a> Attempt<'a> {
 
     /// The cap that the request must carry, if a budget relies on one.
     pub(super) fn cap(&self) -> Option<u64> {
-        self.hold.cap
+        self.hold.cap.or(self.hold.output.and(self.prepared.chat.output_cap))
     }
 
     /// Must succeed before the request is sent. If the gateway dies, nobody will know how much the
     /// agent wrote, so this record assumes that it reached its cap.
     pub(super) fn open(&mut self) -> Result<(), Error> {
+        if self.hold.fence.is_closed() {
+            return Err(Error::Unavailable("this replica lost its lease before the call was sent"));
+        }
         if self.agent.protocol == Protocol::Workflow {
             self.meter = Meter::of_nothing();
             self.record.estimated = false;
@@ -196,10 +206,14 @@ impl<'a> Attempt<'a> {
     }
 
     fn worst_usage(&self) -> Usage {
-        let usual = self.agent.hold_tokens.unwrap_or(self.agent.max_output_tokens);
-        let held = (self.agent.protocol == Protocol::A2a).then_some(usual);
-        let cap = self.hold.cap.or(self.prepared.chat.output_cap).or(held).unwrap_or(0);
-        let cap = cap.min(self.agent.max_output_tokens.max(LONGEST_ANSWER));
+        let Agent { protocol, hold_tokens, max_output_tokens, .. } = *self.agent;
+        let assumed = match (protocol, self.hold.output) {
+            (Protocol::OpenAi, held) => held.map(|held| held.min(USUAL_ANSWER)),
+            (Protocol::A2a, None) => Some(hold_tokens.or(max_output_tokens).unwrap_or(USUAL_HOLD)),
+            (_, held) => held,
+        };
+        let cap = self.prepared.chat.output_cap.or(assumed).unwrap_or(0);
+        let cap = cap.min(max_output_tokens.unwrap_or(0).max(LONGEST_ANSWER));
         Usage::new(self.rough_input(), cap.saturating_mul(self.prepared.chat.choices))
     }
 
@@ -292,6 +306,44 @@ impl Drop for Attempt<'_> {
             }
             Phase::Settled => return,
         };
+    }
+}
+
+/// A nested call counts as its root's, so that no caller gets more turns by going through an agent.
+fn origin(work: &Work<'_>, agent: &Agent, request: &Arc<str>) -> Origin {
+    let sender = work.sender;
+    let (caller, user) = match sender.payer() {
+        Some(payer) => (payer.caller, payer.user),
+        None => {
+            (Arc::clone(sender.identity.name()), sender.identity.user(work.user).map(Arc::from))
+        }
+    };
+    // A background task outlasts the request that it came from.
+    let tree = sender.tree.as_ref().filter(|_| !sender.is_task);
+    Origin {
+        caller,
+        user,
+        parent: tree.map(|(_, parent)| Arc::clone(parent)),
+        delegating_request: agent.calls_others.then(|| Arc::clone(request)),
+    }
+}
+
+/// How long a call may wait for other calls' holds: half of its time, so that it can still run.
+fn patience(work: &Work<'_>, policy: &Policy) -> Duration {
+    // A background task waits by itself, without its request in memory.
+    if work.sender.is_task {
+        return Duration::ZERO;
+    }
+    let until_deadline = work.sender.deadline.map(|end| end - tokio::time::Instant::now());
+    work.time_left(policy).min(until_deadline.unwrap_or(Duration::MAX)) / 2
+}
+
+/// Whether another agent could get past this refusal. Holds are waited for first.
+fn could_be_cheaper(refusal: &Refusal, agent: &Agent, ask: &Ask<'_>) -> bool {
+    match refusal {
+        Refusal::OverBudget(short) => short.scope == agent.account.scope || short.lacks_dollars(),
+        Refusal::Held(short) => short.scope == agent.account.scope && !ask.patience.is_zero(),
+        _ => false,
     }
 }
 

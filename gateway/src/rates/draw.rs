@@ -42,7 +42,7 @@ impl Draws {
 
     pub(super) fn to_admit(ask: &Ask<'_>) -> Result<Self, Refusal> {
         let (input, mut all) = (ask.input.tokens(), Vec::new());
-        let tokens = input.saturating_add(ask.own_cap.unwrap_or(0).saturating_mul(ask.choices));
+        let tokens = ask.rate_tokens();
         for account in ask.accounts {
             if let Some(rate) = account.limits.tokens {
                 let (scope, burst) = (account.scope.clone(), u64::from(rate.count.get()));

@@ -126,6 +126,25 @@ impl Redis {
         drop(timeout(PATIENCE, done.wait_for(|done| *done >= returns)).await);
     }
 
+    /// Tells the other replicas, for so long, that this one reaches the store.
+    pub(crate) async fn report_store_reached(&self, lifetime: Duration) {
+        let Some(mut connection) = self.connection.lock().clone() else { return };
+        let mut set = redis::cmd("SET");
+        set.arg(self.store_reached_key()).arg(1).arg("PX").arg(lifetime.as_millis() as u64);
+        // An outage is reported where the rates notice it.
+        drop(set.exec_async(&mut connection).await);
+    }
+
+    /// Whether any replica has lately reached the store. `None` while Redis is down.
+    pub(crate) async fn is_store_reached(&self) -> Option<bool> {
+        let mut connection = self.connection.lock().clone()?;
+        redis::cmd("EXISTS").arg(self.store_reached_key()).query_async(&mut connection).await.ok()
+    }
+
+    fn store_reached_key(&self) -> String {
+        format!("usher:store:{}", key([self.secret.as_str(), "store", "reached"]))
+    }
+
     /// `None` while Redis is down.
     async fn run(&self, mode: &str, changes: &[Change]) -> Option<(bool, Vec<f64>)> {
         let (mut connection, mut call) = (self.connection.lock().clone()?, self.script.arg(mode));

@@ -2,6 +2,7 @@
 //!
 //! They meet only in the store. A process that has SQLite to itself does none of this.
 
+mod fencing;
 pub(crate) mod listing;
 mod locks;
 mod messages;
@@ -10,6 +11,7 @@ mod silence;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -32,6 +34,8 @@ pub(crate) struct Peers {
     /// With this one, as the store last listed them.
     listed: watch::Sender<Vec<Replica>>,
     is_store_up: AtomicBool,
+    /// When the last beat that the store took was sent.
+    last_beat: Mutex<Instant>,
     locks: Mutex<Locks>,
     /// Told when a lock has been let go.
     unlocked: tokio::sync::Notify,
@@ -47,6 +51,7 @@ impl Peers {
             company: tokio::sync::Mutex::default(),
             listed: watch::Sender::default(),
             is_store_up: AtomicBool::new(true),
+            last_beat: Mutex::new(Instant::now()),
             locks: Mutex::default(),
             unlocked: tokio::sync::Notify::new(),
             sealer: Sealer::new(audit, "messages")?,

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use tokio::sync::MutexGuard;
 use tokio::time::sleep;
 
+use super::fencing::keep_fencing;
 use super::messages;
 use super::silence::Silences;
 use crate::gateway::{Gateway, STORE_POLL_INTERVAL};
@@ -37,7 +38,10 @@ async fn beat(gateway: &Gateway) -> Result<bool> {
         state: if is_leaving { ReplicaState::Leaving } else { ReplicaState::Live },
         seen_ms: Timestamp::now().as_millisecond(),
     };
-    gateway.store.beat(replica).await
+    let sent = Instant::now();
+    let was_alive = gateway.store.beat(replica).await?;
+    *gateway.peers.last_beat.lock() = sent;
+    Ok(was_alive)
 }
 
 /// Puts in the store what the work in flight holds, and what it has noted.
@@ -51,6 +55,7 @@ pub(crate) async fn keep_in_touch(gateway: &Arc<Gateway>) {
         keep_beating(gateway),
         keep_listening(gateway),
         keep_replaying(gateway),
+        keep_fencing(gateway),
         gateway.peers.keep_unlocking(&gateway.ledger),
     );
 }

@@ -46,7 +46,6 @@ impl Compiler<'_> {
         let fallback = section.fallback.as_deref().and_then(|fallback| {
             self.find("agent", fallback, &self.file.agents, &["agents", name, "fallback"])
         });
-        let usual_output = if protocol == Protocol::OpenAi { 4096 } else { 1024 };
         let tls = self.agent_tls(name, section);
         Some(Agent {
             terms: self.terms(name, section),
@@ -56,7 +55,7 @@ impl Compiler<'_> {
             calls_others: self.file.callers.values().any(|c| c.acts_as.as_deref() == Some(name)),
             is_registered: false,
             hold_tokens: section.hold_tokens.map(|count| count.get().into()),
-            max_output_tokens: section.max_output_tokens.map_or(usual_output, |n| n.get().into()),
+            max_output_tokens: section.max_output_tokens.map(|count| count.get().into()),
             account,
             workflow,
             protocol,
@@ -88,9 +87,6 @@ impl Compiler<'_> {
             std::iter::successors(Some(cheaper), |next| agents.get(*next)?.cheaper.as_deref());
         if chain.take(agents.len()).any(|next| next == name) {
             self.mistake(&path, format_args!("following `cheaper` leads back to `{name}`"));
-        }
-        if section.budget.0.is_empty() {
-            self.warn(&path, "this has no effect, since the agent has no `budget` of its own");
         }
         self.find("agent", cheaper, agents, &path)
     }

@@ -7,6 +7,7 @@ mod endpoints;
 mod issuers;
 mod oversight;
 mod process;
+mod sharing;
 mod skills;
 mod tasks;
 mod terms;
@@ -157,11 +158,9 @@ impl<'a> Compiler<'a> {
         rate: &RateSection,
         budgets: &OneOrMany<BudgetSection>,
     ) -> Account {
-        Account {
-            paced: scope.kind == ScopeKind::Caller,
-            scope,
-            limits: self.limits(path, rate, budgets),
-        }
+        let mut limits = self.limits(path, rate, budgets);
+        Arc::make_mut(&mut limits).is_shared = !budgets.0.is_empty() && self.is_shared(&scope);
+        Account { paced: scope.kind == ScopeKind::Caller, scope, limits }
     }
 
     fn limits(
@@ -191,6 +190,7 @@ impl<'a> Compiler<'a> {
             tokens: rate.tokens,
             concurrent: rate.concurrent,
             budgets: budgets.0.iter().map(budget).collect(),
+            is_shared: false,
         })
     }
 }

@@ -67,7 +67,8 @@ pub struct AgentSection {
     pub accepts: Abilities,
     /// What it charges, or `free`. Without a price, its cost is unknown.
     pub price: Option<PriceSection>,
-    /// The output cap sent under a budget when the caller sets none. The default is 4096.
+    /// Its largest answer, which bounds the cap that is added when a budget runs low. The default is
+    /// 128000.
     pub max_output_tokens: Option<NonZeroU32>,
     /// For A2A and MCP, which take no cap: the output tokens held against budgets for each call.
     /// The default is 1024, or what is left if that is less.
@@ -78,7 +79,7 @@ pub struct AgentSection {
     /// How much may be spent on it, by all callers together.
     #[serde(default)]
     pub budget: OneOrMany<BudgetSection>,
-    /// The agent that takes over while this one's own budget has no room.
+    /// The agent that takes over when this one's own budget, or anyone's dollars, cannot pay for a call.
     pub cheaper: Option<String>,
     /// Exceptions to the gateway's `timeouts`.
     #[serde(default)]

@@ -15,6 +15,15 @@ use crate::{Budget, Scope, Spend, Usd, Window};
 const SLICE_SHARE: u64 = 50;
 /// With room for fewer calls, a slice would strand more than it saves.
 const FEWEST_CALLS_IN_A_SLICE: u64 = 4;
+/// An uncapped call holds far more than it spends, so its slice is sized in holds: this many, within
+/// the largest share, or none if that has room for too few.
+const UNCAPPED_CALLS_IN_A_SLICE: u64 = 16;
+const FEWEST_UNCAPPED_CALLS_IN_A_SLICE: u64 = 2;
+const LARGEST_SLICE_SHARE: u64 = 8;
+/// How long a recall stands. A process that still lacks room repeats it sooner.
+const RECALL_LIFETIME: Duration = Duration::from_secs(1);
+/// How long freed room is left for the process that asked for it, which looks more often than this.
+const YIELD: Duration = Duration::from_millis(300);
 const IDLE_SLICE_LIFETIME: Duration = Duration::from_secs(600);
 
 /// The store that processes lease their budgets from.
@@ -40,6 +49,8 @@ pub struct Balance {
     pub held: Spend,
     /// The leases that have room for more.
     pub sliced: Spend,
+    /// Whether another process has asked for room since this one's lease was last replaced.
+    pub is_recalled: bool,
 }
 
 /// The most that this process may have spent or held beyond what the ledger has.
@@ -51,7 +62,7 @@ pub struct Lease {
     pub amount: Spend,
     /// Whether it has room for calls to come.
     pub has_slice: bool,
-    /// Whether the limit is so near that other processes should give their slices back.
+    /// Whether other processes should give back their slices, and leave the room that they free.
     pub recalls_others: bool,
 }
 
@@ -70,10 +81,33 @@ pub(super) struct Tenancy {
     /// The budgets that it was granted under, and when the first of their windows ends.
     pub(super) budgets: Vec<Budget>,
     pub(super) until: Timestamp,
-    /// When a call last asked, and for how much.
-    pub(super) last_ask: Option<(Duration, Spend)>,
+    pub(super) last_ask: Option<Demand>,
     /// When the store was last read, and what other processes had then.
     pub(super) others: Option<(Duration, Balance)>,
+    /// When another process last asked for room that is held here.
+    recalled_at: Option<Duration>,
+    /// When room was last left for it.
+    yielded_at: Option<Duration>,
+}
+
+/// What a call asked of a lease.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Demand {
+    pub(super) at: Duration,
+    pub(super) held: Spend,
+    /// Whether that is for the agent's largest answer, and so far more than it will spend.
+    pub(super) is_mostly_returned: bool,
+}
+
+/// What a process wants of its next lease, beyond what its calls in flight hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Appetite {
+    Nothing,
+    Slice,
+    /// Calls wait here, so no process should keep a slice.
+    Waiting,
+    /// They have waited for a while, and none has been served.
+    Starving,
 }
 
 /// A lease that is on its way to the store.
@@ -90,6 +124,10 @@ fn each(a: Spend, b: Spend, pick: fn(u64, u64) -> u64) -> Spend {
     Spend { tokens: pick(a.tokens, b.tokens), usd: Usd::from_nanos(nanos) }
 }
 
+pub(super) fn larger(a: Spend, b: Spend) -> Spend {
+    each(a, b, u64::max)
+}
+
 fn both(count: u64) -> Spend {
     Spend { tokens: count, usd: Usd::from_nanos(count as i64) }
 }
@@ -102,6 +140,19 @@ fn fits(budgets: &[Budget], amount: Spend, room: Spend) -> bool {
     })
 }
 
+/// The slice of `free` for calls like `demand`. `None` if the limit is too near for one.
+fn slice_for(demand: Demand, budgets: &[Budget], free: Spend) -> Option<Spend> {
+    let part = |parts| each(free, both(parts), |free, parts| free / parts);
+    let calls = |count| each(demand.held, both(count), u64::saturating_mul);
+    let (slice, fewest_calls) = if demand.is_mostly_returned {
+        let wanted = each(calls(UNCAPPED_CALLS_IN_A_SLICE), part(LARGEST_SLICE_SHARE), u64::min);
+        (larger(part(SLICE_SHARE), wanted), FEWEST_UNCAPPED_CALLS_IN_A_SLICE)
+    } else {
+        (part(SLICE_SHARE), FEWEST_CALLS_IN_A_SLICE)
+    };
+    fits(budgets, calls(fewest_calls), slice).then_some(slice)
+}
+
 impl Tenancy {
     pub(super) fn unfolded(&self) -> Spend {
         self.unfolded_sum
@@ -112,7 +163,36 @@ impl Tenancy {
         self.others.map(|(_, others)| others.held + others.sliced).unwrap_or_default()
     }
 
-    pub(super) fn others_have_slices(&self) -> bool {
+    /// What other processes hold for calls in flight, as far as that can be told.
+    pub(super) fn held_elsewhere(&self) -> Spend {
+        self.others.map(|(_, others)| others.held).unwrap_or_default()
+    }
+
+    /// Takes a new balance. Returns whether any process has released a hold since the last one.
+    pub(super) fn note_balance(&mut self, balance: Balance, now: Duration) -> bool {
+        if balance.is_recalled && !self.has_slice() {
+            self.recalled_at = Some(now);
+        }
+        self.others.replace((now, balance)).is_some_and(|(_, before)| {
+            before.held - balance.held != Spend::default() || before.spent != balance.spent
+        })
+    }
+
+    /// Leaves room that has just been freed to a process that asked for it. Otherwise the calls
+    /// here would always take it first. Two thirds of the time stay theirs.
+    pub(super) fn yield_if_recalled(&mut self, now: Duration) {
+        if self.recalled_at.is_some_and(|at| now < at + RECALL_LIFETIME)
+            && self.yielded_at.is_none_or(|at| now >= at + 3 * YIELD)
+        {
+            self.yielded_at = Some(now);
+        }
+    }
+
+    pub(super) fn is_yielding(&self, now: Duration) -> bool {
+        self.yielded_at.is_some_and(|at| now < at + YIELD)
+    }
+
+    fn others_have_slices(&self) -> bool {
         self.others.is_some_and(|(_, others)| others.sliced != Spend::default())
     }
 
@@ -134,7 +214,7 @@ impl Tenancy {
     }
 
     pub(super) fn is_idle(&self, now: Duration) -> bool {
-        self.last_ask.is_none_or(|(at, _)| now.saturating_sub(at) >= IDLE_SLICE_LIFETIME)
+        self.last_ask.is_none_or(|ask| now.saturating_sub(ask.at) >= IDLE_SLICE_LIFETIME)
     }
 
     pub(super) fn settle(&mut self, settlement: Settlement) {
@@ -161,7 +241,7 @@ impl Tenancy {
         scope: &Scope,
         standings: &[(Budget, Spend, Timestamp)],
         held: Spend,
-        wants_slice: bool,
+        appetite: Appetite,
     ) -> Proposal {
         let budgets: Vec<_> = standings.iter().map(|(budget, ..)| budget.clone()).collect();
         let free =
@@ -175,19 +255,22 @@ impl Tenancy {
         );
         let free =
             Spend { tokens: in_tokens.min().unwrap_or(0), usd: in_usd.min().unwrap_or_default() };
-        let share = each(free, both(SLICE_SHARE), |free, parts| free / parts);
-        let ask = self.last_ask.map(|(_, ask)| ask).unwrap_or_default();
-        let is_far =
-            fits(&budgets, each(ask, both(FEWEST_CALLS_IN_A_SLICE), u64::saturating_mul), share);
+        let possible = match appetite {
+            Appetite::Nothing | Appetite::Slice => {
+                slice_for(self.last_ask.unwrap_or_default(), &budgets, free)
+            }
+            Appetite::Waiting | Appetite::Starving => None,
+        };
 
-        let slice = if is_far && wants_slice { share } else { Spend::default() };
+        let slice = possible.filter(|_| appetite == Appetite::Slice).unwrap_or_default();
         let amount = held + self.unfolded() + slice;
         self.granted = each(self.granted, amount, u64::min);
         let lease = Lease {
             scope: scope.clone(),
             amount,
             has_slice: slice != Spend::default(),
-            recalls_others: !is_far && self.others_have_slices(),
+            recalls_others: (possible.is_none() && self.others_have_slices())
+                || (appetite == Appetite::Starving && self.elsewhere() != Spend::default()),
         };
         let until = standings.iter().map(|(.., end)| *end).min().unwrap_or_default();
         Proposal { lease, slice, budgets, until }

@@ -2,7 +2,11 @@
 //!
 //! A call that its leases cover is admitted at once. Any other waits for a renewal, which decides on
 //! all waiting calls inside the store's own transaction. One task makes the renewals, so they are in
-//! order and none is cancelled halfway.
+//! order and none is cancelled halfway. Calls that are queued for other calls' holds are decided in
+//! renewals too, which are then made a few times a second, however many calls there are.
+//!
+//! A process that stands still for long enough to be declared dead may have had its leases taken.
+//! So it voids them as it wakes, before it admits anything, and asks the store again.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -11,11 +15,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
+use super::admission::{Admitted, Trust, Verdict};
 use super::counter::Counter;
-use super::lease::{Balance, Lease, Lessor, Proposal};
-use super::local::{Admitted, LocalLimiter, Scopes, Trust};
+use super::lease::{Appetite, Balance, Lease, Lessor, Proposal};
+use super::local::{LocalLimiter, Scopes, hold};
+use super::queue::{Queue, Reply, WaiterId};
+use super::waiting::Decided;
 use super::{Ask, Hold, LedgerPosition, Refusal};
 use crate::{Account, Budget, Scope, Window};
 
@@ -25,13 +32,22 @@ const RENEWAL_WAIT: Duration = Duration::from_secs(5);
 const SETTLEMENT_WAIT: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(10);
-/// How often a call is tried again while other processes are giving their slices back.
-const RECALL_TRIES: u32 = 10;
+/// How often the store is asked whether other processes have freed room for queued calls.
+const QUEUE_POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// A queue that has not moved for this long asks other processes for the room that they free.
+const STARVATION: Duration = Duration::from_secs(1);
+const WAKE_INTERVAL: Duration = Duration::from_secs(1);
+/// A longer pause voids the leases. It is well under the silence after which a process is dead.
+const LONGEST_PAUSE: Duration = Duration::from_secs(7);
 
 #[derive(Default)]
 pub(super) struct Leasing {
     pub(super) is_on: bool,
     is_failing: bool,
+    /// Counts the times that the leases were voided.
+    pub(super) epoch: u64,
+    /// When this process was last seen running, by both clocks.
+    awake_at: Option<(Duration, Timestamp)>,
     waiting: Vec<Waiter>,
     /// The scopes to renew, and whether each may have a slice.
     due: HashMap<Scope, bool>,
@@ -42,17 +58,21 @@ struct Waiter {
     accounts: Vec<Account>,
     /// Without its accounts. A waiter that has none only wants balances.
     ask: Option<Ask<'static>>,
-    reply: oneshot::Sender<Result<Option<Hold>, Refusal>>,
+    reply: Reply,
 }
 
 /// One trip to the store.
 struct Renewal {
     at: Timestamp,
+    epoch: u64,
     waiters: Vec<Waiter>,
+    /// The queued calls whose balances it reads, and those of them that it has decided.
+    queued: HashSet<WaiterId>,
+    dequeued: Vec<Decided>,
     due: HashMap<Scope, bool>,
     budgets: HashMap<Scope, Vec<Budget>>,
     windows: Vec<(Scope, Window)>,
-    verdicts: Vec<Result<Option<Admitted>, Refusal>>,
+    verdicts: Vec<Result<Verdict<Admitted>, Refusal>>,
     proposals: Vec<Proposal>,
 }
 
@@ -91,13 +111,19 @@ impl LocalLimiter {
 
     /// From now on, this process has the budgets to itself.
     pub fn stop_leasing(&self) {
-        let Scopes { states, leasing, .. } = &mut *self.scopes.lock();
-        leasing.is_on = false;
-        leasing.due.clear();
-        for state in states.values_mut() {
+        let mut scopes = self.scopes.lock();
+        scopes.leasing.is_on = false;
+        scopes.leasing.due.clear();
+        scopes.dissolve_queues();
+        for state in scopes.states.values_mut() {
             state.counters.clear();
             state.tenancy = Default::default();
         }
+    }
+
+    /// Admits nothing more on the present leases, since they may have been taken from this process.
+    pub fn void_leases(&self) {
+        self.scopes.lock().void_leases();
     }
 
     /// Gives back the slices of these scopes.
@@ -122,30 +148,12 @@ impl LocalLimiter {
         }
     }
 
-    pub(super) async fn admit_by_lease(&self, ask: &Ask<'_>) -> Result<Option<Hold>, Refusal> {
-        let mut tries = 0;
-        loop {
-            let verdict = self.wait_for_renewal(ask.accounts, Some(ask)).await;
-            let is_recalling = |scope| {
-                let scopes = self.scopes.lock();
-                scopes.states.get(scope).is_some_and(|state| state.tenancy.others_have_slices())
-            };
-            match &verdict {
-                Err(Refusal::Held(short)) if tries < RECALL_TRIES && is_recalling(&short.scope) => {
-                }
-                _ => return verdict,
-            }
-            tries += 1;
-            sleep(RETRY_PAUSE).await;
-        }
-    }
-
-    /// `None` if there was no `ask`, or leasing has stopped.
+    /// Undecided if there was no `ask`, or leasing has stopped.
     pub(super) async fn wait_for_renewal(
         &self,
         accounts: &[Account],
         ask: Option<&Ask<'_>>,
-    ) -> Result<Option<Hold>, Refusal> {
+    ) -> Result<Verdict<Hold>, Refusal> {
         let (reply, verdict) = oneshot::channel();
         {
             let leasing = &mut self.scopes.lock().leasing;
@@ -161,12 +169,28 @@ impl LocalLimiter {
 
     /// Makes the renewals. It never returns.
     pub async fn keep_leasing(&self, lessor: &dyn Lessor) {
-        let wake = Arc::clone(&self.scopes.lock().leasing.wake);
-        let mut idle_checks = tokio::time::interval(IDLE_CHECK_INTERVAL);
+        tokio::join!(self.keep_renewing(lessor), self.keep_awake());
+    }
+
+    /// Tells a process that is idle from one that has stood still.
+    async fn keep_awake(&self) {
         loop {
+            self.scopes.lock().notice_pause();
+            sleep(WAKE_INTERVAL).await;
+        }
+    }
+
+    async fn keep_renewing(&self, lessor: &dyn Lessor) {
+        let wake = Arc::clone(&self.scopes.lock().leasing.wake);
+        let mut idle_checks = interval(IDLE_CHECK_INTERVAL);
+        let mut queue_polls = interval(QUEUE_POLL_INTERVAL);
+        queue_polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let has_queues = self.scopes.lock().has_leased_queues();
             tokio::select! {
                 () = wake.notified() => {}
                 _ = idle_checks.tick() => self.scopes.lock().tidy_leases(lessor.stored()),
+                _ = queue_polls.tick(), if has_queues => self.scopes.lock().poll_queues(),
             }
             let Some(renewal) = self.scopes.lock().plan_renewal() else { continue };
             if !self.renew(lessor, renewal).await {
@@ -186,30 +210,91 @@ impl LocalLimiter {
         };
         let is_stored = lessor.lease(windows, Box::new(decide)).await.is_ok();
         let Some(renewal) = shared.lock().take() else { return is_stored };
-        {
-            let Scopes { states, leasing, .. } = &mut *self.scopes.lock();
+        let is_granted = {
+            let scopes = &mut *self.scopes.lock();
+            // What the store granted before a pause may have been taken during it.
+            let is_granted = is_stored && scopes.lease_epoch() == renewal.epoch;
+            let Scopes { states, leasing, .. } = scopes;
             leasing.is_failing = !is_stored;
-            if !is_stored {
+            if !is_granted {
                 renewal.due.iter().for_each(|(scope, slice)| leasing.make_due(scope, *slice));
             }
-            for proposal in renewal.proposals.into_iter().filter(|_| is_stored && leasing.is_on) {
+            for proposal in renewal.proposals.into_iter().filter(|_| is_granted && leasing.is_on) {
                 if let Some(state) = states.get_mut(&proposal.lease.scope) {
                     state.tenancy.grant(proposal);
                 }
             }
-        }
+            is_granted
+        };
+        let dequeued = renewal.dequeued.into_iter();
+        let dequeued =
+            dequeued.map(|Decided { waiter, verdict }| (waiter.accounts, waiter.reply, verdict));
         let mut verdicts = renewal.verdicts.into_iter();
-        for Waiter { accounts, reply, .. } in renewal.waiters {
+        let asked = renewal.waiters.into_iter().map(|Waiter { accounts, reply, .. }| {
+            (accounts, reply, verdicts.next().unwrap_or(Ok(Verdict::Undecided)))
+        });
+        for (accounts, reply, verdict) in dequeued.chain(asked) {
             // A hold that goes to nobody is given back as it is dropped.
-            let verdict = verdicts.next().unwrap_or(Ok(None));
-            let verdict = verdict.map(|admitted| admitted.map(|one| self.hold(accounts, one)));
-            drop(reply.send(if is_stored { verdict } else { Err(unavailable()) }));
+            let verdict =
+                verdict.map(|verdict| verdict.map(|one| hold(&self.scopes, accounts, one)));
+            drop(reply.send(match (is_stored, is_granted) {
+                (false, _) => Err(unavailable()),
+                (true, false) => Ok(Verdict::Undecided),
+                (true, true) => verdict,
+            }));
         }
         is_stored
     }
 }
 
 impl Scopes {
+    /// Voids the leases if this process has stood still since it last looked.
+    pub(super) fn notice_pause(&mut self) {
+        let elapsed = self.clock.elapsed();
+        let now = self.clock.now();
+        // Only the wall clock moves while a whole machine is suspended.
+        let is_long_ago = |(elapsed_then, then): (Duration, Timestamp)| {
+            elapsed.saturating_sub(elapsed_then) > LONGEST_PAUSE
+                || now.as_second() - then.as_second() > LONGEST_PAUSE.as_secs() as i64
+        };
+        if self.leasing.awake_at.replace((elapsed, now)).is_some_and(is_long_ago) {
+            self.void_leases();
+        }
+    }
+
+    /// The epoch, after any pause has been noticed.
+    pub(super) fn lease_epoch(&mut self) -> u64 {
+        self.notice_pause();
+        self.leasing.epoch
+    }
+
+    fn void_leases(&mut self) {
+        if self.leasing.is_on {
+            self.leasing.epoch += 1;
+            self.states.values_mut().for_each(|state| state.tenancy.until = Timestamp::MIN);
+        }
+    }
+
+    fn has_leased_queues(&self) -> bool {
+        self.leasing.is_on && !self.queues.is_empty()
+    }
+
+    fn poll_queues(&mut self) {
+        if self.leasing.is_on {
+            self.queues.keys().for_each(|scope| self.leasing.make_due(scope, true));
+        }
+    }
+
+    fn appetite(&self, scope: &Scope, may_have_slice: bool, now: Duration) -> Appetite {
+        let is_idle = self.states.get(scope).is_none_or(|state| state.tenancy.is_idle(now));
+        match self.queues.get(scope) {
+            Some(queue) if now >= queue.last_served + STARVATION => Appetite::Starving,
+            Some(_) => Appetite::Waiting,
+            None if may_have_slice && !is_idle => Appetite::Slice,
+            None => Appetite::Nothing,
+        }
+    }
+
     /// Forgets the settlements that the store has, and ends idle slices.
     fn tidy_leases(&mut self, stored: LedgerPosition) {
         let (now, elapsed) = (self.clock.now(), self.clock.elapsed());
@@ -234,6 +319,7 @@ impl Scopes {
         if waiters.is_empty() && due.is_empty() {
             return None;
         }
+        let epoch = self.lease_epoch();
         let known =
             |scope: &Scope| Some((scope.clone(), self.states.get(scope)?.tenancy.budgets.clone()));
         let mut budgets: HashMap<_, _> = due.keys().filter_map(known).collect();
@@ -247,10 +333,13 @@ impl Scopes {
             }
         };
         budgets.iter().for_each(|(scope, budgets)| read(scope, budgets));
-        for waiter in &waiters {
-            for Account { scope, limits, .. } in &waiter.accounts {
+        let queues = due.keys().filter_map(|scope| self.queues.get(scope));
+        let queued: Vec<_> = queues.flat_map(Queue::waiters).collect();
+        let asked = waiters.iter().map(|waiter| (&waiter.accounts, waiter.ask.is_some()));
+        for (accounts, is_call) in asked.chain(queued.iter().map(|one| (&one.accounts, true))) {
+            for Account { scope, limits, .. } in accounts {
                 read(scope, &limits.budgets);
-                if waiter.ask.is_some() && !limits.budgets.is_empty() {
+                if is_call && !limits.budgets.is_empty() {
                     budgets.insert(scope.clone(), limits.budgets.clone());
                     due.entry(scope.clone()).or_insert(true);
                 }
@@ -258,7 +347,10 @@ impl Scopes {
         }
         Some(Renewal {
             at,
+            epoch,
             waiters,
+            queued: queued.iter().map(|waiter| waiter.id).collect(),
+            dequeued: Vec::new(),
             due,
             budgets,
             windows,
@@ -286,6 +378,7 @@ impl Scopes {
         for (scope, budgets) in renewal.budgets.iter().chain(asked) {
             let Ok(state) = self.state(scope) else { continue };
             state.tenancy.fold(position);
+            let mut last_balance = None;
             for Budget { calendar, .. } in budgets {
                 let window = calendar.window(at);
                 let Some(balance) = read.get(&(scope, window.start, window.end)) else { continue };
@@ -293,24 +386,33 @@ impl Scopes {
                 counter.finish_reading(balance.spent + state.tenancy.unfolded(), position);
                 state.counters.retain(|known| known.calendar != *calendar);
                 state.counters.push(counter);
-                state.tenancy.others = Some((elapsed, *balance));
+                last_balance = Some(*balance);
+            }
+            let has_moved =
+                last_balance.is_some_and(|one| state.tenancy.note_balance(one, elapsed));
+            if let Some(queue) = self.queues.get_mut(scope).filter(|_| has_moved) {
+                queue.last_release = elapsed;
             }
         }
 
+        for scope in renewal.due.keys() {
+            self.serve(scope, at, |id| renewal.queued.contains(&id), &mut renewal.dequeued);
+        }
+
         for Waiter { accounts, ask, .. } in &renewal.waiters {
-            let admit = |ask: Ask<'_>| {
+            let admit = |ask: &Ask<'_>| {
                 accounts.iter().try_for_each(|account| self.state(&account.scope).map(drop))?;
-                self.admit(&ask.for_accounts(accounts), at, Trust::Balances)
+                self.admit(&ask.for_accounts(accounts), at, Trust::Balances, None)
             };
-            renewal.verdicts.push(ask.map_or(Ok(None), admit));
+            renewal.verdicts.push(ask.as_ref().map_or(Ok(Verdict::Undecided), admit));
         }
 
         let mut leases = Vec::new();
         for (scope, may_have_slice) in &renewal.due {
             let budgets = renewal.budgets.get(scope).map(Vec::as_slice).unwrap_or_default();
+            let appetite = self.appetite(scope, *may_have_slice, elapsed);
             let Ok(state) = self.state(scope) else { continue };
-            let wants_slice = *may_have_slice && !state.tenancy.is_idle(elapsed);
-            let proposal = state.propose_lease(scope, budgets, wants_slice);
+            let proposal = state.propose_lease(scope, budgets, appetite);
             // A flood of refusals must not become a flood of writes.
             state.tenancy.is_stored |= proposal.lease.amount != Default::default();
             if state.tenancy.is_stored || proposal.lease.recalls_others || !may_have_slice {

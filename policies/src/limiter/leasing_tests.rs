@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use proptest::prelude::*;
 use tokio::task::JoinSet;
 
+use super::tests::ask;
 use super::*;
 use crate::{Calendar, Limits, Period};
 
@@ -19,6 +20,21 @@ struct Store {
     is_down: AtomicBool,
     trips: AtomicU64,
     limiters: OnceLock<Vec<Arc<LocalLimiter>>>,
+    clock: Arc<SkippingClock>,
+}
+
+/// The real clock, and the time for which its process has stood still.
+#[derive(Default)]
+struct SkippingClock(SystemClock, Mutex<Duration>);
+
+impl Clock for SkippingClock {
+    fn now(&self) -> Timestamp {
+        self.0.now() + *self.1.lock()
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.0.elapsed() + *self.1.lock()
+    }
 }
 
 #[derive(Default)]
@@ -26,6 +42,7 @@ struct Books {
     spent: u64,
     /// Each replica's tokens, and whether they include a slice.
     leases: [(u64, bool); REPLICAS],
+    recalled: [bool; REPLICAS],
     /// Each replica's records, and how many of them the store has.
     journals: [(Vec<u64>, usize); REPLICAS],
 }
@@ -65,11 +82,19 @@ impl Lessor for Line {
                 let leases = others().map(|other| books.leases[other]);
                 tokens(leases.filter(|lease| lease.1 == sliced).map(|lease| lease.0).sum())
             };
-            let balance =
-                Balance { spent: tokens(books.spent), held: sum(false), sliced: sum(true) };
+            let balance = Balance {
+                spent: tokens(books.spent),
+                held: sum(false),
+                sliced: sum(true),
+                is_recalled: books.recalled[*own],
+            };
             let leases = decide(vec![balance; windows.len()], position);
             for lease in &leases {
                 books.leases[*own] = (lease.amount.tokens, lease.has_slice);
+                books.recalled[*own] = false;
+                for other in others().filter(|_| lease.recalls_others) {
+                    books.recalled[other] = books.leases[other].0 > 0;
+                }
             }
             leases
         };
@@ -105,8 +130,7 @@ impl Cluster {
         let (mut limiters, mut renewers) = (Vec::new(), JoinSet::new());
         for replica in 0..REPLICAS {
             let line = Arc::new(Line(Arc::clone(&store), replica));
-            let limiter =
-                Arc::new(LocalLimiter::new(line.clone(), Arc::new(SystemClock::default())));
+            let limiter = Arc::new(LocalLimiter::new(line.clone(), store.clock.clone()));
             limiters.push(Arc::clone(&limiter));
             renewers.spawn(async move { limiter.keep_leasing(&*line).await });
         }
@@ -128,15 +152,16 @@ impl Cluster {
     }
 
     async fn admit(&self, replica: usize, cap: u64) -> Result<Hold, Refusal> {
-        let ask = Ask {
-            accounts: &self.accounts,
-            input: Input::Counted(0),
-            own_cap: Some(cap),
-            default_cap: cap,
-            agents_least_cap: 1,
-            choices: 1,
-            price: Price::default(),
-        };
+        self.ask(replica, Output::Capped(cap), Duration::ZERO).await
+    }
+
+    async fn ask(
+        &self,
+        replica: usize,
+        output: Output,
+        patience: Duration,
+    ) -> Result<Hold, Refusal> {
+        let ask = Ask { output, patience, ..ask(&self.accounts, Input::Counted(0)) };
         self.limiter(replica).admit(&ask).await
     }
 
@@ -154,7 +179,7 @@ impl Cluster {
     async fn spend_all(&self, replica: usize, size: u64) -> (u64, Refusal) {
         let mut spent = 0;
         loop {
-            match self.admit(replica, size).await {
+            match self.ask(replica, Output::Capped(size), Duration::MAX).await {
                 Ok(hold) => self.settle(replica, hold, size).await,
                 Err(refusal) => return (spent, refusal),
             }
@@ -195,6 +220,74 @@ async fn calls_from_before_a_budget_was_added_use_up_its_slice() {
     cluster.store.books.lock().fold(0);
     let rest = cluster.spend_all(1, 10).await.0 + cluster.spend_all(0, 10).await.0;
     assert_eq!(rest, 4900);
+}
+
+#[tokio::test]
+async fn uncapped_calls_are_admitted_on_a_slice_too() {
+    let cluster = Cluster::with_budget(20 * LARGEST_ANSWER).await;
+    let before = cluster.store.trips.load(Relaxed);
+    for _ in 0..500 {
+        let hold = cluster.ask(0, Output::Uncapped, Duration::ZERO).await.unwrap();
+        assert_eq!(hold.cap, None);
+        cluster.settle(0, hold, 10).await;
+    }
+    assert_eq!(cluster.store.trips.load(Relaxed) - before, 1);
+}
+
+#[tokio::test]
+async fn a_replica_that_stood_still_admits_and_sends_nothing_on_its_old_lease() {
+    let cluster = Cluster::with_budget(5010).await;
+    let unsent = cluster.admit(0, 10).await.unwrap();
+    assert!(!unsent.fence.is_closed());
+    *cluster.store.clock.1.lock() += Duration::from_secs(9);
+    cluster.store.books.lock().leases[0] = (0, false);
+    assert_eq!(cluster.spend_all(1, 5010).await.0, 5010);
+
+    assert!(matches!(cluster.admit(0, 10).await, Err(Refusal::OverBudget(_))));
+    assert!(unsent.fence.is_closed());
+}
+
+#[tokio::test]
+async fn calls_wait_for_another_replicas_hold_and_share_their_trips_to_the_store() {
+    let cluster = Arc::new(Cluster::with_budget(100).await);
+    let first = cluster.admit(0, 100).await.unwrap();
+    let (before, began) = (cluster.store.trips.load(Relaxed), std::time::Instant::now());
+    let mut calls = JoinSet::new();
+    for _ in 0..100 {
+        let cluster = Arc::clone(&cluster);
+        calls.spawn(async move {
+            let hold = cluster.ask(1, Output::Capped(10), Duration::MAX).await?;
+            cluster.settle(1, hold, 10).await;
+            Ok::<_, Refusal>(())
+        });
+    }
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    let trips = u128::from(cluster.store.trips.load(Relaxed) - before);
+    assert!(trips <= 5 + began.elapsed().as_millis() / 100, "{trips} trips");
+
+    cluster.settle(0, first, 30).await;
+    let results = calls.join_all().await;
+    let refused = results.iter().filter(|result| matches!(result, Err(Refusal::OverBudget(_))));
+    assert_eq!((results.iter().flatten().count(), refused.count()), (7, 93));
+}
+
+#[tokio::test]
+async fn a_busy_replica_does_not_starve_the_calls_that_wait_on_another() {
+    let cluster = Cluster::with_budget(10).await;
+    let busy = async || loop {
+        let hold = cluster.ask(0, Output::Capped(10), Duration::MAX).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        drop(hold);
+    };
+    let late = async {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        cluster.ask(1, Output::Capped(10), Duration::from_secs(60)).await
+    };
+    tokio::select! {
+        biased;
+        _ = async { tokio::join!(busy(), busy(), busy()) } => {}
+        admitted = late => assert!(admitted.is_ok()),
+    }
 }
 
 #[derive(Debug, Clone)]

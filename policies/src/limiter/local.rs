@@ -8,13 +8,17 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
+use super::admission::{Admitted, Trust, Verdict};
 use super::counter::Counter;
 use super::leasing::Leasing;
+use super::parents::Parents;
+use super::queue::{Queue, WaiterId};
 use super::state::{Claim, State};
+use super::waiting::{Decided, Queued, tell};
 use super::{
-    Ask, Clock, Gauges, Hold, Input, Limiter, Refusal, Release, Slot, SpendSource, Standing,
+    Ask, Clock, Gauges, Hold, Limiter, Refusal, Release, Settlement, Slot, SpendSource, Standing,
 };
-use crate::{Account, Scope, ScopeKind, Spend, Window};
+use crate::{Account, Scope, ScopeKind, Window};
 
 /// End users come and go, so each caller's are capped. The policy bounds the other scopes.
 const MAX_USERS: usize = 100_000;
@@ -23,10 +27,6 @@ const IDLE_LIFETIME: Duration = Duration::from_secs(600);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// A read is repeated only if a window ends or a correction arrives while it is under way.
 const MAX_READS: usize = 4;
-/// For this long after the store was read, a spent budget is refused without asking it again.
-const BALANCE_LIFETIME: Duration = Duration::from_secs(1);
-/// No call can use more, and without a bound, absurd caps could saturate the sums of holds.
-const MAX_HELD_TOKENS: u64 = 1 << 40;
 
 /// Keeps every counter in memory, and reads past spend from the ledger.
 /// Its budgets can be [leased](Self::start_leasing), so that other processes may share them.
@@ -39,32 +39,44 @@ pub(super) struct Scopes {
     pub(super) clock: Arc<dyn Clock>,
     pub(super) states: HashMap<Scope, State>,
     pub(super) leasing: Leasing,
-    /// How many of those are each caller's users.
+    /// The calls that wait, under the scope that stops each. No queue is empty.
+    pub(super) queues: HashMap<Scope, Queue>,
+    pub(super) parents: Parents,
+    pub(super) admissions: u64,
+    pub(super) waiters_made: WaiterId,
+    /// How many of the states are each caller's users.
     users: HashMap<String, usize>,
     counters_made: u64,
     last_sweep: Duration,
 }
 
-/// What an admission may go by.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Trust {
-    /// Its counters, which are the whole truth.
-    Balances,
-    /// Only its leases, since other processes have spent meanwhile.
-    Leases,
+/// Tells whether the leases that a call was admitted on have been voided since.
+pub struct Fence(Option<(Arc<Mutex<Scopes>>, u64)>);
+
+impl Fence {
+    /// If so, other processes may have been given its room, and the call must not be sent.
+    pub fn is_closed(&self) -> bool {
+        self.0.as_ref().is_some_and(|(scopes, epoch)| scopes.lock().lease_epoch() != *epoch)
+    }
 }
 
-pub(super) struct Admitted {
-    claim: Claim,
-    cap: Option<u64>,
-    gauges: Gauges,
+/// How a call goes on from one look at its limits.
+enum Step {
+    Run(Admitted),
+    Wait(Queued),
 }
 
 /// The counters that must be read before a decision: their scopes and windows, and their ids.
 #[derive(Default)]
-struct Unread {
+pub(super) struct Unread {
     windows: Vec<(Scope, Window)>,
     ids: Vec<u64>,
+}
+
+impl Unread {
+    pub(super) fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
 }
 
 impl LocalLimiter {
@@ -74,6 +86,10 @@ impl LocalLimiter {
             clock,
             states: HashMap::new(),
             leasing: Leasing::default(),
+            queues: HashMap::new(),
+            parents: Parents::default(),
+            admissions: 0,
+            waiters_made: 0,
             users: HashMap::new(),
             counters_made: 0,
             last_sweep: Duration::ZERO,
@@ -94,7 +110,7 @@ impl LocalLimiter {
                 // Read under the lock, so that admissions are in the order of their times.
                 let now = scopes.clock.now();
                 let unread = scopes.advance(accounts, now)?;
-                if unread.ids.is_empty() {
+                if unread.is_empty() {
                     return decide(&mut scopes, now);
                 }
                 if scopes.leasing.is_on {
@@ -115,30 +131,30 @@ impl LocalLimiter {
         }
         Err(unsettled())
     }
-
-    pub(super) fn hold(&self, accounts: Vec<Account>, admitted: Admitted) -> Hold {
-        let (Admitted { claim, cap, gauges }, scopes) = (admitted, Arc::clone(&self.scopes));
-        let release = Release::new(move |settlement| {
-            let Scopes { clock, states, leasing, .. } = &mut *scopes.lock();
-            for account in &accounts {
-                let Some(state) = states.get_mut(&account.scope) else { continue };
-                state.give_back(account, &claim, settlement, clock.elapsed());
-                if !leasing.is_on {
-                    continue;
-                }
-                // The store takes every record out of a lease, also that of a call that met no budget.
-                settlement.inspect(|settled| state.tenancy.settle(*settled));
-                let has_budget = !account.limits.budgets.is_empty();
-                if (has_budget || state.tenancy.is_stored) && state.tenancy.is_low(state.held) {
-                    leasing.make_due(&account.scope, has_budget);
-                }
-            }
-        });
-        Hold { at: claim.at, cap, gauges, release }
-    }
 }
 
-fn unsettled() -> Refusal {
+pub(super) fn hold(
+    scopes: &Arc<Mutex<Scopes>>,
+    accounts: Vec<Account>,
+    admitted: Admitted,
+) -> Hold {
+    let Admitted { claim, size, gauges, delegating_request, epoch } = admitted;
+    let at = claim.at;
+    let fence = Fence(epoch.map(|epoch| (Arc::clone(scopes), epoch)));
+    let scopes = Arc::clone(scopes);
+    let release = Release::new(move |settlement| {
+        let decided = {
+            let mut scopes = scopes.lock();
+            delegating_request.iter().for_each(|request| scopes.parents.remove(request));
+            scopes.release(&accounts, &claim, settlement)
+        };
+        tell(&scopes, decided);
+    });
+    let cap = size.filter(|size| size.needs_cap).map(|size| size.per_choice);
+    Hold { at, cap, output: size.map(|size| size.per_choice), fence, gauges, release }
+}
+
+pub(super) fn unsettled() -> Refusal {
     Refusal::Unavailable("the ledger keeps changing".to_owned())
 }
 
@@ -168,15 +184,23 @@ impl Limiter for LocalLimiter {
     }
 
     async fn admit(&self, ask: &Ask<'_>) -> Result<Hold, Refusal> {
-        let admit = |scopes: &mut Scopes, now| {
-            let trust = if scopes.leasing.is_on { Trust::Leases } else { Trust::Balances };
-            scopes.admit(ask, now, trust)
-        };
+        let mut patience = ask.patience;
         for _ in 0..MAX_READS {
-            if let Some(admitted) = self.with_counters(ask.accounts, admit).await? {
-                return Ok(self.hold(ask.accounts.to_vec(), admitted));
-            }
-            if let Some(hold) = Box::pin(self.admit_by_lease(ask)).await? {
+            let look = move |scopes: &mut Scopes, now| scopes.look(ask, now, patience);
+            let queued = match self.with_counters(ask.accounts, look).await? {
+                Some(Step::Run(admitted)) => {
+                    return Ok(hold(&self.scopes, ask.accounts.to_vec(), admitted));
+                }
+                Some(Step::Wait(queued)) => queued,
+                None => match Box::pin(self.wait_for_renewal(ask.accounts, Some(ask))).await? {
+                    Verdict::Admitted(hold) => return Ok(hold),
+                    Verdict::Blocked(blocked) => {
+                        self.scopes.lock().enqueue(ask, blocked, patience)?
+                    }
+                    Verdict::Undecided => continue,
+                },
+            };
+            if let Some(hold) = Box::pin(queued.wait(&self.scopes, &mut patience)).await? {
                 return Ok(hold);
             }
         }
@@ -200,9 +224,14 @@ impl Limiter for LocalLimiter {
     }
 
     fn forget_spend(&self) {
-        for state in self.scopes.lock().states.values_mut() {
+        let mut scopes = self.scopes.lock();
+        for state in scopes.states.values_mut() {
             state.counters.clear();
             state.tenancy.until = Timestamp::MIN;
+        }
+        // While budgets are leased, the next renewal reads the waiting calls' balances anyway.
+        if !scopes.leasing.is_on {
+            scopes.dissolve_queues();
         }
     }
 }
@@ -244,7 +273,11 @@ impl Scopes {
     }
 
     /// Brings the state of `accounts` up to `now`, creating what is missing.
-    fn advance(&mut self, accounts: &[Account], now: Timestamp) -> Result<Unread, Refusal> {
+    pub(super) fn advance(
+        &mut self,
+        accounts: &[Account],
+        now: Timestamp,
+    ) -> Result<Unread, Refusal> {
         let elapsed = self.clock.elapsed();
         let mut unread = Unread::default();
         for account in accounts {
@@ -272,95 +305,58 @@ impl Scopes {
     }
 
     /// `None` if only the store can decide.
-    pub(super) fn admit(
+    fn look(
         &mut self,
         ask: &Ask<'_>,
-        at: Timestamp,
-        trust: Trust,
-    ) -> Result<Option<Admitted>, Refusal> {
-        let states = ask
-            .accounts
-            .iter()
-            .filter_map(|account| Some((account, self.states.get(&account.scope)?)));
-        let states: Vec<(&Account, &State)> = states.collect();
+        now: Timestamp,
+        patience: Duration,
+    ) -> Result<Option<Step>, Refusal> {
+        let trust = if self.leasing.is_on { Trust::Leases } else { Trust::Balances };
+        if trust == Trust::Leases {
+            self.notice_pause();
+        }
+        Ok(match self.admit(ask, now, trust, None)? {
+            Verdict::Admitted(admitted) => Some(Step::Run(admitted)),
+            Verdict::Blocked(blocked) => Some(Step::Wait(self.enqueue(ask, blocked, patience)?)),
+            Verdict::Undecided => None,
+        })
+    }
 
-        // The cap depends on what is spent, not on what is held: holds mostly come back, and an
-        // answer must not be cut short because other calls happened to be in flight.
-        let affordable = |(account, state): &(&Account, &State)| {
-            let least =
-                if account.scope.kind == ScopeKind::Agent { ask.agents_least_cap } else { 1 };
-            Some((state.affordable_output(account, ask)? / ask.choices.max(1)).max(least))
-        };
-        let cap = states.iter().filter_map(affordable).min();
-        let cap = cap.map(|affordable| ask.own_cap.unwrap_or(affordable.min(ask.default_cap)));
-
-        let input = ask.input.tokens();
-        let output =
-            |cap: Option<u64>| cap.unwrap_or(0).saturating_mul(ask.choices).min(MAX_HELD_TOKENS);
-        let worst = |output: u64| Spend {
-            tokens: input.saturating_add(output),
-            usd: ask.price.worst_cost(input, output),
-        };
-        let is_counted = matches!(ask.input, Input::Counted(_));
-        let claim = Claim {
-            at,
-            held: if cap.is_some() { worst(output(cap)) } else { Spend::default() },
-            uncounted: if is_counted {
-                Spend::default()
-            } else {
-                worst(0) - Spend { tokens: 0, usd: ask.price.per_call }
-            },
-            tokens: input.saturating_add(output(ask.own_cap)),
-        };
+    /// Gives back a hold, and returns the waiting calls that this decides.
+    fn release(
+        &mut self,
+        accounts: &[Account],
+        claim: &Claim,
+        settlement: Option<Settlement>,
+    ) -> Vec<Decided> {
         let now = self.clock.elapsed();
-        let verdict = check(&states, &claim, ask.input, trust, now);
-        let (mut gauges, is_admitted) = (Gauges::default(), verdict == Ok(true));
-        for account in ask.accounts {
+        for account in accounts {
             let Some(state) = self.states.get_mut(&account.scope) else { continue };
-            if self.leasing.is_on && !account.limits.budgets.is_empty() {
-                state.tenancy.last_ask = Some((now, claim.held));
+            state.give_back(account, claim, settlement, now);
+            if !self.leasing.is_on {
+                continue;
             }
-            if is_admitted {
-                gauges.merge(state.take(account, &claim, now));
+            // The store takes every record out of a lease, also that of a call that met no budget.
+            settlement.inspect(|settled| state.tenancy.settle(*settled));
+            state.tenancy.yield_if_recalled(now);
+            let has_budget = !account.limits.budgets.is_empty();
+            if (has_budget || state.tenancy.is_stored) && state.tenancy.is_low(state.held) {
+                self.leasing.make_due(&account.scope, has_budget);
             }
         }
-        Ok(verdict?.then_some(Admitted { claim, cap, gauges }))
-    }
-}
-
-/// Whether every limit has room, or false if only the store can tell.
-fn check(
-    states: &[(&Account, &State)],
-    claim: &Claim,
-    input: Input,
-    trust: Trust,
-    now: Duration,
-) -> Result<bool, Refusal> {
-    let is_counted = matches!(input, Input::Counted(_));
-    if !is_counted
-        && !states.iter().all(|(account, state)| state.is_far_from_limits(account, claim))
-    {
-        return Err(Refusal::NeedsCount);
-    }
-    let budgeted = || states.iter().filter(|(account, _)| !account.limits.budgets.is_empty());
-    // A refusal that no retry can cure comes before one that a retry can.
-    for (account, state) in budgeted() {
-        let is_fresh = state.tenancy.others.is_some_and(|(read, _)| now < read + BALANCE_LIFETIME);
-        match state.check_unspent(account, claim) {
-            Err(_) if trust == Trust::Leases && !is_fresh => return Ok(false),
-            checked => checked?,
+        let mut decided = Vec::new();
+        // A call that cost a budget nothing is no progress for those that wait for it.
+        let freed = accounts.iter().filter(|account| account.limits.counts(claim.held));
+        for account in freed.clone() {
+            if let Some(queue) = self.queues.get_mut(&account.scope) {
+                queue.note_release(claim, now);
+            }
         }
-    }
-    for (account, state) in budgeted() {
-        let (held, unheld) = (state.held + claim.held, state.check_unheld(account, claim));
-        if trust == Trust::Leases
-            && (unheld.is_err() || !state.tenancy.covers(&account.limits.budgets, held, claim.at))
-        {
-            return Ok(false);
+        for account in freed {
+            if self.queues.contains_key(&account.scope) {
+                self.serve_soon(&account.scope, &mut decided);
+            }
         }
-        unheld?;
+        decided
     }
-    let rates =
-        |(account, state): &(&Account, &State)| state.check_rates(account, claim, input.tokens());
-    states.iter().try_for_each(rates).map(|()| true)
 }

@@ -1,5 +1,6 @@
 //! Rate limits and budgets: the counters that outlive any one policy.
 
+mod admission;
 mod bucket;
 mod clock;
 mod counter;
@@ -9,11 +10,18 @@ mod leasing;
 mod leasing_tests;
 mod local;
 mod pacer;
+mod parents;
+mod queue;
 mod refusal;
+mod sizing;
 mod state;
 #[cfg(test)]
 mod tests;
+mod waiting;
+#[cfg(test)]
+mod waiting_tests;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -22,8 +30,9 @@ use jiff::Timestamp;
 pub use self::bucket::Bucket;
 pub use self::clock::{Clock, SystemClock};
 pub use self::lease::{Balance, Decide, Lease, Lessor};
-pub use self::local::LocalLimiter;
+pub use self::local::{Fence, LocalLimiter};
 pub use self::refusal::{Refusal, Shortfall, Unit};
+pub use self::sizing::LARGEST_ANSWER;
 use crate::{Account, Budget, Price, Scope, Spend, Window};
 
 /// Decides whether work may start.
@@ -33,7 +42,8 @@ pub trait Limiter: Send + Sync {
     /// spent whatever follows; the slots last as long as the result.
     async fn pace(&self, accounts: &[Account]) -> Result<Slot, Refusal>;
 
-    /// Takes every other limit and a hold on every budget, all or none.
+    /// Takes every other limit and a hold on every budget, all or none. A call that only other
+    /// calls' holds stop waits its turn. It is safe to cancel.
     async fn admit(&self, ask: &Ask<'_>) -> Result<Hold, Refusal>;
 
     /// Where each budget of these accounts stands. Asking also loads their spend, so that their first
@@ -74,30 +84,63 @@ pub trait SpendSource: Send + Sync {
 }
 
 /// One call to one agent, as the limiter needs to know it.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Ask<'a> {
     /// Everyone who pays. When several have no room, the first is named.
     pub accounts: &'a [Account],
+    /// Who makes the call.
+    pub origin: Origin,
     /// The size of the input.
     pub input: Input,
-    /// The caller's own cap on each choice, which is never lowered.
-    pub own_cap: Option<u64>,
-    /// The agent's cap for a request that has none.
-    pub default_cap: u64,
-    /// The lowest that the agent's own budget may push that cap before it counts as having no room.
-    pub agents_least_cap: u64,
+    /// What bounds each choice's output.
+    pub output: Output,
+    /// The agent's largest answer, if the policy states it.
+    pub max_output: Option<u64>,
     /// How many choices are asked for.
     pub choices: u64,
     /// The agent's price. No dollar budget applies to an agent that has none.
     pub price: Price,
+    /// How long it can wait for other calls' holds. The limiter has bounds of its own too.
+    pub patience: Duration,
 }
 
 impl Ask<'_> {
     /// The same call, paid for by other accounts.
     pub fn for_accounts<'a>(&self, accounts: &'a [Account]) -> Ask<'a> {
-        let Self { input, own_cap, default_cap, agents_least_cap, choices, price, .. } = *self;
-        Ask { accounts, input, own_cap, default_cap, agents_least_cap, choices, price }
+        let Self { input, output, max_output, choices, price, patience, .. } = *self;
+        let origin = self.origin.clone();
+        Ask { accounts, origin, input, output, max_output, choices, price, patience }
     }
+
+    /// What token rates are charged until the true amount is known.
+    pub fn rate_tokens(&self) -> u64 {
+        let cap = if let Output::Capped(cap) = self.output { cap } else { 0 };
+        self.input.tokens().saturating_add(cap.saturating_mul(self.choices))
+    }
+}
+
+/// Who makes a call, and where it stands among calls that agents make.
+#[derive(Debug, Clone, Default)]
+pub struct Origin {
+    /// The caller. Callers take turns at a budget, and none may hold all of a shared one.
+    pub caller: Arc<str>,
+    /// Its end user. A caller's users take turns too.
+    pub user: Option<Arc<str>>,
+    /// The request that this call is nested in, which holds its budgets until this one ends.
+    pub parent: Option<Arc<str>>,
+    /// The id of this call's own request, if its agent may make nested calls.
+    pub delegating_request: Option<Arc<str>>,
+}
+
+/// What bounds the output of each choice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Output {
+    /// The caller's own cap, or the policy's `hold_tokens`. It is held whole, and never lowered.
+    Capped(u64),
+    /// Nothing yet. Unless every budget has ample room, the request must be given a cap.
+    Uncapped,
+    /// Nothing can, since the agent takes no cap. This much is held, or what is left.
+    Assumed(u64),
 }
 
 /// The size of a request's input.
@@ -192,8 +235,12 @@ pub struct Slot {
 pub struct Hold {
     /// When it was admitted. Its spend belongs to the windows of this moment.
     pub at: Timestamp,
-    /// The cap that the request must carry for the hold to be enough, if any budget applies.
+    /// The cap that Usher has to add. `None` leaves the request as it came.
     pub cap: Option<u64>,
+    /// The output that is held for each choice, if any budget applies.
+    pub output: Option<u64>,
+    /// Tells whether the leases behind it still stand.
+    pub fence: Fence,
     /// The rates that it met.
     pub gauges: Gauges,
     /// Frees the hold.

@@ -58,12 +58,29 @@ pub struct Shortfall {
     pub needed: Spend,
     /// When the next window starts.
     pub resets: Option<Timestamp>,
+    /// Whether the call fits, but would leave too little for the budget's other callers.
+    pub is_outsized: bool,
+}
+
+impl Shortfall {
+    /// Whether what is unspent lacks dollars, so that a lower price could help.
+    pub fn lacks_dollars(&self) -> bool {
+        !self.budget.has_room(self.spent, Spend { tokens: 0, ..self.needed })
+    }
 }
 
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [spent, held, needed] =
             [self.spent, self.held, self.needed].map(|s| self.budget.describe(s));
+        if self.is_outsized {
+            return write!(
+                f,
+                "a call of up to {needed} would leave too little for the other callers of the \
+                 budget of {}, {}, with {spent} spent; lower `n` or the output cap",
+                self.scope, self.budget
+            );
+        }
         write!(
             f,
             "the budget of {}, {}, has no room for a call of up to {needed}: \

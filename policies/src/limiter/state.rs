@@ -1,5 +1,6 @@
 //! The live counters of one scope, and the checks that admission makes on them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,18 +8,23 @@ use jiff::Timestamp;
 
 use super::bucket::Bucket;
 use super::counter::Counter;
-use super::lease::{Proposal, Tenancy};
+use super::lease::{Appetite, Proposal, Tenancy};
 use super::pacer::Pacer;
 use super::{Ask, Clock, Gauges, Refusal, Settlement, Shortfall, Standing, Unit};
 use crate::{Account, Budget, Period, Rate, Scope, Spend, Usd};
 
 /// Upper bounds may stand in for counts while together they are under this part of what is left.
 const NEGLIGIBLE: u64 = 100;
+/// One caller's holds leave this part of what a shared budget has unspent for the others.
+const KEPT_FOR_OTHERS: u64 = 5;
 
 /// What one call takes from every account that pays for it.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 pub(super) struct Claim {
     pub(super) at: Timestamp,
+    /// Counts admissions.
+    pub(super) serial: u64,
+    pub(super) caller: Arc<str>,
     /// The hold on budgets.
     pub(super) held: Spend,
     /// The part of `held` that is only an upper bound on the input.
@@ -47,6 +53,8 @@ pub(super) struct State {
     requests: Bucket,
     tokens: Bucket,
     pub(super) held: Spend,
+    /// Each caller's part of that, if they share its budgets.
+    held_by_caller: HashMap<Arc<str>, Spend>,
     uncounted: Spend,
 }
 
@@ -128,21 +136,30 @@ impl State {
     }
 
     /// What calls in flight may yet spend, here and in other processes.
-    fn held_by_all(&self) -> Spend {
+    pub(super) fn held_by_all(&self) -> Spend {
         self.held + self.tenancy.elsewhere()
+    }
+
+    pub(super) fn held_by(&self, caller: &str) -> Spend {
+        self.held_by_caller.get(caller).copied().unwrap_or_default()
+    }
+
+    pub(super) fn held_by_others(&self, caller: &str) -> impl Iterator<Item = Spend> {
+        let others = self.held_by_caller.iter().filter(move |(name, _)| ***name != *caller);
+        others.map(|(_, held)| *held)
     }
 
     pub(super) fn propose_lease(
         &mut self,
         scope: &Scope,
         budgets: &[Budget],
-        wants_slice: bool,
+        appetite: Appetite,
     ) -> Proposal {
         let standing = |budget: &Budget| {
             Some((budget.clone(), self.spent(budget), self.counter(budget)?.window.end))
         };
         let standings: Vec<_> = budgets.iter().filter_map(standing).collect();
-        self.tenancy.propose(scope, &standings, self.held, wants_slice)
+        self.tenancy.propose(scope, &standings, self.held, appetite)
     }
 
     pub(super) fn standings(&self, account: &Account) -> impl Iterator<Item = Standing> {
@@ -158,16 +175,21 @@ impl State {
         })
     }
 
-    /// The most output, over all choices, that what is unspent can pay for.
-    pub(super) fn affordable_output(&self, account: &Account, ask: &Ask<'_>) -> Option<u64> {
+    /// The most output, over all choices, that can be paid for beside `set_aside`.
+    pub(super) fn affordable_output(
+        &self,
+        account: &Account,
+        ask: &Ask<'_>,
+        set_aside: Spend,
+    ) -> u64 {
         let input = ask.input.tokens();
         let by_budget = |budget: &Budget| {
-            let left = budget.left(self.spent(budget));
+            let left = budget.left(self.spent(budget) + set_aside);
             let by_tokens = budget.tokens.map(|_| left.tokens.saturating_sub(input));
             let by_money = budget.usd.map(|_| ask.price.affordable_output(input, left.usd));
             by_tokens.into_iter().chain(by_money)
         };
-        account.limits.budgets.iter().flat_map(by_budget).min()
+        account.limits.budgets.iter().flat_map(by_budget).min().unwrap_or(u64::MAX)
     }
 
     /// Whether every limit is so far off that overstating the input changes nothing.
@@ -185,32 +207,78 @@ impl State {
             && account.limits.tokens.is_none_or(|rate| self.tokens.wait_for(tokens, rate).is_none())
     }
 
-    pub(super) fn check_unspent(&self, account: &Account, claim: &Claim) -> Result<(), Refusal> {
-        self.check_budgets(account, claim, Spend::default()).map_err(Refusal::OverBudget)
+    /// Whether every budget has room for `needed`, beside what is spent and `held`.
+    pub(super) fn has_room(&self, account: &Account, held: Spend, needed: Spend) -> bool {
+        self.first_short(account, held, needed).is_none()
     }
 
-    pub(super) fn check_unheld(&self, account: &Account, claim: &Claim) -> Result<(), Refusal> {
-        self.check_budgets(account, claim, self.held_by_all()).map_err(Refusal::Held)
+    fn first_short<'a>(
+        &self,
+        account: &'a Account,
+        held: Spend,
+        needed: Spend,
+    ) -> Option<&'a Budget> {
+        let mut budgets = account.limits.budgets.iter();
+        budgets.find(|budget| !budget.has_room(self.spent(budget) + held, needed))
     }
 
-    fn check_budgets(
+    /// Whether one caller may hold this much of budgets that it shares.
+    pub(super) fn leaves_room_for_others(&self, account: &Account, held: Spend) -> bool {
+        self.first_crowded(account, held).is_none()
+    }
+
+    fn first_crowded<'a>(&self, account: &'a Account, held: Spend) -> Option<&'a Budget> {
+        account.limits.budgets.iter().find(|budget| {
+            let spent = self.spent(budget);
+            let unspent = budget.left(spent);
+            let kept = Spend {
+                tokens: unspent.tokens / KEPT_FOR_OTHERS,
+                usd: Usd::from_nanos(unspent.usd.nanos() / KEPT_FOR_OTHERS as i64),
+            };
+            !budget.has_room(spent + kept, held)
+        })
+    }
+
+    /// Refuses a call that could not start even if nothing were held.
+    pub(super) fn check_unspent(
         &self,
         account: &Account,
-        claim: &Claim,
-        held: Spend,
-    ) -> Result<(), Box<Shortfall>> {
-        let is_short = |budget: &&Budget| !budget.has_room(self.spent(budget) + held, claim.held);
-        let Some(budget) = account.limits.budgets.iter().find(is_short) else { return Ok(()) };
+        needed: Spend,
+        is_outsized: bool,
+    ) -> Result<(), Refusal> {
+        let shortfall = if let Some(budget) = self.first_short(account, Spend::default(), needed) {
+            self.shortfall(account, budget, needed)
+        } else if is_outsized
+            && account.limits.is_shared
+            && let Some(budget) = self.first_crowded(account, needed)
+        {
+            Shortfall { is_outsized, ..self.shortfall(account, budget, needed) }
+        } else {
+            return Ok(());
+        };
+        Err(Refusal::OverBudget(Box::new(shortfall)))
+    }
+
+    /// For a call that other calls' holds have kept from starting.
+    pub(super) fn held_shortfall(&self, account: &Account, needed: Spend) -> Option<Shortfall> {
+        let held = self.held_by_all();
+        let budget = self.first_short(account, held, needed);
+        let budget = budget.or_else(|| self.first_crowded(account, held + needed));
+        Some(self.shortfall(account, budget.or(account.limits.budgets.first())?, needed))
+    }
+
+    fn shortfall(&self, account: &Account, budget: &Budget, needed: Spend) -> Shortfall {
         let resetting =
             self.counter(budget).filter(|counter| counter.calendar.period != Period::Lifetime);
-        Err(Box::new(Shortfall {
+        Shortfall {
             scope: account.scope.clone(),
             budget: budget.clone(),
             spent: self.spent(budget),
             held: self.held_by_all(),
-            needed: claim.held,
+            needed,
             resets: resetting.map(|counter| counter.window.end),
-        }))
+            is_outsized: false,
+        }
     }
 
     pub(super) fn check_rates(
@@ -261,6 +329,10 @@ impl State {
         self.in_flight += u32::from(!account.paced);
         self.borrowers += 1;
         self.held = self.held + claim.held;
+        if account.limits.is_shared {
+            let own = self.held_by_caller.entry(Arc::clone(&claim.caller)).or_default();
+            *own = *own + claim.held;
+        }
         self.uncounted = self.uncounted + claim.uncounted;
         self.remember(gauges, now);
         gauges
@@ -276,6 +348,14 @@ impl State {
         self.in_flight = self.in_flight.saturating_sub(u32::from(!account.paced));
         self.borrowers = self.borrowers.saturating_sub(1);
         self.held = self.held - claim.held;
+        if account.limits.is_shared
+            && let Some(own) = self.held_by_caller.get_mut(&claim.caller)
+        {
+            *own = *own - claim.held;
+            if *own == Spend::default() {
+                self.held_by_caller.remove(&claim.caller);
+            }
+        }
         self.uncounted = self.uncounted - claim.uncounted;
         if let Some(rate) = account.limits.tokens {
             let (taken, used) =

@@ -46,9 +46,9 @@ impl SpendSource for World {
     }
 }
 
-struct Rig {
+pub(super) struct Rig {
     world: Arc<World>,
-    limiter: LocalLimiter,
+    pub(super) limiter: LocalLimiter,
 }
 
 impl Rig {
@@ -63,11 +63,11 @@ impl Rig {
         Self { limiter: LocalLimiter::new(world.clone(), world.clone()), world }
     }
 
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self::at("2026-06-01T12:00:00Z")
     }
 
-    fn wait(&self, seconds: u64) {
+    pub(super) fn wait(&self, seconds: u64) {
         *self.world.elapsed.lock() += Duration::from_secs(seconds);
     }
 
@@ -77,10 +77,11 @@ impl Rig {
         input: u64,
         own_cap: Option<u64>,
     ) -> Result<Hold, Refusal> {
-        self.limiter.admit(&Ask { own_cap, ..ask(accounts, Input::Counted(input)) }).await
+        let output = own_cap.map_or(Output::Uncapped, Output::Capped);
+        self.limiter.admit(&Ask { output, ..ask(accounts, Input::Counted(input)) }).await
     }
 
-    fn settle(&self, mut hold: Hold, accounts: &[Account], tokens: u64) {
+    pub(super) fn settle(&self, mut hold: Hold, accounts: &[Account], tokens: u64) {
         let spend = Spend { tokens, usd: Usd::ZERO };
         let mut records = self.world.records.lock();
         records.extend(accounts.iter().map(|account| (account.scope.clone(), hold.at, spend)));
@@ -94,13 +95,14 @@ impl Rig {
     }
 }
 
-fn ask(accounts: &[Account], input: Input) -> Ask<'_> {
+pub(super) fn ask(accounts: &[Account], input: Input) -> Ask<'_> {
     Ask {
         accounts,
         input,
-        own_cap: None,
-        default_cap: 4096,
-        agents_least_cap: 1,
+        origin: Origin::default(),
+        output: Output::Uncapped,
+        max_output: None,
+        patience: Duration::ZERO,
         choices: 1,
         price: Price::default(),
     }
@@ -122,7 +124,7 @@ fn token_budget(tokens: u64, period: Period, zone: &str) -> Limits {
     }
 }
 
-fn daily(kind: ScopeKind, tokens: u64) -> Account {
+pub(super) fn daily(kind: ScopeKind, tokens: u64) -> Account {
     account(kind, token_budget(tokens, Period::Day, "UTC"))
 }
 
@@ -182,12 +184,46 @@ async fn admission_takes_all_or_nothing() {
 #[tokio::test]
 async fn a_missing_cap_becomes_what_is_left_for_each_choice() {
     let (rig, accounts) = (Rig::new(), [daily(ScopeKind::Caller, 10_000)]);
-    assert_eq!(rig.admit(&accounts, 10, None).await.unwrap().cap, Some(4096));
-    assert_eq!(rig.admit(&accounts, 10, Some(9000)).await.unwrap().cap, Some(9000));
+    assert_eq!(rig.admit(&accounts, 10, None).await.unwrap().cap, Some(9990));
+    assert_eq!(rig.admit(&accounts, 10, Some(9000)).await.unwrap().cap, None);
     rig.spend(&accounts, 9000).await.unwrap();
     let three = Ask { choices: 3, ..ask(&accounts, Input::Counted(100)) };
     assert_eq!(rig.limiter.admit(&three).await.unwrap().cap, Some(300));
-    assert!(matches!(rig.admit(&accounts, 1000, None).await, Err(Refusal::OverBudget(_))));
+    assert_eq!(rig.admit(&accounts, 744, None).await.unwrap().cap, Some(256));
+    assert!(matches!(rig.admit(&accounts, 745, None).await, Err(Refusal::OverBudget(_))));
+}
+
+#[tokio::test]
+async fn a_cap_is_added_only_where_a_calls_share_is_under_the_largest_answer() {
+    let capped = |cap| (Some(cap), Some(cap));
+    for (tokens, max_output, is_contended, expected) in [
+        (200_000, None, false, (None, Some(LARGEST_ANSWER))),
+        (200_000, None, true, capped(40_000)),
+        (640_000, None, true, (None, Some(LARGEST_ANSWER))),
+        (100_000, None, false, capped(75_000)),
+        (50_000, None, true, capped(16_384)),
+        (200_000, Some(200_000), false, capped(150_000)),
+        (400_000, Some(200_000), false, (None, Some(200_000))),
+        (200_000, Some(77), false, (None, Some(LARGEST_ANSWER))),
+        (200_000, Some(77), true, capped(77)),
+        (77, Some(77), false, capped(77)),
+    ] {
+        let (rig, accounts) = (Rig::new(), [daily(ScopeKind::Caller, tokens)]);
+        let _other = rig.admit(&accounts, 0, Some(is_contended.into())).await.unwrap();
+        let ask = Ask { max_output, ..ask(&accounts, Input::Counted(0)) };
+        let hold = rig.limiter.admit(&ask).await.unwrap();
+        assert_eq!((hold.cap, hold.output), expected, "{tokens} {max_output:?} {is_contended}");
+    }
+}
+
+#[tokio::test]
+async fn the_largest_answer_is_not_charged_to_a_token_rate() {
+    let rig = Rig::new();
+    let accounts =
+        [daily(ScopeKind::Caller, 10_000_000)
+            .with(|limits| limits.tokens = "600/min".parse().ok())];
+    let hold = rig.admit(&accounts, 10, None).await.unwrap();
+    assert_eq!(hold.gauges.tokens.unwrap().remaining, 590);
 }
 
 #[tokio::test]
@@ -322,8 +358,8 @@ proptest! {
             }
             assert!(by_window.values().all(|spent| *spent <= 500), "{by_window:?}");
             let left = 500 - by_window.get(&calendar.window(rig.world.now()).start).unwrap_or(&0);
-            let cap = rig.admit(&accounts, 0, None).await.ok().and_then(|hold| hold.cap);
-            assert_eq!(cap.unwrap_or(0), left);
+            assert!(rig.admit(&accounts, 0, Some(left + 1)).await.is_err());
+            assert!(rig.admit(&accounts, 0, Some(left)).await.is_ok());
         });
     }
 }

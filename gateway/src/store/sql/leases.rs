@@ -17,12 +17,15 @@ pub(super) fn balances(
     let spends = spend::spent(db, windows)?.into_iter();
     let mut balances: Vec<_> =
         spends.map(|spent| Balance { spent, ..Balance::default() }).collect();
-    let query = "SELECT tokens, cost_nanos, at_ms, has_slice, state \
-                 FROM leases LEFT JOIN replicas ON id = replica \
-                 WHERE kind = ? AND name = ? AND replica != ?";
-    let scopes = windows.iter().map(|(scope, _)| values![scope.kind.name(), &scope.name, replica]);
+    let query = "SELECT tokens, cost_nanos, at_ms, has_slice, state, replica, is_recalled \
+                 FROM leases LEFT JOIN replicas ON id = replica WHERE kind = ? AND name = ?";
+    let scopes = windows.iter().map(|(scope, _)| values![scope.kind.name(), &scope.name]);
     db.visit_each(query, scopes, |position, row| {
         let (balance, (_, window)) = (&mut balances[position], &windows[position]);
+        if row.value(5)?.as_str()? == replica {
+            balance.is_recalled = row.get(6)?;
+            return Ok(());
+        }
         let sum = match row.get::<Option<String>>(4)?.as_deref() {
             // A lease cannot be used past the window in which it was granted.
             Some("dead") if row.get::<i64>(2)? < window.start.as_millisecond() => return Ok(()),
@@ -55,7 +58,7 @@ pub(super) fn replace(db: Db<'_>, replica: &str, leases: &[Lease]) -> Result<()>
         }),
     )?;
     let recall = "UPDATE leases SET is_recalled = 1 \
-                  WHERE kind = ? AND name = ? AND replica != ? AND has_slice = 1";
+                  WHERE kind = ? AND name = ? AND replica != ? AND is_recalled = 0";
     db.execute_each(recall, leases.iter().filter(|lease| lease.recalls_others).map(key)).map(drop)
 }
 

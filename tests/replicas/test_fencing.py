@@ -1,0 +1,95 @@
+"""A replica that is released while it still runs spends nothing more of the leases that it had."""
+
+import signal
+import socket
+import threading
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from support.case import Case, statuses
+from support.replica import callers, room_for
+from support.waiting import becomes, eventually, meanwhile
+
+# A fiftieth of this is enough calls for a slice.
+BUDGET = 250
+
+
+class Relay:
+    """A way to the test's PostgreSQL on loopback, which can be cut."""
+
+    def __init__(self, stack, url):
+        self.port = urlsplit(url).port
+        self.listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        self.url = url.replace(f":{self.port}/", f":{self.listener.getsockname()[1]}/")
+        self.is_cut = threading.Event()
+        meanwhile(self.accept)
+
+    def accept(self):
+        while near := self.listener.accept()[0]:
+            far = socket.create_connection(("127.0.0.1", self.port))
+            meanwhile(self.copy, near, far)
+            meanwhile(self.copy, far, near)
+
+    def copy(self, source, sink):
+        with source, suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while (piece := source.recv(65536)) and not self.is_cut.is_set():
+                sink.sendall(piece)
+            sink.shutdown(socket.SHUT_RDWR)
+
+
+class Fencing(Case):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        limited = callers(frozen=room_for(BUDGET), severed=room_for(BUDGET))
+        [cls.survivor] = cls.start_replicas({"callers": limited}, count=1)
+
+    def listed(self):
+        return {each["id"]: each["state"] for each in self.survivor.read("replicas")["replicas"]}
+
+    def join_and_lease(self, caller, **stores):
+        """Another replica and its id. It has a slice, has served one call, and has one in flight."""
+        before = set(self.listed())
+        replica = self.new_replica(self.survivor.policy, **(self.stores | stores)).start()
+        [id] = eventually(lambda: set(self.listed()) - before, "a new replica to be listed")
+        self.held = self.agent.hold()
+        meanwhile(replica.chat, caller, self.held)
+        self.agent.wait_for(self.held)
+        # The journal is stored in order, so once this call shows, the held one is known too.
+        replica.chat(caller, caller).expect(200)
+        becomes(lambda: self.survivor.outcomes(caller), ["ok"])
+        return replica, id
+
+    def release_and_spend_the_rest(self, id, caller):
+        becomes(lambda: self.listed()[id], "dead")
+        self.survivor.run("replicas", "release", id)
+        becomes(lambda: self.survivor.spent(caller), 2)
+        self.assertEqual(self.spend_all(self.survivor, caller), BUDGET - 2)
+
+    def check_that_each_call_is_charged_once(self, replica, caller):
+        self.agent.release(self.held)
+        becomes(lambda: replica.chat(caller, caller).status, 402)
+        self.assertEqual(len(self.agent.got(caller) + self.agent.got(self.held)), BUDGET)
+        replica.stop()
+        self.assertEqual(len(self.survivor.ledger(caller)), BUDGET)
+        self.assertEqual(self.survivor.spent(caller), BUDGET)
+
+    def test_one_that_was_frozen_admits_none_of_the_calls_that_it_wakes_to(self):
+        replica, id = self.join_and_lease("frozen")
+        replica.process.send_signal(signal.SIGSTOP)
+        self.release_and_spend_the_rest(id, "frozen")
+        calls = [meanwhile(replica.chat, "frozen", "frozen") for _ in range(10)]
+        self.survivor.chat("frozen").expect(402)
+        replica.process.send_signal(signal.SIGCONT)
+        self.assertLessEqual(set(statuses(call.result() for call in calls)), {402, 503})
+        self.check_that_each_call_is_charged_once(replica, "frozen")
+
+    def test_one_that_is_cut_off_stops_using_its_slice(self):
+        relay = Relay(self.stack, self.stores["storage"])
+        replica, id = self.join_and_lease("severed", storage=relay.url)
+        relay.is_cut.set()
+        self.release_and_spend_the_rest(id, "severed")
+        replica.chat("severed", "severed").expect(503)
+        relay.is_cut.clear()
+        self.check_that_each_call_is_charged_once(replica, "severed")
