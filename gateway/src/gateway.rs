@@ -12,7 +12,7 @@ use tokio_util::task::TaskTracker;
 use usher_policies::limiter::{Limiter, LocalLimiter, SystemClock};
 
 use crate::audit::Audit;
-use crate::auth::StoredKeys;
+use crate::auth::{FirstIssuers, StoredKeys};
 use crate::choices::Choices;
 use crate::fleet::{Registry, Scout};
 use crate::front::a2a::LiveTasks;
@@ -75,13 +75,14 @@ pub(crate) struct Gateway {
 
 impl Gateway {
     pub(crate) async fn new(
-        snapshot: Snapshot,
+        mut snapshot: Snapshot,
         store: Arc<dyn Store>,
         ledger: Ledger,
         audit: Audit,
         scout: Arc<Scout>,
         registry: Registry,
     ) -> anyhow::Result<Self> {
+        snapshot.first_issuers = Arc::new(FirstIssuers::load(&*store, &snapshot.policy).await?);
         let collector = snapshot.policy.process.collector.clone();
         let traces = tokio::task::spawn_blocking(move || Traces::new(collector.as_ref())).await??;
         let metrics = Metrics::new()?;

@@ -17,6 +17,7 @@ mod keys;
 mod ledger;
 mod logging;
 mod notes;
+mod owner;
 mod path;
 mod rates;
 mod replay;

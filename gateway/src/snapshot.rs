@@ -14,7 +14,7 @@ use usher_policies::Policy;
 use usher_policies::jwt::KeySource;
 use usher_router::{AgentSkills, BuildError, Router, Setup, Target};
 
-use crate::auth::KeySet;
+use crate::auth::{FirstIssuers, KeySet};
 use crate::fleet::{Scout, Toolbox};
 use crate::path::Place;
 use crate::store::StateFolder;
@@ -34,6 +34,8 @@ pub(crate) struct Snapshot {
     pub(crate) router: Arc<Router>,
     pub(crate) toolbox: Toolbox,
     pub(crate) key_sets: HashMap<AgentUrl, Arc<KeySet>>,
+    /// The gateway reads these from the store when it starts.
+    pub(crate) first_issuers: Arc<FirstIssuers>,
     /// Each agent's price as the ledger writes it.
     pub(crate) price_labels: Vec<Option<Arc<str>>>,
     pub(crate) state: StateFolder,
@@ -122,7 +124,19 @@ impl Snapshot {
         let price_labels =
             policy.agents.iter().map(|agent| agent.price.map(|p| p.to_string().into())).collect();
         let (toolbox, state) = (Toolbox::new(&policy, &offers), state.clone());
-        Ok(Self { policy, pools, offers, skills, router, toolbox, key_sets, price_labels, state })
+        let first_issuers = previous.map(|old| Arc::clone(&old.first_issuers)).unwrap_or_default();
+        Ok(Self {
+            policy,
+            pools,
+            offers,
+            skills,
+            router,
+            toolbox,
+            key_sets,
+            first_issuers,
+            price_labels,
+            state,
+        })
     }
 
     /// The agent of `agent` or `agent/skill`, with that skill whether or not it has it.

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use usher_agents::mcp::Patterns;
 use usher_router::AgentSet;
@@ -63,12 +64,49 @@ pub struct Identity {
     pub team: Option<Account>,
     /// The end user, if the credential itself names one.
     pub verified_user: Option<Arc<str>>,
+    /// Set if the credential is a JWT.
+    pub token: Option<Token>,
+    /// Set if there is no credential.
+    pub visitor: Option<Visitor>,
+}
+
+/// Where a sender's JWT came from. Tasks and recordings store this as JSON.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Token {
+    /// Its `iss`. Two issuers' users are different people, whatever their names.
+    pub issuer: Arc<str>,
+    /// Its `sub`, if it lacks the claim that names the end user.
+    pub subject: Option<Arc<str>>,
+    /// Whether its user owns what was stored under that name before issuers were told apart.
+    pub is_from_first_issuer: bool,
+}
+
+impl Token {
+    /// One that names its end user.
+    pub fn from_issuer(issuer: &str) -> Self {
+        Self { issuer: issuer.into(), subject: None, is_from_first_issuer: false }
+    }
+}
+
+/// All that is known of an anonymous sender.
+#[derive(Debug, Clone)]
+pub struct Visitor {
+    /// Its IP address, unless it is on this machine.
+    pub address: Option<Arc<str>>,
+    /// The id of its conversation or its MCP session.
+    pub session: Option<Arc<str>>,
 }
 
 impl Identity {
     /// A caller known by a key, or by none.
     pub fn of(caller: &Arc<Caller>) -> Self {
-        Self { caller: Arc::clone(caller), team: caller.team.clone(), verified_user: None }
+        Self {
+            caller: Arc::clone(caller),
+            team: caller.team.clone(),
+            verified_user: None,
+            token: None,
+            visitor: None,
+        }
     }
 
     /// The caller's name.
@@ -79,6 +117,11 @@ impl Identity {
     /// The end user. A credential's word outranks the request's.
     pub fn user<'a>(&'a self, claimed: Option<&'a str>) -> Option<&'a str> {
         self.verified_user.as_deref().or(claimed)
+    }
+
+    /// The issuer that vouches for the end user, if one does.
+    pub fn user_issuer(&self) -> Option<&Arc<str>> {
+        self.verified_user.as_ref().and(self.token.as_ref()).map(|token| &token.issuer)
     }
 
     /// The accounts to pace before the body is read. The user comes first, so that one who is
@@ -97,7 +140,8 @@ impl Identity {
     fn user_account(&self, claimed: Option<&str>) -> Option<Account> {
         Some(Account {
             limits: Arc::clone(self.caller.per_user.as_ref()?),
-            scope: Scope::user(self.name(), self.user(claimed)),
+            scope: Scope::user(self.name(), self.user(claimed))
+                .of_issuer(self.user_issuer().map(|issuer| &**issuer)),
             paced: self.verified_user.is_some(),
         })
     }

@@ -10,7 +10,7 @@ use usher_agents::http::AgentUrl;
 use usher_router::check_name;
 
 use crate::file::ClaimNames;
-use crate::{Account, Identity, Policy};
+use crate::{Account, Identity, Policy, Token};
 
 /// How far an issuer's clock may be from ours.
 const LEEWAY_SECONDS: u64 = 30;
@@ -133,8 +133,9 @@ impl Issuer {
         };
         let mut identity = Identity::of(caller.ok_or(TokenError::Unknown("caller"))?);
 
-        let teams = names(claims, self.claims.team.as_deref());
-        if !teams.is_empty() {
+        // A token that names no team must not escape every team's budget.
+        if self.claims.team.is_some() {
+            let teams = names(claims, self.claims.team.as_deref());
             let as_label =
                 || teams.iter().find(|name| policy.teams.is_empty() && check_name(name).is_ok());
             let known = teams.iter().find_map(|name| policy.teams.get(name).cloned());
@@ -147,6 +148,9 @@ impl Issuer {
             Err(error) if identity.caller.per_user.is_some() => return Err(error),
             user => user.ok().map(Arc::from),
         };
+        let subject = names(claims, Some("sub")).into_iter().next();
+        let subject = subject.filter(|_| identity.verified_user.is_none()).map(Arc::from);
+        identity.token = Some(Token { subject, ..Token::from_issuer(&self.name) });
         Ok(identity)
     }
 
@@ -157,9 +161,13 @@ impl Issuer {
         user.ok_or_else(|| invalid(&format!("has no valid `{claim}` claim")))
     }
 
+    /// Whether any of its tokens can act as the caller of that name.
+    pub fn may_act_as(&self, caller: &str) -> bool {
+        self.claims.caller.is_some() || self.caller.as_deref() == Some(caller)
+    }
+
     pub(crate) fn may_choose_team_of(&self, caller: &str) -> bool {
-        self.claims.team.is_some()
-            && (self.claims.caller.is_some() || self.caller.as_deref() == Some(caller))
+        self.claims.team.is_some() && self.may_act_as(caller)
     }
 }
 

@@ -32,7 +32,7 @@ mod window;
 mod yaml;
 
 pub use bundle::Bundle;
-pub use identity::{Caller, Identity, KeyHash};
+pub use identity::{Caller, Identity, KeyHash, Token, Visitor};
 pub use inputs::Inputs;
 pub use limits::{Account, Budget, Limits, Scope, ScopeKind, Spend};
 pub use load::{load, load_storage, load_with, parse, parse_with};

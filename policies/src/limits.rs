@@ -174,7 +174,20 @@ impl Scope {
 
     /// One caller's end user. Requests that name no user share one scope.
     pub fn user(caller: &str, user: Option<&str>) -> Self {
-        Self::new(ScopeKind::User, format!("{caller}/{}", user.unwrap_or_default()))
+        // No name may pass for that of an issuer's user.
+        let user = user.unwrap_or_default().replace(" (issuer:", " ((issuer:");
+        Self::new(ScopeKind::User, format!("{caller}/{user}"))
+    }
+
+    /// The end user of that name whom `issuer` vouches for. With none, the one that requests claim.
+    pub fn of_issuer(self, issuer: Option<&str>) -> Self {
+        let Some(issuer) = issuer else { return self };
+        Self::new(self.kind, format!("{}{}", self.name, Self::issuer_suffix(issuer)))
+    }
+
+    /// What the names of an issuer's users end in.
+    pub fn issuer_suffix(issuer: &str) -> String {
+        format!(" (issuer: {issuer})")
     }
 
     /// The caller whose end user this is, if it is one.

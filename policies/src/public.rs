@@ -2,6 +2,9 @@
 
 use url::{Host, Origin, Url};
 
+/// Top-level names under which nobody can register a domain.
+const PRIVATE_SUFFIXES: [&str; 4] = ["localhost", "local", "internal", "svc"];
+
 /// Usher's address and name, as callers know them.
 #[derive(Debug, Clone)]
 pub struct Public {
@@ -34,5 +37,16 @@ impl Public {
             None => false,
         };
         self.origins.contains(&url.origin()) || (is_loopback && self.url.is_none())
+    }
+
+    /// Whether this `Host` is one that no stranger's DNS can point here: an address, a private name,
+    /// or a name that the policy lists.
+    pub fn owns_host(&self, host: &str) -> bool {
+        let Ok(url) = Url::parse(&format!("http://{host}")) else { return false };
+        let Some(Host::Domain(name)) = url.host() else { return true };
+        let name = name.trim_end_matches('.');
+        let is_listed = |origin: &Origin| matches!(origin, Origin::Tuple(_, Host::Domain(listed), _) if listed == name);
+        name.rsplit_once('.').is_none_or(|(_, suffix)| PRIVATE_SUFFIXES.contains(&suffix))
+            || self.origins.iter().any(is_listed)
     }
 }

@@ -1,5 +1,6 @@
-//! One MCP server, and the session with it that all callers share.
+//! One MCP server, and whose calls go on which session with it.
 
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -7,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use secrecy::{ExposeSecret, SecretString};
 use semver::{Version, VersionReq};
-use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::{McpConfig, Patterns, Session, lists};
+use super::http::ClientCache;
+use super::sessions::{self, Reservation, SessionLimits, Sessions, Slot};
+use super::{McpConfig, Patterns, Session, SessionScope, lists};
 use crate::http::tls::ClientTls;
 use crate::http::{AgentUrl, Credentials, Fault, Line};
 use crate::offer::Offer;
@@ -18,6 +20,10 @@ use crate::{AgentError, Wait};
 
 const SHORTEST_REST: Duration = Duration::from_millis(500);
 const LONGEST_REST: Duration = Duration::from_secs(30);
+const USUAL_MAX_CHILDREN: usize = 32;
+const USUAL_MAX_HTTP_SESSIONS: usize = 1000;
+/// How long a session whose last call timed out has to show that it is not stuck.
+const PROBE_WAIT: Duration = Duration::from_secs(10);
 
 /// An agent's `mcp` section, checked and ready to call.
 #[derive(Debug)]
@@ -28,12 +34,41 @@ pub struct McpAgent {
     versions: Option<VersionReq>,
     /// A session that was opened with other certificates is not reused.
     tls_id: Option<u64>,
-    /// Whoever opens a session holds this lock, so that a server is started once.
-    session: Mutex<Option<Arc<Session>>>,
+    pub(super) http_client: ClientCache,
+    scope: SessionScope,
+    /// Usher's own session, for lists and probes. Callers use it only where it can hold no state of
+    /// theirs, or the policy has them share.
+    common: Slot,
+    sessions: Arc<Sessions>,
+    /// Whether Usher's own session found a revision before 2026-07-28, so that others need not ask.
+    is_legacy: AtomicBool,
     /// Set when its lists may have changed.
-    is_stale: Arc<AtomicBool>,
-    /// When a session was last opened, and how long after that none is opened unasked.
+    pub(super) is_stale: Arc<AtomicBool>,
+    /// When Usher's own session was last opened, and how long after that it is not opened unasked.
     last_start: parking_lot::Mutex<Option<(Instant, Duration)>>,
+}
+
+/// Whose call it is.
+#[derive(Debug, Clone, Copy)]
+pub struct SessionOwner<'a> {
+    /// The caller.
+    pub caller: &'a str,
+    /// One end user, under a name that no other caller's user has.
+    pub user: &'a str,
+}
+
+/// A session that is not ended, for idleness or to make room, while this is held.
+pub struct HeldSession {
+    session: Arc<Session>,
+    _reservation: Option<Reservation>,
+}
+
+impl Deref for HeldSession {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        &self.session
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -63,6 +98,7 @@ impl PartialEq for McpAgent {
     fn eq(&self, other: &Self) -> bool {
         (&self.place, &self.credentials, &self.tools, &self.versions, self.tls_id)
             == (&other.place, &other.credentials, &other.tools, &other.versions, other.tls_id)
+            && (self.scope, self.sessions.limits) == (other.scope, other.sessions.limits)
     }
 }
 
@@ -72,8 +108,9 @@ impl McpAgent {
         Self { tls_id: tls.map(ClientTls::id), ..self }
     }
 
-    /// Checks `config`. A `command` will run in `folder`, once it is first needed.
-    pub fn new(config: &McpConfig, folder: &Path) -> Result<Self, Fault> {
+    /// Checks `config`. A `command` will run in `folder`, once it is first needed. A session ends
+    /// when it has had no call for `idle`.
+    pub fn new(config: &McpConfig, folder: &Path, idle: Duration) -> Result<Self, Fault> {
         let fault = |key, cause: &str| Err((key, cause.to_owned()));
         let has_headers = config.key.is_some()
             || !config.headers.is_empty()
@@ -113,13 +150,22 @@ impl McpAgent {
         let Ok(versions) = versions else {
             return fault("versions", "expected a range such as `>=1.2, <2`");
         };
+        let max_sessions = match (config.max_sessions, &place) {
+            (Some(most), _) => most.get() as usize,
+            (None, Place::Url(_)) => USUAL_MAX_HTTP_SESSIONS,
+            (None, Place::Child(_)) => USUAL_MAX_CHILDREN,
+        };
         Ok(Self {
             place,
             tls_id: None,
             credentials: Arc::new(credentials),
             tools: Patterns(config.tools.clone()),
             versions,
-            session: Mutex::default(),
+            http_client: ClientCache::default(),
+            scope: config.sessions,
+            common: Slot::default(),
+            sessions: Sessions::new(SessionLimits { max_sessions, idle }),
+            is_legacy: false.into(),
             is_stale: Arc::default(),
             last_start: parking_lot::Mutex::default(),
         })
@@ -130,25 +176,67 @@ impl McpAgent {
         self.tools.allows(tool)
     }
 
-    /// The session, which is opened if there is none. No call has been sent when this fails.
-    pub async fn session(&self, line: Line<'_>) -> Result<Arc<Session>, AgentError> {
-        let open = async {
-            let mut held = self.session.lock().await;
+    /// The session for `owner`'s calls, which is opened if there is none. `None` if the server has as
+    /// many as it may, and none that could give way falls idle soon. No call has been sent.
+    pub async fn session(
+        &self,
+        line: Line<'_>,
+        owner: SessionOwner<'_>,
+    ) -> Result<Option<HeldSession>, AgentError> {
+        if self.scope == SessionScope::Shared || matches!(self.place, Place::Url(_)) {
+            let session = self.common_session(line).await?;
+            // Since 2026-07-28, HTTP has no sessions. A child has its memory in any revision.
+            if self.scope == SessionScope::Shared || session.is_modern() {
+                return Ok(Some(HeldSession { session, _reservation: None }));
+            }
+        }
+        let key = if self.scope == SessionScope::Caller { owner.caller } else { owner.user };
+        let patience = line.briefly().timeouts.total / 2;
+        let Some(reservation) = self.sessions.reserve(owner.caller, key, patience).await else {
+            return Ok(None);
+        };
+        let session = opened_in_time(line, async {
+            let mut held = reservation.slot.lock().await;
+            // No health check looks at this session, so its next call does.
+            if let Some(session) = held.as_ref().filter(|_| reservation.is_alone) {
+                session.retire_if_stuck(PROBE_WAIT.min(patience)).await;
+            }
+            if let Some(session) = held.as_ref().filter(|session| session.is_open()) {
+                return Ok(Arc::clone(session));
+            }
+            *held = None;
+            let session = self.open(line, self.is_legacy.load(Relaxed)).await?;
+            Ok(Arc::clone(held.insert(session)))
+        });
+        let session = session.await?;
+        Ok(Some(HeldSession { session, _reservation: Some(reservation) }))
+    }
+
+    async fn common_session(&self, line: Line<'_>) -> Result<Arc<Session>, AgentError> {
+        let session = opened_in_time(line, async {
+            let mut held = self.common.lock().await;
             if let Some(session) = held.as_ref().filter(|session| session.is_open()) {
                 return Ok(Arc::clone(session));
             }
             *held = None;
             self.note_start();
-            let session = Box::pin(Session::open(self, line, Arc::clone(&self.is_stale))).await?;
-            self.check_version(session.version().as_deref())?;
-            Ok(Arc::clone(held.insert(Arc::new(session))))
-        };
-        let allowed = line.briefly().timeouts.total;
-        timeout(allowed, open).await.map_err(|_| AgentError::TimedOut(Wait::Connect, allowed))?
+            let session = self.open(line, false).await?;
+            self.is_legacy.store(!session.is_modern(), Relaxed);
+            Ok(Arc::clone(held.insert(session)))
+        });
+        session.await
+    }
+
+    async fn open(&self, line: Line<'_>, is_legacy: bool) -> Result<Arc<Session>, AgentError> {
+        // The server may have been replaced by one of another revision.
+        let opened = Box::pin(Session::open(self, line, is_legacy)).await;
+        let session = opened.inspect_err(|_| self.is_legacy.store(false, Relaxed))?;
+        self.check_version(session.version().as_deref())?;
+        Ok(Arc::new(session))
     }
 
     pub(crate) async fn discover(&self, line: Line<'_>) -> Result<Offer, AgentError> {
-        let session = self.session(line).await?;
+        let session = self.common_session(line).await?;
         self.is_stale.store(false, Relaxed);
         let offer = lists::read(&session, &self.tools, line.timeouts.total).await;
         // A server that is slow with calls in flight is busy. With none, it is stuck.
@@ -168,12 +256,9 @@ impl McpAgent {
         !is_resting && self.is_stale.swap(false, Relaxed)
     }
 
-    /// Ends the session, and stops a child process.
+    /// Ends every session, and stops child processes.
     pub(crate) async fn close(&self) {
-        let session = self.session.lock().await.take();
-        if let Some(session) = session.and_then(Arc::into_inner) {
-            session.close().await;
-        }
+        tokio::join!(sessions::close(&self.common), self.sessions.close_all());
     }
 
     fn note_start(&self) {
@@ -195,4 +280,12 @@ impl McpAgent {
         let stated = &stated[..stated.floor_char_boundary(64)];
         Err(AgentError::Unsupported { version: stated.to_owned(), allowed: range.to_string() })
     }
+}
+
+async fn opened_in_time(
+    line: Line<'_>,
+    opening: impl Future<Output = Result<Arc<Session>, AgentError>>,
+) -> Result<Arc<Session>, AgentError> {
+    let allowed = line.briefly().timeouts.total;
+    timeout(allowed, opening).await.map_err(|_| AgentError::TimedOut(Wait::Connect, allowed))?
 }

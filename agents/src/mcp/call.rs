@@ -1,5 +1,6 @@
 //! One request to a server, from its sending to its result.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::HeaderMap;
@@ -94,7 +95,7 @@ impl Session {
                 Ok(error) => return self.credentials.secrets.rpc_error(&error),
                 Err(_) => AgentError::Cut,
             },
-            ServiceError::TransportSend(error) => super::http::error(&error),
+            ServiceError::TransportSend(error) => super::http::error(error),
             error @ ServiceError::ResponseTooLarge { .. } => {
                 AgentError::Unusable(error.to_string())
             }
@@ -116,7 +117,10 @@ impl Call<'_> {
         if self.result.is_none() {
             tokio::select! {
                 biased;
-                () = sleep_until(deadline) => return Err(AgentError::TimedOut(wait, allowed)),
+                () = sleep_until(deadline) => {
+                    self.session.has_timed_out.store(true, Relaxed);
+                    return Err(AgentError::TimedOut(wait, allowed));
+                }
                 Some(step) = self.steps.recv() => return Ok(step),
                 result = &mut self.handle.rx => {
                     self.result = Some(result.unwrap_or(Err(ServiceError::TransportClosed)));

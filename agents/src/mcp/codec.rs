@@ -2,9 +2,22 @@
 
 use serde_json::{Value, json};
 
-use crate::Meter;
 use crate::message::{Ending, File, Part, Source, State};
 use crate::value::Edit;
+use crate::{AgentError, Meter};
+
+/// Fails for a tool's result that [`read_result`] would give only a part of, or none.
+pub fn check_result(result: &Value) -> Result<(), AgentError> {
+    let is_readable = match (&result["isError"], &result["content"]) {
+        (Value::Bool(true), _) => true,
+        (Value::Bool(false) | Value::Null, Value::Array(blocks)) => {
+            blocks.iter().all(|block| read_block(block).is_some())
+        }
+        (Value::Bool(false) | Value::Null, Value::Null) => !result["structuredContent"].is_null(),
+        _ => false,
+    };
+    is_readable.then_some(()).ok_or(AgentError::Unusable("its content cannot be read".to_owned()))
+}
 
 /// Reads and meters the result of a tool call, a prompt or a read.
 pub fn read_result(result: &Value, meter: &mut Meter) -> Ending {

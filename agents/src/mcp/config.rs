@@ -1,5 +1,7 @@
 //! The `mcp` section of an agent's policy.
 
+use std::num::NonZeroU32;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use secrecy::SecretString;
@@ -35,4 +37,24 @@ pub struct McpConfig {
     pub tools: Option<Vec<String>>,
     /// The server's versions that may be used, such as `>=1.2, <2`.
     pub versions: Option<String>,
+    /// Who shares a session with it, or a copy of its `command`.
+    #[serde(default)]
+    pub sessions: SessionScope,
+    /// The most sessions at once. The default is 32 for a `command`, and 1,000 for a `url`.
+    pub max_sessions: Option<NonZeroU32>,
+    /// How long a session lasts after its last call. The default is 30min.
+    pub session_idle: Option<String>,
+}
+
+/// Who shares a session with an MCP server, and so any state that the server keeps.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SessionScope {
+    /// Each end user of each caller has one.
+    #[default]
+    User,
+    /// The end users of one caller share one.
+    Caller,
+    /// Everyone shares one.
+    Shared,
 }

@@ -35,6 +35,7 @@ pub(super) async fn read(
             {
                 Ok(Vec::new())
             }
+            Err(AgentError::Refused(_)) if capability != "tools" => Ok(Vec::new()),
             items => items,
         }
     };

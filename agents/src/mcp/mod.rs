@@ -7,14 +7,16 @@ mod config;
 mod http;
 mod lists;
 mod names;
+mod post;
 mod session;
+mod sessions;
 mod tap;
 
-pub use agent::McpAgent;
 pub(crate) use agent::Place;
+pub use agent::{HeldSession, McpAgent, SessionOwner};
 pub use call::{Call, Question, Step};
-pub use codec::{read_result, write_result};
-pub use config::McpConfig;
+pub use codec::{check_result, read_result, write_result};
+pub use config::{McpConfig, SessionScope};
 pub use names::{Patterns, public_name};
 pub use session::Session;
 

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use ::http::HeaderMap;
 use rmcp::model::{ProtocolVersion, ServerPeerInfo};
 use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RoleClient, RunningService,
 };
 use rmcp::transport::{TokioChildProcess, Transport};
+use rustix::process::{Pid, Signal, kill_process_group};
 use secrecy::ExposeSecret;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -20,18 +22,24 @@ use super::agent::{Place, Program};
 use super::tap::{Client, Tapped};
 use super::{McpAgent, http};
 use crate::AgentError;
-use crate::http::{Credentials, Line};
+use crate::http::{Credentials, Line, Timeouts};
 
 /// All that a child gets of Usher's own environment, which holds other agents' keys.
 const INHERITED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
 const MAX_LOGGED_BYTES: u64 = 2000;
-const EXIT_WAIT: Duration = Duration::from_secs(2);
+/// How long a child has to exit once its input is closed, and then after `SIGTERM`.
+const EXIT_WAIT: Duration = Duration::from_secs(1);
+const TERM_WAIT: Duration = Duration::from_millis(500);
 
 /// An open session. Dropping it stops a child process.
 pub struct Session {
     pub(super) service: RunningService<RoleClient, Client>,
     pub(super) credentials: Arc<Credentials>,
     is_retired: AtomicBool,
+    /// Set when a call times out, since the server may be stuck.
+    pub(super) has_timed_out: AtomicBool,
+    /// That of a child, and of all that it starts.
+    process_group: Option<Pid>,
     /// Readers of what the server says unasked.
     background: JoinSet<()>,
 }
@@ -43,23 +51,35 @@ impl std::fmt::Debug for Session {
 }
 
 impl Session {
+    /// With `is_legacy`, the server is not asked whether it speaks 2026-07-28. Some never answer that.
     pub(super) async fn open(
         agent: &McpAgent,
         line: Line<'_>,
-        is_stale: Arc<AtomicBool>,
+        is_legacy: bool,
     ) -> Result<Self, AgentError> {
-        let (credentials, mut background) = (Arc::clone(&agent.credentials), JoinSet::new());
+        let credentials = Arc::clone(&agent.credentials);
+        let is_stale = Arc::clone(&agent.is_stale);
+        let mut background = JoinSet::new();
+        let mut process_group = None;
         let service = match &agent.place {
-            Place::Url(url) => greet(http::transport(url, &credentials, line)?, is_stale).await,
+            Place::Url(url) => greet(http::transport(url, agent, line)?, is_stale, is_legacy).await,
             Place::Child(program) => {
                 let (child, errors) = spawn(program, line.limits.body as usize)?;
+                // rmcp makes each child the leader of a new group.
+                process_group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
                 let credentials = Arc::clone(&credentials);
                 errors.map(|errors| background.spawn(log_errors(errors, credentials)));
-                greet(child, is_stale).await
+                greet(child, is_stale, is_legacy).await
             }
         };
-        let service = service.map_err(greeting_error)?;
-        let mut session = Self { service, credentials, is_retired: false.into(), background };
+        let mut session = Self {
+            service: service.map_err(greeting_error)?,
+            credentials,
+            is_retired: false.into(),
+            has_timed_out: false.into(),
+            process_group,
+            background,
+        };
         session.listen_for_changes();
         Ok(session)
     }
@@ -86,9 +106,31 @@ impl Session {
         self.is_retired.store(true, Relaxed);
     }
 
+    /// After a call that timed out, gives the server `patience` to answer a request that does no work.
+    pub(super) async fn retire_if_stuck(&self, patience: Duration) {
+        if !self.has_timed_out.load(Relaxed) {
+            return;
+        }
+        let probe = async {
+            let timeouts = Timeouts::all(patience);
+            self.call("", "tools/list", json!({}), HeaderMap::new(), timeouts).await?.result().await
+        };
+        match probe.await {
+            Err(AgentError::TimedOut(..)) => self.retire(),
+            _ => self.has_timed_out.store(false, Relaxed),
+        }
+    }
+
     pub(super) async fn close(mut self) {
         self.background.abort_all();
-        drop(self.service.close_with_timeout(EXIT_WAIT).await);
+        let has_ended = matches!(self.service.close_with_timeout(EXIT_WAIT).await, Ok(Some(_)));
+        // rmcp would signal the group too, but later than a shutdown or an eviction can wait.
+        if let Some(group) = self.process_group.filter(|_| !has_ended)
+            && kill_process_group(group, Signal::TERM).is_ok()
+        {
+            tokio::time::sleep(TERM_WAIT).await;
+            _ = kill_process_group(group, Signal::KILL);
+        }
     }
 
     /// Since 2026-07-28, a server tells of changes only those who ask. [`Tapped`] notes them.
@@ -112,12 +154,17 @@ impl Session {
 async fn greet<T: Transport<RoleClient> + 'static>(
     transport: T,
     is_stale: Arc<AtomicBool>,
+    is_legacy: bool,
 ) -> Result<RunningService<RoleClient, Client>, Box<ClientInitializeError>> {
-    let lifecycle = ClientLifecycleMode::Auto {
-        preferred_versions: vec![ProtocolVersion::V_2026_07_28],
-        legacy_version: Some(ProtocolVersion::V_2025_11_25),
+    let lifecycle = match is_legacy {
+        true => ClientLifecycleMode::Initialize,
+        false => ClientLifecycleMode::Auto {
+            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+            legacy_version: Some(ProtocolVersion::V_2025_11_25),
+        },
     };
-    Ok(Client.serve_with_lifecycle(Tapped::new(transport, is_stale), lifecycle).await?)
+    let client = Client { is_legacy };
+    Ok(client.serve_with_lifecycle(Tapped::new(transport, is_stale), lifecycle).await?)
 }
 
 /// rmcp's own messages can quote a URL or a body.
@@ -126,7 +173,7 @@ fn greeting_error(error: Box<ClientInitializeError>) -> AgentError {
         ClientInitializeError::LegacyFallbackFailed { fallback, .. } => {
             return greeting_error(fallback);
         }
-        ClientInitializeError::TransportError { error, .. } => match http::error(&error) {
+        ClientInitializeError::TransportError { error, .. } => match http::error(error) {
             AgentError::Unreachable(cause) => cause,
             error => format!("it {error}"),
         },

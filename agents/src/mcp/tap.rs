@@ -1,4 +1,4 @@
-//! Gives each call what a server says about it, in order. Callers share a session, so whatever
+//! Gives each call what a server says about it, in order. Callers may share a session, so whatever
 //! cannot be traced to one call reaches none.
 
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use http::HeaderMap;
 use rmcp::ErrorData;
 use rmcp::model::{
     ClientConfig, ClientJsonRpcMessage, ClientResult, CustomResult, GetExtensions, GetMeta,
-    Implementation, JsonRpcMessage, ProgressToken, RequestId, ServerJsonRpcMessage,
-    ServerNotification, ServerRequest,
+    Implementation, JsonRpcMessage, ProgressToken, ProtocolVersion, RequestId,
+    ServerJsonRpcMessage, ServerNotification, ServerRequest,
 };
 use rmcp::service::{
     InboundStreamOrigin, NotificationContext, RequestContext, RoleClient, Service,
@@ -145,7 +145,10 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tapped<T> {
 }
 
 /// Usher as a server's client. It passes each question on to the call that it is about.
-pub(super) struct Client;
+pub(super) struct Client {
+    /// Whether it asks for the last revision that has sessions.
+    pub(super) is_legacy: bool,
+}
 
 impl Service<RoleClient> for Client {
     async fn handle_request(
@@ -175,6 +178,10 @@ impl Service<RoleClient> for Client {
     fn get_info(&self) -> ClientConfig {
         let capabilities = serde_json::from_value(json!({"elicitation": {}, "sampling": {}}));
         let usher = Implementation::new("usher", env!("CARGO_PKG_VERSION"));
-        ClientConfig::new(capabilities.unwrap_or_default(), usher)
+        let mut info = ClientConfig::new(capabilities.unwrap_or_default(), usher);
+        if self.is_legacy {
+            info.protocol_version = ProtocolVersion::V_2025_11_25;
+        }
+        info
     }
 }

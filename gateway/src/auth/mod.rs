@@ -1,8 +1,10 @@
 //! Works out who is calling, from a certificate, a key in the policy, a key in the store or a JWT.
 
 mod certificate;
+mod first_issuers;
 mod jwks;
 mod stored_keys;
+mod visitor;
 
 use http::{HeaderMap, header};
 use jiff::Timestamp;
@@ -11,8 +13,10 @@ use usher_policies::jwt::{Issuer, KeySource, TokenError, Unverified};
 use usher_policies::{Identity, KeyHash, Operator};
 
 pub(crate) use self::certificate::ClientCertificate;
+pub(crate) use self::first_issuers::FirstIssuers;
 pub(crate) use self::jwks::KeySet;
 pub(crate) use self::stored_keys::{KEY_PREFIX, StoredKeys, new_key};
+pub(crate) use self::visitor::note_address;
 use crate::path::Error;
 use crate::snapshot::Snapshot;
 
@@ -31,6 +35,11 @@ fn credential(headers: &HeaderMap) -> Option<&str> {
         .filter(|key| (1..=MAX_CREDENTIAL_BYTES).contains(&key.len()))
 }
 
+/// Whether the request tries to give one, readable or not.
+pub(crate) fn has_credential(headers: &HeaderMap) -> bool {
+    headers.contains_key(header::AUTHORIZATION) || headers.contains_key("x-api-key")
+}
+
 pub(crate) async fn authenticate(
     snapshot: &Snapshot,
     stored_keys: &StoredKeys,
@@ -40,11 +49,12 @@ pub(crate) async fn authenticate(
     let refuse = |cause: &str| Error::Unauthenticated(cause.to_owned());
     let Some(credential) = credential(headers) else {
         // A credential that cannot be read is a mistake to report, not a wish to be anonymous.
-        let sent_none =
-            !headers.contains_key(header::AUTHORIZATION) && !headers.contains_key("x-api-key");
-        let anonymous = policy.anonymous.as_ref().filter(|_| sent_none);
+        let anonymous = policy.anonymous.as_ref().filter(|_| !has_credential(headers));
         return anonymous
-            .map(Identity::of)
+            .map(|caller| Identity {
+                visitor: Some(visitor::visitor(headers)),
+                ..Identity::of(caller)
+            })
             .ok_or_else(|| refuse("send a key as `Authorization: Bearer` or `x-api-key`"));
     };
 
@@ -63,7 +73,7 @@ pub(crate) async fn authenticate(
     }
     let token = Unverified::read(credential).ok_or_else(|| refuse("the key is not known"))?;
     let (issuer, claims) = Box::pin(verify(snapshot, &policy.issuers, &token)).await?;
-    Ok(issuer.identify(&claims, policy)?)
+    Ok(snapshot.first_issuers.apply(issuer.identify(&claims, policy)?))
 }
 
 /// The same for the admin listener, which has keys and issuers of its own.

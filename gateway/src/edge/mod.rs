@@ -6,10 +6,11 @@
 mod cors;
 mod http1;
 mod http2;
+mod origin;
 mod routes;
 mod session;
 
-use std::net::TcpListener;
+use std::net::{IpAddr, TcpListener};
 use std::os::fd::IntoRawFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -57,6 +58,7 @@ struct Edge {
 /// What a connection tells each of its requests.
 #[derive(Clone)]
 struct Peer {
+    address: Option<IpAddr>,
     certificate: Option<ClientCertificate>,
     is_one_too_many: bool,
 }
@@ -94,11 +96,13 @@ impl ServerApp for Edge {
         let patience = if is_one_too_many { EXCESS_PATIENCE } else { self.caller_timeout() };
         // One deadline covers the handshakes and the first head.
         let deadline = Instant::now() + patience;
+        let socket = stream.get_socket_digest();
+        let address = socket.and_then(|socket| Some(socket.peer_addr()?.as_inet()?.ip()));
         // pingora's listener is given no TLS, since its own cannot change authorities in place.
         let opening = transport::open(stream.into_any().downcast().ok()?, self.tls.as_ref());
         let Opened { stream, is_http2, certificate } =
             self.await_caller(deadline, Box::pin(opening)).await??;
-        let peer = Peer { certificate, is_one_too_many };
+        let peer = Peer { address, certificate, is_one_too_many };
         if is_http2 {
             Box::pin(http2::serve(self, stream, &peer, deadline)).await;
         } else {
@@ -150,7 +154,7 @@ impl Edge {
             return session.finish().await;
         }
         // Boxed, so that a connection holds a request's state only while it has one.
-        let handling = routes::handle(&self.gateway, &snapshot, &mut session, peer.is_one_too_many);
+        let handling = routes::handle(&self.gateway, &snapshot, &mut session, peer);
         let (lingering, quiet) = (Box::pin(handling).await, snapshot.policy.edge.keep_alive);
         drop(snapshot);
         if let Some(events) = lingering {

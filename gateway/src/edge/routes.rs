@@ -2,14 +2,17 @@
 
 use http::{Method, Uri};
 use percent_encoding::percent_decode_str;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::sync::Arc;
+use usher_agents::a2a::Dialect;
 
 use super::session::Session;
+use super::{Peer, origin};
+use crate::auth::note_address;
 use crate::front::mcp::{Lingering, METADATA_PATH};
 use crate::front::{self, a2a, chat, mcp, tasks};
 use crate::gateway::Gateway;
-use crate::path::{self, Context, Endpoint, Error, Exchange};
+use crate::path::{self, Context, Endpoint, Error, Exchange, Shape};
 use crate::snapshot::Snapshot;
 use crate::workflow::links;
 
@@ -82,6 +85,23 @@ impl Route {
         models().or_else(a2a).or_else(mcp).or_else(tasks).or_else(payload)
     }
 
+    /// Refuses a request that a foreign web page may have sent.
+    fn check_page(&self, context: Context<'_>, exchange: &mut Exchange<'_>) -> Result<(), Error> {
+        match self {
+            Self::A2a(..) => exchange.speak(Shape::A2a(Value::Null, Dialect::V1)),
+            Self::Mcp(..) => exchange.speak(Shape::Mcp(Value::Null)),
+            _ => {}
+        }
+        origin::check_origin(context)?;
+        match self {
+            Self::Models(_)
+            | Self::Usage(_)
+            | Self::Tasks(_, Method::GET | Method::HEAD, _)
+            | Self::Mcp(_, Method::GET, _) => origin::check_host(context),
+            _ => Ok(()),
+        }
+    }
+
     fn endpoint(&self) -> Endpoint {
         match self {
             Self::Chat => Endpoint::Chat,
@@ -101,18 +121,23 @@ pub(super) async fn handle(
     gateway: &Arc<Gateway>,
     snapshot: &Arc<Snapshot>,
     session: &mut Session<'_>,
-    is_one_too_many: bool,
+    peer: &Peer,
 ) -> Option<Lingering> {
     let head = session.head();
-    let (route, headers) = (Route::of(&head.method, &head.uri), head.headers.clone());
+    let route = Route::of(&head.method, &head.uri);
+    let mut headers = head.headers.clone();
+    if snapshot.policy.anonymous.is_some() {
+        note_address(&mut headers, peer.address);
+    }
     let endpoint = route.as_ref().map_or(Endpoint::Other, Route::endpoint);
     let context = Context { gateway, snapshot, headers: &headers, on_behalf_of: None };
     let mut whole_exchange = Exchange::new(context, endpoint, session);
     let (exchange, mut lingering) = (&mut whole_exchange, None);
 
+    let route = route.and_then(|route| route.check_page(context, exchange).map(|()| route));
     let result = match route {
         Ok(Route::Health) => exchange.send_json(&json!({"status": "ok"})).await,
-        _ if is_one_too_many => {
+        _ if peer.is_one_too_many => {
             Err(Error::Unavailable("the gateway has as many connections as it may"))
         }
         Ok(Route::Readiness) => front::readiness(gateway, exchange).await,

@@ -11,7 +11,6 @@ mod usage;
 
 use std::sync::Arc;
 
-use http::header;
 use usher_policies::Identity;
 use usher_router::Target;
 
@@ -32,18 +31,8 @@ pub(crate) fn public_url(gateway: &Gateway, snapshot: &Snapshot) -> String {
 /// Strangers share one caller, and must not read each other's tasks.
 fn is_anyone(context: Context<'_>, identity: &Identity) -> bool {
     let anonymous = context.snapshot.policy.anonymous.as_ref();
-    anonymous.is_some_and(|caller| Arc::ptr_eq(caller, &identity.caller))
-}
-
-/// A web page must not be able to act with whatever access its visitor's machine has.
-fn check_origin(context: Context<'_>) -> Result<(), Error> {
-    let is_allowed = |origin: &http::HeaderValue| {
-        origin.to_str().is_ok_and(|origin| context.snapshot.policy.public.allows_origin(origin))
-    };
-    if context.headers.get_all(header::ORIGIN).iter().all(is_allowed) {
-        return Ok(());
-    }
-    Err(Error::Forbidden("this origin is not in the policy's `allowed_origins`".to_owned()))
+    identity.token.is_none()
+        && anonymous.is_some_and(|caller| Arc::ptr_eq(caller, &identity.caller))
 }
 
 /// The agent of `agent` or `agent/skill`. Unlike chat's `model`, an unknown name is a mistake.

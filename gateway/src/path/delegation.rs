@@ -12,10 +12,12 @@ use ring::hmac;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use usher_agents::openai::InvalidRequest;
-use usher_policies::{Account, Identity};
+use usher_policies::{Account, Identity, Token};
 
 use super::{Context, Error, Work};
+use crate::choices::key;
 use crate::ledger::Payer;
+use crate::owner::Owner;
 use crate::replicas::Lock;
 use crate::snapshot::Snapshot;
 use crate::tasks::{ms_after, time_until};
@@ -35,6 +37,8 @@ pub(super) struct Root {
     /// What its tokens name. Each call of a task has its own.
     key: Arc<str>,
     payer: Payer,
+    /// The [`Owner::person_key`] of its sender.
+    person: Arc<str>,
     accounts: Vec<Account>,
     deadline: Instant,
 }
@@ -44,6 +48,8 @@ pub(super) struct Root {
 struct SharedRoot {
     id: Arc<str>,
     payer: Payer,
+    #[serde(default)]
+    person: Option<Arc<str>>,
     deadline_ms: i64,
 }
 
@@ -64,13 +70,14 @@ impl Root {
         id: &Arc<str>,
         key: &Arc<str>,
         payer: Payer,
+        person: Arc<str>,
         deadline: Instant,
     ) -> Result<Self, Error> {
         let workflows = payer.workflows.iter().filter_map(|name| snapshot.target(name));
         let workflows = workflows.map(|to| snapshot.policy.agents[to.agent_index].account.clone());
         let sender = find(snapshot, &payer.caller, &payer.team, None)?;
         let accounts = sender.accounts(payer.user.as_deref()).chain(workflows).collect();
-        Ok(Self { id: Arc::clone(id), key: Arc::clone(key), payer, accounts, deadline })
+        Ok(Self { id: Arc::clone(id), key: Arc::clone(key), payer, person, accounts, deadline })
     }
 
     fn lock_name(key: &str) -> String {
@@ -83,9 +90,11 @@ impl Root {
             return Ok(Some(Arc::clone(root)));
         }
         let holder = context.gateway.peers.holder_elsewhere(&Self::lock_name(key)).await?;
-        let rebuild = |SharedRoot { id, payer, deadline_ms }| {
+        let rebuild = |SharedRoot { id, payer, person, deadline_ms }| {
+            // A replica of an earlier release names nobody, so this tree shares nothing.
+            let person = person.unwrap_or_else(|| Arc::clone(&id));
             let deadline = Instant::now() + time_until(deadline_ms);
-            Self::rebuild(context.snapshot, &id, key, payer, deadline).map(Arc::new)
+            Self::rebuild(context.snapshot, &id, key, payer, person, deadline).map(Arc::new)
         };
         holder.and_then(|(_, detail)| serde_json::from_str(&detail).ok()).map(rebuild).transpose()
     }
@@ -97,6 +106,11 @@ pub(crate) struct Lineage {
     pub(crate) caller: Arc<str>,
     team: Option<Arc<str>>,
     pub(crate) verified_user: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    token: Option<Token>,
+    /// That of its root.
+    #[serde(default)]
+    person: Option<Arc<str>>,
     pub(crate) root: Arc<str>,
     parent: Arc<str>,
     payer: Payer,
@@ -112,9 +126,15 @@ impl Lineage {
     }
 
     pub(crate) fn sender(&self, snapshot: &Snapshot, deadline: Instant) -> Result<Sender, Error> {
-        let root = Root::rebuild(snapshot, &self.root, &self.root, self.payer.clone(), deadline)?;
+        let identity = find(snapshot, &self.caller, &self.team, self.verified_user.clone())?;
+        let identity =
+            snapshot.first_issuers.apply(Identity { token: self.token.clone(), ..identity });
+        let payer = self.payer.clone();
+        let own = || Owner::new(&identity, payer.user.as_deref()).person_key().into();
+        let person = self.person.clone().unwrap_or_else(own);
+        let root = Root::rebuild(snapshot, &self.root, &self.root, payer, person, deadline)?;
         Ok(Sender {
-            identity: find(snapshot, &self.caller, &self.team, self.verified_user.clone())?,
+            identity,
             tree: Some((Arc::new(root), Arc::clone(&self.parent))),
             path: self.path.clone(),
             deadline: Some(deadline),
@@ -259,6 +279,19 @@ impl Sender {
         })
     }
 
+    /// Who began the tree of calls that its request is part of, or else sent it.
+    pub(crate) fn person(&self, claimed_user: Option<&str>) -> Arc<str> {
+        match &self.tree {
+            Some((root, _)) => Arc::clone(&root.person),
+            None => Owner::new(&self.identity, claimed_user).person_key().into(),
+        }
+    }
+
+    /// Whose session with an MCP server it uses. An agent has one for each person that it serves.
+    pub(super) fn session_key(&self, claimed_user: Option<&str>) -> String {
+        key([&*Owner::new(&self.identity, claimed_user).user_key(), &*self.person(claimed_user)])
+    }
+
     fn root_id(&self, request: &Arc<str>) -> Arc<str> {
         Arc::clone(self.tree.as_ref().map_or(request, |(root, _)| &root.id))
     }
@@ -269,6 +302,8 @@ impl Sender {
             caller: Arc::clone(self.identity.name()),
             team: self.team(),
             verified_user: self.identity.verified_user.clone(),
+            token: self.identity.token.clone(),
+            person: Some(self.person(claimed_user)),
             root: self.root_id(id),
             parent: Arc::clone(id),
             payer: self.root_payer(claimed_user),
@@ -307,6 +342,7 @@ pub(super) async fn add_call_path<'a>(
         id: sender.root_id(id),
         key: Arc::clone(id),
         payer: sender.root_payer(work.user),
+        person: sender.person(work.user),
         accounts: match &sender.tree {
             Some(_) => sender.roots_accounts().collect(),
             None => sender.identity.accounts(work.user).collect(),
@@ -314,7 +350,12 @@ pub(super) async fn add_call_path<'a>(
         deadline: sender.deadline.map_or(own_end, |deadline| deadline.min(own_end)),
     };
     let deadline_ms = ms_after(root.deadline - Instant::now());
-    let shared = SharedRoot { id: Arc::clone(&root.id), payer: root.payer.clone(), deadline_ms };
+    let shared = SharedRoot {
+        id: Arc::clone(&root.id),
+        payer: root.payer.clone(),
+        person: Some(Arc::clone(&root.person)),
+        deadline_ms,
+    };
     trees.roots.lock().insert(Arc::clone(id), Arc::new(root));
     let mut rooted = Rooted { trees, key: Arc::clone(id), lock: None };
     // Without the store, the call goes ahead, and only its calls to other replicas are refused.

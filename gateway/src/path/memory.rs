@@ -11,7 +11,7 @@ use usher_router::{Conversation, Stage, Target};
 use super::attempt::Attempt;
 use super::forward::reply_text;
 use super::{Answer, Context, Turns};
-use crate::choices::key;
+use crate::owner::Owner;
 
 /// This much of a turn's start is enough to tell conversations apart.
 const KEYED_BYTES: usize = 2048;
@@ -116,8 +116,7 @@ impl<'a> Memory<'a> {
 
     /// No caller or end user can reach another's choices.
     fn key(&self, parts: &[&str]) -> String {
-        let user = self.identity.user(self.request().user.as_deref()).unwrap_or_default();
-        key([&**self.identity.name(), user].into_iter().chain(parts.iter().copied()))
+        Owner::new(self.identity, self.request().user.as_deref()).choice_key(parts)
     }
 
     fn start_of(&self, back: usize) -> String {

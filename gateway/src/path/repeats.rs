@@ -10,12 +10,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
-use usher_policies::Identity;
 
 use super::{Context, Error, Exchange};
-use crate::choices::key;
 use crate::gateway::Gateway;
 use crate::notes::{Note, STORE_IS_DOWN, bounded};
+use crate::owner::Owner;
 use crate::replicas::Lock;
 
 const LIFETIME: Duration = Duration::from_hours(24);
@@ -77,6 +76,10 @@ pub(crate) struct Claim {
     lock: Option<Lock>,
 }
 
+fn fingerprint(body: &[u8]) -> String {
+    hex::encode(&Sha256::digest(body)[..16])
+}
+
 impl Claim {
     pub(crate) const MAX_KEPT_BYTES: usize = 4 << 20;
 
@@ -87,18 +90,39 @@ impl Claim {
         Some(String::from_utf8_lossy(given.as_bytes()).into_owned())
     }
 
-    /// Waits for any request that holds the same key. `name` is the key and where it was sent.
-    pub(crate) async fn take(
+    /// Waits for any request that holds the same key. `name` is where it was sent, and the key.
+    pub(crate) async fn take<'a>(
         context: Context<'_>,
-        identity: &Identity,
-        name: [&str; 2],
+        owner: impl Into<Owner<'a>>,
+        [protocol, id]: [&str; 2],
         body: &[u8],
         is_background: bool,
         exchange: &mut Exchange<'_>,
     ) -> Result<Claimed, Error> {
-        let (gateway, user) =
-            (context.gateway, identity.verified_user.as_deref().unwrap_or_default());
-        let key = key(["repeat", identity.name(), user].into_iter().chain(name));
+        let owner: Owner<'_> = owner.into();
+        let fingerprint = fingerprint(body);
+        // Where strangers may choose one key, another body is another person's request.
+        let scope = owner.may_collide(id).then_some(fingerprint.as_str());
+        let mut key = owner.repeat_key(protocol, id, scope.as_slice());
+        let shared = owner.shared_repeat_key(protocol, id);
+        if key != shared {
+            let first = context.gateway.notes.get::<Stored>(&shared).await?;
+            if first.is_some_and(|first| first.fingerprint == fingerprint) {
+                key = shared;
+            }
+        }
+        Self::take_key(context, key, body, is_background, exchange).await
+    }
+
+    /// The same for a key that [`Owner`] has made.
+    pub(crate) async fn take_key(
+        context: Context<'_>,
+        key: String,
+        body: &[u8],
+        is_background: bool,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<Claimed, Error> {
+        let gateway = context.gateway;
         loop {
             let holder = match gateway.repeats.0.lock().entry(key.clone()) {
                 Entry::Occupied(holder) => holder.get().clone(),
@@ -109,11 +133,10 @@ impl Claim {
             };
             exchange.wait(holder.cancelled()).await?;
         }
-        let fingerprint = hex::encode(&Sha256::digest(body)[..16]);
         let mut claim = Self {
             gateway: Arc::clone(gateway),
             key,
-            fingerprint,
+            fingerprint: fingerprint(body),
             is_open: false,
             is_held: true,
             lock: None,

@@ -12,8 +12,8 @@ use usher_policies::Identity;
 use usher_router::{Stage, Target};
 
 use super::{Answer, Context, Error, Request, Served};
-use crate::choices::key;
 use crate::notes::Note;
+use crate::owner::Owner;
 
 pub(crate) const CONVERSATION_HEADERS: [&str; 2] = ["x-usher-conversation-id", "x-conversation-id"];
 pub(crate) const SESSION_HEADER: &str = "mcp-session-id";
@@ -80,8 +80,7 @@ impl Thread {
 
     /// A conversation under an id that Usher has just made. No caller or end user can reach another's.
     pub(crate) fn new(identity: &Identity, claimed_user: Option<&str>, id: &str) -> Self {
-        let kind = if identity.verified_user.is_some() { "verified thread" } else { "thread" };
-        let key = key([kind, identity.name(), identity.user(claimed_user).unwrap_or_default(), id]);
+        let key = Owner::new(identity, claimed_user).conversation_key(id);
         Self { name: ThreadName { key, is_unasked_for: false }, ..Self::default() }
     }
 

@@ -48,6 +48,15 @@ pub(crate) trait Store:
     /// What each scope spent in its window. This never scans the ledger.
     async fn spent(&self, windows: Vec<(Scope, Window)>) -> Result<Vec<Spend>>;
 
+    /// Unless the setting `name` has a value, gives it `value` and starts each caller's users at each
+    /// of its issuers with what was spent under their names alone. Returns the setting's value.
+    async fn split_user_spend(
+        &self,
+        name: &'static str,
+        value: String,
+        callers_and_issuers: Vec<(String, String)>,
+    ) -> Result<String>;
+
     /// Answers from sums, so it too never scans the ledger.
     async fn totals(&self, question: Question) -> Result<Answer>;
 

@@ -12,6 +12,7 @@ use usher_agents::openai::{OpenAiAgent, OpenAiConfig};
 use usher_agents::pool::{PoolConfig, Site};
 
 use super::{Compiler, or_seconds};
+use crate::Wait;
 use crate::file::AgentSection;
 
 impl Compiler<'_> {
@@ -78,7 +79,11 @@ impl Compiler<'_> {
             }
             (None, None, Some(config)) => {
                 let config = McpConfig { url: config.url.as_ref().map(url), ..config.clone() };
-                McpAgent::new(&config, self.folder).map(Link::Mcp)
+                match config.session_idle.as_deref().map(str::parse::<Wait>).transpose() {
+                    Ok(idle) => McpAgent::new(&config, self.folder, or_seconds(idle, 30 * 60))
+                        .map(Link::Mcp),
+                    Err(cause) => Err(("session_idle", cause.to_owned())),
+                }
             }
             _ => return None,
         };

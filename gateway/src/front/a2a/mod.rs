@@ -102,7 +102,6 @@ pub(crate) async fn serve(
     let version = in_header.or(in_query).filter(|version| !version.is_empty());
     let stated = version.as_deref().map_or(Some(Dialect::V03), Dialect::of);
     exchange.speak(Shape::A2a(Value::Null, stated.unwrap_or(Dialect::V1)));
-    super::check_origin(context)?;
     let identity = path::identify(context, exchange).await?;
 
     // The body counts against the gateway's buffers for as long as the caller waits.

@@ -63,8 +63,6 @@ pub(crate) async fn serve(
     (method, path): (&Method, &str),
     exchange: &mut Exchange<'_>,
 ) -> Result<Option<Lingering>, Error> {
-    exchange.speak(Shape::Mcp(Value::Null));
-    super::check_origin(context)?;
     let identified = path::identify(context, exchange).await;
     if let Err(Error::Unauthenticated(_)) = identified {
         let metadata = format!(

@@ -18,6 +18,7 @@ use uuid::Uuid;
 use super::relay::{self, Relayed, WholeReply};
 use crate::choices::key;
 use crate::gateway::Gateway;
+use crate::owner::Owner;
 use crate::path::{self, Context, Error, Exchange, Reply, SESSION_HEADER};
 use crate::replicas::Message;
 
@@ -139,10 +140,9 @@ impl Mailbox {
 impl<'a> Session<'a> {
     pub(super) fn of(context: Context<'a>, identity: &Identity) -> Self {
         let id = context.headers.get(SESSION_HEADER).and_then(|id| id.to_str().ok());
-        let user = identity.verified_user.as_deref().unwrap_or_default();
         let mailbox = Mailbox(
             Arc::clone(context.gateway),
-            key([identity.name(), user, id.unwrap_or_default()]),
+            Owner::from(identity).conversation_key(id.unwrap_or_default()),
         );
         Self { context, id, mailbox }
     }

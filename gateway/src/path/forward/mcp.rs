@@ -1,8 +1,12 @@
 //! A call to an MCP server.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use usher_agents::AgentError;
-use usher_agents::mcp::{self, CLIENT_CAPABILITIES, McpAgent, Session, Step, read_result};
+use usher_agents::mcp::{
+    self, CLIENT_CAPABILITIES, McpAgent, Session, SessionOwner, Step, check_result, read_result,
+};
 use usher_agents::value::Edit;
 
 use super::{Answer, Call};
@@ -16,7 +20,12 @@ const PROPAGATED: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 
 impl<'a> Call<'a, '_, '_> {
     pub(super) async fn mcp(&mut self, server: &McpAgent) -> Result<Answer<'a>, Error> {
-        let session = self.wait(server.session(self.line)).await?;
+        let sender = self.attempt.work.sender;
+        let user = sender.session_key(self.attempt.work.user);
+        let owner =
+            SessionOwner { caller: &sender.identity.caller.account.scope.name, user: &user };
+        let session = self.wait(server.session(self.line, owner)).await?;
+        let session = session.ok_or_else(|| Error::Busy(Arc::clone(self.attempt.agent.name())))?;
         self.open(false).await?;
         let mut params = self.attempt.prepared.params.take();
         let mut meta = params.remove("_meta");
@@ -31,7 +40,7 @@ impl<'a> Call<'a, '_, '_> {
         let native = &self.attempt.work.request.native;
         let takes_questions = matches!(native, Native::Mcp { is_modern: true, .. });
         for _ in 0..MAX_ROUNDS {
-            let mut result = self.round(&session, params.clone()).await?;
+            let mut result = self.round(&session, &user, params.clone()).await?;
             if !matches!(result.text("resultType"), None | Some("complete" | "input_required")) {
                 return Err(
                     self.blame(AgentError::Unusable("its `resultType` is not known".to_owned()))
@@ -40,6 +49,9 @@ impl<'a> Call<'a, '_, '_> {
             if takes_questions || result["resultType"] != "input_required" {
                 let ending = read_result(&result, &mut self.attempt.meter);
                 let is_native = matches!(native, Native::Mcp { .. });
+                if !is_native {
+                    check_result(&result).map_err(|error| self.blame(error))?;
+                }
                 self.release(&ending, is_native).await?;
                 return Ok(Answer::Ended(ending, is_native.then_some(result)));
             }
@@ -58,13 +70,14 @@ impl<'a> Call<'a, '_, '_> {
         Err(self.blame(AgentError::Reported(format!("it asked for input {MAX_ROUNDS} times"))))
     }
 
-    async fn round(&mut self, session: &Session, params: Value) -> Result<Value, Error> {
+    async fn round(
+        &mut self,
+        session: &Session,
+        owner: &str,
+        params: Value,
+    ) -> Result<Value, Error> {
         let method = self.attempt.prepared.method.unwrap_or(CALL_TOOL);
-        let work = &self.attempt.work;
-        let owner =
-            format!("{} {:?}", work.sender.identity.name(), work.sender.identity.user(work.user));
-        let sending =
-            session.call(&owner, method, params, self.headers.clone(), self.line.timeouts);
+        let sending = session.call(owner, method, params, self.headers.clone(), self.line.timeouts);
         let mut call = self.wait(sending).await?;
         let result = self.steps(&mut call).await;
         call.cancel().await;

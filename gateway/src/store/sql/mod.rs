@@ -194,6 +194,22 @@ impl Store for SqlStore {
         self.look(move |db| spend::spent(db, &windows)).await
     }
 
+    async fn split_user_spend(
+        &self,
+        name: &'static str,
+        value: String,
+        callers_and_issuers: Vec<(String, String)>,
+    ) -> Result<String> {
+        self.write_alone(Part::Ledger, move |db| {
+            if let Some(settled) = oversight::settle(db, name, None)? {
+                return Ok(settled);
+            }
+            spend::copy_to_issuers(db, &callers_and_issuers)?;
+            oversight::settle(db, name, Some(&value)).map(|_| value)
+        })
+        .await
+    }
+
     async fn totals(&self, question: Question) -> Result<Answer> {
         self.report(move |db| sums::totals(db, &question)).await
     }

@@ -66,6 +66,24 @@ pub(super) fn add(db: Db<'_>, spends: &Spends) -> Result<()> {
     db.execute_each(update, additions).map(drop)
 }
 
+/// Copies the running totals of each caller's users to the users of the same names at an issuer.
+pub(super) fn copy_to_issuers(db: Db<'_>, callers_and_issuers: &[(String, String)]) -> Result<()> {
+    // Names that start with `x/` sort before `x0`.
+    let copy = "INSERT INTO spend SELECT kind, name || ?1, bucket_ms, tokens, cost_nanos FROM spend \
+                WHERE kind = 'user' AND name > ?2 AND name < ?3 AND name NOT LIKE ?4 \
+                ON CONFLICT DO NOTHING";
+    let has_issuer = format!("%{}", Scope::issuer_suffix("%"));
+    let copies = callers_and_issuers.iter().map(|(caller, issuer)| {
+        values![
+            Scope::issuer_suffix(issuer),
+            format!("{caller}/"),
+            format!("{caller}0"),
+            &has_issuer
+        ]
+    });
+    db.execute_each(copy, copies).map(drop)
+}
+
 /// The tokens in the column `first`, and the cost in the next.
 pub(super) fn read(row: &Row<'_>, first: usize) -> Result<Spend> {
     let tokens = row.get::<i64>(first)?.unsigned_abs();

@@ -1,0 +1,191 @@
+//! Posts one call to a server. rmcp's own client would hide the status of a reply that holds a
+//! JSON-RPC error, and most of its advice on retrying.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, stream};
+use http::{HeaderMap, HeaderName, StatusCode, header};
+use reqwest::{RequestBuilder, Response};
+use rmcp::model::{ErrorData, JsonRpcMessage, RequestId, ServerJsonRpcMessage};
+use rmcp::transport::streamable_http_client::{SseError, StreamableHttpPostResponse as Posted};
+use serde_json::Value;
+use sse_stream::{Sse, SseStream};
+
+use super::Step;
+use super::http::{Error, carry};
+use super::tap::Tap;
+use crate::http::Credentials;
+use crate::openai::as_error_object;
+use crate::value::Edit;
+use crate::{AgentError, Refusal};
+
+const SESSION_HEADER: &str = "mcp-session-id";
+const RETRY_HEADERS: [&str; 3] = ["retry-after", "retry-after-ms", "x-should-retry"];
+const MAX_ERROR_BYTES: usize = 64 << 10;
+
+pub(super) struct Post<'a> {
+    pub(super) id: RequestId,
+    pub(super) tap: Tap,
+    pub(super) session: Option<Arc<str>>,
+    pub(super) credentials: &'a Credentials,
+    /// The most that a whole reply, or one event of a stream, may hold.
+    pub(super) max_bytes: usize,
+}
+
+impl Post<'_> {
+    pub(super) async fn send(
+        self,
+        request: RequestBuilder,
+        mut headers: HeaderMap,
+    ) -> Result<Posted, Error> {
+        headers.extend(self.tap.headers.clone());
+        headers.remove(header::CONTENT_TYPE);
+        headers.remove(header::ACCEPT);
+        let mut request =
+            request.headers(headers).header(header::ACCEPT, "text/event-stream, application/json");
+        if let Some(session) = &self.session {
+            request = request.header(SESSION_HEADER, &**session);
+        }
+        let response = request.send().await?;
+        let kind = response.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        let kind = kind.unwrap_or_default().trim().to_ascii_lowercase();
+        match response.status() {
+            StatusCode::ACCEPTED | StatusCode::NO_CONTENT => Ok(Posted::Accepted),
+            status if !status.is_success() => self.read_refusal(response).await,
+            _ if kind.starts_with("text/event-stream") => {
+                Ok(Posted::Sse(self.read_events(response), None))
+            }
+            _ => self.read_whole(response).await,
+        }
+    }
+
+    async fn read_whole(self, response: Response) -> Result<Posted, Error> {
+        let unusable = |cause: String| carry(AgentError::Unusable(cause));
+        let body = read_start(response, self.max_bytes).await?;
+        if body.len() > self.max_bytes {
+            return Err(unusable(format!(
+                "it is larger than the limit of {} bytes",
+                self.max_bytes
+            )));
+        }
+        match serde_json::from_slice::<ServerJsonRpcMessage>(&body) {
+            Ok(JsonRpcMessage::Error(sent))
+                if self.session.is_some()
+                    && sent.id.as_ref() != Some(&self.id)
+                    && says_session_is_unknown(&sent.error.message) =>
+            {
+                Err(Error::SessionExpired)
+            }
+            Ok(JsonRpcMessage::Error(sent)) => Ok(self.answer_with(sent.error)),
+            Ok(message) => Ok(Posted::Json(message, None)),
+            Err(_) => Err(unusable("it is not MCP".to_owned())),
+        }
+    }
+
+    async fn read_refusal(self, response: Response) -> Result<Posted, Error> {
+        let status = response.status();
+        let advice =
+            |name| Some((HeaderName::from_static(name), response.headers().get(name)?.clone()));
+        let retry_headers = RETRY_HEADERS.into_iter().filter_map(advice).collect();
+        // The status is the answer; a body that fails to arrive only makes it less clear.
+        let body = read_start(response, MAX_ERROR_BYTES).await.unwrap_or_default();
+        let text = String::from_utf8_lossy(&body);
+        let sent = match serde_json::from_slice::<ServerJsonRpcMessage>(&body) {
+            Ok(JsonRpcMessage::Error(sent)) => Some(sent),
+            _ => None,
+        };
+        let is_about_the_call =
+            sent.as_ref().is_some_and(|sent| sent.id.as_ref() == Some(&self.id));
+        // rmcp then opens a new session and sends the call again, so the server must have said that
+        // it never took it. Many answer 400 where the specification has 404.
+        let has_lost_session = match status {
+            StatusCode::NOT_FOUND => !is_about_the_call || says_session_is_unknown(&text),
+            StatusCode::BAD_REQUEST => !is_about_the_call && mentions_session(&text),
+            _ => false,
+        };
+        if has_lost_session && self.session.is_some() {
+            return Err(Error::SessionExpired);
+        }
+        if let Some(sent) = sent.filter(|sent| is_protocol_error(status, &sent.error)) {
+            return Ok(self.answer_with(sent.error));
+        }
+        let body = as_error_object(self.credentials.secrets.blank_out(&text)).into();
+        Err(carry(AgentError::Refused(Box::new(Refusal { status, retry_headers, body }))))
+    }
+
+    /// An error in the reply to this request is its answer, whatever id the server gave it.
+    fn answer_with(self, error: ErrorData) -> Posted {
+        Posted::Json(ServerJsonRpcMessage::error(error, Some(self.id)), None)
+    }
+
+    fn read_events(self, response: Response) -> BoxStream<'static, Result<Sse, SseError>> {
+        let Self { tap, max_bytes, .. } = self;
+        let bytes_since_event = Arc::new(AtomicUsize::new(0));
+        let start = (response, Arc::clone(&bytes_since_event));
+        let pieces = stream::try_unfold(start, move |(mut response, count)| async move {
+            if count.load(Relaxed) > max_bytes {
+                return Err(io::Error::other("an event is larger than the limit"));
+            }
+            let Some(piece) = response.chunk().await.map_err(io::Error::other)? else {
+                return Ok(None);
+            };
+            count.fetch_add(piece.len(), Relaxed);
+            Ok(Some((piece, (response, count))))
+        });
+        let events = SseStream::from_bytes_stream(pieces.boxed()).inspect(move |event| {
+            bytes_since_event.store(0, Relaxed);
+            pass_on_log(event, &tap);
+        });
+        events.boxed()
+    }
+}
+
+/// The body, or else a start of it that is longer than `max_bytes`.
+async fn read_start(mut response: Response, max_bytes: usize) -> reqwest::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while body.len() <= max_bytes
+        && let Some(piece) = response.chunk().await?
+    {
+        body.extend_from_slice(&piece);
+    }
+    Ok(body)
+}
+
+/// Since 2026-07-28, these errors have a status of their own. An MCP caller needs their code.
+fn is_protocol_error(status: StatusCode, error: &ErrorData) -> bool {
+    matches!(status, StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND)
+        && matches!(error.code.0, -32700 | -32602..=-32600 | -32022..=-32020 | -32002)
+}
+
+fn mentions_session(text: &str) -> bool {
+    let text = text.to_lowercase();
+    text.contains("session") || text.contains("not initialized")
+}
+
+fn says_session_is_unknown(text: &str) -> bool {
+    const PHRASES: [&str; 7] = [
+        "not initialized",
+        "session not found",
+        "session expired",
+        "no such session",
+        "no valid session",
+        "invalid session",
+        "unknown session",
+    ];
+    let text = text.to_lowercase();
+    PHRASES.iter().any(|phrase| text.contains(phrase))
+}
+
+fn pass_on_log(event: &Result<Sse, SseError>, tap: &Tap) {
+    const METHOD: &str = "notifications/message";
+    let data = event.as_ref().ok().and_then(|event| event.data.as_deref());
+    let message = data.filter(|data| data.contains(METHOD)).map(serde_json::from_str::<Value>);
+    if let Some(Ok(mut message)) = message
+        && message["method"] == METHOD
+    {
+        drop(tap.steps.try_send(Step::Log(message.remove("params"))));
+    }
+}
