@@ -15,6 +15,8 @@ pub struct TaskSettings {
     pub deadline: Duration,
     /// How long it may wait for a person.
     pub answer_deadline: Duration,
+    /// How long a step waits for an A2A task that an earlier holder of its lock left running.
+    pub lock_wait: Duration,
     /// How often a call that failed is made again.
     pub retries: u32,
     /// How long a task is kept after its end.

@@ -84,23 +84,24 @@
  *   status: number, code: string, message: string, step: string | null, may_have_run: boolean,
  * }} TaskError
  * @typedef {{
- *   kind: "approval" | "decision" | "agent", step: string | null, text: string | null,
+ *   kind: "approval" | "decision" | "lock" | "agent", step: string | null, text: string | null,
  * }} Question
  * @typedef {{
  *   agent: string, role: "agent" | "reviewer" | "fallback", state: string, failures: number,
- *   cost_usd: string | null, request_ids: string[], error: TaskError | null,
+ *   cost_usd: string | null, unpriced: boolean, request_ids: string[], error: TaskError | null,
  * }} TaskCall
  * @typedef {{
  *   name: string, needs: string[], state: string, started: string | null, ended: string | null,
  *   cost_usd: string | null, source: "agent" | "fallback" | "last_good" | "person" | null,
- *   chosen: string | null, error: TaskError | null, calls: TaskCall[],
+ *   unpriced: boolean, chosen: string | null, error: TaskError | null, calls: TaskCall[],
  * }} Step
  * @typedef {{
- *   id: string, state: string, caller: string, user: string | null, agent: string,
- *   skill: string | null, request_id: string, policy_version: string,
+ *   id: string, state: string, revision: number, caller: string, user: string | null,
+ *   agent: string, skill: string | null, request_id: string, policy_version: string,
  *   created: string, updated: string, deadline: string, expires: string | null,
- *   cost_usd: string | null, input_tokens: number, output_tokens: number,
+ *   cost_usd: string | null, unpriced: boolean, input_tokens: number, output_tokens: number,
  *   text: string | null, data: unknown, result: unknown,
+ *   incomplete: "length" | "content_filter" | "refusal" | null,
  *   question: Question | null, error: TaskError | null, calls: TaskCall[], steps: Step[],
  * }} Task
  * @typedef {{tasks: Task[], next: string | null, counts: Record<string, number>}} TaskList

@@ -61,7 +61,7 @@ struct ListedAgent {
 #[derive(Serialize, ToSchema)]
 struct ListedWorkflow {
     steps: Vec<ListedStep>,
-    /// Of its steps, which are also in their own agents' figures.
+    /// Of its steps, which are also in their own agents' figures. Null if one of them had no price.
     #[schema(value_type = Option<String>)]
     last_day_cost_usd: Option<Usd>,
 }
@@ -148,12 +148,12 @@ pub(super) async fn list(admin: State) -> Answer<Agents> {
     let policy = &snapshot.policy;
     let start = Timestamp::from_millisecond(bucket_of(ago_ms(Duration::from_hours(24))))
         .unwrap_or_default();
-    let selection = Selection {
+    let selection = || Selection {
         window: Window { start, ..Window::FOREVER },
         zone: policy.timezone.clone(),
         filters: Vec::new(),
     };
-    let report = Report::build(&*admin.gateway.store, &[Dimension::Agent], selection).await?;
+    let report = Report::build(&*admin.gateway.store, &[Dimension::Agent], selection()).await?;
     let mut last_day: HashMap<String, Totals> =
         report.rows.into_iter().map(|(names, totals)| (names.concat(), totals)).collect();
 
@@ -162,6 +162,12 @@ pub(super) async fn list(admin: State) -> Answer<Agents> {
         workflows().map(|agent| (agent.account.scope.clone(), Window { start, ..Window::FOREVER }));
     let spent = admin.gateway.store.spent(windows.collect()).await?;
     let spent: HashMap<_, _> = workflows().map(|agent| agent.name()).zip(spent).collect();
+    let by_stage = Report::build(&*admin.gateway.store, &[Dimension::Stage], selection()).await?;
+    let unpriced = by_stage.rows.into_iter().filter(|(_, totals)| totals.unpriced > 0);
+    let unpriced: Vec<String> = unpriced.map(|(names, _)| names.concat()).collect();
+    let priced_spend = |name: &Arc<str>| {
+        spent.get(name).filter(|_| !unpriced.contains(&format!("workflow/{name}")))
+    };
 
     let agents = policy.agents.iter().zip(&snapshot.skills).zip(&snapshot.pools).map(
         |((agent, routed), pool)| {
@@ -205,7 +211,7 @@ pub(super) async fn list(admin: State) -> Answer<Agents> {
                 workflow: agent
                     .workflow
                     .as_ref()
-                    .map(|steps| ListedWorkflow::new(steps, spent.get(agent.name()))),
+                    .map(|steps| ListedWorkflow::new(steps, priced_spend(agent.name()))),
                 limits: agent.account.limits.to_string(),
                 in_flight: health.as_ref().map_or(0, |health| health.in_flight()),
                 success_rate: (totals.attempts > 0)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::{Extension, Json};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use usher_policies::{Operator, Role};
@@ -10,9 +11,9 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::extract::{Params, Posted, Segment, page_size};
 use super::{Admin, Answer, State};
-use crate::front::tasks::Input;
+use crate::front::tasks::{Input, Seen};
 use crate::store::TaskQuery;
-use crate::tasks::{self, Receiver, ShownTask, Task};
+use crate::tasks::{self, Channel, Receiver, ShownTask, Task};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -77,7 +78,11 @@ pub(super) async fn show(
 ) -> Answer<TaskDetail> {
     let (gateway, task) = (&admin.gateway, tasks::load(&admin.gateway, &id).await?);
     let task = match operator.role {
-        Role::Admin => ShownTask::whole(gateway, &task).await?,
+        Role::Admin => {
+            let whole = ShownTask::whole(gateway, &task).await?;
+            Channel::Operator(&operator.name).note_shown(gateway, &task).await;
+            whole
+        }
         Role::ReadOnly => ShownTask::outline(&task).without_words(),
     };
     let callbacks = gateway.store.callbacks(id).await?.into_iter().map(|callback| ListedCallback {
@@ -99,24 +104,29 @@ impl Admin {
 }
 
 /// Run a failed task again, from its last finished step
-#[utoipa::path(post, path = "/api/tasks/{id}/retry", operation_id = "retry_task", tag = "tasks", params(("id" = String, Path)), responses((status = OK, body = ShownTask)))]
+#[utoipa::path(post, path = "/api/tasks/{id}/retry", operation_id = "retry_task", tag = "tasks", params(("id" = String, Path)), request_body = Option<Seen>, responses((status = OK, body = ShownTask)))]
 pub(super) async fn retry(
     admin: State,
     Extension(operator): Extension<Operator>,
     Segment(id): Segment<String>,
+    body: Bytes,
 ) -> Answer<ShownTask> {
-    let task = tasks::retry(&admin.gateway, tasks::load(&admin.gateway, &id).await?).await?;
+    let task = tasks::load(&admin.gateway, &id).await?;
+    task.check_revision(Seen::read(&body)?.revision)?;
+    let task = tasks::retry(&admin.gateway, task).await?;
     admin.did(&operator, "task.retry", &task).await
 }
 
 /// Cancel a task
-#[utoipa::path(post, path = "/api/tasks/{id}/cancel", operation_id = "cancel_task", tag = "tasks", params(("id" = String, Path)), responses((status = OK, body = ShownTask)))]
+#[utoipa::path(post, path = "/api/tasks/{id}/cancel", operation_id = "cancel_task", tag = "tasks", params(("id" = String, Path)), request_body = Option<Seen>, responses((status = OK, body = ShownTask)))]
 pub(super) async fn cancel(
     admin: State,
     Extension(operator): Extension<Operator>,
     Segment(id): Segment<String>,
+    body: Bytes,
 ) -> Answer<ShownTask> {
-    admin.did(&operator, "task.cancel", &tasks::cancel(&admin.gateway, &id).await?).await
+    let task = tasks::cancel(&admin.gateway, &id, Seen::read(&body)?.revision).await?;
+    admin.did(&operator, "task.cancel", &task).await
 }
 
 /// Answer a task's question
@@ -128,7 +138,6 @@ pub(super) async fn answer(
     Posted(input): Posted<Input>,
 ) -> Answer<ShownTask> {
     let task = tasks::load(&admin.gateway, &id).await?;
-    let reply = input.reply_to(&task)?;
-    let task = tasks::answer(&admin.gateway, task, reply, false).await?;
+    let task = input.give_to(&admin.gateway, task, Channel::Operator(&operator.name)).await?;
     admin.did(&operator, "task.answer", &task).await
 }

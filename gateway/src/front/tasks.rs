@@ -1,5 +1,7 @@
 //! `Prefer: respond-async`, and `/v1/tasks`.
 
+use std::sync::Arc;
+
 use axum::extract::Query;
 use bytes::BytesMut;
 use http::{Method, Uri};
@@ -13,9 +15,12 @@ use usher_agents::value::{self, MAX_REQUEST_VALUES};
 use usher_policies::Identity;
 use utoipa::ToSchema;
 
+use crate::gateway::Gateway;
 use crate::path::{self, Claim, Context, Error, Exchange, Kept, Request, Routed, Sender};
 use crate::store::TaskQuery;
-use crate::tasks::{self, Follower, Receiver, Reply, ShownTask, State, Task, Terms, Update};
+use crate::tasks::{
+    self, Accepted, Channel, Follower, Receiver, Reply, ShownTask, State, Task, Terms, Update,
+};
 
 pub(crate) const PATH: &str = "/v1/tasks";
 const CALLBACK_HEADER: &str = "x-usher-callback-url";
@@ -52,7 +57,9 @@ pub(super) async fn submit(
     exchange: &mut Exchange<'_>,
 ) -> Result<(), Error> {
     let routed = Routed::new(context, sender, request, exchange).await?;
-    let task = tasks::accept(context, &routed, terms, exchange).await?;
+    let Accepted::Started(task) = tasks::accept(context, &routed, terms, exchange).await? else {
+        return Err(tasks::changed());
+    };
     if let Some(mut claim) = claim {
         claim.keep(Ok(Kept::Task(task.id.clone())), exchange);
     }
@@ -114,19 +121,41 @@ pub(crate) async fn serve(
     }
     let task = match (action, follower) {
         (_, Some(follower)) => return stream(context, task, follower, exchange).await,
-        ("cancel", _) => tasks::cancel(gateway, id).await?,
+        ("cancel", _) => {
+            let seen = Seen::read(&exchange.read_body().await?)?;
+            tasks::cancel(gateway, id, seen.revision).await?
+        }
         ("input", _) => {
             let _paced = path::let_in(context, identity, true, exchange).await?;
             let body = value::parse(&exchange.read_body().await?, MAX_REQUEST_VALUES);
             let given = body.ok().and_then(|body| serde_json::from_value::<Input>(body).ok());
-            let reply = given.unwrap_or_default().reply_to(&task)?;
-            tasks::answer(gateway, task, reply, false).await?
+            given.unwrap_or_default().give_to(gateway, task, Channel::Api).await?
         }
         _ => task,
     };
     exchange.add_header("cache-control", "no-store");
     let shown = serde_json::to_vec(&ShownTask::whole(gateway, &task).await?).unwrap_or_default();
-    exchange.send_body(exchange.hold(shown)?).await
+    let body = exchange.hold(shown)?;
+    Channel::Api.note_shown(gateway, &task).await;
+    exchange.send_body(body).await
+}
+
+/// What the sender of a retry or a cancellation saw.
+#[derive(Default, Deserialize, ToSchema)]
+#[schema(as = TaskRevision)]
+pub(crate) struct Seen {
+    /// The task's `revision` when it was read. If that is stale, the action is refused.
+    pub(crate) revision: Option<i64>,
+}
+
+impl Seen {
+    pub(crate) fn read(body: &[u8]) -> Result<Self, Error> {
+        if body.trim_ascii().is_empty() {
+            return Ok(Self::default());
+        }
+        serde_json::from_slice(body)
+            .map_err(|_| invalid("the body must be empty, or a JSON object with `revision`"))
+    }
 }
 
 /// The answer to a task's question.
@@ -136,21 +165,36 @@ pub(crate) async fn serve(
 pub(crate) struct Input {
     text: Option<String>,
     data: Option<Value>,
+    /// The task's `revision` when its question was read. If it has changed, this is refused.
+    revision: Option<i64>,
     /// The step whose question was read. If the task has moved on to another, this is refused.
     step: Option<String>,
 }
 
 impl Input {
-    pub(crate) fn reply_to(self, task: &Task) -> Result<Reply<'static>, Error> {
+    /// Answers `task`, unless this was meant for another of its questions.
+    pub(crate) async fn give_to(
+        self,
+        gateway: &Arc<Gateway>,
+        task: Task,
+        channel: Channel<'_>,
+    ) -> Result<Task, Error> {
+        task.check_revision(self.revision)?;
         if self.step.is_some() && self.step != task.asking_step {
             return Err(Error::WrongState("that step is not the one that is asking".to_owned()));
         }
+        // A step's name tells which question is meant only until the step asks a second.
+        let step = self.step.and_then(|name| task.steps.get(&name));
+        let is_named = self.revision.is_some() || step.is_some_and(|step| step.answers == 0);
+        if !is_named && channel.is_behind(gateway, &task).await? {
+            return Err(tasks::changed());
+        }
         let parts: Vec<_> =
             self.text.map(Part::Text).into_iter().chain(self.data.map(Part::Data)).collect();
-        match parts.is_empty() {
-            true => Err(invalid("the body must be a JSON object with `text`, `data` or both")),
-            false => Ok(Reply::Parts(parts)),
+        if parts.is_empty() {
+            return Err(invalid("the body must be a JSON object with `text`, `data` or both"));
         }
+        tasks::answer(gateway, task, Reply::Parts(parts), false).await
     }
 }
 
@@ -210,8 +254,9 @@ async fn stream(
         match news {
             Update::Task(task) if task.revision > shown => {
                 let is_last = !task.state().is_active();
-                send("task", ShownTask::whole(context.gateway, &task).await?, is_last, exchange)
-                    .await?;
+                let whole = ShownTask::whole(context.gateway, &task).await?;
+                Channel::Api.note_shown(context.gateway, &task).await;
+                send("task", whole, is_last, exchange).await?;
                 if is_last {
                     return Ok(());
                 }

@@ -8,8 +8,8 @@ use usher_agents::message::Ending;
 use usher_policies::workflow::{OnFailure, Workflow};
 
 use super::{
-    Call, Content, Front, Payload, Receiver, Reply, Role, State, Step, Task, ms_after, now_ms,
-    runner,
+    Call, Channel, Content, Front, Payload, Receiver, Reply, Role, State, Step, Task, ms_after,
+    now_ms, runner,
 };
 use crate::notes::STORE_IS_DOWN;
 use crate::path::{
@@ -29,13 +29,20 @@ pub(crate) struct Terms {
     pub(crate) receiver: Option<Receiver>,
 }
 
+pub(crate) enum Accepted {
+    /// The task is new, or has taken the request as its answer.
+    Started(Task),
+    /// The request answers a question that is no longer open. The task waits, as it did.
+    Outdated(Task),
+}
+
 /// Stores the task and starts it. A request that answers a task's question goes to that task.
 pub(crate) async fn accept(
     context: Context<'_>,
     routed: &Routed<'_>,
     terms: Terms,
     exchange: &mut Exchange<'_>,
-) -> Result<Task, Error> {
+) -> Result<Accepted, Error> {
     let gateway = context.gateway;
     if !gateway.ledger.is_writable() || !gateway.is_store_up() {
         return Err(Error::Unavailable(STORE_IS_DOWN));
@@ -45,12 +52,20 @@ pub(crate) async fn accept(
         let task = super::find(gateway, id).await?;
         let task =
             task.ok_or_else(|| Error::WrongState("the task that asked has expired".into()))?;
+        // Any other caller that does not wait reads its questions at `/v1/tasks`.
+        let is_asked_here =
+            terms.is_attended || matches!(routed.request().native, Native::A2a { .. });
+        let channel = if is_asked_here { Channel::Conversation } else { Channel::Api };
+        if channel.is_behind(gateway, &task).await? {
+            exchange.add_header("x-usher-task-id", id);
+            return Ok(Accepted::Outdated(task));
+        }
         if let Some(receiver) = terms.receiver {
             receiver.add(gateway, id).await?;
         }
         let task = super::answer(gateway, task, reply, terms.is_attended).await?;
         exchange.note_accepted(id);
-        return Ok(task);
+        return Ok(Accepted::Started(task));
     }
 
     let id = terms.id.unwrap_or_else(|| exchange.id().to_string());
@@ -66,7 +81,7 @@ pub(crate) async fn accept(
     }
     exchange.note_accepted(&task.id);
     runner::start(gateway, task.clone(), terms.is_attended).await;
-    Ok(task)
+    Ok(Accepted::Started(task))
 }
 
 fn new_task(
@@ -93,6 +108,7 @@ fn new_task(
     let task = Task {
         id,
         revision: 0,
+        resumed_revision: 0,
         owner: super::owner(&sender.identity),
         lineage: sender.lineage(exchange.id(), plan.user.as_deref()),
         front: match request.native {
@@ -115,6 +131,7 @@ fn new_task(
         deadline_ms: ms_after(allowed),
         expires_ms: None,
         is_cancel_asked: false,
+        is_parked: false,
         outcome: State::Queued.into(),
         asking_step: None,
         call: Call::new(&plan.target, Role::Agent),

@@ -1,62 +1,19 @@
 //! What a person's answer does to a task that is waiting for one.
 
+use jiff::Timestamp;
 use serde_json::json;
-use usher_agents::message::{Ending, Part, text_of};
+use usher_agents::message::{Ending, Part};
 use usher_agents::openai::InvalidRequest;
 
-use super::{Asks, Call, Content, Outcome, Payload, Source, State, Step, Task};
+use super::decision::Decision;
+use super::{Asks, Call, Content, Outcome, Payload, Role, Source, State, Step, Task, park};
 use crate::path::{Error, Failure, Order, Request};
-
-const YES: [&str; 9] = ["approve", "approved", "yes", "y", "ok", "true", "批准", "同意", "通过"];
-const NO: [&str; 9] = ["reject", "rejected", "no", "n", "deny", "false", "拒绝", "不同意", "驳回"];
+use crate::workflow;
 
 pub(crate) enum Reply<'a> {
     /// The next turn of the task's conversation.
     Request(&'a Request),
     Parts(Vec<Part>),
-}
-
-enum Decision {
-    Retry,
-    Stop,
-    Use(Part),
-}
-
-fn expected(words: &str) -> Error {
-    InvalidRequest { message: format!("the task is waiting for {words}"), param: None }.into()
-}
-
-/// The first word in lower case, and what follows its comma or colon.
-fn split(text: &str) -> (String, &str) {
-    let (word, rest) = text.trim().split_once([',', ':', '，', '：', '\n']).unwrap_or((text, ""));
-    (word.trim().trim_matches(['.', '!', '。', '！', '`', '"']).to_lowercase(), rest.trim())
-}
-
-fn approval(answer: &Ending) -> Result<(bool, String), Error> {
-    let (data, text) = (answer.read_data().unwrap_or_default(), text_of(&answer.parts));
-    if let Some(is_approved) = data["approved"].as_bool() {
-        return Ok((is_approved, data["comment"].as_str().unwrap_or_default().to_owned()));
-    }
-    match split(&text) {
-        (word, comment) if YES.contains(&&*word) => Ok((true, comment.to_owned())),
-        (word, comment) if NO.contains(&&*word) => Ok((false, comment.to_owned())),
-        _ => Err(expected("`approve` or `reject`")),
-    }
-}
-
-fn decision(answer: &Ending) -> Result<Decision, Error> {
-    if let Some(result) = answer.read_data().as_ref().and_then(|data| data.get("use")) {
-        let text = result.as_str().map(|text| Part::Text(text.to_owned()));
-        return Ok(Decision::Use(text.unwrap_or_else(|| Part::Data(result.clone()))));
-    }
-    let text = text_of(&answer.parts);
-    let (word, rest) = split(&text);
-    match word.as_str() {
-        "retry" | "重试" => Ok(Decision::Retry),
-        "stop" | "停止" => Ok(Decision::Stop),
-        "use" if !rest.is_empty() => Ok(Decision::Use(Part::Text(rest.to_owned()))),
-        _ => Err(expected("`retry`, `stop`, or `use:` and a result")),
-    }
 }
 
 /// Returns the payloads that `task` has come to name.
@@ -68,38 +25,85 @@ pub(super) fn apply(task: &mut Task, reply: Reply<'_>) -> Result<Vec<Payload>, E
         }
         Reply::Parts(parts) => (parts, None),
     };
-    let (answer, asks) = (Ending::of(parts), task.outcome.asks);
+    let asks = task.outcome.asks.filter(|asks| *asks != Asks::Agent);
+    let decision = asks.map(|asks| Decision::read(&parts, asks)).transpose()?;
     let said = match order {
         Some(order) => Payload::of(&Content::Request(Box::new(order))),
-        None => Payload::of_ending(answer.clone()),
+        None => Payload::of_ending(Ending::of(parts)),
     };
     task.last_answer = Some(said.hash.clone());
-
-    // A task with no workflow is taken as one step of one call.
-    let mut whole = Step { calls: vec![task.call.clone()], ..Step::new(Vec::new()) };
-    let named = task.asking_step.as_ref().and_then(|name| task.steps.get_mut(name));
-    let step = named.unwrap_or(&mut whole);
-    let made = match asks {
-        Some(Asks::Approval) => Some(approve(step, &answer)?),
-        Some(Asks::Decision) => decide(step, decision(&answer)?),
-        _ => {
-            let asker = step.calls.iter_mut().find(|call| call.outcome.asks == Some(Asks::Agent));
-            if let Some(call) = asker {
-                (call.outcome, call.answer) = (State::Queued.into(), Some(said.hash.clone()));
-            }
-            step.outcome = State::Pending.into();
+    let made = match decision {
+        Some(decision) if task.is_parked => park::decide(task, decision),
+        Some(decision) => with_asking_step(task, |step| decide(step, decision))?,
+        None => {
+            with_asking_step(task, |step| pass_to_agent(step, &said));
             None
         }
     };
-    if let Some(call) = whole.calls.pop().filter(|_| task.workflow.is_none()) {
-        let outcome = if whole.outcome.state.has_ended() { whole.outcome } else { call.outcome };
-        task.call = Call { outcome, ..call };
-    }
     Ok([said].into_iter().chain(made).collect())
 }
 
-fn approve(step: &mut Step, answer: &Ending) -> Result<Payload, Error> {
-    let (is_approved, comment) = approval(answer)?;
+/// A task with no workflow is taken as one step of one call.
+fn with_asking_step<T>(task: &mut Task, change: impl FnOnce(&mut Step) -> T) -> T {
+    if let Some(step) = task.asking_step.as_ref().and_then(|name| task.steps.get_mut(name)) {
+        step.answers += 1;
+        return change(step);
+    }
+    let mut whole = Step { calls: vec![task.call.clone()], ..Step::new(Vec::new()) };
+    let changed = change(&mut whole);
+    if let Some(call) = whole.calls.pop() {
+        let outcome = if whole.outcome.state.has_ended() { whole.outcome } else { call.outcome };
+        task.call = Call { outcome, ..call };
+    }
+    changed
+}
+
+fn pass_to_agent(step: &mut Step, answer: &Payload) {
+    if let Some(call) = step.calls.iter_mut().find(|call| call.outcome.asks == Some(Asks::Agent)) {
+        call.outcome = State::Queued.into();
+        call.answer = Some(answer.hash.clone());
+    }
+    step.outcome = State::Pending.into();
+}
+
+/// Returns the output that the decision gives, if it gives one.
+fn decide(step: &mut Step, decision: Decision) -> Result<Option<Payload>, Error> {
+    // Of the calls that a crash cut short, the question was about the first.
+    let in_doubt = step.calls.iter().position(|call| call.outcome.state == State::NeedsDecision);
+    match (decision, in_doubt) {
+        (Decision::Verdict { is_approved, comment }, _) => {
+            return Ok(Some(give_verdict(step, is_approved, &comment)));
+        }
+        (Decision::Use(result), Some(call)) => return supply(step, call, result).map(Some),
+        (Decision::Use(result), None) => {
+            let output = Payload::of_ending(Ending::of(vec![result]));
+            step.set(Outcome::completed(&output));
+            step.source = Some(Source::Person);
+            return Ok(Some(output));
+        }
+        (Decision::Stop, _) => {
+            let failure = step.outcome.error.take();
+            step.set(failure.unwrap_or_else(|| stopped(in_doubt.is_some())).into());
+            return Ok(None);
+        }
+        (Decision::Unlock, _) => step.unlocked = std::mem::take(&mut step.blockers),
+        (Decision::Retry, _) if step.outcome.asks == Some(Asks::Lock) => {}
+        // Another call that failed may have run too, and nobody was asked about that one.
+        (Decision::Retry, Some(call)) => step.calls[call].reopen(),
+        (Decision::Retry, None) => {
+            let is_unfinished = |call: &&mut Call| call.outcome.state != State::Completed;
+            step.calls.iter_mut().filter(is_unfinished).for_each(Call::reopen);
+        }
+    }
+    step.outcome = State::Pending.into();
+    Ok(None)
+}
+
+pub(super) fn stopped(may_have_run: bool) -> Failure {
+    Failure { may_have_run, ..Failure::new(409, "stopped", "a person chose to stop") }
+}
+
+fn give_verdict(step: &mut Step, is_approved: bool, comment: &str) -> Payload {
     let (state, word) = match is_approved {
         true => (State::Completed, "Approved"),
         false => (State::Rejected, "Rejected"),
@@ -109,52 +113,25 @@ fn approve(step: &mut Step, answer: &Ending) -> Result<Payload, Error> {
     let output = Payload::of_ending(Ending { data, ..Ending::of(vec![Part::Text(text)]) });
     step.set(Outcome { state, ..Outcome::completed(&output) });
     step.source = Some(Source::Person);
+    output
+}
+
+/// Takes `result` as the answer to one call. The step goes on, and merges it like any other.
+fn supply(step: &mut Step, position: usize, result: Part) -> Result<Payload, Error> {
+    let result = Ending::of(vec![result]);
+    let is_answer =
+        |call: &&Call| call.role == Role::Agent && call.outcome.state == State::Completed;
+    let answers = step.calls.iter().filter(is_answer).count();
+    let call = &mut step.calls[position];
+    if call.role == Role::Reviewer && workflow::choice(&result, answers).is_err() {
+        let message =
+            format!("a reviewer's result is the number of an answer, from 1 to {answers}");
+        return Err(InvalidRequest { message, param: None }.into());
+    }
+    let output = Payload::of_ending(result);
+    call.outcome = Outcome::completed(&output);
+    call.ended_us = Timestamp::now().as_microsecond();
+    call.is_supplied = true;
+    step.outcome = State::Pending.into();
     Ok(output)
-}
-
-fn decide(step: &mut Step, decision: Decision) -> Option<Payload> {
-    let is_in_doubt = |call: &Call| call.outcome.state == State::NeedsDecision;
-    let has_doubt = step.calls.iter().any(is_in_doubt);
-    match decision {
-        Decision::Retry => {
-            // The question was about one call, and another that failed may have run too.
-            let is_meant = |call: &&mut Call| match has_doubt {
-                true => is_in_doubt(call),
-                false => call.outcome.state != State::Completed,
-            };
-            let most = if has_doubt { 1 } else { usize::MAX };
-            step.calls.iter_mut().filter(is_meant).take(most).for_each(Call::reopen);
-            step.outcome = State::Pending.into();
-            None
-        }
-        Decision::Stop => {
-            let stopped = Failure::new(409, "stopped", "a person chose to stop");
-            let failure = step.outcome.error.take();
-            step.set(failure.unwrap_or(Failure { may_have_run: has_doubt, ..stopped }).into());
-            None
-        }
-        Decision::Use(result) => {
-            let output = Payload::of_ending(Ending::of(vec![result]));
-            step.set(Outcome::completed(&output));
-            step.source = Some(Source::Person);
-            Some(output)
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_plain_yes_or_no_is_a_verdict() {
-        let read = |text: &str| approval(&Ending::of(vec![Part::Text(text.to_owned())])).ok();
-        assert_eq!(read(" Approve! "), Some((true, String::new())));
-        assert_eq!(read("批准：可以签"), Some((true, "可以签".to_owned())));
-        assert_eq!(read("No, clause 4"), Some((false, "clause 4".to_owned())));
-        assert_eq!(read(r#"{"approved": false}"#), Some((false, String::new())));
-        for unclear in ["", "do not approve", "yes if they drop clause 4", "不批准", "ok?"] {
-            assert_eq!(read(unclear), None, "{unclear}");
-        }
-    }
 }

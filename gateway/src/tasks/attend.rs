@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use tokio::time::timeout;
-use usher_agents::message::{self, Ending, Event};
+use usher_agents::message::{self, Ending, Event, Part};
 
 use super::news::Subscription;
-use super::{Content, News, State, Task, Terms, accept};
+use super::{Accepted, Channel, Content, NOT_TAKEN, News, State, Task, Terms, accept};
 use crate::gateway::Gateway;
 use crate::path::{Answer, Context, Error, Exchange, Failure, Listener, Place, Routed, Served};
 
@@ -52,22 +52,28 @@ pub(crate) async fn attend<'a>(
     let id = routed.answers().unwrap_or(exchange.id()).to_owned();
     let follower = Follower::new(gateway, &id);
     let terms = Terms { is_attended: true, ..Terms::default() };
-    if let Err(error) = accept(context, routed, terms, exchange).await {
-        if let Some(thread) = &request.thread {
-            thread.name.update(context, Err(&error)).await;
+    let accepted = accept(context, routed, terms, exchange).await;
+    if let (Err(error), Some(thread)) = (&accepted, &request.thread) {
+        thread.name.update(context, Err(error)).await;
+    }
+    let (task, notice) = match accepted? {
+        Accepted::Outdated(task) => (task, Some(Part::Text(NOT_TAKEN.to_owned()))),
+        Accepted::Started(_) => {
+            if request.chat.stream {
+                exchange.keep_alive();
+            }
+            let followed = follow(follower, request.chat.stream, listener, exchange).await;
+            let has_left = matches!(followed, Err(Error::CallerLeft | Error::Canceled));
+            if has_left && routed.answers().is_none() {
+                drop(super::cancel(gateway, &id, None).await);
+            }
+            (followed?, None)
         }
-        return Err(error);
-    }
-    if request.chat.stream {
-        exchange.keep_alive();
-    }
-    let followed = follow(follower, request.chat.stream, listener, exchange).await;
-    if matches!(followed, Err(Error::CallerLeft | Error::Canceled)) && routed.answers().is_none() {
-        drop(super::cancel(gateway, &id).await);
-    }
-    let task = followed?;
+    };
     exchange.note_task(task.spent().usage(), task.spent().cost(), task.call.attempts > 0);
-    let ending = ending_of(gateway, &task).await?;
+    let mut ending = ending_of(gateway, &task).await?;
+    ending.parts.splice(..0, notice);
+    Channel::Conversation.note_shown(gateway, &task).await;
     if request.chat.stream {
         listener.hear_whole(&ending, exchange).await?;
     }

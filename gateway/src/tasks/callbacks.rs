@@ -14,7 +14,7 @@ use usher_agents::a2a::{Dialect, PushConfig};
 use usher_agents::openai::InvalidRequest;
 use usher_policies::Policy;
 
-use super::{ShownTask, backoff, ms_after, now_ms};
+use super::{Channel, ShownTask, backoff, ms_after, now_ms};
 use crate::front::a2a;
 use crate::gateway::Gateway;
 use crate::notes::bounded;
@@ -203,8 +203,21 @@ async fn post(
     let receiver =
         Receiver::open(gateway, callback).context("it was stored under another audit key")?;
     let (url, mut headers) = (receiver.url(policy)?, receiver.headers().unwrap_or_default());
+    let task = super::find(gateway, &callback.task).await?;
     let Some(json) = receiver.body(gateway, &callback.task).await? else { return Ok(()) };
     headers.insert("x-usher-delivery", format!("{}.{}", callback.task, callback.turn).try_into()?);
     let secret = policy.tasks.callbacks.as_ref().map(|callbacks| &callbacks.secret);
-    webhook::post(&client.context("there is no HTTP client")?, &url, secret, headers, json).await
+    let client = client.context("there is no HTTP client")?;
+    let posting = webhook::post(&client, &url, secret, headers, json);
+    let Some(task) = task.filter(|task| task.state().is_paused()) else { return posting.await };
+
+    // The receiver may answer the question before it acknowledges the post.
+    let channel = if receiver.is_a2a() { Channel::Push } else { Channel::Callback };
+    let shown_before = channel.last_shown(gateway, &task.id).await?;
+    channel.note_shown(gateway, &task).await;
+    let posted = posting.await;
+    if posted.is_err() {
+        channel.set_last_shown(gateway, &task.id, shown_before).await;
+    }
+    posted
 }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{Call, Payload, Reply, State, Task, answers, load, now_ms, runner};
 use crate::gateway::Gateway;
-use crate::notes::STORE_IS_DOWN;
+use crate::notes::{STORE_IS_DOWN, bounded};
 use crate::path::Error;
 use crate::replicas::Message;
 
@@ -33,6 +33,7 @@ pub(crate) async fn answer(
     if task.turns >= MAX_TURNS {
         return Err(wrong_state(&task, "and has had as many answers as it may"));
     }
+    bounded(runner::count_open_requests(gateway, &mut task)).await?;
     let payloads = answers::apply(&mut task, reply)?;
     task.turns += 1;
     wake(gateway, task, payloads, is_attended).await
@@ -54,8 +55,13 @@ pub(crate) async fn retry(gateway: &Arc<Gateway>, mut task: Task) -> Result<Task
     wake(gateway, task, Vec::new(), false).await
 }
 
-/// Returns the task once it has stopped, or as it is after a short wait.
-pub(crate) async fn cancel(gateway: &Arc<Gateway>, id: &str) -> Result<Task, Error> {
+/// Returns the task once it has stopped, or as it is after a short wait. `seen` is the revision
+/// that its sender saw.
+pub(crate) async fn cancel(
+    gateway: &Arc<Gateway>,
+    id: &str,
+    mut seen: Option<i64>,
+) -> Result<Task, Error> {
     let (mut news, began) = (gateway.tasks.board.subscribe(id), Instant::now());
     let mut has_asked_peers = false;
     loop {
@@ -63,6 +69,7 @@ pub(crate) async fn cancel(gateway: &Arc<Gateway>, id: &str) -> Result<Task, Err
         if task.state() == State::Canceled || began.elapsed() > CANCEL_WAIT {
             return Ok(task);
         }
+        task.check_revision(seen)?;
         if task.state().has_ended() {
             return Err(wrong_state(&task, "and cannot be cancelled"));
         }
@@ -76,7 +83,10 @@ pub(crate) async fn cancel(gateway: &Arc<Gateway>, id: &str) -> Result<Task, Err
             }
         } else if !is_in_hand {
             // If another writer wins, the next round sees what it wrote.
-            drop(wake(gateway, Task { is_cancel_asked: true, ..task }, Vec::new(), false).await);
+            let canceled = Task { is_cancel_asked: true, ..task };
+            if wake(gateway, canceled, Vec::new(), false).await.is_ok() {
+                seen = None;
+            }
         }
         drop(timeout(CANCEL_POLL, news.next()).await);
     }
@@ -89,10 +99,12 @@ async fn wake(
     is_attended: bool,
 ) -> Result<Task, Error> {
     (task.outcome, task.asking_step, task.expires_ms) = (State::Queued.into(), None, None);
+    task.is_parked = false;
+    task.resumed_revision = task.revision + 1;
     task.deadline_ms = now_ms().saturating_add(task.allowed_ms);
     match gateway.store.save_task(task.next_row(&gateway.peers.id, payloads)).await {
         Ok(true) => runner::start(gateway, task.clone(), is_attended).await,
-        Ok(false) => return Err(Error::WrongState("the task has just changed".to_owned())),
+        Ok(false) => return Err(super::changed()),
         Err(_) => return Err(Error::Unavailable(STORE_IS_DOWN)),
     }
     Ok(task)

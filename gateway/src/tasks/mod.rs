@@ -8,13 +8,17 @@ mod answers;
 mod attend;
 mod callbacks;
 mod control;
+mod decision;
 mod errand;
 mod lines;
+mod locks;
 mod news;
+mod park;
 mod payload;
 mod record;
 mod run;
 mod runner;
+mod seen;
 mod view;
 
 use std::collections::HashMap;
@@ -27,27 +31,31 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 use usher_policies::Identity;
 
-pub(crate) use self::accept::{Terms, accept};
+pub(crate) use self::accept::{Accepted, Terms, accept};
 pub(crate) use self::answers::Reply;
 pub(crate) use self::attend::{Follower, Update, attend};
 pub(crate) use self::callbacks::{Receiver, keep_calling_back};
 pub(crate) use self::control::{answer, cancel, retry};
 pub(crate) use self::errand::{Errand, IfDown, Subject, Verdict};
 use self::lines::Lines;
+pub(crate) use self::locks::{OpenCall, ResourceLock};
 use self::news::Board;
 pub(crate) use self::news::News;
+#[allow(unused_imports, reason = "for `usher restore`")]
+pub(crate) use self::park::park;
 pub(crate) use self::payload::{Content, Payload};
 pub(crate) use self::record::{
     Address, Asks, Call, Front, Outcome, Role, Source, State, Step, Task,
 };
 pub(crate) use self::run::{Bounds, Break, Run, Suspended};
 pub(crate) use self::runner::{keep_handing_on, keep_resuming};
+pub(crate) use self::seen::{Channel, NOT_TAKEN};
 pub(crate) use self::view::ShownTask;
 use crate::audit::Audit;
 use crate::choices::key;
-use crate::gateway::{Gateway, STORE_POLL_INTERVAL};
+use crate::gateway::Gateway;
 use crate::notes::bounded;
-use crate::path::Error;
+use crate::path::{Error, Failure};
 use crate::sealer::Sealer;
 use crate::store::TaskQuery;
 
@@ -89,18 +97,6 @@ impl Tasks {
     }
 }
 
-/// Waits until no other step, in any process, has the resource `name`. It is safe to cancel.
-pub(crate) async fn lock(gateway: &Gateway, name: String) -> impl Sized {
-    let shared_name = format!("resource {name}");
-    let turn = gateway.tasks.locks.enter(name).await;
-    loop {
-        match gateway.peers.lock(&shared_name).await {
-            Ok(lock) => return (lock, turn),
-            Err(_) => tokio::time::sleep(STORE_POLL_INTERVAL).await,
-        }
-    }
-}
-
 /// Whose tasks a sender's are.
 pub(crate) fn owner(identity: &Identity) -> String {
     key(["owner", identity.name(), identity.verified_user.as_deref().unwrap_or_default()])
@@ -110,8 +106,18 @@ pub(crate) fn missing() -> Error {
     Error::NotFound("there is no such task, or it has expired".to_owned())
 }
 
+fn unreadable(what: &str) -> Error {
+    Failure::new(500, "unreadable_record", format_args!("a stored {what} cannot be read")).into()
+}
+
+/// For an action whose sender saw the task as it no longer is.
+pub(crate) fn changed() -> Error {
+    Error::WrongState("the task has changed since it was read; read it again".to_owned())
+}
+
 pub(crate) async fn find(gateway: &Gateway, id: &str) -> Result<Option<Task>, Error> {
-    Ok(bounded(gateway.store.task(id.to_owned())).await?.as_deref().and_then(Task::read))
+    let record = bounded(gateway.store.task(id.to_owned())).await?;
+    record.map(|json| Task::read(&json).ok_or_else(|| unreadable("task"))).transpose()
 }
 
 pub(crate) async fn load(gateway: &Gateway, id: &str) -> Result<Task, Error> {

@@ -47,7 +47,8 @@ impl Payload {
         hash: &str,
     ) -> Result<T, Error> {
         let json = bounded(gateway.store.payload(hash.to_owned())).await?;
-        json.and_then(|json| serde_json::from_slice(&json).ok()).ok_or_else(super::missing)
+        let read = json.and_then(|json| serde_json::from_slice(&json).ok());
+        read.ok_or_else(|| super::unreadable("request or answer"))
     }
 }
 
@@ -85,8 +86,10 @@ impl Content {
             Self::Neutral { parts, data } => Ending { data, ..Ending::of(parts) },
             Self::Chat(completion) => {
                 let message = &completion["choices"][0]["message"];
-                let text = message.text("content").or(message.text("refusal"));
-                Ending::of(Vec::from_iter(text.map(|text| Part::Text(text.to_owned()))))
+                let listed = message.each("content").iter().filter_map(|part| part.text("text"));
+                let whole = message.text("content").or(message.text("refusal"));
+                let text: String = whole.into_iter().chain(listed).collect();
+                Ending::of(Vec::from_iter((!text.is_empty()).then_some(Part::Text(text))))
             }
             Self::Tool(result) => read_result(&result, &mut Meter::default()),
             Self::A2a(result) => Reader::ending_of(&result, Told::default()).unwrap_or_default().0,

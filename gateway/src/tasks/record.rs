@@ -7,7 +7,7 @@ use usher_policies::Usd;
 use utoipa::ToSchema;
 
 use super::{Payload, now_ms};
-use crate::path::{Failure, Lineage, Place, Plan, ThreadName};
+use crate::path::{Error, Failure, Lineage, Place, Plan, ThreadName};
 use crate::store::TaskRow;
 
 const LISTED_REQUESTS: usize = 16;
@@ -16,6 +16,9 @@ const LISTED_REQUESTS: usize = 16;
 pub(crate) struct Task {
     pub(crate) id: String,
     pub(crate) revision: i64,
+    /// The revision at which a person last set it going.
+    #[serde(default)]
+    pub(crate) resumed_revision: i64,
     pub(crate) owner: String,
     pub(crate) lineage: Lineage,
     pub(crate) front: Front,
@@ -40,6 +43,9 @@ pub(crate) struct Task {
     pub(crate) deadline_ms: i64,
     pub(crate) expires_ms: Option<i64>,
     pub(crate) is_cancel_asked: bool,
+    /// Whether it came back from a backup, and its question is about the whole task.
+    #[serde(default)]
+    pub(crate) is_parked: bool,
     pub(crate) outcome: Outcome,
     /// The step whose question it has put.
     pub(crate) asking_step: Option<String>,
@@ -149,6 +155,8 @@ pub(crate) enum Asks {
     Approval,
     /// `retry`, `stop`, or `use:` and a result.
     Decision,
+    /// `retry`, `unlock` or `stop`.
+    Lock,
     /// Whatever the agent asked for.
     Agent,
 }
@@ -175,7 +183,7 @@ impl From<Failure> for Outcome {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Step {
     pub(crate) needs: Vec<String>,
     pub(crate) outcome: Outcome,
@@ -185,6 +193,15 @@ pub(crate) struct Step {
     pub(crate) started_ms: Option<i64>,
     pub(crate) ended_ms: Option<i64>,
     pub(crate) calls: Vec<Call>,
+    /// How many of its questions have been answered.
+    #[serde(default)]
+    pub(crate) answers: u32,
+    /// The requests of its lock's earlier holders that it last asked about.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) blockers: Vec<String>,
+    /// Those that a person has said are over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unlocked: Vec<String>,
 }
 
 /// Where a step's output came from.
@@ -199,8 +216,7 @@ pub(crate) enum Source {
 
 impl Step {
     pub(super) fn new(needs: Vec<String>) -> Self {
-        let (outcome, calls) = (State::Pending.into(), Vec::new());
-        Self { needs, outcome, source: None, chosen: None, started_ms: None, ended_ms: None, calls }
+        Self { needs, outcome: State::Pending.into(), ..Self::default() }
     }
 
     pub(crate) fn set(&mut self, outcome: Outcome) {
@@ -216,6 +232,9 @@ pub(crate) struct Call {
     pub(crate) target: String,
     pub(crate) role: Role,
     pub(crate) outcome: Outcome,
+    /// Whether its output is a person's, given in place of the agent's.
+    #[serde(default)]
+    pub(crate) is_supplied: bool,
     /// Who was last sent it, which may be a stand-in, and where.
     pub(crate) sent_to: Option<(String, Place)>,
     /// The answer to that agent's question, until it has been given.
@@ -245,6 +264,11 @@ impl Call {
         Self { target: target.to_owned(), role, ..Self::default() }
     }
 
+    /// Whoever was sent it, or else whoever it is meant for.
+    pub(crate) fn agent(&self) -> &str {
+        self.sent_to.as_ref().map_or(&self.target, |(target, _)| target)
+    }
+
     pub(crate) fn note_request(&mut self, id: &str) {
         if self.requests.last().is_none_or(|last| last != id) {
             self.requests.drain(..self.requests.len().saturating_sub(LISTED_REQUESTS - 1));
@@ -264,23 +288,37 @@ pub(crate) struct Spent {
     cost_nanos: Option<i64>,
     input_tokens: u64,
     output_tokens: u64,
+    /// Whether `cost_nanos` leaves out work that had no price.
+    #[serde(default)]
+    has_unpriced: bool,
 }
 
 impl Spent {
-    pub(crate) fn add(&mut self, usage: Usage, cost: Option<Usd>) {
-        self.cost_nanos = self.cost().into_iter().chain(cost).reduce(|a, b| a + b).map(Usd::nanos);
+    /// `is_chargeable` says whether an agent with a price would have charged for the request.
+    pub(crate) fn add(&mut self, usage: Usage, cost: Option<Usd>, is_chargeable: bool) {
+        self.has_unpriced = self.is_unpriced() || (is_chargeable && cost.is_none());
+        let known = self.cost_nanos.map(Usd::from_nanos);
+        self.cost_nanos = known.into_iter().chain(cost).reduce(|a, b| a + b).map(Usd::nanos);
         self.input_tokens = self.input_tokens.saturating_add(usage.input());
         self.output_tokens = self.output_tokens.saturating_add(usage.output);
     }
 
     pub(crate) fn of<'a>(calls: impl IntoIterator<Item = &'a Call>) -> Self {
         let mut sum = Self::default();
-        calls.into_iter().for_each(|call| sum.add(call.spent.usage(), call.spent.cost()));
+        for Call { spent, .. } in calls {
+            sum.add(spent.usage(), spent.cost(), spent.is_unpriced());
+        }
         sum
     }
 
+    /// Whether any of its work had no price, so that its cost is unknown.
+    pub(crate) fn is_unpriced(self) -> bool {
+        self.has_unpriced || (self.cost_nanos.is_none() && self.usage().total() > 0)
+    }
+
+    /// `None` if it is unknown, or if no agent has been called.
     pub(crate) fn cost(self) -> Option<Usd> {
-        self.cost_nanos.map(Usd::from_nanos)
+        self.cost_nanos.filter(|_| !self.is_unpriced()).map(Usd::from_nanos)
     }
 
     pub(crate) fn usage(self) -> Usage {
@@ -301,6 +339,14 @@ impl Task {
 
     pub(crate) fn state(&self) -> State {
         self.outcome.state
+    }
+
+    /// Refuses an action whose sender saw the task before it last began or ceased to wait for a
+    /// person, or ended. The progress of a task that is running makes no revision stale.
+    pub(crate) fn check_revision(&self, seen: Option<i64>) -> Result<(), Error> {
+        let oldest = if self.state().is_active() { self.resumed_revision } else { self.revision };
+        let is_current = seen.is_none_or(|seen| (oldest..=self.revision).contains(&seen));
+        is_current.then_some(()).ok_or_else(super::changed)
     }
 
     pub(crate) fn call_mut(&mut self, address: Address) -> &mut Call {

@@ -61,7 +61,8 @@ async fn resume_some(gateway: &Arc<Gateway>) -> anyhow::Result<bool> {
         count_open_requests(gateway, &mut task).await?;
         if task.state().is_paused() {
             let late = Failure::new(504, "no_answer", "nobody answered its question in time");
-            let late = Failure { step: task.asking_step.take(), ..late };
+            let late =
+                Failure { step: task.asking_step.take(), may_have_run: task.is_parked, ..late };
             task.outcome = Outcome { state: State::Queued, ..late.into() };
         }
         if gateway.store.save_task(task.next_row(process, Vec::new())).await? {
@@ -73,13 +74,13 @@ async fn resume_some(gateway: &Arc<Gateway>) -> anyhow::Result<bool> {
 }
 
 /// Only the ledger knows what the calls that a crash cut short were charged.
-async fn count_open_requests(gateway: &Gateway, task: &mut Task) -> anyhow::Result<()> {
+pub(super) async fn count_open_requests(gateway: &Gateway, task: &mut Task) -> anyhow::Result<()> {
     for call in task.calls_mut() {
         let Some(id) = call.open_request.take() else { continue };
         for row in
             gateway.store.calls(CallFilter { id: Some(id), ..CallFilter::newest(16) }).await?
         {
-            call.spent.add(row.record.usage, row.cost);
+            call.spent.add(row.record.usage, row.cost, row.record.is_chargeable());
         }
     }
     Ok(())
@@ -104,11 +105,13 @@ pub(super) async fn start(gateway: &Arc<Gateway>, task: Task, is_attended: bool)
 }
 
 async fn drive(run: &Run) -> Result<(), Suspended> {
-    let Task { is_cancel_asked, outcome, workflow, plan, retries, .. } =
+    let Task { is_cancel_asked, outcome, workflow, plan, retries, call, .. } =
         run.with(|task| task.clone());
     let (outcome, payload) = match outcome.error {
         _ if is_cancel_asked => (State::Canceled.into(), None),
         Some(failure) => (failure.into(), None),
+        // A person may have decided how the whole of it ends.
+        None if call.outcome.state.has_ended() => (call.outcome, None),
         None if workflow.is_some() => workflow::run(run).await?,
         None => {
             let if_down = if run.is_attended { IfDown::Fail } else { IfDown::Wait };

@@ -8,6 +8,7 @@ use serde_json::Value;
 use usher_agents::mcp::write_result;
 use usher_agents::message::text_of;
 use usher_agents::openai::Completion;
+use usher_agents::value::Edit;
 use usher_policies::Usd;
 use utoipa::ToSchema;
 
@@ -23,6 +24,8 @@ pub(crate) struct ShownTask {
     /// Always `task`.
     object: &'static str,
     state: State,
+    /// It grows with each change. An action that names it is refused once it is stale.
+    revision: i64,
     caller: Arc<str>,
     user: Option<String>,
     agent: String,
@@ -40,9 +43,11 @@ pub(crate) struct ShownTask {
     /// When it is deleted, once it has ended.
     #[schema(value_type = Option<String>, format = DateTime)]
     expires: Option<Timestamp>,
-    /// Null if none of its calls had a price.
+    /// Null if it is unknown, or if no agent has been called.
     #[schema(value_type = Option<String>)]
     cost_usd: Option<Usd>,
+    /// Whether a call had no price, which makes the cost unknown.
+    unpriced: bool,
     input_tokens: u64,
     output_tokens: u64,
     /// Its answer.
@@ -51,6 +56,8 @@ pub(crate) struct ShownTask {
     data: Option<Value>,
     /// The chat completion or tool result that its caller would have waited for.
     result: Option<Value>,
+    /// Why a chat completion is no whole answer: `length`, `content_filter` or `refusal`.
+    incomplete: Option<&'static str>,
     question: Option<Question>,
     error: Option<Failure>,
     /// Its one call, unless it is a workflow's run.
@@ -77,6 +84,7 @@ struct ShownStep {
     ended: Option<Timestamp>,
     #[schema(value_type = Option<String>)]
     cost_usd: Option<Usd>,
+    unpriced: bool,
     source: Option<Source>,
     /// The agent whose answer was used.
     chosen: Option<String>,
@@ -93,6 +101,7 @@ struct ShownCall {
     failures: u32,
     #[schema(value_type = Option<String>)]
     cost_usd: Option<Usd>,
+    unpriced: bool,
     /// The latest requests that it was made as.
     request_ids: Vec<String>,
     error: Option<Failure>,
@@ -102,26 +111,34 @@ fn time(ms: i64) -> Timestamp {
     Timestamp::from_millisecond(ms).unwrap_or(Timestamp::MAX)
 }
 
+fn shortfall(choice: &Value) -> Option<&'static str> {
+    let cut = ["length", "content_filter"].into_iter().find(|cut| choice["finish_reason"] == *cut);
+    choice["message"].text("refusal").map(|_| "refusal").or(cut)
+}
+
 fn show_call(call: &Call) -> ShownCall {
     ShownCall {
-        agent: call.sent_to.as_ref().map_or(&call.target, |(target, _)| target).clone(),
+        agent: call.agent().to_owned(),
         role: call.role,
         state: call.outcome.state,
         failures: call.failures,
         cost_usd: call.spent.cost(),
+        unpriced: call.spent.is_unpriced(),
         request_ids: call.requests.clone(),
         error: call.outcome.error.clone(),
     }
 }
 
 fn show_step((name, step): (&String, &Step)) -> ShownStep {
+    let spent = Spent::of(&step.calls);
     ShownStep {
         name: name.clone(),
         needs: step.needs.clone(),
         state: step.outcome.state,
         started: step.started_ms.map(time),
         ended: step.ended_ms.map(time),
-        cost_usd: Spent::of(&step.calls).cost(),
+        cost_usd: spent.cost(),
+        unpriced: spent.is_unpriced(),
         source: step.source,
         chosen: step.chosen.clone(),
         error: step.outcome.error.clone(),
@@ -138,6 +155,7 @@ impl ShownTask {
             id: task.id.clone(),
             object: "task",
             state: outcome.state,
+            revision: task.revision,
             caller: Arc::clone(&task.lineage.caller),
             user: user.as_deref().or(task.plan.user.as_deref()).map(str::to_owned),
             agent: task.plan.agent().to_owned(),
@@ -149,11 +167,13 @@ impl ShownTask {
             deadline: time(task.deadline_ms),
             expires: task.expires_ms.map(time),
             cost_usd: spent.cost(),
+            unpriced: spent.is_unpriced(),
             input_tokens: spent.usage().input(),
             output_tokens: spent.usage().output,
             text: None,
             data: None,
             result: None,
+            incomplete: None,
             question: outcome.asks.map(question),
             error: outcome.error.clone(),
             calls: task.workflow.is_none().then(|| show_call(&task.call)).into_iter().collect(),
@@ -167,6 +187,9 @@ impl ShownTask {
         let content = Content::load(gateway, hash).await?;
         if let Content::Chat(result) | Content::Tool(result) = &content {
             shown.result = Some(result.clone());
+        }
+        if let Content::Chat(completion) = &content {
+            shown.incomplete = shortfall(&completion["choices"][0]);
         }
         let ending = content.into_ending();
         let text = text_of(&ending.parts);

@@ -18,11 +18,6 @@ fn has_answered(call: &Call) -> bool {
     call.outcome.state == State::Completed
 }
 
-fn chosen(call: &Call) -> Product {
-    let agent = call.sent_to.as_ref().map_or(&call.target, |(target, _)| target);
-    Product::of(call.outcome.clone(), Source::Agent, agent)
-}
-
 impl Stage<'_> {
     pub(super) async fn call_agents(&self, can_do_without: bool) -> Result<Product, Suspended> {
         let (agents, is_race) = (&self.step.agents, self.step.merge == Merge::First);
@@ -49,7 +44,7 @@ impl Stage<'_> {
         let answers: Vec<&Call> = calls.iter().filter(|call| has_answered(call)).collect();
         let find = |test: fn(State) -> bool| calls.iter().find(|call| test(call.outcome.state));
         if let Some(winner) = answers.iter().min_by_key(|call| call.ended_us).filter(|_| is_race) {
-            return Ok(chosen(winner));
+            return Ok(Product::of(winner));
         }
         let unfinished = find(|state| state.is_active() || state == State::Canceled);
         if let Some(call) = unfinished.or(find(State::is_paused)) {
@@ -58,15 +53,15 @@ impl Stage<'_> {
         match (&answers[..], self.step.merge) {
             ([], _) => Ok(all_failed(calls).into()),
             (_, Merge::All) => self.list(calls).await,
-            ([only], _) => Ok(chosen(only)),
+            ([only], _) => Ok(Product::of(only)),
             (_, Merge::Reviewer) => self.review(&answers, can_do_without).await,
             _ => self.most_confident(&answers).await,
         }
     }
 
-    async fn read(&self, outcome: &Outcome) -> Result<Ending, Suspended> {
+    async fn read(&self, outcome: &Outcome) -> Result<Result<Ending, Failure>, Suspended> {
         let hash = outcome.output.as_deref().unwrap_or_default();
-        Ok(self.graph.run.load(hash).await?.map(Content::into_ending).unwrap_or_default())
+        Ok(self.graph.run.load(hash).await?.map(Content::into_ending))
     }
 
     async fn list(&self, calls: &[Call]) -> Result<Product, Suspended> {
@@ -74,6 +69,10 @@ impl Stage<'_> {
         for call in calls {
             let answer =
                 if has_answered(call) { Some(self.read(&call.outcome).await?) } else { None };
+            let answer = match answer.transpose() {
+                Ok(answer) => answer,
+                Err(failure) => return Ok(failure.into()),
+            };
             list.push(json!({
                 "agent": call.target,
                 "text": answer.as_ref().map(|answer| text_of(&answer.parts)),
@@ -89,14 +88,17 @@ impl Stage<'_> {
     async fn most_confident(&self, answers: &[&Call]) -> Result<Product, Suspended> {
         let mut ranked = Vec::new();
         for call in answers {
-            let answer = self.read(&call.outcome).await?;
+            let answer = match self.read(&call.outcome).await? {
+                Ok(answer) => answer,
+                Err(failure) => return Ok(failure.into()),
+            };
             let confidence = answer.read_data().and_then(|data| number(&data["confidence"]));
             ranked.push((confidence.unwrap_or(f64::NEG_INFINITY), call));
         }
         let best = ranked
             .into_iter()
             .max_by(|(a, one), (b, other)| a.total_cmp(b).then(one.ended_us.cmp(&other.ended_us)));
-        Ok(best.map(|(_, call)| chosen(call)).unwrap_or_default())
+        Ok(best.map(|(_, call)| Product::of(call)).unwrap_or_default())
     }
 
     async fn review(&self, answers: &[&Call], can_do_without: bool) -> Result<Product, Suspended> {
@@ -109,8 +111,12 @@ impl Stage<'_> {
         if outcome.state != State::Completed {
             return Ok(outcome.into());
         }
-        Ok(match choice(&self.read(&outcome).await?, answers.len()) {
-            Ok(index) => chosen(answers[index]),
+        let verdict = match self.read(&outcome).await? {
+            Ok(verdict) => verdict,
+            Err(failure) => return Ok(failure.into()),
+        };
+        Ok(match choice(&verdict, answers.len()) {
+            Ok(index) => Product::of(answers[index]),
             Err(cause) => {
                 Failure::new(502, "agent_error", format!("agent `{reviewer}` {cause}")).into()
             }
@@ -136,7 +142,7 @@ fn number(value: &Value) -> Option<f64> {
 
 /// The position of the answer that a reviewer picked. Its first line must name only one, since a
 /// wrong guess at its meaning would pass for a review.
-fn choice(verdict: &Ending, count: usize) -> Result<usize, String> {
+pub(crate) fn choice(verdict: &Ending, count: usize) -> Result<usize, String> {
     let text = text_of(&verdict.parts);
     let in_data = verdict.read_data().and_then(|data| number(&data["choice"]));
     let in_text = || {
@@ -145,7 +151,12 @@ fn choice(verdict: &Ending, count: usize) -> Result<usize, String> {
             line.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse::<f64>().ok());
         numbers.next().filter(|first| numbers.all(|other| other == *first))
     };
-    let picked = in_data.or_else(in_text);
+    // A code fence below that line may only quote one of the answers.
+    let is_all_data = verdict.given_data().is_some() || text.trim_start().starts_with('{');
+    let picked = match (in_data, in_text()) {
+        (Some(one), Some(other)) if one != other && !is_all_data => None,
+        (in_data, in_text) => in_data.or(in_text),
+    };
     let index = (0..count).find(|index| picked == Some((index + 1) as f64));
     index.ok_or_else(|| {
         format!("did not pick one answer from 1 to {count} on its first line: {text:.200}")
@@ -164,8 +175,8 @@ impl Subject for Review<'_> {
         let mut prompt = format!("<task>\n{task}\n</task>\n");
         for (call, number) in self.answers.iter().zip(1..) {
             let answer = self.stage.read(&call.outcome).await;
-            let answer =
-                answer.map_err(|Suspended| Error::Unavailable("the gateway is shutting down"))?;
+            let answer = answer
+                .map_err(|Suspended| Error::Unavailable("the gateway is shutting down"))??;
             let text = text_of(&answer.parts);
             write!(prompt, "\n<answer number=\"{number}\">\n{text}\n</answer>\n").ok();
         }
@@ -195,9 +206,16 @@ mod tests {
         {
             assert_eq!(read(clear), Some(1), "{clear}");
         }
-        for unclear in
-            ["", "neither", "3", "0", "Answer 1 is worse than 2", "1.5", "{\"choice\": 1.5}"]
-        {
+        for unclear in [
+            "",
+            "neither",
+            "3",
+            "0",
+            "Answer 1 is worse than 2",
+            "1.5",
+            "{\"choice\": 1.5}",
+            "1\n```json\n{\"choice\": 2}\n```",
+        ] {
             assert_eq!(read(unclear), None, "{unclear}");
         }
     }

@@ -3,6 +3,7 @@
 
 mod inputs;
 pub(crate) mod links;
+mod lock;
 mod merge;
 mod step;
 
@@ -19,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use usher_agents::message::{self, Ending};
 use usher_policies::workflow::Workflow;
 
+pub(crate) use self::merge::choice;
 use self::step::Stage;
 use crate::path::{
     Context, Error, Exchange, Failure, Lineage, Native, Plan, Request, SCHEMA_VERSION,

@@ -1,17 +1,17 @@
-//! One step: its lock, its calls, and what follows if they fail.
+//! One step: its calls, and what follows if they fail.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::time::Instant;
-use usher_agents::message::{Ending, Event, Part, text_of};
+use usher_agents::message::{Ending, Event, Part};
 use usher_policies::workflow::{self, OnFailure};
 
 use super::Graph;
 use crate::choices::key;
 use crate::path::{Context, Error, Failure, Native, Request};
 use crate::tasks::{
-    Asks, Bounds, Break, Call, Errand, IfDown, Outcome, Payload, Role, Source, State, Subject,
+    Asks, Call, Errand, IfDown, Outcome, Payload, ResourceLock, Role, Source, State, Subject,
     Suspended, Task, ms_after, now_ms,
 };
 
@@ -19,8 +19,9 @@ use crate::tasks::{
 pub(super) struct Stage<'a> {
     pub(super) graph: &'a Graph<'a>,
     pub(super) step: &'a workflow::Step,
-    position: usize,
-    name: &'a str,
+    pub(super) position: usize,
+    pub(super) name: &'a str,
+    lock: Option<ResourceLock<'a>>,
 }
 
 /// What a step came to.
@@ -42,10 +43,10 @@ impl<T: Into<Outcome>> From<T> for Product {
 impl<'a> Stage<'a> {
     pub(super) fn new(graph: &'a Graph<'a>, position: usize) -> Option<Self> {
         let (name, step) = graph.workflow.steps.get_index(position)?;
-        Some(Self { graph, step, position, name })
+        Some(Self { graph, step, position, name, lock: None })
     }
 
-    pub(super) async fn run(self) -> Result<(), Suspended> {
+    pub(super) async fn run(mut self) -> Result<(), Suspended> {
         let input = self.graph.fill(&self.step.input, false).await?.map(Payload::of_ending);
         let input = match input {
             Ok(shown) if self.step.agents.is_empty() => {
@@ -55,9 +56,9 @@ impl<'a> Stage<'a> {
             Ok(input) => input.hash,
             Err(failure) => return self.conclude(self.after_failure(failure, None)).await,
         };
-        let _lock = match self.lock().await? {
+        self.lock = match self.take_lock().await? {
             Ok(lock) => lock,
-            Err(outcome) => return self.conclude(outcome.into()).await,
+            Err(product) => return self.conclude(product).await,
         };
         self.enter(State::Working).await?;
 
@@ -72,9 +73,9 @@ impl<'a> Stage<'a> {
         let fallback = self.step.fallback.as_ref().filter(|_| self.is_safe_to_repeat());
         if let (State::Failed, Some(other)) = (result.outcome.state, fallback) {
             let if_down = self.if_down(can_do_without, None);
-            let outcome =
-                self.errand(self.slot(other, Role::Fallback), other, if_down).perform().await?;
-            result = Product::of(outcome, Source::Fallback, other);
+            let slot = self.slot(other, Role::Fallback);
+            self.errand(slot, other, if_down).perform().await?;
+            result = Product::of(&self.calls()[slot]);
         }
         if let Some(failure) =
             result.outcome.error.clone().filter(|_| result.outcome.state == State::Failed)
@@ -82,7 +83,9 @@ impl<'a> Stage<'a> {
             let last_good = last_good().await.map(Payload::from_json);
             return self.conclude(self.after_failure(failure, last_good)).await;
         }
-        let is_good = remembers && result.outcome.state == State::Completed;
+        let is_good = remembers
+            && result.outcome.state == State::Completed
+            && result.source != Some(Source::Person);
         let output = result.outcome.output.clone().filter(|_| is_good);
         self.conclude(result).await?;
         if let Some(hash) = output {
@@ -103,34 +106,7 @@ impl<'a> Stage<'a> {
         })
     }
 
-    /// The outcome is that of a step that did not get its lock.
-    async fn lock(&self) -> Result<Result<Option<impl Sized + use<'a>>, Outcome>, Suspended> {
-        let (Graph { run, halt, .. }, Some(template)) = (self.graph, &self.step.lock) else {
-            return Ok(Ok(None));
-        };
-        let name = match self.graph.fill(template, false).await? {
-            Ok(name) => key([text_of(&name.parts).as_str()]),
-            Err(failure) => return Ok(Err(failure.into())),
-        };
-        // A call that outlived a crash may have been paid for, so it is seen to its end.
-        let is_in_flight = self.calls().iter().any(|call| call.outcome.state == State::Working);
-        if !is_in_flight {
-            self.enter(State::Waiting).await?;
-        }
-        let halt = if is_in_flight { &run.halt } else { halt };
-        let bounds = Bounds { cancel: &run.cancel, halt, deadline: run.deadline };
-        let late =
-            Failure::new(504, "agent_timeout", "the deadline passed while waiting for its lock");
-        Ok(match bounds.wait(crate::tasks::lock(&run.gateway, name)).await {
-            Ok(turn) => Ok(Some(turn)),
-            // Past the deadline, it can only be looked up.
-            Err(Break::Late) if is_in_flight => Ok(None),
-            Err(Break::Late) => Err(late.into()),
-            Err(Break::Canceled | Break::Halted) => Err(State::Waiting.into()),
-        })
-    }
-
-    async fn enter(&self, state: State) -> Result<(), Suspended> {
+    pub(super) async fn enter(&self, state: State) -> Result<(), Suspended> {
         self.graph.run.save(None, |task| task.steps[self.position].set(state.into())).await
     }
 
@@ -164,7 +140,7 @@ impl<'a> Stage<'a> {
             (OnFailure::Ask, _) => {
                 let warning = if failure.may_have_run { " It may have run." } else { "" };
                 let question = result.payload.insert(Payload::of_text(format!(
-                    "Step `{}` failed: {failure}.{warning} Answer `retry`, `stop`, or `use:` and its result.",
+                    "Step `{}` failed: {failure}.{warning} Answer `retry`, `stop`, or `use:` and the step's output.",
                     self.name
                 )));
                 Outcome { error, ..Outcome::asking(State::InputRequired, Asks::Decision, question) }
@@ -224,6 +200,7 @@ impl<'a> Stage<'a> {
             retries: self.step.retries,
             timeout: self.step.timeout,
             is_idempotent: self.step.is_idempotent,
+            lock: self.lock.as_ref(),
             cancel: &graph.run.cancel,
             halt: &graph.halt,
             address,
@@ -238,12 +215,18 @@ impl<'a> Stage<'a> {
 }
 
 impl Product {
-    pub(super) fn of(outcome: Outcome, source: Source, agent: &str) -> Self {
-        let is_used = outcome.state == State::Completed;
+    /// That of a step whose output is this call's.
+    pub(super) fn of(call: &Call) -> Self {
+        let source = match call.role {
+            _ if call.is_supplied => Source::Person,
+            Role::Fallback => Source::Fallback,
+            Role::Agent | Role::Reviewer => Source::Agent,
+        };
+        let is_used = call.outcome.state == State::Completed;
         Self {
             source: is_used.then_some(source),
-            chosen: is_used.then(|| agent.to_owned()),
-            ..outcome.into()
+            chosen: is_used.then(|| call.agent().to_owned()),
+            ..call.outcome.clone().into()
         }
     }
 }

@@ -21,6 +21,7 @@ impl Compiler<'_> {
         TaskSettings {
             deadline: self.task_deadline(),
             answer_deadline: or_seconds(section.answer_deadline, 7 * DAY),
+            lock_wait: or_seconds(section.lock_wait, 600),
             retries: self.retries(section.retries, &["tasks", "retries"]),
             retention: section.retention.map_or(Duration::from_secs(7 * DAY), |age| age.0),
             capacity: TaskCapacity {

@@ -16,6 +16,9 @@ pub struct TasksSection {
     pub deadline: Option<Wait>,
     /// How long it may wait for a person. The default is 7d.
     pub answer_deadline: Option<Wait>,
+    /// How long a step waits for an A2A task that an earlier holder of its lock left running,
+    /// before it asks a person. The default is 10m.
+    pub lock_wait: Option<Wait>,
     /// How often a call that failed is made again, if that is safe. The default is 2.
     pub retries: Option<u32>,
     /// How long a task is kept after its end. The default is 7d.

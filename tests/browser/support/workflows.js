@@ -14,6 +14,7 @@ callers:
 agents:
   reader: {openai: {url: AGENT}, price: {per_call: 0.01}}
   writer: {openai: {url: AGENT}, price: {per_call: 0.2}}
+  intern: {openai: {url: AGENT}}
   legacy: {openai: {url: "${peers.url}/v1"}}
   travel: {a2a: {url: "${peers.url}/a2a"}}
   review:
@@ -36,6 +37,11 @@ agents:
         draft: {agent: writer, input: "{{input.text}}", on_failure: ask}
         edit: {needs: [draft], approval: "Edit {{draft.text}}"}
         print: {needs: [edit], approval: Print it?}
+  mixed:
+    workflow:
+      steps:
+        priced: {agent: writer, input: Hello}
+        free: {agent: intern, input: Hello}
   trip:
     workflow:
       steps:

@@ -16,6 +16,9 @@ function spend(figures) {
   return [roundedUsd(figures.cost_usd ?? 0), h("div", { class: "marks" }, costMarks(figures))];
 }
 
+/** @param {string | null} amount Null if a step had no price. */
+const runsSpend = (amount) => (amount === null ? "Unknown" : roundedUsd(amount));
+
 /** @param {Agent} agent */
 export function activity({ in_flight, queued, success_rate, last_day, last_error, workflow }) {
   const isFailing = success_rate !== null && success_rate < HEALTHY;
@@ -25,7 +28,7 @@ export function activity({ in_flight, queued, success_rate, last_day, last_error
     Success: h("span", { class: isFailing && "bad toned" }, percent(success_rate)),
     Calls: count(last_day.attempts),
     p95: duration(last_day.p95_ms),
-    Spend: workflow ? roundedUsd(workflow.last_day_cost_usd ?? 0) : spend(last_day),
+    Spend: workflow ? runsSpend(workflow.last_day_cost_usd) : spend(last_day),
   };
   const error =
     last_error &&

@@ -1,17 +1,45 @@
 // What an admin can do to a task as a whole: retry it, or cancel it.
 
-import { send } from "../../core/api.js";
+import { hasCode, send } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { adminButton } from "../../ui/controls.js";
 import { confirmAction } from "../../ui/dialog.js";
 import { notice } from "../../ui/layout.js";
 import { toast } from "../../ui/toast.js";
-import { hasEnded } from "./states.js";
+import { hasEnded, waitsForPerson } from "./states.js";
 
 /** @import { Task } from "../../core/types.js" */
 
 /** @param {string} id */
 export const pathOf = (id) => `tasks/${encodeURIComponent(id)}`;
+
+/**
+ * @typedef {object} Page The page of a task, which goes on changing behind a dialog.
+ * @property {() => Task} current The task as the page shows it now.
+ * @property {() => unknown} onChanged
+ */
+
+/**
+ * Acts on the task as it was when the dialog opened, or fails with a reason if it has changed.
+ * @param {Task} seen
+ * @param {Page} page
+ * @param {"retry" | "cancel" | "input"} action
+ * @param {object} [body]
+ */
+export async function act(seen, page, action, body) {
+  const cause =
+    action === "input" ? "The task no longer asks this" : "The task has changed meanwhile";
+  const stale = new Error(`${cause}, so nothing was sent. Close this to see how it stands now.`);
+  const isRunning = !hasEnded(seen) && !waitsForPerson(seen);
+  if (!isRunning && page.current().revision !== seen.revision) throw stale;
+  try {
+    await send("POST", `${pathOf(seen.id)}/${action}`, { ...body, revision: seen.revision });
+  } catch (error) {
+    if (!hasCode(error, "task_conflict")) throw error;
+    await page.onChanged();
+    throw page.current().revision === seen.revision ? error : stale;
+  }
+}
 
 export function repeatWarning() {
   const advice = "Check what the agent did first. A retry may make it do the same again.";
@@ -27,11 +55,9 @@ export function mayHaveRun({ error, steps }) {
   return [error, ...unfinished.map((step) => step.error)].some((each) => each?.may_have_run);
 }
 
-/**
- * @param {Task} task
- * @param {() => unknown} onChanged
- */
-function confirmRetry(task, onChanged) {
+/** @param {Page} page */
+function confirmRetry(page) {
+  const task = page.current();
   const terms = `It gets a new deadline and new retries, and ${task.caller} is charged again.`;
   const kept = task.steps.length > 0 && " The steps that had finished are kept.";
   confirmAction({
@@ -39,40 +65,38 @@ function confirmRetry(task, onChanged) {
     body: [h("p", {}, terms, kept), mayHaveRun(task) && repeatWarning()],
     action: "Retry and charge",
     kind: mayHaveRun(task) ? "danger" : "primary",
-    run: () => send("POST", `${pathOf(task.id)}/retry`),
+    run: () => act(task, page, "retry"),
     after: () => {
       toast("The task is started again.");
-      return onChanged();
+      return page.onChanged();
     },
   });
 }
 
-/**
- * @param {Task} task
- * @param {() => unknown} onChanged
- */
-function confirmCancel({ id }, onChanged) {
+/** @param {Page} page */
+function confirmCancel(page) {
+  const task = page.current();
   confirmAction({
     title: "Cancel this task?",
     body: h("p", {}, "It stops for good, also at its agents. What they have done is not undone."),
     action: "Cancel the task",
     dismissal: "Keep it",
     kind: "danger",
-    run: () => send("POST", `${pathOf(id)}/cancel`),
+    run: () => act(task, page, "cancel"),
     after: () => {
       toast("The task is cancelled.");
-      return onChanged();
+      return page.onChanged();
     },
   });
 }
 
 /**
  * @param {Task} task
- * @param {() => unknown} onChanged
+ * @param {Page} page
  */
-export function taskAction(task, onChanged) {
+export function taskAction(task, page) {
   if (task.state === "failed") {
-    return adminButton("Retry", () => confirmRetry(task, onChanged), { class: "primary" });
+    return adminButton("Retry", () => confirmRetry(page), { class: "primary" });
   }
-  return !hasEnded(task) && adminButton("Cancel task", () => confirmCancel(task, onChanged));
+  return !hasEnded(task) && adminButton("Cancel task", () => confirmCancel(page));
 }

@@ -4,7 +4,8 @@ import { h } from "../../core/dom.js";
 import { ABSENT, count } from "../../core/format.js";
 import { card, hint } from "../../ui/layout.js";
 import { table } from "../../ui/table.js";
-import { money, placesOf, requestLink, tag } from "../../ui/values.js";
+import { placesOf, requestLink, tag } from "../../ui/values.js";
+import { cost } from "./cost.js";
 import { errorText } from "./outcome.js";
 import { stateBadge } from "./states.js";
 
@@ -39,7 +40,7 @@ function columns(places) {
     { title: "State", cell: stateBadge },
     { title: "Failures", kind: "number", cell: ({ failures }) => count(failures) },
     { title: "Requests", kind: "prose", cell: requests },
-    { title: "Cost", kind: "number", cell: ({ cost_usd }) => money(cost_usd, places) },
+    { title: "Cost", kind: "number", cell: (each) => cost(each, places) },
   ];
 }
 

@@ -65,14 +65,18 @@ function taskView(onChanged) {
   const calls = part();
   const callbacks = part();
   const steps = stepsCard();
+  /** @type {TaskDetail} */
+  let shown;
+  const page = { current: () => shown, onChanged };
 
   /** @param {TaskDetail} task */
   function show(task) {
+    shown = task;
     const { text, data, result: whole, ...rest } = task;
     const standing = [task.id, task.state, mayHaveRun(task)];
-    action.show(standing, () => taskAction(task, onChanged));
+    action.show(standing, () => taskAction(task, page));
     error.show([standing, task.error, task.question], () => errorNotice(task));
-    question.show([standing, task.question], () => questionCard(task, onChanged));
+    question.show([standing, task.revision, task.question], () => questionCard(task, page));
     summary.show([location.hash, rest], () => summaryCard(task));
     result.show([text, data, whole], () => resultCard(task));
     steps.show(task);

@@ -7,12 +7,18 @@ import { hrefTo, hrefWith, param } from "../../core/view.js";
 import { emptyState } from "../../ui/layout.js";
 import { phrase } from "../../ui/phrase.js";
 import { table } from "../../ui/table.js";
-import { money, placesOf, tag, taskLink, timestamp } from "../../ui/values.js";
+import { placesOf, tag, taskLink, timestamp } from "../../ui/values.js";
+import { cost } from "./cost.js";
 import { stateBadge, waitsForPerson } from "./states.js";
 
 /** @import { Task, TaskList } from "../../core/types.js" */
 
-const AWAITED = { approval: "approval", decision: "a decision", agent: "an answer" };
+const AWAITED = {
+  approval: "approval",
+  decision: "a decision",
+  lock: "a decision about a lock",
+  agent: "an answer",
+};
 
 /** @param {Task} task */
 function progress(task) {
@@ -46,7 +52,7 @@ function columns(places) {
     { title: "Caller", kind: "name", cell: ({ caller }) => caller },
     { title: "Agent", kind: "name", cell: targetName },
     { title: "Progress", kind: "prose", cell: progress },
-    { title: "Cost", kind: "number", cell: ({ cost_usd }) => money(cost_usd, places) },
+    { title: "Cost", kind: "number", cell: (each) => cost(each, places) },
   ];
 }
 

@@ -11,6 +11,12 @@ import { longText } from "./long-text.js";
 
 /** @import { Callback, Task, TaskError } from "../../core/types.js" */
 
+const SHORTFALLS = {
+  length: "The agent reached its limit of tokens.",
+  content_filter: "The agent's content filter stopped it.",
+  refusal: "The agent refused.",
+};
+
 /**
  * The read-only role may get only the code as the message.
  * @param {TaskError} error
@@ -31,7 +37,7 @@ export function errorNotice({ error, state, question }) {
 }
 
 /** @param {Task} task */
-export function resultCard({ text, data, result }) {
+export function resultCard({ text, data, result, incomplete }) {
   if (!text && data === null && result === null) return null;
   /** @param {unknown} value */
   const json = (value) => JSON.stringify(value, null, 2);
@@ -41,6 +47,7 @@ export function resultCard({ text, data, result }) {
   return card(
     "Result",
     {},
+    incomplete && notice("warn", "This is not a whole answer", SHORTFALLS[incomplete]),
     text && part("Text", text),
     data !== null && part("Data", json(data)),
     result !== null &&

@@ -1,17 +1,17 @@
 // The question that a task waits on, and the ways to answer it.
 
-import { get, send } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { adminButton, field } from "../../ui/controls.js";
 import { confirmAction } from "../../ui/dialog.js";
 import { card, row } from "../../ui/layout.js";
 import { phrase } from "../../ui/phrase.js";
 import { toast } from "../../ui/toast.js";
-import { mayHaveRun, pathOf, repeatWarning } from "./actions.js";
+import { act, mayHaveRun, repeatWarning } from "./actions.js";
 import { longText } from "./long-text.js";
 import { waitsForPerson } from "./states.js";
 
 /** @import { Question, Task } from "../../core/types.js" */
+/** @import { Page } from "./actions.js" */
 
 /**
  * @typedef {object} Reply
@@ -19,13 +19,23 @@ import { waitsForPerson } from "./states.js";
  * @property {string} title
  * @property {string} effect
  * @property {string} done
- * @property {(typed: string) => string} text What is sent.
+ * @property {(typed: string) => object} answer What is sent. A decision is data, never text.
  * @property {{label: string, required: boolean}} [input]
  * @property {"primary" | "danger"} [kind]
  * @property {boolean} [repeats] Whether it sends the call again.
  */
 
 const COMMENT = { label: "Comment (optional)", required: false };
+
+/** @type {Reply} */
+const STOP = {
+  label: "Stop",
+  title: "Stop this task?",
+  effect: "Nothing more is sent, and the task ends without a result.",
+  done: "The task is stopped.",
+  answer: () => ({ data: { decision: "stop" } }),
+  kind: "danger",
+};
 
 /** @type {Record<Question["kind"], {title: string, replies: Reply[]}>} */
 const KINDS = {
@@ -37,7 +47,7 @@ const KINDS = {
         title: "Approve this step?",
         effect: "The run goes on.",
         done: "The step is approved.",
-        text: (comment) => (comment ? `approve: ${comment}` : "approve"),
+        answer: (comment) => ({ data: { approved: true, comment } }),
         input: COMMENT,
       },
       {
@@ -45,7 +55,7 @@ const KINDS = {
         title: "Reject this step?",
         effect: "The run ends as rejected, and cannot be retried.",
         done: "The step is rejected.",
-        text: (comment) => (comment ? `reject: ${comment}` : "reject"),
+        answer: (comment) => ({ data: { approved: false, comment } }),
         input: COMMENT,
         kind: "danger",
       },
@@ -59,25 +69,39 @@ const KINDS = {
         title: "Send the call again?",
         effect: "It goes to a real agent, and the task's caller is charged again.",
         done: "The call is sent again.",
-        text: () => "retry",
+        answer: () => ({ data: { decision: "retry" } }),
         repeats: true,
       },
       {
         label: "Use a result",
         title: "Use a result of your own?",
-        effect: "The call is not sent again. The task goes on as if the agent had answered this.",
+        effect: "The call is not sent again. This takes the place of what the question names.",
         done: "The result is used.",
-        text: (result) => `use: ${result}`,
+        answer: (result) => ({ data: { use: result } }),
         input: { label: "Result", required: true },
       },
+      STOP,
+    ],
+  },
+  lock: {
+    title: "Waiting for a decision about a lock",
+    replies: [
       {
-        label: "Stop",
-        title: "Stop this task?",
-        effect: "The call is not sent again, and the task ends without a result.",
-        done: "The task is stopped.",
-        text: () => "stop",
+        label: "Wait again",
+        title: "Wait again?",
+        effect: "The step starts once the earlier holder's task has ended.",
+        done: "The step waits again.",
+        answer: () => ({ data: { decision: "retry" } }),
+      },
+      {
+        label: "Unlock",
+        title: "Take the lock?",
+        effect: "Check first that the earlier holder's work has ended. If not, both run at once.",
+        done: "The lock is released.",
+        answer: () => ({ data: { decision: "unlock" } }),
         kind: "danger",
       },
+      STOP,
     ],
   },
   agent: {
@@ -88,7 +112,7 @@ const KINDS = {
         title: "Answer the agent",
         effect: "The agent gets this as its caller's next message.",
         done: "The answer is sent.",
-        text: (answer) => answer,
+        answer: (text) => ({ text }),
         input: { label: "Your answer", required: true },
       },
     ],
@@ -96,25 +120,11 @@ const KINDS = {
 };
 
 /**
- * The gateway checks the step, but one step may ask a second question that the operator has not read.
- * @param {Task} task
- * @param {string} text
- */
-async function answer({ id, question }, text) {
-  /** @type {Task} */
-  const latest = await get(pathOf(id));
-  if (JSON.stringify(latest.question) !== JSON.stringify(question)) {
-    throw new Error("The task no longer asks this, so nothing was sent.");
-  }
-  await send("POST", `${pathOf(id)}/input`, { text, step: question?.step ?? undefined });
-}
-
-/**
  * @param {Task} task
  * @param {Reply} reply
- * @param {() => unknown} onAnswered
+ * @param {Page} page
  */
-function confirmReply(task, reply, onAnswered) {
+function confirmReply(task, reply, page) {
   const { input } = reply;
   const typed = h("textarea", { rows: input?.required ? 5 : 2, required: input?.required });
   const isRisky = reply.repeats && (task.state === "needs_decision" || mayHaveRun(task));
@@ -130,11 +140,11 @@ function confirmReply(task, reply, onAnswered) {
     run() {
       const text = typed.value.trim();
       if (input?.required && !text) throw new Error(`${input.label} cannot be blank.`);
-      return answer(task, reply.text(text));
+      return act(task, page, "input", reply.answer(text));
     },
     after: () => {
       toast(reply.done);
-      return onAnswered();
+      return page.onChanged();
     },
   });
 }
@@ -145,19 +155,20 @@ function confirmReply(task, reply, onAnswered) {
  */
 function wording({ kind, text }) {
   if (!text) return null;
-  return kind === "decision" ? h("p", {}, phrase(text)) : longText("Question", text);
+  const isOwn = kind === "decision" || kind === "lock";
+  return isOwn ? h("p", {}, phrase(text)) : longText("Question", text);
 }
 
 /**
  * @param {Task} task
- * @param {() => unknown} onAnswered
+ * @param {Page} page
  */
-export function questionCard(task, onAnswered) {
+export function questionCard(task, page) {
   const { question } = task;
   if (!question || !waitsForPerson(task)) return null;
   const { title, replies } = KINDS[question.kind];
   const buttons = replies.map((reply, index) =>
-    adminButton(reply.label, () => confirmReply(task, reply, onAnswered), {
+    adminButton(reply.label, () => confirmReply(task, reply, page), {
       class: index === 0 && !reply.repeats && "primary",
     }),
   );

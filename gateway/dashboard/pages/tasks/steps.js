@@ -5,7 +5,8 @@ import { ABSENT } from "../../core/format.js";
 import { card, hint } from "../../ui/layout.js";
 import { livePart } from "../../ui/live.js";
 import { table } from "../../ui/table.js";
-import { money, placesOf, timestamp } from "../../ui/values.js";
+import { placesOf, timestamp } from "../../ui/values.js";
+import { cost } from "./cost.js";
 import { errorText } from "./outcome.js";
 import { hasEnded, stateBadge } from "./states.js";
 import { timeline } from "./timeline.js";
@@ -49,7 +50,7 @@ function stepTable(task) {
       { title: "Output", kind: "prose", cell: output },
       { title: "Started", cell: ({ started }) => (started ? timestamp(started) : ABSENT) },
       { title: "Duration", kind: "number", cell: (step) => timeTaken(step, task) },
-      { title: "Cost", kind: "number", cell: ({ cost_usd }) => money(cost_usd, places) },
+      { title: "Cost", kind: "number", cell: (each) => cost(each, places) },
     ],
     // One batch, since each change would fold a longer list up again.
     { items: task.steps, next: null },

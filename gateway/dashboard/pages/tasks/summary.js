@@ -4,7 +4,8 @@ import { targetName } from "../../core/dimensions.js";
 import { h } from "../../core/dom.js";
 import { count } from "../../core/format.js";
 import { card, facts } from "../../ui/layout.js";
-import { money, requestLink, tag, timestamp } from "../../ui/values.js";
+import { requestLink, tag, timestamp } from "../../ui/values.js";
+import { cost } from "./cost.js";
 import { hasEnded, stateBadge } from "./states.js";
 
 /** @param {import("../../core/types.js").Task} task */
@@ -16,7 +17,7 @@ export function summaryCard(task) {
     Caller: task.caller,
     "End user": task.user,
     Tokens: `${count(task.input_tokens)} in, ${count(task.output_tokens)} out`,
-    Cost: money(task.cost_usd),
+    Cost: cost(task),
   });
   const when = facts({
     Created: timestamp(task.created),

@@ -5,9 +5,9 @@ use usher_agents::value::Edit;
 
 use super::tasks::{LiveTask, Record};
 use crate::path::{Context, Error, Exchange, Routed};
-use crate::tasks::{self, Terms};
+use crate::tasks::{self, Accepted, Terms};
 
-/// If the task is not accepted, `live` is left as it was.
+/// Unless the task starts, `live` is left as it was.
 pub(super) async fn begin(
     context: Context<'_>,
     routed: &Routed<'_>,
@@ -15,7 +15,7 @@ pub(super) async fn begin(
     mut message: Value,
     terms: Terms,
     exchange: &mut Exchange<'_>,
-) -> Result<(), Error> {
+) -> Result<Accepted, Error> {
     message.set("taskId", live.id.as_str());
     message.set("contextId", live.context.as_str());
     let before = live.record.lock().clone();
@@ -31,10 +31,10 @@ pub(super) async fn begin(
     live.store();
     let terms = Terms { id: Some(live.id.clone()), ..terms };
     let accepted = tasks::accept(context, routed, terms, exchange).await;
-    if accepted.is_err() {
+    if !matches!(accepted, Ok(Accepted::Started(_))) {
         *live.record.lock() =
             Record { expires_ms: is_new.then_some(0).or(before.expires_ms), ..before };
         live.store();
     }
-    accepted.map(drop)
+    accepted
 }

@@ -11,7 +11,7 @@ use usher_agents::value::Edit;
 use super::reading::ends_turn;
 use super::tasks::{ARTIFACT, LiveTask};
 use crate::gateway::Gateway;
-use crate::tasks::{Content, State, Task};
+use crate::tasks::{Channel, Content, State, Task};
 
 /// Lets a task's run keep its A2A task up to date.
 pub(crate) struct Mirror {
@@ -99,6 +99,20 @@ impl LiveTask {
         };
         if has_moved {
             self.store();
+        }
+    }
+
+    /// Notes that the caller is about to be sent `shown`, a task or a status update, which may ask
+    /// the question that its next message answers.
+    pub(super) async fn note_shown(&self, shown: &Value) {
+        let revision = {
+            let record = self.record.lock();
+            let state = record.task.state();
+            let asks = record.place.kept.is_some() && state.ends_turn() && !state.is_terminal();
+            (asks && record.task.0["status"] == shown["status"]).then_some(record.revision)
+        };
+        if let Some(revision) = revision {
+            Channel::Conversation.note_revision(&self.gateway, &self.id, revision).await;
         }
     }
 

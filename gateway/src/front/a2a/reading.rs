@@ -43,7 +43,9 @@ pub(super) async fn get(
 ) -> Result<(), Error> {
     let live = named(context, identity, params).await?;
     exchange.wait(live.refresh()).await?;
-    wire.reply_task(live.task(), exchange).await
+    let task = live.task();
+    live.note_shown(&task.0).await;
+    wire.reply_task(task, exchange).await
 }
 
 pub(super) async fn cancel(
@@ -87,10 +89,10 @@ pub(super) async fn follow(
         exchange.keep_alive();
     }
     loop {
-        match update.take() {
-            Some(update) if streams => wire.update(update, Some(is_last), exchange).await?,
-            _ if is_last => wire.update(json!({"task": live.task()}), None, exchange).await?,
-            _ => {}
+        let news = update.take().filter(|_| streams);
+        if let Some(news) = news.or_else(|| is_last.then(|| json!({"task": live.task()}))) {
+            live.note_shown(news.get("task").unwrap_or(&news["statusUpdate"])).await;
+            wire.update(news, streams.then_some(is_last), exchange).await?;
         }
         if is_last {
             return Ok(());
@@ -173,7 +175,9 @@ pub(super) async fn list(
         let Some(id) = id else { return task };
         let Ok(live) = LiveTask::open(context, identity, &id).await else { return task };
         live.refresh().await;
-        live.task()
+        let task = live.task();
+        live.note_shown(&task.0).await;
+        task
     };
     let records = notes.iter().filter_map(|note| serde_json::from_str::<Record>(&note.value).ok());
     let tasks: Vec<_> = records.map(current).collect();

@@ -20,7 +20,7 @@ use crate::path::{
     self, Claim, Claimed, Context, Error, Exchange, Job, Kept, Native, Request, Routed, Sender,
     Thread,
 };
-use crate::tasks::{Receiver, Terms};
+use crate::tasks::{Accepted, NOT_TAKEN, Receiver, Terms};
 
 const TARGET: &str = "usher.target";
 const MAX_REFERENCES: usize = 16;
@@ -48,10 +48,14 @@ impl Job for Turn {
             Ok(routed) if !is_attended || routed.is_task(context) => {
                 let (live, terms) =
                     (Arc::clone(&running.live), Terms { is_attended, receiver, id: None });
-                background::begin(context, &routed, &live, message, terms, exchange).await?;
+                let accepted =
+                    background::begin(context, &routed, &live, message, terms, exchange).await?;
                 claim.keep(Ok(Kept::Task(live.id.clone())), exchange);
                 drop(running);
                 context.gateway.notes.share().await;
+                if matches!(accepted, Accepted::Outdated(_)) {
+                    return ask_again(&live, &wire, mode, exchange).await;
+                }
                 // A task that is not attended takes a slot for itself.
                 let _slot = is_attended.then_some(slot);
                 follow(context, &live, &wire, mode, exchange).await
@@ -64,6 +68,21 @@ impl Job for Turn {
             }
         }
     }
+}
+
+/// Replies to a message that was meant for an earlier question, with the one that is open.
+async fn ask_again(
+    live: &LiveTask,
+    wire: &Wire,
+    mode: Mode,
+    exchange: &mut Exchange<'_>,
+) -> Result<(), Error> {
+    let mut task = live.task().0;
+    live.note_shown(&task).await;
+    if let Some(Value::Array(parts)) = task.pointer_mut("/status/message/parts") {
+        parts.insert(0, a2a::write_part(&Part::Text(NOT_TAKEN.to_owned())));
+    }
+    wire.update(json!({"task": task}), (mode == Mode::Stream).then_some(true), exchange).await
 }
 
 async fn follow(

@@ -309,7 +309,7 @@ impl LiveTask {
             return Err(too_late());
         }
         if self.is_kept() {
-            let canceled = tasks::cancel(&self.gateway, &self.id).await;
+            let canceled = tasks::cancel(&self.gateway, &self.id, None).await;
             let task = canceled
                 .map_err(|e| if matches!(e, Error::WrongState(_)) { too_late() } else { e })?;
             self.show(&task).await;

@@ -1,6 +1,8 @@
 //! Takes a call down the one path, as a request of its own.
 
+use serde_json::Value;
 use tokio::time::Instant;
+use usher_agents::message::{Ending, State};
 use usher_agents::openai::{self, fold_stream};
 use usher_policies::limiter::Limiter;
 use usher_policies::limiter::Slot;
@@ -23,6 +25,11 @@ impl Went {
     pub(super) fn nowhere(error: Error) -> Self {
         Self { verdict: Err(error), was_admitted: false, may_have_run: false }
     }
+}
+
+/// Whether the wait for an answer was given up, rather than ended by the agent.
+fn is_abandoned(error: &Error) -> bool {
+    matches!(error.status_and_code().1, "agent_timeout" | "caller_left" | "unavailable")
 }
 
 impl Errand<'_> {
@@ -78,10 +85,15 @@ impl Errand<'_> {
         let may_have_run = served.as_ref().err().is_none_or(|error| exchange.may_have_run(error));
         let was_admitted = exchange.attempts() > 0;
         self.edit(|call| {
-            call.spent.add(exchange.usage(), exchange.cost());
+            call.spent.add(exchange.usage(), exchange.cost(), exchange.has_run());
             (call.attempts, call.open_request) = (made + exchange.attempts(), None);
             was_admitted.then(|| call.note_request(&id));
         });
+        match (self.lock, &served) {
+            (Some(lock), Ok(_)) => lock.note_ended(&id),
+            (Some(lock), Err(error)) => lock.note_failed(&id, may_have_run && is_abandoned(error)),
+            (None, _) => {}
+        }
         let verdict = match served {
             Ok(served) => {
                 exchange.conclude(Ok(())).await;
@@ -102,7 +114,7 @@ impl Errand<'_> {
     ) -> Verdict {
         let Served { answer, target, place } = served;
         self.edit(|call| call.sent_to = Some((target.to_string(), place)));
-        let completion = match answer {
+        let completion: Value = match answer {
             Answer::Ended(ending, result) => {
                 return self.judge_answer(
                     &target.agent,
@@ -118,6 +130,10 @@ impl Errand<'_> {
                 fold_stream(&capture.into_events())
             }
         };
-        self.judge_answer(&target.agent, Default::default(), Some(Content::Chat(completion)))
+        if !completion["choices"].is_array() {
+            let ending = Ending::text(State::Failed, "its answer is not a chat completion");
+            return self.judge_answer(&target.agent, ending, None);
+        }
+        self.judge_answer(&target.agent, Ending::default(), Some(Content::Chat(completion)))
     }
 }

@@ -20,7 +20,8 @@ use usher_agents::message::Ending;
 pub(super) use self::recover::cancel_at_agent;
 pub(crate) use self::verdict::Verdict;
 use super::{
-    Address, Bounds, Break, Call, Content, Outcome, Payload, Run, State, Suspended, Task, backoff,
+    Address, Bounds, Break, Call, Content, Outcome, Payload, ResourceLock, Run, State, Suspended,
+    Task, backoff,
 };
 use crate::path::{Context, Error, Exchange, Failure, Lineage, Plan, Request};
 
@@ -78,6 +79,8 @@ pub(crate) struct Errand<'a> {
     /// If that is not for its agent to say.
     pub(crate) is_idempotent: Option<bool>,
     pub(crate) if_down: IfDown,
+    /// The lock that its step holds.
+    pub(crate) lock: Option<&'a ResourceLock<'a>>,
     pub(crate) cancel: &'a CancellationToken,
     pub(crate) halt: &'a CancellationToken,
 }
@@ -96,6 +99,7 @@ impl<'a> Errand<'a> {
             timeout: None,
             is_idempotent: None,
             if_down: IfDown::Wait,
+            lock: None,
             cancel: &run.cancel,
             halt: &run.halt,
             run,
@@ -180,7 +184,7 @@ impl<'a> Errand<'a> {
     /// Of whoever was sent it, which may be a stand-in.
     pub(crate) fn is_idempotent(&self) -> bool {
         let (snapshot, call) = (self.run.gateway.snapshot(), self.call());
-        let target = snapshot.target(call.sent_to.as_ref().map_or(&call.target, |(to, _)| to));
+        let target = snapshot.target(call.agent());
         let by_policy = target.is_some_and(|target| {
             snapshot.policy.agents[target.agent_index].is_idempotent_at(target.skill.as_deref())
         });

@@ -11,7 +11,9 @@ use super::Errand;
 use super::verdict::Verdict;
 use crate::gateway::Gateway;
 use crate::path::{Context, Failure, Place, check_output};
-use crate::tasks::{Asks, Bounds, Break, Call, Content, Front, Outcome, Payload, State, backoff};
+use crate::tasks::{
+    Asks, Bounds, Break, Call, Content, Front, Outcome, Payload, Role, State, backoff,
+};
 
 const POLL_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(2)];
 const CANCEL_WAIT: Duration = Duration::from_secs(1);
@@ -42,6 +44,9 @@ impl Errand<'_> {
             match (asking.await, &call.sent_to) {
                 (Some(None), _) | (_, None) => break,
                 (Some(Some(Ok(task))), Some((target, place))) if task.state().ends_turn() => {
+                    if let (Some(lock), Some(request)) = (self.lock, call.requests.last()) {
+                        lock.note_ended(request);
+                    }
                     return self.found(task, target, place);
                 }
                 _ => {}
@@ -61,10 +66,14 @@ impl Errand<'_> {
         if self.is_idempotent() {
             return Verdict::Again;
         }
-        let target = call.sent_to.as_ref().map_or(&call.target, |(target, _)| target);
+        let target = call.agent();
+        let result = match call.role {
+            Role::Reviewer => "the number of the answer that this reviewer picked",
+            Role::Agent | Role::Fallback => "the result that it had",
+        };
         let question = Payload::of_text(format!(
             "Usher stopped during a call to `{target}`, which may have run. \
-             Answer `retry` to send it again, `stop`, or `use:` and the result that it had."
+             Answer `retry` to send it again, `stop`, or `use:` and {result}."
         ));
         Verdict::Settled(
             Outcome::asking(State::NeedsDecision, Asks::Decision, &question),

@@ -53,11 +53,15 @@ impl Listener for Witness<'_, '_> {
         {
             mirror.start_afresh();
         }
+        let sent_to = (target.to_string(), place.clone());
+        if let Some(lock) = self.errand.lock {
+            lock.note_sent((&run.id, address), &self.request_id, &sent_to).await;
+        }
         let change = |task: &mut Task| {
             task.outcome.state = State::Working;
             let call = task.call_mut(address);
             call.outcome = State::Working.into();
-            call.sent_to = Some((target.to_string(), place.clone()));
+            call.sent_to = Some(sent_to);
             call.open_request = Some(self.request_id.clone());
             call.note_request(&self.request_id);
             // If this is the first, it must not count as a request again after a crash.

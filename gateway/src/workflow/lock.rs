@@ -1,0 +1,92 @@
+//! How a step comes to hold its lock.
+
+use usher_agents::message::text_of;
+
+use super::Graph;
+use super::step::{Product, Stage};
+use crate::choices::key;
+use crate::path::Failure;
+use crate::tasks::{
+    Asks, Bounds, Break, OpenCall, Outcome, Payload, ResourceLock, State, Suspended, now_ms,
+};
+
+impl<'a> Stage<'a> {
+    /// The product is that of a step that did not get its lock.
+    pub(super) async fn take_lock(
+        &self,
+    ) -> Result<Result<Option<ResourceLock<'a>>, Product>, Suspended> {
+        let (Graph { run, halt, .. }, Some(template)) = (self.graph, &self.step.lock) else {
+            return Ok(Ok(None));
+        };
+        let name = match self.graph.fill(template, false).await? {
+            Ok(name) => key([text_of(&name.parts).as_str()]),
+            Err(failure) => return Ok(Err(failure.into())),
+        };
+        // A call that outlived a crash may have been paid for, so it is seen to its end.
+        let is_in_flight = self.has_call_in(State::Working);
+        if !is_in_flight {
+            self.enter(State::Waiting).await?;
+        }
+        let halt = if is_in_flight { &run.halt } else { halt };
+        let bounds = Bounds { cancel: &run.cancel, halt, deadline: run.deadline };
+        let late =
+            Failure::new(504, "agent_timeout", "the deadline passed while waiting for its lock");
+        let taking = async {
+            let since_ms = now_ms();
+            let lock = ResourceLock::take(&run.gateway, name).await;
+            self.reconcile(&lock).await;
+            let blocks = |call: &OpenCall| {
+                !self.has_made(call) || (!is_in_flight && call.place.task.is_some())
+            };
+            let overdue = lock.await_open_calls(since_ms, blocks).await;
+            if overdue.is_empty() { Ok(Some(lock)) } else { Err(self.ask_about(&overdue)) }
+        };
+        Ok(match bounds.wait(taking).await {
+            Ok(taken) => taken,
+            // Past the deadline, it can only be looked up.
+            Err(Break::Late) if is_in_flight => Ok(None),
+            Err(Break::Late) => Err(late.into()),
+            Err(Break::Canceled | Break::Halted) => Err(State::Waiting.into()),
+        })
+    }
+
+    fn has_call_in(&self, state: State) -> bool {
+        self.calls().iter().any(|call| call.outcome.state == state)
+    }
+
+    fn has_made(&self, call: &OpenCall) -> bool {
+        call.run == self.graph.run.id && call.address.is_some_and(|(step, _)| step == self.position)
+    }
+
+    /// Brings the lock's open calls in line with what this step's record says.
+    async fn reconcile(&self, lock: &ResourceLock<'_>) {
+        let run = self.graph.run;
+        let unlocked = run.with(|task| task.steps[self.position].unlocked.clone());
+        lock.forget(|call| unlocked.contains(&call.request));
+        // A person has decided what became of its own calls that cannot be looked up.
+        if !self.has_call_in(State::Working) && !self.has_call_in(State::NeedsDecision) {
+            lock.forget(|call| self.has_made(call) && call.place.task.is_none());
+        }
+        for (slot, call) in self.calls().iter().enumerate() {
+            if let (State::Working, Some(request), Some(sent_to)) =
+                (call.outcome.state, call.requests.last(), &call.sent_to)
+            {
+                lock.note_sent((&run.id, Some((self.position, slot))), request, sent_to).await;
+            }
+        }
+    }
+
+    fn ask_about(&self, overdue: &[OpenCall]) -> Product {
+        let requests = overdue.iter().map(|call| call.request.clone()).collect();
+        self.graph.run.with(|task| task.steps[self.position].blockers = requests);
+        let describe = |call: &OpenCall| format!("`{}` for the run {}", call.target, call.run);
+        let question = Payload::of_text(format!(
+            "Step `{}` cannot take its lock, because an agent may still be at work under it: {}. \
+             Answer `retry` to wait again, `unlock` if that work has ended, or `stop`.",
+            self.name,
+            overdue.iter().map(describe).collect::<Vec<_>>().join(", ")
+        ));
+        let outcome = Outcome::asking(State::NeedsDecision, Asks::Lock, &question);
+        Product { payload: Some(question), ..outcome.into() }
+    }
+}
