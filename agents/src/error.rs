@@ -43,25 +43,12 @@ pub enum AgentError {
 }
 
 impl AgentError {
-    /// Whether the agent may have started on the request, and so may charge for it.
-    pub fn may_have_worked(&self) -> bool {
-        !self.is_unsent() && !self.is_refusal()
-    }
-
     /// Whether the request provably never got to the agent.
     pub fn is_unsent(&self) -> bool {
         matches!(
             self,
             Self::Unreachable(_) | Self::TimedOut(Wait::Connect, _) | Self::Unsupported { .. }
         )
-    }
-
-    /// Whether the agent turned the request away.
-    pub fn is_refusal(&self) -> bool {
-        match self {
-            Self::Rpc(error) => error.is_about_the_request(),
-            _ => matches!(self, Self::Refused(_)),
-        }
     }
 
     /// Whether this speaks against the endpoint, and not against the one request.
@@ -89,7 +76,7 @@ impl AgentError {
 pub struct Refusal {
     /// The status that the agent chose.
     pub status: StatusCode,
-    /// Those of its headers that say when to try again.
+    /// Those of its headers that say whether and when to try again.
     pub retry_headers: HeaderMap,
     /// The reply as an OpenAI error object, with the agent's credentials blanked out.
     pub body: Bytes,

@@ -53,6 +53,11 @@ pub(crate) fn text_of(value: Option<&RawValue>) -> Option<Cow<'_, str>> {
     text(value?.get().as_bytes())
 }
 
+/// A field that may be absent, or `None` if it has another shape.
+pub(crate) fn parsed<'a, T: Deserialize<'a>>(value: Option<&'a RawValue>) -> Option<T> {
+    serde_json::from_str(value?.get()).ok()
+}
+
 /// A whole number, which some peers write as `12.0`.
 pub(crate) fn whole_number(value: &RawValue) -> Option<u64> {
     value.get().parse().ok().or_else(|| {

@@ -17,12 +17,14 @@ pub mod sse;
 pub mod tokens;
 pub mod value;
 
+mod effect;
 mod error;
 mod json;
 mod link;
 mod secrets;
 mod usage;
 
+pub use effect::{Effect, SHOULD_RETRY};
 pub use error::{AgentError, Refusal, Wait};
 pub use link::Link;
 pub use message::Protocol;

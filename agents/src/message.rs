@@ -167,6 +167,8 @@ pub enum Speaker {
     User,
     /// An agent.
     Agent,
+    /// A tool, answering an agent's call.
+    Tool,
 }
 
 /// One message of a conversation.

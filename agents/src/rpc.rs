@@ -34,9 +34,9 @@ impl RpcError {
         Self { code, message: message.to_string(), data: Value::Null }
     }
 
-    /// Whether its code says that the request was turned away before any work.
+    /// Whether JSON-RPC itself gives its code to a request that cannot be taken.
     pub fn is_about_the_request(&self) -> bool {
-        matches!(self.code, -32700 | -32602..=-32600 | -32005..=-32001 | -32009..=-32007 | -32022..=-32020)
+        matches!(self.code, PARSE_ERROR | INVALID_REQUEST | METHOD_NOT_FOUND | INVALID_PARAMS)
     }
 
     /// The response to the request `id`.

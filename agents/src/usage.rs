@@ -58,6 +58,7 @@ pub(crate) struct Report {
     pub(crate) cached_input: u64,
     pub(crate) cache_write: u64,
     pub(crate) output: Option<u64>,
+    pub(crate) cost_nanos: Option<i64>,
 }
 
 impl Report {
@@ -68,6 +69,7 @@ impl Report {
             cached_input: self.cached_input.saturating_add(other.cached_input),
             cache_write: self.cache_write.saturating_add(other.cache_write),
             output: sum(self.output, other.output),
+            cost_nanos: None,
         }
     }
 }
@@ -78,6 +80,9 @@ pub struct Meter {
     report: Report,
     /// Some agents send running totals, which are final only once the answer has ended.
     answer_ended: bool,
+    has_reached_cap: bool,
+    /// Whether the report may cover only some of the work.
+    has_gap: bool,
     sample: String,
     output_bytes: u64,
     tool_calls: Vec<String>,
@@ -87,7 +92,7 @@ impl Meter {
     /// A meter of work that is known to use no tokens.
     pub fn of_nothing() -> Self {
         let mut meter = Self::default();
-        meter.report(Report { input: Some(0), output: Some(0), cached_input: 0, cache_write: 0 });
+        meter.report(Report { input: Some(0), output: Some(0), ..Report::default() });
         meter.saw_end();
         meter
     }
@@ -97,10 +102,15 @@ impl Meter {
     }
 
     pub(crate) fn saw_output(&mut self, text: &str) {
-        self.answer_ended = false;
+        self.answer_ended &= text.is_empty();
         self.output_bytes += text.len() as u64;
         let room = OUTPUT_SAMPLE.saturating_sub(self.sample.len());
         self.sample.push_str(&text[..text.floor_char_boundary(room)]);
+    }
+
+    /// Output that was not read, since the agent has counted it.
+    pub(crate) fn saw_bytes(&mut self, length: usize) {
+        self.output_bytes += length as u64;
     }
 
     /// A file's bytes are not text, and count for nothing.
@@ -131,6 +141,45 @@ impl Meter {
         self.answer_ended = true;
     }
 
+    pub(crate) fn saw_cap_reached(&mut self) {
+        self.has_reached_cap = true;
+        self.saw_end();
+    }
+
+    pub(crate) fn saw_gap(&mut self) {
+        self.has_gap = true;
+    }
+
+    /// Whether the answer has ended, so that only its usage can still come.
+    pub fn has_ended(&self) -> bool {
+        self.answer_ended
+    }
+
+    /// Whether the answer ended because it reached its cap.
+    pub fn has_reached_cap(&self) -> bool {
+        self.has_reached_cap
+    }
+
+    /// The size of the output that was seen.
+    pub fn output_bytes(&self) -> u64 {
+        self.output_bytes
+    }
+
+    /// The agent's count of the input. A zero in a running total is a placeholder, not a count.
+    pub fn reported_input(&self) -> Option<u64> {
+        self.report.input.filter(|count| self.answer_ended || *count > 0)
+    }
+
+    /// The agent's final count of the output.
+    pub fn reported_output(&self) -> Option<u64> {
+        self.report.output.filter(|_| self.answer_ended)
+    }
+
+    /// What the agent says that the whole call cost, in nano-dollars.
+    pub fn reported_cost_nanos(&self) -> Option<i64> {
+        self.report.cost_nanos.filter(|_| self.answer_ended)
+    }
+
     /// Whether the agent reported any count at all.
     pub fn has_report(&self) -> bool {
         self.report.input.is_some() || self.report.output.is_some()
@@ -139,7 +188,7 @@ impl Meter {
     /// The agent's own final counts, when it gave them all.
     pub fn reported(&self) -> Option<Metered> {
         let usage = self.usage(self.report.input?, self.report.output?);
-        self.answer_ended.then_some(Metered { usage, estimated: false })
+        self.answer_ended.then_some(Metered { usage, estimated: self.has_gap })
     }
 
     /// Fills in what the agent did not report. This runs the tokenizer, so it blocks.
@@ -159,13 +208,9 @@ impl Meter {
         if let Some(reported) = self.reported() {
             return reported;
         }
-        // A zero in a running total is a placeholder, not a count.
-        let input =
-            self.report.input.filter(|count| self.answer_ended || *count > 0).unwrap_or_else(input);
-        let output = match self.report.output {
-            Some(count) if self.answer_ended => count,
-            so_far => output().max(so_far.unwrap_or(0)),
-        };
+        let input = self.reported_input().unwrap_or_else(input);
+        let so_far = self.report.output.unwrap_or(0);
+        let output = self.reported_output().unwrap_or_else(|| output().max(so_far));
         Metered { usage: self.usage(input, output), estimated: true }
     }
 

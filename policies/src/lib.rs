@@ -40,7 +40,7 @@ pub use money::Usd;
 pub use operator::{Operator, Operators, Role};
 pub use oversight::{Alerts, Collector, Retention};
 pub use policy::{Agent, EdgeLimits, ListenerTls, Policy, ProcessSettings};
-pub use price::Price;
+pub use price::{Model, Price};
 pub use problem::{PolicyError, Problem};
 pub use public::Public;
 pub use registered::Registrations;

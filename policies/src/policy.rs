@@ -19,8 +19,8 @@ use usher_router::{AgentSet, AgentSkills, RoutingConfig};
 use crate::jwt::Issuer;
 use crate::workflow::Workflow;
 use crate::{
-    Account, Alerts, Caller, Collector, Identity, Inputs, KeyHash, Operators, Price, Problem,
-    Public, Retention, Storage, StoreUrl, TaskSettings, Terms,
+    Account, Alerts, Caller, Collector, Identity, Inputs, KeyHash, Model, Operators, Price,
+    Problem, Public, Retention, Storage, StoreUrl, TaskSettings, Terms,
 };
 
 /// A valid policy.
@@ -213,6 +213,12 @@ pub struct Agent {
     pub hold_tokens: Option<u64>,
     /// What it charges, if that is known.
     pub price: Option<Price>,
+    /// The request's fields whose cost its prices cover.
+    pub price_includes: Vec<String>,
+    /// The models that callers may ask it for.
+    pub models: IndexMap<Arc<str>, Model>,
+    /// The model that it is asked for unless the caller names one of those.
+    pub default_model: Option<Arc<str>>,
     /// Its largest answer, if the policy says.
     pub max_output_tokens: Option<u64>,
     /// The position of the agent that takes over when a budget cannot pay for this one.
@@ -242,8 +248,28 @@ impl Agent {
         self.terms_of(skill).and_then(|terms| terms.is_idempotent).unwrap_or(self.is_idempotent)
     }
 
-    /// What a call to `skill` costs, if that is known.
-    pub fn price_of(&self, skill: Option<&str>) -> Option<Price> {
-        self.terms_of(skill).and_then(|terms| terms.price).or(self.price)
+    /// The entry of `model` or, for a call that names none, of the model that would take it.
+    fn model(&self, model: Option<&str>) -> Option<&Model> {
+        match model.or(self.default_model.as_deref()) {
+            Some(name) => self.models.get(name),
+            None => self.models.values().next(),
+        }
+    }
+
+    /// What a call to `skill` or `model` costs, if that is known.
+    pub fn price_of(&self, skill: Option<&str>, model: Option<&str>) -> Option<Price> {
+        let skills = || self.terms_of(skill).and_then(|terms| terms.price);
+        self.model(model).and_then(|model| model.price).or_else(skills).or(self.price)
+    }
+
+    /// Whether the price of `model` covers what a request's `field` adds.
+    pub fn price_includes(&self, field: &str, model: Option<&str>) -> bool {
+        let own = self.model(model).into_iter().flat_map(|model| &model.price_includes);
+        own.chain(&self.price_includes).any(|listed| listed == field)
+    }
+
+    /// The largest answer of `model`, if the policy says.
+    pub fn max_output_of(&self, model: Option<&str>) -> Option<u64> {
+        self.model(model).and_then(|model| model.max_output_tokens).or(self.max_output_tokens)
     }
 }

@@ -23,6 +23,17 @@ pub struct Price {
     pub per_call: Usd,
 }
 
+/// A model that callers may ask an agent for. What it leaves unsaid is as for the agent.
+#[derive(Debug, Default)]
+pub struct Model {
+    /// What it charges.
+    pub price: Option<Price>,
+    /// The request's fields whose cost that price covers.
+    pub price_includes: Vec<String>,
+    /// Its largest answer.
+    pub max_output_tokens: Option<u64>,
+}
+
 fn times(tokens: u64, price: Usd) -> u128 {
     u128::from(tokens) * u128::from(price.nanos().unsigned_abs())
 }
@@ -38,6 +49,11 @@ impl Price {
         ];
         let nanos = buckets.into_iter().fold(0, u128::saturating_add).div_ceil(MILLION);
         Usd::from_nanos(i64::try_from(nanos).unwrap_or(i64::MAX)) + self.per_call
+    }
+
+    /// Whether tokens cost anything.
+    pub fn is_by_the_token(&self) -> bool {
+        *self != Self { per_call: self.per_call, ..Self::default() }
     }
 
     /// The most that a call of this size can cost, whichever way its input is cached.

@@ -172,7 +172,7 @@ fn an_agents_last_error_leads_to_its_request() {
         json!(["agent_error", failed.header("x-usher-request-id")])
     );
     assert!(!shown.to_string().contains("you said"));
-    assert_eq!(each(&usher.listed(&failed)["attempts"], "outcome"), json!(["refused"]));
+    assert_eq!(each(&usher.listed(&failed)["attempts"], "outcome"), json!(["server_error"]));
 }
 
 #[test]

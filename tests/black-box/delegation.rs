@@ -86,7 +86,7 @@ fn loops_deep_chains_and_forbidden_calls_are_refused() {
 #[test]
 fn a_call_path_is_bound_to_its_recipient_and_ends_with_its_root() {
     let (usher, agent) = relays("", "");
-    let root = usher.begin(&ask_with("hang", json!({"model": "b"})));
+    let root = usher.begin(&ask_with("hang", json!({"model": "b", "stream": true})));
     agent.wait_for_calls(1);
     let token = agent.last_call().headers[CALL_PATH].clone();
     let call = |key: &str, token: &str| {

@@ -75,3 +75,34 @@ fn the_judge_spends_the_callers_budget_and_stops_with_it() {
     }
     assert_eq!(judge.calls().len(), 2);
 }
+
+#[test]
+fn a_judge_that_reasons_before_it_answers_has_room_to() {
+    let judge = Agent::new(|call, wire| {
+        let has_room = call.json()["max_tokens"].as_u64().unwrap() > 4000;
+        wire.reply(200, "", completion(if has_room { "travel" } else { "" }, usage(100, 4001)));
+    });
+    let usher = Usher::start(&judged(&Agent::ok(), &judge, ""));
+    assert_eq!(usher.say("Giraffes are tall").ok().route(), "travel/flights by judge");
+}
+
+#[test]
+fn a_judge_that_is_asked_again_is_charged_each_time() {
+    let (agent, server) = (Agent::ok(), Agent::mcp(&["wipe"]));
+    let judge = Agent::new(|call, wire| {
+        let choice = if call.body.contains("files/wipe") { "files/wipe" } else { "travel" };
+        wire.reply(200, "", completion(choice, usage(100, 1)));
+    });
+    let files = format!(
+        "agents:\n  files: {{mcp: {{url: '{}'}}, skills: {{wipe: {{text_argument: text, \
+         triggers: [Clear out the zoo records]}}}}}}\n",
+        server.url()
+    );
+    let policy = judged(&agent, &judge, "tools: []").replacen("agents:\n", &files, 1);
+    let usher = Usher::start(&policy.replace("[billing, travel]", "[billing, travel, files]"));
+    let reply = usher.say("Giraffes are tall").ok();
+    let asked = judge.calls().len();
+    assert_eq!(usher.calls().iter().filter(|call| call["kind"] == "judge").count(), asked);
+    assert_eq!(reply.header("x-usher-cost-usd"), format!("1.0{asked}"));
+    assert_eq!(asked, 2);
+}

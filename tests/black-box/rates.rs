@@ -64,7 +64,8 @@ fn slots_and_holds_come_back_after_timeouts_and_aborts() {
         Usher::start(&simple(&agent, caller, "rate: {concurrent: 2}, timeouts: {first_byte: 2s}"));
     let hanging = ask_with("hang", json!({"max_tokens": 1000}));
 
-    let leavers = [usher.begin(&hanging), usher.begin(&hanging)];
+    let stream = ask_with("hang", json!({"max_tokens": 1000, "stream": true}));
+    let leavers = [usher.begin(&stream), usher.begin(&stream)];
     agent.wait_for_calls(2);
     drop(leavers);
     usher.logged("request", 2);

@@ -9,16 +9,29 @@ use crate::value::Edit;
 pub const USER: &str = "ROLE_USER";
 /// The role of an agent's message.
 pub const AGENT: &str = "ROLE_AGENT";
+/// How Google's ADK, kagent and others mark a model's reasoning, in a part's metadata.
+const THOUGHT_MARKS: [&str; 3] = ["adk_thought", "kagent_thought", "thought"];
 
 /// The parts of a message or an artifact, or `None` for one that holds nothing that A2A defines.
 pub fn read_parts(holder: &Value) -> impl Iterator<Item = Option<Part>> {
-    holder.each("parts").iter().map(|part| {
-        let text = |key: &str| part[key].as_str().map(str::to_owned);
-        let file = |source| Part::File(File::new(source, &part["mediaType"], &part["filename"]));
-        let source = || text("raw").map(Source::Base64).or_else(|| text("url").map(Source::Url));
-        let data = || part.get("data").cloned().map(Part::Data);
-        text("text").map(Part::Text).or_else(|| source().map(file)).or_else(data)
-    })
+    holder.each("parts").iter().map(read_part)
+}
+
+/// The same for an agent's answer, without its reasoning and its empty parts.
+pub(super) fn read_answer(holder: &Value) -> impl Iterator<Item = Option<Part>> {
+    let is_thought = |part: &Value| THOUGHT_MARKS.iter().any(|mark| part["metadata"][mark] == true);
+    let is_label = |key: &String| ["filename", "mediaType", "metadata"].contains(&key.as_str());
+    let is_empty = move |part: &Value| part.as_object().is_some_and(|p| p.keys().all(is_label));
+    let parts = holder.each("parts").iter();
+    parts.filter(move |part| !is_thought(part) && !is_empty(part)).map(read_part)
+}
+
+fn read_part(part: &Value) -> Option<Part> {
+    let text = |key: &str| part[key].as_str().map(str::to_owned);
+    let file = |source| Part::File(File::new(source, &part["mediaType"], &part["filename"]));
+    let source = || text("raw").map(Source::Base64).or_else(|| text("url").map(Source::Url));
+    let data = || part.get("data").cloned().map(Part::Data);
+    text("text").map(Part::Text).or_else(|| source().map(file)).or_else(data)
 }
 
 /// One part, as A2A has it.
@@ -51,6 +64,7 @@ pub fn transcript(turns: &[Turn]) -> Vec<Part> {
             Speaker::System => "System:",
             Speaker::User => "User:",
             Speaker::Agent => "Agent:",
+            Speaker::Tool => "Tool output:",
         };
         Part::Text(label.to_owned()).append_to(&mut parts);
         for part in &turn.parts {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::codec::read_parts;
+use super::codec::read_answer;
 use super::usage::reported_in;
 use super::{Task, TaskState};
 use crate::Meter;
@@ -45,7 +45,7 @@ impl Told {
         let before = if is_appended { Seen::default() } else { std::mem::take(seen) };
         let continues = seen.bytes + before.bytes > 0;
         let (mut all, mut repeated, mut rest) = (Vec::new(), Seen::default(), Vec::new());
-        for part in read_parts(artifact).flatten() {
+        for part in read_answer(artifact).flatten() {
             let text = part.as_text();
             let known = text.floor_char_boundary(before.bytes - repeated.bytes);
             seen.add(text.as_bytes());
@@ -72,7 +72,7 @@ pub struct Reader {
     /// What the agent said while it worked. For some, that is the whole answer.
     asides: Vec<Part>,
     usage: Option<Report>,
-    /// Whether `usage` is a sum of events, which a snapshot would only repeat the last of.
+    /// Whether `usage` is a sum of single calls to a model.
     is_sum: bool,
 }
 
@@ -164,6 +164,11 @@ impl Reader {
             TaskState::Completed => State::Completed,
             _ => self.message.as_ref().map(|_| State::Completed)?,
         };
+        if state == State::Completed && self.has_unreadable_part() {
+            meter.saw_end();
+            let cause = "its answer holds a part of an unknown type";
+            return Some((Vec::new(), Ending::text(State::Failed, cause)));
+        }
         let closing = match state {
             State::Completed if self.has_output => Vec::new(),
             State::Completed if said.is_empty() => self.last_words(),
@@ -179,6 +184,12 @@ impl Reader {
         meter_parts(&events, meter);
         meter.saw_end();
         Some((events, Ending { state, parts, data: None }))
+    }
+
+    fn has_unreadable_part(&self) -> bool {
+        let closing = Some(&self.task.0["status"]["message"]).filter(|_| !self.has_output);
+        let holders = self.task.0.each("artifacts").iter().chain(&self.message).chain(closing);
+        holders.flat_map(read_answer).any(|part| part.is_none())
     }
 
     fn last_words(&mut self) -> Vec<Part> {
@@ -204,12 +215,17 @@ impl Reader {
         };
         let Some((report, is_one_call)) = reported_in(holder) else { return };
         let (counts, is_snapshot) = (Some((report.input, report.output)), kind == "task");
-        if is_snapshot && (counts == self.before.usage || (is_one_call && self.is_sum)) {
+        if is_snapshot && (counts == self.before.usage || counts == self.told.usage) {
             return;
+        }
+        // A snapshot or a lone message shows only the last of the agent's calls to its model.
+        if is_one_call && (is_snapshot || kind == "message") {
+            meter.saw_gap();
         }
         let so_far = self.usage.filter(|_| is_one_call && self.is_sum);
         let report = so_far.map_or(report, |so_far| so_far.plus(report));
-        (self.usage, self.is_sum) = (Some(report), is_one_call && !is_snapshot);
+        self.usage = Some(report);
+        self.is_sum = is_one_call;
         self.told.usage = counts;
         meter.report(report);
     }
@@ -217,7 +233,7 @@ impl Reader {
 
 fn parts_of(holder: &Value) -> Vec<Part> {
     let mut parts = Vec::new();
-    read_parts(holder).flatten().for_each(|part| part.append_to(&mut parts));
+    read_answer(holder).flatten().for_each(|part| part.append_to(&mut parts));
     parts
 }
 

@@ -38,5 +38,5 @@ fn read(counts: &Value) -> Option<Report> {
     let beyond_input = count(&TOTAL).zip(input).and_then(|(total, input)| total.checked_sub(input));
     let output = count(&OUTPUT).max(beyond_input);
     let cached_input = count(&["cachedContentTokenCount", "cached_tokens"]).unwrap_or(0);
-    input.or(output).map(|_| Report { input, cached_input, cache_write: 0, output })
+    input.or(output).map(|_| Report { input, cached_input, output, ..Report::default() })
 }

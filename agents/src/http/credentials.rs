@@ -9,7 +9,7 @@ use super::{AgentUrl, Response};
 use crate::buffer::Buffer;
 use crate::openai::as_error_object;
 use crate::secrets::Secrets;
-use crate::{AgentError, Refusal};
+use crate::{AgentError, Refusal, SHOULD_RETRY};
 
 /// Headers that frame a message or belong to one hop, which only the HTTP client may set.
 const FRAMING_HEADERS: [&str; 12] = [
@@ -29,7 +29,7 @@ const FRAMING_HEADERS: [&str; 12] = [
 /// Headers in which a caller may send a credential.
 pub const CREDENTIAL_HEADERS: [&str; 5] =
     ["api-key", "authorization", "cookie", "proxy-authorization", "x-api-key"];
-const RETRY_HEADERS: [&str; 2] = ["retry-after", "retry-after-ms"];
+pub(crate) const RETRY_HEADERS: [&str; 3] = ["retry-after", "retry-after-ms", SHOULD_RETRY];
 
 /// The key of an agent's section that is at fault, and the cause.
 pub type Fault = (&'static str, String);

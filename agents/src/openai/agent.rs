@@ -2,12 +2,10 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use serde_json::json;
 
 use super::reply::Reply;
-use super::request::Field;
 use super::rewrite::Changes;
-use super::{CapField, ChatRequest, ChatStream, InvalidRequest, OpenAiConfig};
+use super::{Cap, CapField, ChatRequest, ChatStream, OpenAiConfig};
 use crate::buffer::Buffer;
 use crate::http::{Connection, Credentials, Endpoint, Fault, Line};
 use crate::secrets::shortened;
@@ -17,12 +15,18 @@ use crate::{AgentError, Meter};
 #[derive(Debug)]
 pub struct OpenAiAgent {
     endpoint: Endpoint,
-    model: Option<String>,
     pub(crate) credentials: Credentials,
-    cap_field: CapField,
-    /// Whether the policy says that it reads `max_tokens`, and so may ignore the newer name.
-    needs_max_tokens: bool,
+    cap_field: Option<CapField>,
     stream_usage: bool,
+}
+
+/// What Usher sends in place of a request's own fields.
+#[derive(Debug, Clone, Copy)]
+pub struct Overrides<'a> {
+    /// The model.
+    pub model: Option<&'a str>,
+    /// The output cap.
+    pub cap: Option<Cap>,
 }
 
 /// An agent's successful answer.
@@ -40,33 +44,23 @@ impl OpenAiAgent {
         Ok(Self {
             credentials: Credentials::new(url, key.as_ref(), headers, forward_headers)?,
             endpoint: Endpoint::new(config.url.ending_in("/chat/completions")),
-            model: config.model.clone(),
-            cap_field: config.cap_field(),
-            needs_max_tokens: config.max_tokens_field == Some(CapField::MaxTokens),
+            cap_field: config.known_cap_field(),
             stream_usage: config.stream_usage.unwrap_or(true),
         })
     }
 
-    /// A request of Usher's own to this agent.
-    pub fn prompt(
+    /// The cap to write into `request`: `added`, or else the caller's own if it needs another name.
+    /// Where that name is only a guess, the caller's stands unless a budget relies on it.
+    pub fn cap_for(
         &self,
-        system: &str,
-        user: &str,
-        output_cap: u64,
-    ) -> Result<ChatRequest, InvalidRequest> {
-        let messages =
-            json!([{"role": "system", "content": system}, {"role": "user", "content": user}]);
-        let body = json!({
-            "model": "auto",
-            "messages": messages,
-            self.cap_field.field().name(): output_cap,
-        });
-        ChatRequest::decode(body.to_string().into())
-    }
-
-    /// The model that the policy names for it.
-    pub fn model(&self) -> Option<&str> {
-        self.model.as_deref()
+        request: &ChatRequest,
+        added: Option<u64>,
+        is_budgeted: bool,
+    ) -> Option<Cap> {
+        let field = self.cap_field.unwrap_or(CapField::MaxTokens);
+        let Some(own) = request.output_cap else { return Some(Cap::new(field, added?, true)) };
+        let may_rename = is_budgeted || self.cap_field.is_some();
+        (may_rename && request.has(field.other().field())).then(|| Cap::new(field, own, false))
     }
 
     /// Where to connect.
@@ -92,22 +86,19 @@ impl OpenAiAgent {
         Ok(())
     }
 
-    /// Sends `request`, making sure that it carries `output_cap` if one is given. A whole answer,
-    /// or one event of a stream, must fit in `buffer`.
+    /// Sends `request`. A whole answer, or one event of a stream, must fit in `buffer`.
     pub async fn chat<'a>(
         &'a self,
         connection: Connection<'a>,
         headers: HeaderMap,
         request: &ChatRequest,
-        output_cap: Option<u64>,
+        overrides: Overrides<'_>,
         buffer: Buffer,
         meter: &mut Meter,
     ) -> Result<Answer<'a>, AgentError> {
-        let lacks_cap = request.output_cap.is_none()
-            || (self.needs_max_tokens && !request.has(Field::MaxTokens));
         let body = request.rewrite(&Changes {
-            model: self.model.as_deref(),
-            output_cap: output_cap.filter(|_| lacks_cap).map(|cap| (self.cap_field, cap)),
+            model: overrides.model,
+            output_cap: overrides.cap.map(|cap| (cap.field, cap.tokens)),
             ask_for_usage: self.stream_usage,
         });
         let response = connection.post(headers, &body).await?;
@@ -131,6 +122,9 @@ impl OpenAiAgent {
             return Err(AgentError::Reported(shortened(
                 self.credentials.secrets.blank_out(&message),
             )));
+        }
+        if !reply.has_choices() {
+            return Err(AgentError::Unusable("it has no `choices`".to_owned()));
         }
         Ok(if request.stream {
             Answer::Stream(Box::new(ChatStream::replay(

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{ChatRequest, InvalidRequest};
 use crate::message::{File, Part, Source, Speaker, Turn};
-use crate::sse::{Event, Parser};
+use crate::sse::Event;
 use crate::value::{self, Edit, MAX_REQUEST_VALUES};
 use crate::{Protocol, Usage};
 
@@ -68,7 +68,7 @@ fn write_turn(Turn { speaker, parts }: &Turn) -> Value {
     };
     let role = match speaker {
         Speaker::System => "system",
-        Speaker::User => "user",
+        Speaker::User | Speaker::Tool => "user",
         Speaker::Agent => "assistant",
     };
     json!({"role": role, "content": content})
@@ -93,17 +93,26 @@ fn read_turn(message: &Value) -> Option<Turn> {
     let speaker = match message.text("role").map(str::to_ascii_lowercase).as_deref() {
         Some("user") => Speaker::User,
         Some("assistant") => Speaker::Agent,
-        _ => Speaker::System,
+        Some("system" | "developer") => Speaker::System,
+        // A role that Usher does not know must not speak with the system's authority.
+        _ => Speaker::Tool,
     };
-    let parts = match &message["content"] {
+    let mut parts = match &message["content"] {
         Value::Null => Vec::new(),
         Value::Array(parts) => parts.iter().map(read_part).collect::<Option<_>>()?,
         one => vec![read_part(one)?],
     };
+    // Without the call, a tool's output would answer nothing.
+    let calls = message.each("tool_calls").iter().map(|call| &call["function"]);
+    for call in calls.chain([&message["function_call"]]) {
+        let arguments = call.text("arguments").unwrap_or_default();
+        let told = call.text("name").map(|name| format!("(called the tool {name}: {arguments})"));
+        parts.extend(told.map(Part::Text));
+    }
     Some(Turn { speaker, parts })
 }
 
-fn read_part(part: &Value) -> Option<Part> {
+pub(super) fn read_part(part: &Value) -> Option<Part> {
     if let Some(text) = part.as_str().or(part["text"].as_str()).or(part["refusal"].as_str()) {
         return Some(Part::Text(text.to_owned()));
     }
@@ -125,18 +134,6 @@ fn read_part(part: &Value) -> Option<Part> {
         },
         _ => return None,
     }))
-}
-
-/// The text that some whole events of a stream add to its first choice.
-pub fn streamed_text(events: &[u8]) -> String {
-    let mut text = String::new();
-    // No event is larger than all of them, so this cannot fail.
-    drop(Parser::new(events.len()).push(events, |event| {
-        let chunk: Value = serde_json::from_slice(event.data).unwrap_or_default();
-        let delta = &chunk["choices"][0]["delta"];
-        text.extend(delta.text("content").or(delta.text("refusal")));
-    }));
-    text
 }
 
 /// Writes another protocol's answer as a completion, or as a stream of chunks.

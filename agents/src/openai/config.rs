@@ -14,7 +14,7 @@ use crate::http::AgentUrl;
 pub struct OpenAiConfig {
     /// The base URL, usually ending in `/v1`.
     pub url: AgentUrl,
-    /// The model to ask for. Without it, the caller's `model` is passed on.
+    /// The model to ask for, unless the caller names one of the agent's `models`.
     pub model: Option<String>,
     /// Sent as a bearer token.
     #[schemars(with = "Option<String>")]
@@ -26,7 +26,7 @@ pub struct OpenAiConfig {
     /// The caller's headers to pass on. No others are, and credentials cannot be listed.
     #[serde(default)]
     pub forward_headers: Vec<String>,
-    /// The field in which Usher sends an output cap of its own. The default is
+    /// The field in which it reads an output cap. The default is
     /// `max_completion_tokens` for OpenAI's and Azure's hosts, and `max_tokens` elsewhere.
     pub max_tokens_field: Option<CapField>,
     /// Set to false for an agent that refuses `stream_options`. Its streams are then estimated.
@@ -44,16 +44,20 @@ pub enum CapField {
 }
 
 impl CapField {
+    pub(super) fn other(self) -> Self {
+        if self == Self::MaxTokens { Self::MaxCompletionTokens } else { Self::MaxTokens }
+    }
+
     pub(super) fn field(self) -> Field {
         if self == Self::MaxTokens { Field::MaxTokens } else { Field::MaxCompletionTokens }
     }
 }
 
 impl OpenAiConfig {
-    pub(super) fn cap_field(&self) -> CapField {
+    /// The name under which it reads a cap, if the policy or its host tells.
+    pub(super) fn known_cap_field(&self) -> Option<CapField> {
         let host = self.url.expose().host_str().unwrap_or_default();
         let is_openai = [".openai.com", ".azure.com"].iter().any(|suffix| host.ends_with(suffix));
-        let usual = if is_openai { CapField::MaxCompletionTokens } else { CapField::MaxTokens };
-        self.max_tokens_field.unwrap_or(usual)
+        self.max_tokens_field.or(is_openai.then_some(CapField::MaxCompletionTokens))
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::ChatRequest;
-use super::message::{Part, PartKind};
+use super::message::{Part, PartKind, SHORTEST_COUNTED_FIELD};
 use super::request::Field;
 use crate::{json, tokens};
 
@@ -16,6 +16,8 @@ const LOW_DETAIL_IMAGE_TOKENS: u64 = 85;
 const AUDIO_BYTES_PER_TOKEN: u64 = 1000;
 /// About a thousand tokens for a page of about 50 kB.
 const FILE_BYTES_PER_TOKEN: u64 = 64;
+/// Text takes about three bytes a token where it is dense, and base64 makes four of those.
+const TEXT_FILE_BYTES_PER_TOKEN: u64 = 4;
 
 impl Part {
     fn attachment_tokens(&self) -> Option<u64> {
@@ -25,6 +27,7 @@ impl Part {
             PartKind::Image => Some(IMAGE_TOKENS),
             PartKind::LowDetailImage => Some(LOW_DETAIL_IMAGE_TOKENS),
             PartKind::Audio => Some(bytes.div_ceil(AUDIO_BYTES_PER_TOKEN)),
+            PartKind::TextFile => Some(bytes / TEXT_FILE_BYTES_PER_TOKEN),
             PartKind::File => Some((bytes / FILE_BYTES_PER_TOKEN).max(IMAGE_TOKENS)),
         }
     }
@@ -52,12 +55,22 @@ impl ChatRequest {
         tokens::count(texts.iter().map(AsRef::as_ref)) + self.sizes().1 + self.template_tokens()
     }
 
-    /// The JSON values that the model reads as text.
+    /// The size of the predicted output. What the model rejects of it is billed beyond the cap.
+    pub fn rough_prediction(&self) -> u64 {
+        self.span(Field::Prediction).map_or(0, |span| tokens::rough(span.len() as u64))
+    }
+
+    /// The JSON values that the model may read as text. Servers put fields of their own, such as
+    /// `documents`, into the prompt.
     fn readable(&self) -> impl Iterator<Item = &[u8]> {
         let parts = self.parts.iter().filter(|part| part.attachment_tokens().is_none());
-        let definitions = [Field::Tools, Field::Functions, Field::ResponseFormat];
+        let definitions =
+            [Field::Tools, Field::Functions, Field::ResponseFormat, Field::Prediction];
         let definitions = definitions.into_iter().filter_map(|field| self.span(field));
-        parts.map(|part| part.span.clone()).chain(definitions).map(|span| &self.body[span])
+        let others = self.other_fields.iter().map(|(_, value)| value.clone());
+        let others = others.filter(|value| value.len() >= SHORTEST_COUNTED_FIELD);
+        let spans = parts.map(|part| part.span.clone()).chain(definitions).chain(others);
+        spans.map(|span| &self.body[span])
     }
 
     fn sizes(&self) -> (u64, u64) {
@@ -95,6 +108,24 @@ mod tests {
         let tools = json!([{"function": {"name": "f", "description": " word".repeat(500)}}]);
         let body = json!({"messages": [{"role": "user", "content": "hi"}], "tools": tools});
         assert!(ChatRequest::decode(body.to_string().into()).unwrap().count_input() > 500);
+    }
+
+    #[test]
+    fn text_counts_wherever_the_body_has_it() {
+        let text = " word".repeat(5000);
+        let message = |fields| json!({"messages": [fields]});
+        let part = |part| message(json!({"content": [part]}));
+        let file = format!("data:text/plain;base64,{}", "IHdv".repeat(8000));
+        for body in [
+            json!({"messages": [{}], "documents": [{"text": text}]}),
+            json!({"messages": [{}], "prediction": {"content": text}}),
+            message(json!({"images": ["a", "b", "c", "d", "e"]})),
+            part(json!({"type": "image_url", "text": text})),
+            part(json!({"type": "file", "file": {"file_data": file}})),
+        ] {
+            let counted = ChatRequest::decode(body.to_string().into()).unwrap().count_input();
+            assert!(counted >= 5000, "{counted} in {:.80}", body.to_string());
+        }
     }
 
     #[test]

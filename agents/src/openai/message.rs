@@ -8,6 +8,7 @@ use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use super::request::Few;
 use crate::json::{self, Key};
 
 /// Who wrote a message.
@@ -24,9 +25,12 @@ pub enum Role {
 }
 
 /// A short id or name is within what each message is allowed for its template.
-const SHORTEST_COUNTED_FIELD: usize = 48;
+pub(super) const SHORTEST_COUNTED_FIELD: usize = 48;
 pub(super) const MAX_ID_BYTES: usize = 256;
 const MAX_FIELDS: usize = 64;
+const TEXT_MEDIA_TYPES: [&str; 4] = ["text/", "text\\/", "application/json", "application/xml"];
+/// How far into an attachment its media type is looked for.
+const MEDIA_TYPE_WITHIN_BYTES: usize = 1024;
 
 /// One message as it is on the wire.
 #[derive(Default)]
@@ -34,6 +38,8 @@ pub(super) struct WireMessage<'a> {
     role: Option<&'a RawValue>,
     content: Option<&'a RawValue>,
     tool_call_id: Option<&'a RawValue>,
+    /// Ollama's list of pictures.
+    images: Option<&'a RawValue>,
     /// Whatever else the model may read: tool calls, reasoning, or a vendor's own fields.
     others: Vec<(PartKind, &'a RawValue)>,
 }
@@ -62,11 +68,11 @@ impl<'de> Visitor<'de> for WireMessage<'de> {
                 "tool_call_id" if value.get().len() <= MAX_ID_BYTES => {
                     self.tool_call_id = Some(value)
                 }
+                "images" if self.images.is_none() => self.images = Some(value),
                 _ if value.get().len() < SHORTEST_COUNTED_FIELD => {}
                 _ if self.others.len() == MAX_FIELDS => {
                     return Err(de::Error::custom("a message has too many fields"));
                 }
-                "images" => self.others.push((PartKind::Image, value)),
                 "audio" => self.others.push((PartKind::Audio, value)),
                 _ => self.others.push((PartKind::Structure, value)),
             }
@@ -102,6 +108,8 @@ pub(super) enum PartKind {
     Image,
     LowDetailImage,
     Audio,
+    /// A document of plain text.
+    TextFile,
     /// A document, a video or any other encoded attachment.
     File,
 }
@@ -122,15 +130,15 @@ impl WireMessage<'_> {
         match self.content {
             Some(null) if null.get() == "null" => {}
             Some(text) if text.get().starts_with('"') => add(PartKind::Text, text),
-            Some(content) => {
-                match serde_json::from_str::<super::request::Few<&RawValue>>(content.get()) {
-                    Ok(list) => {
-                        list.0.into_iter().map(classify).for_each(|(kind, part)| add(kind, part))
-                    }
-                    Err(_) => add(PartKind::Structure, content),
-                }
-            }
+            Some(content) => match json::parsed::<Few<&RawValue>>(self.content) {
+                Some(list) => list.0.into_iter().for_each(|part| classify(part, &mut add)),
+                None => add(PartKind::Structure, content),
+            },
             None => {}
+        }
+        match json::parsed::<Few<&RawValue>>(self.images) {
+            Some(list) => list.0.into_iter().for_each(|image| add(PartKind::Image, image)),
+            None => self.images.into_iter().for_each(|odd| add(PartKind::Structure, odd)),
         }
         self.others.iter().for_each(|(kind, value)| add(*kind, value));
         let role = match json::text_of(self.role).map(|role| role.to_ascii_lowercase()).as_deref() {
@@ -147,7 +155,7 @@ impl WireMessage<'_> {
     }
 }
 
-fn classify(raw: &RawValue) -> (PartKind, &RawValue) {
+fn classify<'a>(raw: &'a RawValue, add: &mut impl FnMut(PartKind, &'a RawValue)) {
     #[derive(Deserialize)]
     struct Image {
         detail: String,
@@ -155,7 +163,7 @@ fn classify(raw: &RawValue) -> (PartKind, &RawValue) {
 
     let Ok(part) = serde_json::from_str::<WirePart<'_>>(raw.get()) else {
         let is_text = raw.get().starts_with('"');
-        return (if is_text { PartKind::Text } else { PartKind::Structure }, raw);
+        return add(if is_text { PartKind::Text } else { PartKind::Structure }, raw);
     };
     let kind = match json::text_of(part.kind).as_deref() {
         Some("image_url" | "image" | "input_image") => {
@@ -167,13 +175,19 @@ fn classify(raw: &RawValue) -> (PartKind, &RawValue) {
             }
         }
         Some("input_audio" | "audio_url") => PartKind::Audio,
-        Some("file" | "input_file" | "document" | "video_url" | "video") => PartKind::File,
+        Some("file" | "input_file" | "document" | "video_url" | "video") => {
+            let head = &raw.get()[..raw.get().floor_char_boundary(MEDIA_TYPE_WITHIN_BYTES)];
+            let is_text = TEXT_MEDIA_TYPES.iter().any(|kind| head.contains(kind));
+            if is_text { PartKind::TextFile } else { PartKind::File }
+        }
         _ => match part.text.or(part.refusal) {
-            Some(text) if text.get().starts_with('"') => return (PartKind::Text, text),
-            _ => PartKind::Structure,
+            Some(text) if text.get().starts_with('"') => return add(PartKind::Text, text),
+            _ => return add(PartKind::Structure, raw),
         },
     };
-    (kind, raw)
+    add(kind, raw);
+    // A server that ignores the type would read this instead.
+    part.text.into_iter().for_each(|text| add(PartKind::Structure, text));
 }
 
 /// One message of a request.

@@ -1,88 +1,69 @@
-//! Reads usage, output and errors from a completion or from one chunk of a stream.
+//! Meters a completion or one chunk of a stream, and finds its errors.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::message::MAX_ID_BYTES;
+use super::usage;
+use crate::Meter;
+use crate::json::{self, parsed};
 use crate::secrets::shortened;
-use crate::usage::{MAX_CREDIBLE_TOKENS, Report};
-use crate::{Meter, json};
+use crate::value::{self, MAX_ANSWER_VALUES};
+
+/// Within an output, these hold ids and encoded bytes, and no text that a model wrote.
+const UNMETERED_KEYS: [&str; 8] =
+    ["data", "extra_content", "format", "id", "image_url", "signature", "type", "url"];
+
+type Field<'a> = Option<&'a RawValue>;
 
 /// The fields that a completion and a chunk share. Each is read alone, so that an odd shape in
 /// one does not hide the others.
 #[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 pub(super) struct Reply<'a> {
-    #[serde(borrow)]
-    choices: Option<&'a RawValue>,
-    #[serde(borrow)]
-    usage: Option<&'a RawValue>,
-    #[serde(borrow)]
-    error: Option<&'a RawValue>,
+    choices: Field<'a>,
+    usage: Field<'a>,
+    /// Groq reports a stream's usage in here.
+    x_groq: Field<'a>,
+    error: Field<'a>,
 }
 
 #[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+struct Groq<'a> {
+    usage: Field<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 struct Choice<'a> {
-    #[serde(borrow)]
     delta: Option<Output<'a>>,
-    #[serde(borrow)]
     message: Option<Output<'a>>,
-    #[serde(borrow)]
-    finish_reason: Option<&'a RawValue>,
+    finish_reason: Field<'a>,
+    /// Moonshot reports a stream's usage here.
+    usage: Field<'a>,
 }
 
 #[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 struct Output<'a> {
-    #[serde(borrow)]
-    content: Option<&'a RawValue>,
-    #[serde(borrow)]
-    refusal: Option<&'a RawValue>,
-    #[serde(borrow)]
-    reasoning: Option<&'a RawValue>,
-    #[serde(borrow)]
-    reasoning_content: Option<&'a RawValue>,
-    #[serde(borrow)]
-    tool_calls: Option<Vec<ToolCall<'a>>>,
+    content: Field<'a>,
+    refusal: Field<'a>,
+    tool_calls: Field<'a>,
+    function_call: Field<'a>,
+    audio: Field<'a>,
+    /// Some agents send the same reasoning under several of these names.
+    reasoning_content: Field<'a>,
+    reasoning: Field<'a>,
+    reasoning_details: Field<'a>,
+    thinking: Field<'a>,
 }
 
 #[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 struct ToolCall<'a> {
-    #[serde(borrow)]
-    id: Option<&'a RawValue>,
-    #[serde(borrow, alias = "custom")]
-    function: Option<Function<'a>>,
-}
-
-#[derive(Deserialize)]
-struct Function<'a> {
-    #[serde(borrow)]
-    name: Option<&'a RawValue>,
-    #[serde(borrow, alias = "input")]
-    arguments: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
-struct WireUsage<'a> {
-    #[serde(borrow)]
-    prompt_tokens: Option<&'a RawValue>,
-    #[serde(borrow)]
-    completion_tokens: Option<&'a RawValue>,
-    #[serde(borrow)]
-    total_tokens: Option<&'a RawValue>,
-    #[serde(borrow)]
-    prompt_tokens_details: Option<&'a RawValue>,
-}
-
-#[derive(Default, Deserialize)]
-struct InputDetails<'a> {
-    #[serde(borrow)]
-    cached_tokens: Option<&'a RawValue>,
-    #[serde(borrow)]
-    cache_write_tokens: Option<&'a RawValue>,
-}
-
-fn parsed<'a, T: Deserialize<'a>>(value: Option<&'a RawValue>) -> Option<T> {
-    serde_json::from_str(value?.get()).ok()
+    id: Field<'a>,
 }
 
 impl<'a> Reply<'a> {
@@ -91,66 +72,48 @@ impl<'a> Reply<'a> {
         serde_json::from_slice(bytes).ok().filter(|_| bytes.trim_ascii_start().starts_with(b"{"))
     }
 
-    /// Meters a whole answer, whose text needs reading only for tool calls or missing usage.
+    /// Meters a whole answer, whose text needs reading only for missing usage, tool calls or a cut.
     pub(super) fn meter_whole(&self, meter: &mut Meter) {
         self.meter_usage(meter);
         meter.saw_end();
-        let has_calls = |choices: &RawValue| choices.get().contains("\"tool_calls\"");
-        if meter.reported().is_none() || self.choices.is_some_and(has_calls) {
-            self.meter_output(meter);
+        let choices = self.choices.map_or("", RawValue::get);
+        let mentions =
+            |word: &str| memchr::memmem::find(choices.as_bytes(), word.as_bytes()).is_some();
+        if meter.reported().is_none() || mentions("\"tool_calls\"") || mentions("\"length\"") {
+            self.meter_choices(meter);
             meter.saw_end();
+        } else {
+            meter.saw_bytes(choices.len());
         }
     }
 
     pub(super) fn meter_chunk(&self, meter: &mut Meter) {
-        self.meter_output(meter);
+        self.meter_choices(meter);
         self.meter_usage(meter);
     }
 
-    fn meter_output(&self, meter: &mut Meter) {
+    fn meter_choices(&self, meter: &mut Meter) {
         let choices: Vec<Choice<'_>> = parsed(self.choices).unwrap_or_default();
+        let is_only_choice = choices.len() == 1;
         for choice in choices {
             if let Some(output) = choice.delta.or(choice.message) {
-                let ids =
-                    output.tool_calls.iter().flatten().filter_map(|call| json::text_of(call.id));
-                ids.filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()))
-                    .for_each(|id| meter.saw_tool_call(&id));
-                let reasoning = output.reasoning_content.or(output.reasoning);
-                let calls =
-                    output.tool_calls.into_iter().flatten().filter_map(|call| call.function);
-                let calls = calls.flat_map(|function| [function.name, function.arguments]);
-                for value in [output.content, output.refusal, reasoning].into_iter().chain(calls) {
-                    match json::text_of(value) {
-                        Some(text) if !text.is_empty() => meter.saw_output(&text),
-                        _ => {}
-                    }
-                }
+                output.meter(meter);
             }
-            if json::text_of(choice.finish_reason).is_some_and(|reason| !reason.is_empty()) {
-                meter.saw_end();
+            if let Some(report) = usage::read(choice.usage).filter(|_| is_only_choice) {
+                meter.report(report);
+            }
+            match json::text_of(choice.finish_reason).as_deref() {
+                None | Some("") => {}
+                Some("length") => meter.saw_cap_reached(),
+                Some(_) => meter.saw_end(),
             }
         }
     }
 
     fn meter_usage(&self, meter: &mut Meter) {
-        let Some(usage) = parsed::<WireUsage<'_>>(self.usage) else { return };
-        let count = |value: Option<&RawValue>| {
-            value.and_then(json::whole_number).filter(|count| *count <= MAX_CREDIBLE_TOKENS)
-        };
-        let details: InputDetails<'_> = parsed(usage.prompt_tokens_details).unwrap_or_default();
-        let input = count(usage.prompt_tokens);
-        // Some agents leave reasoning out of `completion_tokens`, though they bill it.
-        let beyond_input = count(usage.total_tokens)
-            .zip(input)
-            .and_then(|(total, input)| total.checked_sub(input));
-        let output = count(usage.completion_tokens).max(beyond_input);
-        if input.is_some() || output.is_some() {
-            meter.report(Report {
-                input,
-                cached_input: count(details.cached_tokens).unwrap_or(0),
-                cache_write: count(details.cache_write_tokens).unwrap_or(0),
-                output,
-            });
+        let groqs = || usage::read(parsed::<Groq<'_>>(self.x_groq)?.usage);
+        if let Some(report) = usage::read(self.usage).or_else(groqs) {
+            meter.report(report);
         }
     }
 
@@ -181,10 +144,51 @@ impl<'a> Reply<'a> {
     }
 }
 
-/// The text of a completion's first choice.
-pub fn completion_text(completion: &[u8]) -> Option<String> {
-    let choices: Vec<Choice<'_>> = parsed(Reply::parse(completion)?.choices)?;
-    Some(json::text_of(choices.into_iter().next()?.message?.content)?.into_owned())
+impl Output<'_> {
+    fn meter(&self, meter: &mut Meter) {
+        let calls: Vec<ToolCall<'_>> = parsed(self.tool_calls).unwrap_or_default();
+        let ids = calls.iter().filter_map(|call| json::text_of(call.id));
+        ids.filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()))
+            .for_each(|id| meter.saw_tool_call(&id));
+
+        let reasoning =
+            [self.reasoning_content, self.reasoning, self.reasoning_details, self.thinking];
+        let reasoning = reasoning.into_iter().flatten().find(|text| text.get() != "\"\"");
+        let written = [
+            self.content,
+            self.refusal,
+            reasoning,
+            self.tool_calls,
+            self.function_call,
+            self.audio,
+        ];
+        for field in written.into_iter().flatten().map(|field| field.get().as_bytes()) {
+            match json::text(field) {
+                Some(text) => meter.saw_output(&text),
+                None => {
+                    meter_texts(&value::parse(field, MAX_ANSWER_VALUES).unwrap_or_default(), meter)
+                }
+            }
+        }
+    }
+}
+
+fn meter_texts(output: &Value, meter: &mut Meter) {
+    match output {
+        Value::String(text) => meter.saw_output(text),
+        Value::Array(items) => items.iter().for_each(|item| meter_texts(item, meter)),
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                match key.as_str() {
+                    // Ollama and some gateways send a call's arguments parsed.
+                    "arguments" if value.is_object() => meter.saw_output(&value.to_string()),
+                    key if UNMETERED_KEYS.contains(&key) => {}
+                    _ => meter_texts(value, meter),
+                }
+            }
+        }
+        _ => {}
+    }
 }
 
 /// An agent's error reply as clients expect it: unchanged if it has OpenAI's shape, else wrapped.
@@ -202,35 +206,35 @@ mod tests {
     use super::*;
     use crate::Usage;
 
-    fn reported(usage: &str) -> Option<Usage> {
-        let body = format!(r#"{{"choices":[{{"message":{{"content":"hi"}}}}],"usage":{usage}}}"#);
+    fn metered(reply: Value) -> Meter {
         let mut meter = Meter::default();
-        Reply::parse(body.as_bytes()).unwrap().meter_whole(&mut meter);
-        meter.reported().map(|metered| metered.usage)
+        Reply::parse(reply.to_string().as_bytes()).unwrap().meter_whole(&mut meter);
+        meter
     }
 
     #[test]
-    fn reads_usage_as_agents_write_it() {
-        let cached = r#"{"prompt_tokens":100,"completion_tokens":5.0,
-            "prompt_tokens_details":{"cached_tokens":60,"cache_write_tokens":30}}"#;
+    fn input_is_split_into_buckets() {
+        let details = json!({"cached_tokens": 60, "cache_write_tokens": 30});
+        let usage =
+            json!({"prompt_tokens": 100, "completion_tokens": 5, "prompt_tokens_details": details});
         let buckets = Usage { fresh_input: 10, cached_input: 60, cache_write: 30, output: 5 };
-        assert_eq!(reported(cached), Some(buckets));
-
-        let hidden_reasoning = r#"{"prompt_tokens":10,"completion_tokens":5,"total_tokens":115,
-            "prompt_tokens_details":null}"#;
-        assert_eq!(reported(hidden_reasoning), Some(Usage::new(10, 105)));
+        assert_eq!(metered(json!({"usage": usage})).reported().unwrap().usage, buckets);
     }
 
     #[test]
-    fn nonsense_counts_as_unreported() {
-        for usage in [
-            "null",
-            "{}",
-            "\"n/a\"",
-            r#"{"prompt_tokens":-5,"completion_tokens":1}"#,
-            r#"{"prompt_tokens":1e30,"completion_tokens":1}"#,
+    fn output_is_seen_in_every_shape() {
+        for (message, seen) in [
+            (json!({"content": [{"type": "text", "text": "listed"}]}), "listed"),
+            (json!({"content": [{"type": "thinking", "thinking": [{"text": "hm"}]}]}), "hm"),
+            (json!({"function_call": {"arguments": "{}"}}), "{}"),
+            (
+                json!({"tool_calls": [{"id": "a", "function": {"arguments": {"q": 1}}}]}),
+                r#"{"q":1}"#,
+            ),
+            (json!({"audio": {"data": "AAAA", "transcript": "spoken"}}), "spoken"),
+            (json!({"reasoning": "once", "reasoning_details": [{"text": "once"}]}), "once"),
         ] {
-            assert_eq!(reported(usage), None, "{usage}");
+            assert_eq!(metered(json!({"choices": [{"message": message}]})).output(), seen);
         }
     }
 }

@@ -6,18 +6,19 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use bytes::Bytes;
-use serde::de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::message::{Message, Outline, Part, PartKind, Role, WireMessage};
-use crate::json::{self, Key};
+use crate::json;
 
 /// The most messages in a request, and the most content parts in all of them.
 const MAX_ITEMS: usize = 100_000;
 /// As at OpenAI.
 const MAX_CHOICES: u64 = 128;
 const MAX_USER_BYTES: usize = 256;
+const MAX_OTHER_FIELDS: usize = 1000;
 
 /// Why a body is not a chat request.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,10 +44,11 @@ pub(super) enum Field {
     Tools,
     Functions,
     ResponseFormat,
+    Prediction,
     Messages,
 }
 
-const FIELDS: [(Field, &str); 12] = [
+const FIELDS: [(Field, &str); 13] = [
     (Field::Model, "model"),
     (Field::Stream, "stream"),
     (Field::StreamOptions, "stream_options"),
@@ -58,6 +60,7 @@ const FIELDS: [(Field, &str); 12] = [
     (Field::Tools, "tools"),
     (Field::Functions, "functions"),
     (Field::ResponseFormat, "response_format"),
+    (Field::Prediction, "prediction"),
     (Field::Messages, "messages"),
 ];
 
@@ -89,7 +92,10 @@ pub struct ChatRequest {
     pub user: Option<String>,
     pub(super) body: Bytes,
     pub(super) parts: Vec<Part>,
-    spans: [Option<Range<usize>>; FIELDS.len()],
+    /// Where each field that Usher reads has its key and its value.
+    spans: [Option<(Range<usize>, Range<usize>)>; FIELDS.len()],
+    /// The same for the rest.
+    pub(super) other_fields: Vec<(Range<usize>, Range<usize>)>,
     messages: Vec<Outline>,
     /// Which of those are the user's.
     user_turns: Vec<usize>,
@@ -128,6 +134,7 @@ impl ChatRequest {
         if choices > MAX_CHOICES {
             return Err(Field::Choices.invalid(&format!("at most {MAX_CHOICES}")));
         }
+        let locate = |(key, value)| (json::span(&body, key), json::span(&body, value));
         Ok(Self {
             model: wire.text(Field::Model)?,
             stream: wire.parsed(Field::Stream, "true or false")?.unwrap_or(false),
@@ -136,7 +143,8 @@ impl ChatRequest {
             output_cap: wire.count(Field::MaxTokens)?.max(wire.count(Field::MaxCompletionTokens)?),
             choices,
             user: user.filter(|user| !user.is_empty()),
-            spans: wire.values.map(|value| value.map(|value| json::span(&body, value))),
+            spans: wire.fields.map(|field| field.map(locate)),
+            other_fields: wire.other_fields.iter().copied().map(locate).collect(),
             user_turns: (0..messages.len())
                 .filter(|index| messages[*index].role == Role::User)
                 .collect(),
@@ -190,18 +198,25 @@ impl ChatRequest {
 
     /// Where a field's value is, `null` included.
     pub(super) fn span(&self, field: Field) -> Option<Range<usize>> {
-        self.spans[field as usize].clone()
+        self.spans[field as usize].clone().map(|(_, value)| value)
+    }
+
+    /// Where a field is, from its key to the end of its value.
+    pub(super) fn member(&self, field: Field) -> Option<Range<usize>> {
+        self.spans[field as usize].as_ref().map(|(key, value)| key.start..value.end)
     }
 }
 
+#[derive(Default)]
 struct Wire<'a> {
-    values: [Option<&'a RawValue>; FIELDS.len()],
+    fields: [Option<(&'a RawValue, &'a RawValue)>; FIELDS.len()],
+    other_fields: Vec<(&'a RawValue, &'a RawValue)>,
     messages: Vec<WireMessage<'a>>,
 }
 
 impl<'a> Wire<'a> {
     fn value(&self, field: Field) -> Option<&'a RawValue> {
-        self.values[field as usize].filter(|value| value.get() != "null")
+        self.fields[field as usize].map(|(_, value)| value).filter(|value| value.get() != "null")
     }
 
     fn read<T>(
@@ -250,7 +265,7 @@ impl<'a> Wire<'a> {
 
 impl<'de> Deserialize<'de> for Wire<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Wire { values: Default::default(), messages: Vec::new() })
+        deserializer.deserialize_map(Wire::default())
     }
 }
 
@@ -263,12 +278,16 @@ impl<'de> Visitor<'de> for Wire<'de> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         let mut seen = [false; FIELDS.len()];
-        while let Some(Key(key)) = map.next_key()? {
+        while let Some(raw_key) = map.next_key::<&RawValue>()? {
+            let key = json::text_of(Some(raw_key)).unwrap_or_default();
             let exact = FIELDS.iter().find(|(_, name)| key == *name);
             let Some(&(field, name)) =
                 exact.or_else(|| FIELDS.iter().find(|(_, name)| same_to_go(&key, name)))
             else {
-                map.next_value::<IgnoredAny>()?;
+                if self.other_fields.len() == MAX_OTHER_FIELDS {
+                    return Err(de::Error::custom(format_args!("over {MAX_OTHER_FIELDS} fields")));
+                }
+                self.other_fields.push((raw_key, map.next_value()?));
                 continue;
             };
             // If Usher read one spelling and the agent another, a cap could be slipped past a hold.
@@ -280,7 +299,7 @@ impl<'de> Visitor<'de> for Wire<'de> {
             }
             match field {
                 Field::Messages => self.messages = map.next_value::<Few<_>>()?.0,
-                _ => self.values[field as usize] = Some(map.next_value()?),
+                _ => self.fields[field as usize] = Some((raw_key, map.next_value()?)),
             }
         }
         Ok(self)
@@ -328,6 +347,7 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for FewVisitor<T> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use serde::de::IgnoredAny;
 
     use super::*;
 

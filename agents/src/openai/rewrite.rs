@@ -1,5 +1,7 @@
 //! Splices Usher's few changes into the caller's bytes. Everything else goes as it came.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -57,6 +59,10 @@ impl ChatRequest {
                 None => (closing_brace..closing_brace, format!(",\"{}\":{value}", field.name())),
             })
             .collect();
+        // A cap is sent once, since agents differ on which name wins, and some refuse the other.
+        let other_cap =
+            changes.output_cap.and_then(|(field, _)| self.member(field.other().field()));
+        edits.extend(other_cap.map(|member| (self.with_comma(member), String::new())));
         edits.sort_by_key(|(span, _)| span.start);
 
         let mut pieces = Vec::with_capacity(2 * edits.len() + 1);
@@ -69,7 +75,18 @@ impl ChatRequest {
             kept_from = span.end;
         }
         pieces.push(self.body.slice(kept_from..));
+        pieces.retain(|piece| !piece.is_empty());
         pieces
+    }
+
+    /// A member of the top-level object, with the comma that parts it from a neighbour.
+    fn with_comma(&self, member: Range<usize>) -> Range<usize> {
+        let before = self.body[..member.start].trim_ascii_end();
+        if before.ends_with(b",") {
+            return before.len() - 1..member.end;
+        }
+        let after = self.body[member.end..].trim_ascii_start();
+        member.start..self.body.len() - after.len() + 1
     }
 }
 
@@ -98,6 +115,21 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_cap_is_sent_once_wherever_it_stood(
+            fields in prop::sample::subsequence(vec![r#""max_tokens": 5"#, r#""max_completion_tokens":null"#, r#""model":"a""#], 0..=3),
+            position in 0..4_usize,
+            is_old_name: bool,
+        ) {
+            let mut fields = fields;
+            fields.insert(position.min(fields.len()), r#""messages":[{}]"#);
+            let field = if is_old_name { CapField::MaxTokens } else { CapField::MaxCompletionTokens };
+            let changes = Changes { model: Some("m"), output_cap: Some((field, 7)), ask_for_usage: false };
+            let sent = rewritten(&format!("{{ {} }}", fields.join(" ,\n")), &changes);
+            let expected = json!({"messages": [{}], "model": "m", field.field().name(): 7});
+            prop_assert_eq!(serde_json::from_str::<Value>(&sent).unwrap(), expected);
+        }
 
         #[test]
         fn equals_the_same_edit_on_a_tree(

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
@@ -130,13 +130,16 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
             let known = policy.agents.iter().find(|known| **known.name() == *agent);
             let known =
                 known.with_context(|| format!("the policy has no agent `{agent}`{}", hint()))?;
-            let price = known
-                .price
-                .with_context(|| format!("agent `{agent}` has no price in the policy"))?;
-            let price_of = |record: &Record| match record.skill.as_deref() {
+            let mut prices = known.models.values().map(|model| model.price).chain([known.price]);
+            ensure!(
+                prices.any(|price| price.is_some()),
+                "agent `{agent}` has no price in the policy"
+            );
+            let price_of = |record: &Record| {
+                let price = known.price_of(record.skill.as_deref(), record.model.as_deref())?;
                 // That was a prompt or a resource, which is not charged by the call.
-                None if known.protocol == Protocol::Mcp => Price { per_call: Usd::ZERO, ..price },
-                skill => known.price_of(skill).unwrap_or(price),
+                let is_no_tool = known.protocol == Protocol::Mcp && record.skill.is_none();
+                Some(if is_no_tool { Price { per_call: Usd::ZERO, ..price } } else { price })
             };
             let audit = opened.audit().await?;
             let change =
@@ -146,7 +149,7 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
                 let detail = json!({
                     "agent": agent,
                     "calls": change.calls,
-                    "price": price.to_string(),
+                    "price": known.price.map(|price| price.to_string()),
                     "reason": reason,
                 });
                 audit.record(ACTOR, "usage.reprice", &detail).await;
@@ -207,6 +210,7 @@ fn print_calls(calls: &[Call], zone: &TimeZone, json: bool) -> anyhow::Result<()
             zone.to_datetime(time(call)).strftime("%F %T").to_string(),
             record.caller.to_string(),
             record.agent.to_string(),
+            record.model.as_deref().unwrap_or("-").escape_debug().to_string(),
             record.outcome.name().to_owned(),
             record.usage.input().to_string(),
             record.usage.output.to_string(),
@@ -219,6 +223,7 @@ fn print_calls(calls: &[Call], zone: &TimeZone, json: bool) -> anyhow::Result<()
                 .join(", "),
         ]
     };
-    let headings = ["id", "time", "caller", "agent", "outcome", ">input", ">output", ">cost", ""];
+    let headings =
+        ["id", "time", "caller", "agent", "model", "outcome", ">input", ">output", ">cost", ""];
     say!("{}", table(&headings, calls.iter().map(row)))
 }

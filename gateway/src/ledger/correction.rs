@@ -69,13 +69,13 @@ pub(crate) async fn set_cost(
     Ok(change)
 }
 
-/// Charges an agent's calls in `window` again, each at its skill's price. Running it twice
-/// changes nothing more.
+/// Charges an agent's calls in `window` again, each at the price of its model or skill. A cost
+/// that the agent reported stands. Running it twice changes nothing more.
 pub(crate) async fn reprice(
     store: &dyn Store,
     agent: &str,
     window: Window,
-    price_of: impl Fn(&Record) -> Price,
+    price_of: impl Fn(&Record) -> Option<Price>,
     reason: Option<&str>,
     is_dry_run: bool,
 ) -> anyhow::Result<Change> {
@@ -87,7 +87,8 @@ pub(crate) async fn reprice(
         let Some(oldest) = calls.last() else { return Ok(change) };
         filter.before_id = Some(oldest.record.id.clone());
         let correct = |call: Call| {
-            let price = price_of(&call.record);
+            let is_reported = call.record.price.as_deref() == Some(Record::REPORTED_PRICE);
+            let price = price_of(&call.record).filter(|_| !is_reported)?;
             let cost = if call.record.is_chargeable() {
                 price.cost(&call.record.usage)
             } else {

@@ -3,6 +3,7 @@
 pub(crate) mod correction;
 mod entry;
 mod journal;
+mod recent;
 mod record;
 pub(crate) mod recovery;
 pub(crate) mod totals;
@@ -21,17 +22,22 @@ use usher_policies::{Scope, Spend, Window};
 
 pub(crate) use self::entry::{Choice, Entry};
 use self::journal::Journal;
+pub(crate) use self::recent::Profile;
+use self::recent::RecentUsage;
 pub(crate) use self::record::{Kind, Outcome, Payer, Record};
 use crate::notes::STORE_IS_DOWN;
-use crate::store::{JournalPlace, Journals, Store};
+use crate::store::{CallFilter, JournalPlace, Journals, Store};
 
 pub(crate) const FOLD_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a call may wait for its budget's past spend.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a request may wait for what it journalled to be stored.
 const SHARING_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many stored calls the first estimates after a start go by.
+const CALLS_RECALLED: usize = 1000;
 
 pub(crate) struct Ledger {
+    pub(crate) recent: RecentUsage,
     journal: Arc<Journal>,
     place: JournalPlace,
     journals: Journals,
@@ -61,9 +67,11 @@ impl Ledger {
     ) -> anyhow::Result<Self> {
         let place = journals.take_free()?;
         recovery::replay(&*store, &place).await?;
+        let newest = store.calls(CallFilter::newest(CALLS_RECALLED)).await?;
         let journal =
             place.set_owner(owner).and_then(|()| Journal::open(&place.folder)).map(Arc::new);
         Ok(Self {
+            recent: RecentUsage::of(newest.iter().rev().map(|call| &call.record)),
             journal: journal.with_context(|| {
                 format!("cannot open the journal in {}", place.folder.display())
             })?,

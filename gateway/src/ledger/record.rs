@@ -24,9 +24,18 @@ pub(crate) struct Record {
     /// When the attempt was admitted, in milliseconds since 1970.
     pub(crate) at_ms: i64,
     pub(crate) caller: Arc<str>,
+    /// What budgets know the caller by, if that is not its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) caller_id: Option<Arc<str>>,
     pub(crate) team: Option<Arc<str>>,
     pub(crate) user: Option<Arc<str>>,
+    /// That of the token that named the end user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) issuer: Option<Arc<str>>,
     pub(crate) agent: Arc<str>,
+    /// The model that the agent was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) model: Option<Arc<str>>,
     pub(crate) skill: Option<Arc<str>>,
     pub(crate) stage: String,
     pub(crate) score: f32,
@@ -88,10 +97,14 @@ impl Kind {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Outcome {
     Ok,
+    /// A cap that Usher added for a budget cut the answer short.
+    Capped,
     /// The request never got to the agent.
     Unsent,
-    /// The agent answered with an error status.
+    /// The agent turned the request away.
     Refused,
+    /// The agent answered with a server error. It may have acted, but bills nothing.
+    ServerError,
     /// The agent's answer was cut, unusable or an error.
     Failed,
     TimedOut,
@@ -103,10 +116,12 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Ok,
+        Self::Capped,
         Self::Unsent,
         Self::Refused,
+        Self::ServerError,
         Self::Failed,
         Self::TimedOut,
         Self::Aborted,
@@ -117,16 +132,22 @@ impl Outcome {
         !matches!(self, Self::Unsent | Self::Refused)
     }
 
-    /// A caller's leaving is nobody's failure.
+    pub(crate) fn is_billed(self) -> bool {
+        self.may_have_run() && self != Self::ServerError
+    }
+
+    /// A caller's leaving is nobody's failure, and nor is the end of its budget.
     pub(crate) fn is_error(self) -> bool {
-        !matches!(self, Self::Ok | Self::Aborted)
+        !matches!(self, Self::Ok | Self::Capped | Self::Aborted)
     }
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Ok => "ok",
+            Self::Capped => "capped",
             Self::Unsent => "unsent",
             Self::Refused => "refused",
+            Self::ServerError => "server_error",
             Self::Failed => "failed",
             Self::TimedOut => "timed_out",
             Self::Aborted => "aborted",
@@ -136,6 +157,9 @@ impl Outcome {
 }
 
 impl Record {
+    /// The `price` of an attempt whose agent reported its cost.
+    pub(crate) const REPORTED_PRICE: &str = "reported";
+
     pub(crate) fn request_id(&self) -> &str {
         self.id.split('.').next().unwrap_or(&self.id)
     }
@@ -150,7 +174,7 @@ impl Record {
 
     /// Whether the agent charges for this attempt at all.
     pub(crate) fn is_chargeable(&self) -> bool {
-        self.outcome.may_have_run() || self.usage.total() > 0
+        self.outcome.is_billed() || self.usage.total() > 0
     }
 
     /// Everyone whose budgets this counts against, now or once they have one.

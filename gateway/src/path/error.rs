@@ -10,7 +10,7 @@ use usher_agents::buffer::Overflow;
 use usher_agents::openai::InvalidRequest;
 use usher_agents::rpc::{self, RpcError};
 use usher_agents::schema::Mismatch;
-use usher_agents::{AgentError, Protocol, a2a};
+use usher_agents::{AgentError, Protocol, SHOULD_RETRY, a2a};
 use usher_policies::jwt::TokenError;
 use usher_policies::limiter::{Gauges, Refusal, Unit};
 use usher_policies::{ByteCount, Identity};
@@ -48,6 +48,9 @@ pub(crate) enum Error {
     /// One that A2A or MCP defines.
     #[error(transparent)]
     Rpc(Box<RpcError>),
+    /// An agent's own, for a caller of its protocol, after work that may have run.
+    #[error(transparent)]
+    RpcFailure(Box<RpcError>),
     #[error("the input does not match its schema: {0}")]
     BadInput(Mismatch),
     #[error("the answer of agent `{0}` does not match its schema: {1}")]
@@ -83,6 +86,10 @@ fn fault_of_path(max_depth: Option<usize>) -> String {
     max_depth.map_or_else(|| "is a loop".to_owned(), |most| format!("is longer than {most} agents"))
 }
 
+fn is_refusal(error: &RpcError) -> bool {
+    error.is_refusal(Protocol::Mcp) || (error.is_refusal(Protocol::A2a) && error.code != -32001)
+}
+
 fn nearest(candidates: &[Candidate]) -> String {
     let best = candidates.first();
     best.map_or_else(String::new, |best| {
@@ -100,16 +107,17 @@ impl Error {
 
     /// An agent's JSON-RPC error means the same to a caller of its own protocol.
     pub(super) fn for_caller(self, request: &Request, agent: Option<Protocol>) -> Self {
-        match (self, &request.native, agent) {
-            (
-                Self::Agent { error: AgentError::Rpc(error), .. },
-                Native::A2a { .. },
-                Some(Protocol::A2a),
-            )
-            | (Self::Agent { error: AgentError::Rpc(error), .. }, Native::Mcp { .. }, _) => {
-                Self::Rpc(error)
-            }
-            (error, ..) => error,
+        let shared = match (&request.native, agent) {
+            (Native::A2a { .. }, Some(Protocol::A2a)) => Protocol::A2a,
+            (Native::Mcp { .. }, _) => Protocol::Mcp,
+            _ => return self,
+        };
+        match self {
+            Self::Agent { error: AgentError::Rpc(error), .. } => match error.is_refusal(shared) {
+                true => Self::Rpc(error),
+                false => Self::RpcFailure(error),
+            },
+            error => error,
         }
     }
 
@@ -152,9 +160,10 @@ impl Error {
             Self::CallerLeft | Self::Canceled => (499, "caller_left"),
             Self::Rpc(error) => match error.code {
                 a2a::TASK_NOT_FOUND | rpc::METHOD_NOT_FOUND => (404, "not_found"),
-                _ if error.is_about_the_request() => (400, "invalid_request"),
+                _ if is_refusal(error) => (400, "invalid_request"),
                 _ => (502, "agent_error"),
             },
+            Self::RpcFailure(_) => (502, "agent_error"),
             Self::BadInput(_) => (400, "schema_mismatch"),
             Self::BadOutput(..) => (502, "schema_mismatch"),
             Self::Out(_) => (503, "agent_unavailable"),
@@ -168,7 +177,7 @@ impl Error {
             Self::Agent { error, .. } => match error {
                 AgentError::Unreachable(_) => (502, "agent_unreachable"),
                 AgentError::Unsupported { .. } => (503, "agent_unavailable"),
-                AgentError::Rpc(error) if error.is_about_the_request() => (400, "agent_refused"),
+                AgentError::Rpc(error) if is_refusal(error) => (400, "agent_refused"),
                 AgentError::TimedOut(..) => (504, "agent_timeout"),
                 AgentError::Refused(refusal) => match refusal.status.as_u16() {
                     // These are about the request, so the caller can act on them. The rest, such
@@ -176,7 +185,7 @@ impl Error {
                     status @ (400 | 404 | 409 | 413 | 415 | 422 | 429) => (status, "agent_refused"),
                     508 => (508, "loop_detected"),
                     503 | 529 => (503, "agent_unavailable"),
-                    408 | 504 => (504, "agent_timeout"),
+                    408 | 504 | 524 => (504, "agent_timeout"),
                     _ => (502, "agent_error"),
                 },
                 _ => (502, "agent_error"),
@@ -191,6 +200,7 @@ impl Error {
             Self::Invalid(_)
             | Self::NotFound(_)
             | Self::Rpc(_)
+            | Self::RpcFailure(_)
             | Self::BadInput(_)
             | Self::BadOutput(..)
             | Self::FailedBefore { .. }
@@ -214,7 +224,11 @@ impl Error {
     }
 
     /// Says whether and when to try again. OpenAI's clients obey `x-should-retry` over the status.
-    pub(super) fn add_headers(&self, headers: &mut HeaderMap) {
+    pub(super) fn add_headers(&self, may_have_run: bool, headers: &mut HeaderMap) {
+        if may_have_run {
+            // A retry would run, and cost, a second time. Only the agent itself may say otherwise.
+            headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+        }
         let mut retry_after = |wait: Duration| {
             let milliseconds =
                 u64::try_from(wait.as_millis()).unwrap_or(u64::MAX).saturating_add(1);
@@ -227,7 +241,7 @@ impl Error {
             Self::Limit(Refusal::Rate { retry_after: wait, .. }) => return retry_after(*wait),
             Self::Limit(Refusal::LargerThanRate { rate, .. }) => {
                 retry_after(rate.period);
-                ("x-should-retry", "false")
+                (SHOULD_RETRY, "false")
             }
             Self::Task(failure) if failure.status == 429 && failure.step.is_none() => {
                 return retry_after(Duration::from_secs(1));
@@ -239,7 +253,7 @@ impl Error {
             | Self::Conflict(_)
             | Self::Task(_)
             | Self::WrongState(_)
-            | Self::FailedBefore { .. } => ("x-should-retry", "false"),
+            | Self::FailedBefore { .. } => (SHOULD_RETRY, "false"),
             Self::Limit(_)
             | Self::TooManyTasks(_)
             | Self::Unavailable(_)
@@ -255,8 +269,7 @@ impl Error {
                 }
                 return headers.extend(refusal.retry_headers.clone());
             }
-            // A retry would run, and cost, a second time.
-            Self::Agent { error, .. } if error.may_have_worked() => ("x-should-retry", "false"),
+            Self::Agent { error: AgentError::Reported(_), .. } => (SHOULD_RETRY, "false"),
             _ => return,
         };
         headers.insert(name, HeaderValue::from_static(value));

@@ -25,6 +25,7 @@ use crate::auth::ClientCertificate;
 use crate::telemetry::Span;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
+const SHUTTING_DOWN: &str = "the gateway is shutting down";
 
 /// The caller hung up, or stopped reading.
 #[derive(Debug)]
@@ -205,7 +206,7 @@ impl<'a> Exchange<'a> {
                 () = self.downstream.closed() => return Err(Error::CallerLeft),
                 Some(()) = OptionFuture::from(stopped) => return Err(Error::Canceled),
                 done = &mut work, if !aborting.is_cancelled() => return Ok(done),
-                () = aborting.cancelled() => return Err(Error::Unavailable("the gateway is shutting down")),
+                () = aborting.cancelled() => return Err(Error::Unavailable(SHUTTING_DOWN)),
                 () = async { sleep_until(due.unwrap_or(*began)).await }, if due.is_some() => {}
             }
             if due != *deadline {
@@ -214,7 +215,20 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    /// The same for a step that is usually done at once, and sends nothing to an agent.
+    /// Waits for `work` after the caller has left, unless the request's time or the gateway's is up.
+    pub(super) async fn wait_alone<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Error> {
+        let deadline = OptionFuture::from(self.progress.deadline.map(sleep_until));
+        tokio::select! {
+            done = work => Ok(done),
+            Some(()) = deadline => Err(Error::Deadline),
+            () = self.context.gateway.aborting.cancelled() => Err(Error::Unavailable(SHUTTING_DOWN)),
+        }
+    }
+
+    /// Like [`Exchange::wait`], for a step that is usually done at once, and sends nothing to an agent.
     pub(crate) async fn wait_if_need_be<T>(
         &mut self,
         mut work: Pin<&mut impl Future<Output = T>>,
@@ -331,10 +345,10 @@ impl<'a> Exchange<'a> {
         let facts = &mut self.progress.facts;
         facts.gauges.merge(error.gauges());
         let mut advice = HeaderMap::new();
-        error.add_headers(&mut advice);
+        error.add_headers(facts.has_run, &mut advice);
         advice.extend(std::mem::take(&mut facts.more_headers));
         facts.more_headers = advice;
-        let (status, body) = self.progress.shape.write(error);
+        let (status, body) = self.progress.shape.write(error, facts.has_run);
         self.send_last(status, Some(JSON), body).await
     }
 

@@ -1,14 +1,16 @@
 //! Puts the router's question to the judge agent, on the caller's account.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use tokio::time::{Instant, sleep_until};
-use usher_agents::Link;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use usher_agents::buffer::Buffer;
+use usher_agents::message::{Part, Speaker, Turn};
 use usher_agents::openai::{self, ChatRequest, completion_text};
 use usher_policies::Usd;
 use usher_router::{Judge, JudgePrompt, Stage};
@@ -20,7 +22,6 @@ use crate::ledger::Kind;
 use crate::telemetry::Span;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
-const DEFAULT_OUTPUT_CAP: u64 = 32;
 
 pub(super) struct AgentJudge<'a> {
     context: Context<'a>,
@@ -28,7 +29,9 @@ pub(super) struct AgentJudge<'a> {
     user: Option<&'a str>,
     request_id: Arc<str>,
     span: &'a Span,
-    cost: OnceLock<Usd>,
+    /// It is asked again if the caller may not use its choice.
+    questions: AtomicU32,
+    cost: Mutex<Option<Usd>>,
 }
 
 impl<'a> AgentJudge<'a> {
@@ -45,13 +48,14 @@ impl<'a> AgentJudge<'a> {
             user: request.user.as_deref(),
             request_id: Arc::clone(request_id),
             span,
-            cost: OnceLock::new(),
+            questions: AtomicU32::new(0),
+            cost: Mutex::new(None),
         }
     }
 
     /// What it cost, if it was asked and has a price.
     pub(super) fn cost(&self) -> Option<Usd> {
-        self.cost.get().copied()
+        *self.cost.lock()
     }
 }
 
@@ -61,39 +65,44 @@ impl Judge for AgentJudge<'_> {
         let snapshot = self.context.snapshot;
         let config = snapshot.policy.routing.judge.as_ref()?;
         let target = snapshot.router.find(&config.agent)?;
-        let cap = config.max_tokens.map_or(DEFAULT_OUTPUT_CAP, |cap| cap.get().into());
-        let site = snapshot.policy.agents[target.agent_index].pool.sites.first()?;
-        let Link::OpenAi(agent) = &*site.link else { return None };
-        let request = Request::chat(agent.prompt(&prompt.system, &prompt.user, cap).ok()?);
+        let turns = [(Speaker::System, prompt.system), (Speaker::User, prompt.user)]
+            .map(|(speaker, text)| Turn { speaker, parts: vec![Part::Text(text)] });
+        let request = Request::chat(ChatRequest::from_turns(&turns, "auto", false).ok()?);
         let work = Work {
             kind: Kind::Judge,
             sender: self.sender,
             user: self.user,
             request: &request,
             target,
+            instead_of: None,
             stage: Stage::Judge,
             score: 1.0,
             is_tool_call: false,
             version: None,
-            attempt: 0,
+            attempt: self.questions.fetch_add(1, Ordering::Relaxed),
             began: Instant::now(),
             tried: Vec::new(),
         };
 
-        let mut asker = Impatient(Instant::now() + config.timeout.unwrap_or(DEFAULT_TIMEOUT));
+        let mut asker = Asker;
         let exchange = &mut Exchange::within(
             self.context,
             Arc::clone(&self.request_id),
             self.span.clone(),
             &mut asker,
         );
+        exchange.progress.deadline =
+            Some(Instant::now() + config.timeout.unwrap_or(DEFAULT_TIMEOUT));
         let result = dispatch(self.context, work, None, &mut (), exchange).await;
-        exchange.cost().map(|cost| self.cost.set(cost));
+        if let Some(cost) = exchange.cost() {
+            let mut sum = self.cost.lock();
+            *sum = Some(cost + sum.unwrap_or_default());
+        }
         match result.map(|served| served.answer) {
             Ok(Answer::Chat(openai::Answer::Whole(completion))) => completion_text(&completion),
             Ok(_) => None,
             Err(error) => {
-                let cause = if matches!(error, Error::CallerLeft) {
+                let cause = if matches!(error, Error::Deadline) {
                     Some("it missed its deadline".to_owned())
                 } else {
                     error.for_log()
@@ -105,11 +114,11 @@ impl Judge for AgentJudge<'_> {
     }
 }
 
-/// The router as a caller. It takes only a whole answer, and leaves at its deadline.
-struct Impatient(Instant);
+/// The router as a caller. It takes only a whole answer.
+struct Asker;
 
 #[async_trait]
-impl Downstream for Impatient {
+impl Downstream for Asker {
     async fn read_body(&mut self, buffer: Buffer) -> Result<Bytes, Error> {
         Ok(buffer.finish())
     }
@@ -128,6 +137,6 @@ impl Downstream for Impatient {
     }
 
     async fn closed(&mut self) {
-        sleep_until(self.0).await;
+        std::future::pending().await
     }
 }

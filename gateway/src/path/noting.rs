@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::{HeaderName, HeaderValue};
+use usher_agents::Usage;
 use usher_agents::openai::ChatRequest;
-use usher_agents::{AgentError, Usage};
 use usher_policies::limiter::Gauges;
 use usher_policies::{Identity, Usd};
 use usher_router::{Decision, Target};
@@ -78,12 +78,8 @@ impl Exchange<'_> {
     }
 
     /// Whether an agent may have started on a request that ended in `error`.
-    pub(crate) fn may_have_run(&self, error: &Error) -> bool {
-        let is_crash = |status: StatusCode| {
-            status.is_server_error() && status != StatusCode::SERVICE_UNAVAILABLE
-        };
+    pub(crate) fn may_have_run(&self, _: &Error) -> bool {
         self.has_run()
-            || matches!(error.of_agent(), Some(AgentError::Refused(refusal)) if is_crash(refusal.status))
     }
 
     /// Adds a header to the reply, if its head has not gone out.
@@ -167,9 +163,8 @@ impl Exchange<'_> {
         facts.instead_of = facts.instead_of.take().or(chosen);
     }
 
-    pub(super) fn note_hold(&mut self, gauges: Gauges, added_cap: Option<u64>) {
-        self.facts().added_cap = added_cap;
-        self.note_gauges(gauges);
+    pub(super) fn note_added_cap(&mut self, cap: Option<u64>) {
+        self.facts().added_cap = cap;
     }
 
     pub(super) fn note_endpoint(

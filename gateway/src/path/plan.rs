@@ -215,6 +215,7 @@ impl Plan {
         Ok(Work {
             is_tool_call: self.is_tool_call || (self.is_step() && is_tool && is_data()),
             target,
+            instead_of: None,
             kind: self.kind,
             user: self.user.as_deref(),
             stage: self.stage(),

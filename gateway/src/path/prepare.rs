@@ -1,6 +1,8 @@
 //! Puts a request in the form that its agent takes. Whatever that agent could not take is refused
 //! here, before any limit is drawn on.
 
+mod model;
+
 use std::borrow::Cow;
 
 use http::HeaderMap;
@@ -14,6 +16,7 @@ use usher_policies::{Schemas, Terms};
 use usher_router::Target;
 use uuid::Uuid;
 
+pub(super) use self::model::ModelChoice;
 use super::facts::SCHEMA_VERSION;
 use super::{Context, Error, Native, Place, Work};
 use crate::ledger::Kind;
@@ -23,6 +26,7 @@ pub(super) const CALL_TOOL: &str = "tools/call";
 pub(super) struct Prepared<'a> {
     /// What an OpenAI agent is sent. For any other, what its input is estimated from.
     pub(super) chat: Cow<'a, ChatRequest>,
+    pub(super) model: ModelChoice,
     /// The JSON-RPC method, for an MCP server.
     pub(super) method: Option<&'static str>,
     /// The JSON-RPC parameters, for an A2A or MCP agent.
@@ -41,8 +45,7 @@ pub(super) fn prepare<'a>(context: Context<'a>, work: &Work<'a>) -> Result<Prepa
     if work.kind != Kind::Judge {
         work.sender.check_path(agent.name(), snapshot.policy.max_call_depth)?;
     }
-    let routed = skill.and_then(|skill| snapshot.skills[work.target.agent_index].skills.get(skill));
-    let instructions = routed.and_then(|skill| skill.instructions.as_deref());
+    let instructions = work.instructions(snapshot);
     let (schema_version, schemas) = schemas(agent.terms_of(skill), context.headers)?.unzip();
     let input_schema = schemas.and_then(|schemas| schemas.input.as_ref());
     let check_input = |data: Option<&Value>| match input_schema {
@@ -92,7 +95,11 @@ pub(super) fn prepare<'a>(context: Context<'a>, work: &Work<'a>) -> Result<Prepa
         }
     };
     let output_schema = schemas.and_then(|schemas| schemas.output.as_ref());
-    Ok(Prepared { chat, method, params, schema_version, output_schema })
+    let model = match agent.protocol {
+        Protocol::OpenAi => ModelChoice::of(snapshot, agent, work)?,
+        _ => ModelChoice::Unnamed,
+    };
+    Ok(Prepared { chat, model, method, params, schema_version, output_schema })
 }
 
 /// Checks an answer that no call brought, since it was looked up after a crash.

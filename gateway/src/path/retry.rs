@@ -40,7 +40,7 @@ impl Retries {
         match stand_in {
             Some(other) => {
                 exchange.note_takeover(&other);
-                work.target = other;
+                work.hand_to(other);
             }
             None if pool.has_untried(&[]) => {}
             None => return Err(self.explain(Error::Out(Arc::clone(&work.target.agent)))),
@@ -85,6 +85,7 @@ impl Retries {
 
         // A task has retries of its own, and must first store that this attempt is over.
         let is_repeatable = attempt.agent.is_idempotent_at(work.target.skill.as_deref())
+            && !matches!(failure, AgentError::Refused(own) if own.should_retry() == Some(false))
             && !attempt.has_spoken
             && !work.sender.is_task;
         let made = work.tried.len() as u32 + 1;

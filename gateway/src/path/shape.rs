@@ -22,9 +22,10 @@ pub(crate) enum Shape {
 }
 
 impl Shape {
-    pub(super) fn write(&self, error: &Error) -> (StatusCode, Bytes) {
+    pub(super) fn write(&self, error: &Error, may_have_run: bool) -> (StatusCode, Bytes) {
         let (status, code) = error.status_and_code();
         let mut details = json!({"code": code});
+        details.set("may_have_run", may_have_run.then_some(true));
         match error {
             Error::Invalid(invalid) => details.set("param", invalid.param),
             Error::BadInput(mismatch) => details.set("param", mismatch.field.as_str()),
@@ -56,7 +57,9 @@ impl Shape {
             && error.of_agent().is_some();
         let status = if is_misleading { StatusCode::BAD_GATEWAY } else { status };
         let (status, mut error) = match error {
-            Error::Rpc(error) => (StatusCode::OK, RpcError::clone(error)),
+            Error::Rpc(error) | Error::RpcFailure(error) => {
+                (StatusCode::OK, RpcError::clone(error))
+            }
             Error::Invalid(_) | Error::BadInput(_) | Error::Canceled => {
                 (StatusCode::OK, RpcError { code: INVALID_PARAMS, message, data: details })
             }

@@ -21,13 +21,15 @@ pub(super) struct Work<'a> {
     pub(super) user: Option<&'a str>,
     pub(super) request: &'a Request,
     pub(super) target: Target,
+    /// The one that was chosen, once another has taken over.
+    pub(super) instead_of: Option<Target>,
     pub(super) stage: Stage,
     pub(super) score: f32,
     /// Whether the caller itself named an MCP tool, which alone lets its data be arguments.
     pub(super) is_tool_call: bool,
     /// The version that a conversation with no id is on.
     pub(super) version: Option<String>,
-    /// From 1. The judge's is 0.
+    /// From 1. The judge's are counted apart, from 0.
     pub(super) attempt: u32,
     pub(super) began: Instant,
     /// The endpoints that have failed it.
@@ -53,6 +55,7 @@ impl<'a> Work<'a> {
             user: request.chat.user.as_deref(),
             request,
             target,
+            instead_of: None,
             stage: decision.stage,
             score: decision.score,
             version: None,
@@ -64,6 +67,25 @@ impl<'a> Work<'a> {
 
     pub(super) fn agent<'p>(&self, policy: &'p Policy) -> &'p Agent {
         &policy.agents[self.target.agent_index]
+    }
+
+    pub(super) fn hand_to(&mut self, other: Target) {
+        let chosen = std::mem::replace(&mut self.target, other);
+        self.instead_of.get_or_insert(chosen);
+    }
+
+    /// Those of its skill. An agent that takes over with none of its own gets the chosen one's.
+    pub(super) fn instructions<'s>(&self, snapshot: &'s Snapshot) -> Option<&'s str> {
+        [&self.target].into_iter().chain(&self.instead_of).find_map(|target| {
+            let skills = &snapshot.skills[target.agent_index].skills;
+            skills.get(target.skill.as_deref()?)?.instructions.as_deref()
+        })
+    }
+
+    /// The id of its row in the ledger. The judge's sort before those of the request's own attempts.
+    pub(super) fn record_id(&self, request_id: &str) -> String {
+        let prefix = if self.kind == Kind::Judge && self.attempt > 0 { "0" } else { "" };
+        format!("{request_id}.{prefix}{}", self.attempt)
     }
 
     /// For a step, this names its workflow, so that any report can show what that cost.

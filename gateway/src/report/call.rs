@@ -25,6 +25,8 @@ pub(crate) struct ListedCall {
     team: Option<Arc<str>>,
     user: Option<Arc<str>>,
     agent: Arc<str>,
+    /// The model that the agent was asked for.
+    model: Option<Arc<str>>,
     skill: Option<Arc<str>>,
     stage: String,
     outcome: &'static str,
@@ -54,6 +56,7 @@ impl From<&Call> for ListedCall {
             team: record.team,
             user: record.user,
             agent: record.agent,
+            model: record.model,
             skill: record.skill,
             stage: record.stage,
             outcome: record.outcome.name(),

@@ -33,6 +33,7 @@ pub(crate) type Answer = HashMap<Vec<String>, BTreeMap<i64, Totals>>;
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Dimension {
     Agent,
+    Model,
     Caller,
     Team,
     Skill,
@@ -44,6 +45,7 @@ impl Dimension {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Agent => "agent",
+            Self::Model => "model",
             Self::Caller => "caller",
             Self::Team => "team",
             Self::Skill => "skill",

@@ -59,5 +59,5 @@ impl SelectionQuery {
 pub(crate) fn dimensions(list: Option<&str>) -> Result<Vec<Dimension>, String> {
     let read = |name| clap::ValueEnum::from_str(name, true);
     let by: Result<_, _> = list.unwrap_or("agent").split(',').map(read).collect();
-    by.map_err(|_| "`by` takes agent, caller, team, skill, stage or day".to_owned())
+    by.map_err(|_| "`by` takes agent, model, caller, team, skill, stage or day".to_owned())
 }

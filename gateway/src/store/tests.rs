@@ -89,6 +89,9 @@ fn call(caller: &str, at_ms: i64, cost: i64) -> Record {
     );
     let root: Arc<str> = Uuid::new_v7(time).to_string().into();
     Record {
+        caller_id: None,
+        issuer: None,
+        model: Some("small".into()),
         id: format!("{root}.1"),
         kind: Kind::Call,
         root,

@@ -1,7 +1,7 @@
 //! A call to an agent, in the names of OpenTelemetry's GenAI conventions.
 
+use usher_agents::Protocol;
 use usher_agents::pool::Member;
-use usher_agents::{Link, Protocol};
 use usher_policies::Agent;
 
 use super::Span;
@@ -16,14 +16,9 @@ fn operation(agent: &Agent) -> &'static str {
     }
 }
 
-fn model(agent: &Agent) -> Option<&str> {
-    let Link::OpenAi(openai) = &*agent.pool.sites.first()?.link else { return None };
-    openai.model()
-}
-
-pub(crate) fn call_name(agent: &Agent, skill: Option<&str>) -> String {
-    let tool = skill.filter(|_| agent.protocol == Protocol::Mcp);
-    format!("{} {}", operation(agent), model(agent).or(tool).unwrap_or(agent.name()))
+pub(crate) fn call_name(agent: &Agent, record: &Record) -> String {
+    let tool = record.skill.as_deref().filter(|_| agent.protocol == Protocol::Mcp);
+    format!("{} {}", operation(agent), record.model.as_deref().or(tool).unwrap_or(agent.name()))
 }
 
 impl Span {
@@ -36,7 +31,7 @@ impl Span {
                 "gen_ai.agent.version",
                 member.and_then(|member| member.site.version.as_deref()),
             );
-            span.text("gen_ai.request.model", model(agent));
+            span.text("gen_ai.request.model", record.model.as_deref());
             span.text(
                 "gen_ai.tool.name",
                 record.skill.as_deref().filter(|_| agent.protocol == Protocol::Mcp),

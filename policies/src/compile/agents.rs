@@ -49,6 +49,12 @@ impl Compiler<'_> {
         let tls = self.agent_tls(name, section);
         Some(Agent {
             terms: self.terms(name, section),
+            models: self.models(name, section),
+            default_model: section
+                .openai
+                .as_ref()
+                .and_then(|own| own.model.as_deref().map(Arc::from)),
+            price_includes: section.price_includes.0.clone(),
             pool: self.pool(name, section, tls.as_ref())?,
             tls,
             is_idempotent: section.idempotent,
@@ -177,7 +183,7 @@ impl Compiler<'_> {
             .agents
             .iter()
             .enumerate()
-            .filter(|(_, (_, agent))| agent.price.is_none() && agent.workflow.is_none());
+            .filter(|(_, (_, agent))| !agent.has_prices() && agent.workflow.is_none());
         for (position, (name, _)) in unpriced {
             // Every caller pays for the judge.
             let is_judge =

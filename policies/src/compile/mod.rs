@@ -5,6 +5,7 @@ mod agents;
 mod callers;
 mod endpoints;
 mod issuers;
+mod models;
 mod oversight;
 mod process;
 mod sharing;

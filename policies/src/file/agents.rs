@@ -67,6 +67,13 @@ pub struct AgentSection {
     pub accepts: Abilities,
     /// What it charges, or `free`. Without a price, its cost is unknown.
     pub price: Option<PriceSection>,
+    /// Fields of a request that can cost more, such as `service_tier`, and that this price covers.
+    /// Under a budget, the others are refused.
+    #[serde(default)]
+    pub price_includes: OneOrMany<String>,
+    /// The models that a caller may ask an `openai` agent for, each with its own price.
+    #[serde(default)]
+    pub models: IndexMap<String, Option<ModelSection>>,
     /// Its largest answer, which bounds the cap that is added when a budget runs low. The default is
     /// 128000.
     pub max_output_tokens: Option<NonZeroU32>,
@@ -95,6 +102,19 @@ impl AgentSection {
             _ => Protocol::OpenAi,
         }
     }
+}
+
+/// A model that a caller may ask for.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ModelSection {
+    /// What it charges, or `free`. The default is the agent's `price`.
+    pub price: Option<PriceSection>,
+    /// Fields of a request that this price covers, besides those that the agent lists.
+    #[serde(default)]
+    pub price_includes: OneOrMany<String>,
+    /// Its largest answer. The default is the agent's.
+    pub max_output_tokens: Option<NonZeroU32>,
 }
 
 /// One more place where an agent runs.

@@ -21,7 +21,9 @@ use usher_agents::http::AgentUrl;
 use usher_router::{OneOrMany, RoutingConfig};
 
 pub use self::admin::{AdminSection, OperatorSection, RolesSection};
-pub use self::agents::{AgentSection, EndpointSection, PriceList, PriceSection, QueueSection};
+pub use self::agents::{
+    AgentSection, EndpointSection, ModelSection, PriceList, PriceSection, QueueSection,
+};
 pub use self::callers::{CallerSection, ClaimNames, JwtSection};
 pub use self::limits::{BudgetSection, LimitsSection, RateSection};
 pub use self::oversight::{

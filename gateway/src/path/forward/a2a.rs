@@ -7,9 +7,10 @@ use http::HeaderMap;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 use usher_agents::a2a::{A2aAgent, Method, Reader, TASK_NOT_FOUND, Task, TaskState, Updates};
+use usher_agents::http::Line;
 use usher_agents::message::{Ending, Event};
 use usher_agents::value::Edit;
-use usher_agents::{AgentError, Wait};
+use usher_agents::{AgentError, Protocol, Wait};
 
 use super::{Answer, Call};
 use crate::path::{Error, Native};
@@ -25,6 +26,14 @@ struct Turn {
     is_native: bool,
     /// What an A2A caller has been shown, while the rest is held back.
     shown: Task,
+}
+
+/// Cancels a task, and returns it as it then is. One that has just ended refuses to be cancelled.
+async fn cancel(agent: &A2aAgent, line: Line<'_>, id: &str) -> Result<Task, AgentError> {
+    match agent.task(line, Method::Cancel, id).await {
+        Err(AgentError::Rpc(_)) => agent.task(line, Method::Get, id).await,
+        cancelled => cancelled,
+    }
 }
 
 impl<'a> Call<'a, '_, '_> {
@@ -46,8 +55,9 @@ impl<'a> Call<'a, '_, '_> {
         let connection = self.wait(line.connect(&interface.endpoint)).await?;
         self.open(true).await?;
 
-        // Unless the caller chose to wait, the task's id is wanted early, so that it can be cancelled.
-        let method = if interface.streams && !blocks { Method::Stream } else { Method::Send };
+        // Only a stream shows the usage of each of the agent's steps. Without one, the task's id is
+        // still wanted early, so that it can be cancelled, unless the caller chose to wait.
+        let method = if interface.streams { Method::Stream } else { Method::Send };
         let returns_at_once =
             method == Method::Send && !blocks && self.attempt.place.task.is_none();
         let (mut params, mut headers) =
@@ -74,8 +84,19 @@ impl<'a> Call<'a, '_, '_> {
             }
             Ok(Err(error)) => Err(self.blame(error)),
             Err(error) => {
-                if let Ok(Ok((first, _))) = timeout(CANCEL_WAIT, opening).await {
-                    self.read(&mut turn, &first);
+                // Work that has no id cannot be cancelled, so its answer is awaited for its usage.
+                let patience = match error {
+                    Error::CallerLeft if self.attempt.place.task.is_none() => line.timeouts.total,
+                    _ => CANCEL_WAIT,
+                };
+                let late = async {
+                    match error {
+                        Error::CallerLeft => self.exchange.wait_alone(opening).await.ok()?.ok(),
+                        _ => opening.await.ok(),
+                    }
+                };
+                if let Ok(Some((first, _))) = timeout(patience, late).await {
+                    self.meter(&mut turn, &first);
                     drop(self.commit().await);
                 }
                 Err(error)
@@ -87,14 +108,15 @@ impl<'a> Call<'a, '_, '_> {
             Error::Canceled => is_task || !is_native,
             Error::Unavailable(_) => !is_task && !is_native,
             _ => {
-                error.of_agent().is_none_or(AgentError::may_have_worked)
+                error.of_agent().is_none_or(|error| error.effect(Protocol::A2a).may_have_run())
                     && !turn.reader.task().state().ends_turn()
             }
         };
-        if let (true, Some(id)) =
-            (followed.as_ref().is_err_and(is_abandoned), &self.attempt.place.task)
+        if followed.as_ref().is_err_and(is_abandoned)
+            && let Some(id) = self.attempt.place.task.clone()
+            && let Ok(Ok(task)) = timeout(CANCEL_WAIT, cancel(agent, line, &id)).await
         {
-            drop(timeout(CANCEL_WAIT, agent.task(line, Method::Cancel, id)).await);
+            self.meter(&mut turn, &json!({"task": task}));
         }
         Ok(Answer::Ended(followed?, None))
     }
@@ -161,6 +183,15 @@ impl<'a> Call<'a, '_, '_> {
         place.task = turn.reader.task().id().map(str::to_owned).or(place.task.take());
         place.context = turn.reader.context().map(str::to_owned).or(place.context.take());
         events
+    }
+
+    /// Reads an update that nobody waits for any more.
+    fn meter(&mut self, turn: &mut Turn, update: &Value) {
+        self.read(turn, update);
+        // A cancelled task's answer has not ended, so what it does not report is still estimated.
+        if turn.reader.task().state() != TaskState::Canceled || self.attempt.meter.has_report() {
+            turn.reader.finish(&mut self.attempt.meter);
+        }
     }
 
     /// Passes one update on, and returns the answer if it ends the turn.

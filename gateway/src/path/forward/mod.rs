@@ -26,6 +26,7 @@ use super::facts::{REQUEST_ID, SCHEMA_VERSION};
 use super::prepare::check_against;
 use super::{CONVERSATION_HEADERS, Context, Error, Exchange, Place, SESSION_HEADER, Work};
 use crate::choices::key;
+use crate::ledger::Kind;
 
 pub(crate) enum Answer<'a> {
     /// From an OpenAI agent to an OpenAI caller.
@@ -165,7 +166,7 @@ pub(super) async fn forward<'a>(
         attempt.prepared.schema_version.and_then(|name| Some((SCHEMA_VERSION, name.parse().ok()?))),
     );
     attempt.span.inject(&mut headers);
-    let _rooted = match attempt.agent.calls_others && work.attempt > 0 {
+    let _rooted = match attempt.agent.calls_others && work.kind != Kind::Judge {
         true => Box::pin(add_call_path(context, work, exchange.id(), &mut headers)).await,
         false => None,
     };

@@ -11,8 +11,9 @@ use crate::report::Question;
 
 /// Each with its unique key, which is its first columns, and how many rows to read at once. What
 /// running replicas hold is left out, since it means nothing elsewhere.
-const TABLES: [(&str, &str, u32); 24] = [
+const TABLES: [(&str, &str, u32); 25] = [
     ("ledger", "id", 5000),
+    ("ledger_details", "id", 5000),
     ("open_attempts", "id", 5000),
     ("rollups", "bucket_ms, caller, team, agent, skill, stage", 5000),
     ("series", "id", 5000),

@@ -13,8 +13,12 @@ const SQLITE: &[&str] = &[
     include_str!("migrations/sqlite/004_agents.sql"),
     include_str!("migrations/sqlite/005_tasks.sql"),
     include_str!("migrations/sqlite/006_replicas.sql"),
+    include_str!("migrations/sqlite/007_ledger_details.sql"),
 ];
-const POSTGRES: &[&str] = &[include_str!("migrations/postgres/001_tables.sql")];
+const POSTGRES: &[&str] = &[
+    include_str!("migrations/postgres/001_tables.sql"),
+    include_str!("migrations/postgres/002_ledger_details.sql"),
+];
 
 /// "Ushr", in the file's header.
 const APPLICATION_ID: i64 = 0x5573_6872;

@@ -1,4 +1,4 @@
-//! The `ledger` and `open_attempts` tables.
+//! The `ledger`, `ledger_details` and `open_attempts` tables.
 
 use std::collections::HashSet;
 
@@ -11,6 +11,10 @@ use super::{announce, leases, named, placeholders, spend, sums};
 use crate::ledger::{Outcome, Record};
 use crate::store::{Call, CallFilter};
 
+const FORGET_OPENING: &str = "DELETE FROM open_attempts WHERE id = ?";
+/// What [`read_record`] reads a row of.
+pub(super) const WHOLE_RECORDS: &str = "ledger l LEFT JOIN ledger_details USING (id)";
+
 pub(super) fn fold(db: Db<'_>, replica: &str, records: Vec<&Record>) -> Result<()> {
     let (openings, endings): (Vec<&Record>, Vec<&Record>) = records
         .into_iter()
@@ -19,8 +23,7 @@ pub(super) fn fold(db: Db<'_>, replica: &str, records: Vec<&Record>) -> Result<(
     // Most calls open and end within one batch, and never touch `open_attempts`.
     let mut still_open: HashSet<&str> = openings.iter().map(|record| record.id.as_str()).collect();
     let opened_before = endings.iter().filter(|ending| !still_open.remove(ending.id.as_str()));
-    let forget = "DELETE FROM open_attempts WHERE id = ?";
-    db.execute_each(forget, opened_before.map(|ending| values![&ending.id]))?;
+    db.execute_each(FORGET_OPENING, opened_before.map(|ending| values![&ending.id]))?;
     let open = openings.iter().filter(|record| still_open.contains(record.id.as_str()));
     let open = open.map(|record| Ok(values![&record.id, serde_json::to_string(record)?, replica]));
     let set_aside = "INSERT INTO open_attempts VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
@@ -34,9 +37,18 @@ pub(super) fn fold(db: Db<'_>, replica: &str, records: Vec<&Record>) -> Result<(
 
 /// Those of one replica, or of all.
 pub(super) fn close_interrupted(db: Db<'_>, replica: Option<&str>) -> Result<Vec<Record>> {
-    let take = "DELETE FROM open_attempts WHERE replica = ?1 OR ?1 IS NULL RETURNING record";
-    let parse = |row: &Row<'_>| Ok(serde_json::from_str(row.value(0)?.as_str()?)?);
-    let records: Vec<Record> = db.map(take, values![replica], parse)?;
+    let open = "SELECT id, record FROM open_attempts WHERE replica = ?1 OR ?1 IS NULL";
+    let parse = |row: &Row<'_>| {
+        let record = serde_json::from_str(row.value(1)?.as_str()?).ok();
+        if record.is_none() {
+            // It stays for an operator to see, and must not keep the gateway from starting.
+            tracing::error!(attempt = row.value(0)?.as_str()?, "a stored record cannot be read");
+        }
+        Ok(record)
+    };
+    let records: Vec<Record> =
+        db.map(open, values![replica], parse)?.into_iter().flatten().collect();
+    db.execute_each(FORGET_OPENING, records.iter().map(|record| values![&record.id]))?;
     insert(db, records.iter().collect())?;
     Ok(records)
 }
@@ -48,6 +60,11 @@ fn insert(db: Db<'_>, records: Vec<&Record>) -> Result<spend::Spends> {
         format!("INSERT INTO ledger VALUES {} ON CONFLICT (id) DO NOTHING", placeholders(25));
     let inserted = db.execute_each(&insert, rows)?.into_iter().zip(records);
     let new: Vec<_> = inserted.filter_map(|(rows, record)| (rows > 0).then_some(record)).collect();
+    let details = new.iter().filter_map(|record| write_details(record));
+    db.execute_each(
+        "INSERT INTO ledger_details VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        details,
+    )?;
     sums::add(db, &new)?;
     let spends = spend::by_scope(&new);
     spend::add(db, &spends).map(|()| spends)
@@ -83,27 +100,35 @@ fn write_record(record: &Record) -> Result<Vec<Value<'_>>> {
     ])
 }
 
+fn write_details(record: &Record) -> Option<Vec<Value<'_>>> {
+    let Record { id, model, issuer, caller_id, .. } = record;
+    let has_any = model.is_some() || issuer.is_some() || caller_id.is_some();
+    has_any.then(|| values![id, model, issuer, caller_id])
+}
+
 pub(super) fn calls(db: Db<'_>, filter: &CallFilter) -> Result<Vec<Call>> {
     // Ids that start with `x.` sort before `x/`, and every id sorts before `~`.
     let after_all = filter.id.as_ref().map_or_else(|| "~".to_owned(), |id| format!("{id}/"));
     let before = filter.before_id.clone().into_iter().chain([after_all]).min();
-    let query = "SELECT *, \
+    let query = format!(
+        "SELECT *, \
             (SELECT count(*) FROM ledger c WHERE c.id > l.id || '.c' AND c.id < l.id || '.d') AS corrections, \
             (SELECT CAST(sum(cost_nanos) AS BIGINT) FROM ledger c WHERE c.id >= l.id AND c.id < l.id || '.d') AS corrected_nanos \
-         FROM ledger l \
+         FROM {WHOLE_RECORDS} \
          WHERE id >= ?1 AND id < ?2 AND (?1 = '' OR id = ?1 OR id > ?1 || '.') \
             AND kind NOT IN ('correction', 'pricing') AND (agent = ?3 OR ?3 IS NULL) \
             AND at_ms >= ?4 AND at_ms < ?5 \
-         ORDER BY id DESC LIMIT ?6";
+         ORDER BY id DESC LIMIT ?6"
+    );
     let [start, end] = [filter.window.start, filter.window.end].map(|time| time.as_millisecond());
     let first = filter.id.as_deref().unwrap_or_default();
-    db.map(query, values![first, before, &filter.agent, start, end, filter.limit], |row| {
+    db.map(&query, values![first, before, &filter.agent, start, end, filter.limit], |row| {
         let cost = row.get::<Option<i64>>("corrected_nanos")?.map(Usd::from_nanos);
         Ok(Call { record: read_record(row)?, cost, corrections: row.get("corrections")? })
     })
 }
 
-fn read_record(row: &Row<'_>) -> Result<Record> {
+pub(super) fn read_record(row: &Row<'_>) -> Result<Record> {
     let count = |column| row.get::<i64>(column).map(i64::unsigned_abs);
     Ok(Record {
         id: row.get("id")?,
@@ -114,9 +139,12 @@ fn read_record(row: &Row<'_>) -> Result<Record> {
         attempt: row.get("attempt")?,
         at_ms: row.get("at_ms")?,
         caller: row.get("caller")?,
+        caller_id: row.get("caller_id")?,
         team: row.get("team")?,
         user: row.get("user")?,
+        issuer: row.get("issuer")?,
         agent: row.get("agent")?,
+        model: row.get("model")?,
         skill: row.get("skill")?,
         stage: row.get("stage")?,
         score: row.get("score")?,

@@ -23,6 +23,7 @@ impl SqlStore {
         // Rows this old have no other writer, so folds need not wait for these.
         let old_rows = move |db: Db<'_>| {
             spend::thin(db, &mut cursor, now_ms - SPEND_DETAIL_MS)?;
+            delete_before(db, "ledger_details", ledger_ms)?;
             let [calls, requests] =
                 ["ledger", "requests"].map(|table| delete_before(db, table, ledger_ms));
             Ok((cursor, [calls?, requests?, delete_text(db, text_ms)?]))

@@ -5,6 +5,7 @@
 //! each group of each [cube](Cube), with a row a day. A report reads the smallest cube that has the
 //! names it needs, and looks inside a day only where a range or a step cuts it.
 
+mod by_model;
 mod read;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};

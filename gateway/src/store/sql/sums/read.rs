@@ -17,12 +17,16 @@ fn place(dimension: Dimension) -> usize {
         Dimension::Team => 1,
         Dimension::Agent => 2,
         Dimension::Skill => 3,
-        Dimension::Stage | Dimension::Day => 4,
+        Dimension::Stage | Dimension::Day | Dimension::Model => 4,
     }
 }
 
 pub(in crate::store::sql) fn totals(db: Db<'_>, question: &Question) -> Result<Answer> {
     let Question { by, filters, window, steps } = question;
+    let mut dimensions = by.iter().chain(filters.iter().map(|(dimension, _)| dimension));
+    if dimensions.any(|dimension| *dimension == Dimension::Model) {
+        return super::by_model::totals(db, question);
+    }
     let range = window.start.as_millisecond()..window.end.as_millisecond();
     let group_of = |names: Names<'_>| {
         let is_wanted = filters.iter().all(|(dimension, name)| names[place(*dimension)] == name);

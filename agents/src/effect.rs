@@ -1,0 +1,71 @@
+//! Decides whether a failed call may have run. Retries, idempotency keys, tasks, charging and the
+//! advice to clients all follow this one answer.
+
+use crate::rpc::RpcError;
+use crate::{AgentError, Protocol, Refusal};
+
+/// The header with which a server tells OpenAI's and Anthropic's clients whether to retry.
+pub const SHOULD_RETRY: &str = "x-should-retry";
+
+/// What a failed call may have done at its agent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// Nothing, since the request never got there.
+    Unsent,
+    /// Nothing, since the agent turned the request away.
+    Refused,
+    /// It may have acted before it failed with a server error, which providers do not bill.
+    Crashed,
+    /// It may have acted, and have run up a bill.
+    Worked,
+}
+
+impl Effect {
+    /// Whether sending the request again could do its work twice.
+    pub fn may_have_run(self) -> bool {
+        matches!(self, Self::Crashed | Self::Worked)
+    }
+}
+
+impl AgentError {
+    /// What the call may have done, at an agent that speaks `protocol`.
+    pub fn effect(&self, protocol: Protocol) -> Effect {
+        match self {
+            _ if self.is_unsent() => Effect::Unsent,
+            Self::Refused(refusal) => refusal.effect(),
+            Self::Rpc(error) if error.is_refusal(protocol) => Effect::Refused,
+            _ => Effect::Worked,
+        }
+    }
+}
+
+impl Refusal {
+    /// The agent's own word on whether to send the request again.
+    pub fn should_retry(&self) -> Option<bool> {
+        self.retry_headers.get(SHOULD_RETRY)?.to_str().ok()?.parse().ok()
+    }
+
+    fn effect(&self) -> Effect {
+        match (self.status.as_u16(), self.should_retry()) {
+            (..=499, _) | (_, Some(true)) => Effect::Refused,
+            // A proxy stopped waiting, and the agent behind it went on. 524 is Cloudflare's.
+            (504 | 524, _) => Effect::Worked,
+            // Not implemented, overloaded, or never reached by Cloudflare.
+            (501 | 503 | 505 | 511 | 521..=523 | 525 | 526 | 529 | 530, None) => Effect::Refused,
+            _ => Effect::Crashed,
+        }
+    }
+}
+
+impl RpcError {
+    /// Whether `protocol` gives its code to a request that was turned away before any work. The
+    /// protocols use the same codes differently: -32001 is A2A's unknown task, and MCP's timeout.
+    pub fn is_refusal(&self, protocol: Protocol) -> bool {
+        match protocol {
+            _ if self.is_about_the_request() => true,
+            Protocol::A2a => matches!(self.code, -32005..=-32001 | -32009..=-32007),
+            Protocol::Mcp => matches!(self.code, -32002 | -32022..=-32020),
+            Protocol::OpenAi | Protocol::Workflow => false,
+        }
+    }
+}
