@@ -152,6 +152,23 @@ fn teammates_are_served_while_one_callers_huge_call_runs() {
 }
 
 #[test]
+fn one_long_call_does_not_delay_its_callers_next_on_a_shared_budget() {
+    for tokens in [60_000, 100_000, 200_000, 1_000_000] {
+        let (agent, gate) = slow_on_request();
+        let usher =
+            Usher::start(&team(&agent, "").replace("usd: 40", &format!("tokens: {tokens}")));
+        let _slow = usher.begin(&ask("slow"));
+        agent.wait_for_calls(1);
+        for key in [KEY, "mate-key"] {
+            usher.chat_as(key, &ask("hi")).ok();
+            let cap = agent.last_call().json()["max_tokens"].as_u64();
+            assert!(cap.is_none_or(|cap| cap >= 16_384), "{cap:?} of {tokens}");
+        }
+        gate.open();
+    }
+}
+
+#[test]
 fn a_call_of_many_answers_may_take_all_of_a_budget_only_if_nobody_shares_it() {
     let agent = Agent::ok();
     let policy = team(&agent, &output_price(1000));

@@ -154,16 +154,19 @@ impl Candidate<'_> {
         self.payers.iter().filter(|payer| !payer.account.limits.budgets.is_empty())
     }
 
-    /// A call that one other caller's holds would shut out takes a lower cap, if that will do.
+    /// A call with no cap takes a lower one rather than wait for a single caller's holds.
     fn best_fit(&self) -> Fit {
-        let wanted = self.fit(|_| Spend::default());
-        if wanted.blocked.is_none() || self.ask.output != Output::Uncapped {
+        let wanted = self.fit(self.size(|_| Spend::default()));
+        let (Some(size), Some(blocked), Output::Uncapped) =
+            (wanted.size, wanted.blocked, self.ask.output)
+        else {
             return wanted;
-        }
-        let smaller = self.fit(|payer| self.held_by_largest_other(payer));
-        let sizes = smaller.size.zip(wanted.size);
-        let will_do = sizes.is_some_and(|(smaller, wanted)| smaller.will_do_for(wanted));
-        if will_do && smaller.blocked.is_none() { smaller } else { wanted }
+        };
+        let beside_others = self.size(|payer| self.held_by_largest_other(payer));
+        let beside_others = beside_others.filter(|smaller| smaller.will_do_for(size));
+        let beside_own = size.trimmed().filter(|_| blocked.cause == Cause::CallersLimit);
+        let smaller = [beside_others, beside_own].into_iter().flatten();
+        smaller.map(|size| self.fit(Some(size))).find(|fit| fit.blocked.is_none()).unwrap_or(wanted)
     }
 
     /// Other processes count as one caller, since their leases do not say whose calls they cover.
@@ -175,7 +178,7 @@ impl Candidate<'_> {
     }
 
     /// Sizes the call as if its ancestors' holds, and what `set_aside` gives, were spent.
-    fn fit(&self, set_aside: impl Fn(&Payer<'_>) -> Spend) -> Fit {
+    fn size(&self, set_aside: impl Fn(&Payer<'_>) -> Spend) -> Option<Size> {
         let ask = self.ask;
         let room = |payer: &Payer<'_>| {
             let Payer { account, state, queue, .. } = payer;
@@ -185,11 +188,15 @@ impl Candidate<'_> {
                 unspent: state.affordable_output(account, ask, ancestors + set_aside(payer)),
                 unheld: state.affordable_output(account, ask, held),
                 is_contended: queue.is_some() || account.limits.counts(held - ancestors),
+                is_shared: account.limits.is_shared,
             }
         };
-        let size = Size::of(ask, self.budgeted().map(room));
+        Size::of(ask, self.budgeted().map(room))
+    }
+
+    fn fit(&self, size: Option<Size>) -> Fit {
         let claim = self.claim(size);
-        let is_outsized = size.is_some_and(|size| size.is_outsized(ask));
+        let is_outsized = size.is_some_and(|size| size.is_outsized(self.ask));
         let block = |payer: &Payer<'_>| {
             let cause = self.obstacle(payer, claim.held, is_outsized)?;
             Some(Blocked { account: payer.position, cause, needed: claim.held })

@@ -314,6 +314,8 @@ impl Scopes {
         let trust = if self.leasing.is_on { Trust::Leases } else { Trust::Balances };
         if trust == Trust::Leases {
             self.notice_pause();
+        } else {
+            self.dissolve_stale_queues(ask.accounts, now);
         }
         Ok(match self.admit(ask, now, trust, None)? {
             Verdict::Admitted(admitted) => Some(Step::Run(admitted)),

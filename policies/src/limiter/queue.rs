@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::sync::oneshot;
 
 use super::admission::{Blocked, Cause, Verdict};
@@ -90,11 +91,13 @@ pub(super) struct Queue {
     pub(super) last_release: Duration,
     /// When a call was last admitted, or else when the first began to wait.
     pub(super) last_served: Duration,
+    /// When the first of its budgets' windows ends, which frees room with no release.
+    pub(super) resets: Timestamp,
 }
 
 impl Queue {
-    pub(super) fn new(now: Duration) -> Self {
-        Self { last_served: now, ..Self::default() }
+    pub(super) fn new(now: Duration, resets: Timestamp) -> Self {
+        Self { last_served: now, resets, ..Self::default() }
     }
 
     pub(super) fn waiters(&self) -> &[Waiter] {

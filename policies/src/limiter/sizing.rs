@@ -22,6 +22,8 @@ pub(super) struct Room {
     pub(super) unheld: u64,
     /// Whether other calls hold the budgets, or wait for them.
     pub(super) is_contended: bool,
+    /// Whether several callers draw on them.
+    pub(super) is_shared: bool,
 }
 
 impl Room {
@@ -72,6 +74,9 @@ impl Size {
         if available / choices >= largest {
             return Self { per_choice: largest, needs_cap: false };
         }
+        // A caller may hold only part of a shared budget, and its next call should still fit in that.
+        let share =
+            if room.is_shared { share.min(LONG_ANSWER.max(room.unspent / 2)) } else { share };
         let cap = (share / choices).max(SHORTEST_USEFUL_CAP).min(stated);
         Self { per_choice: cap, needs_cap: true }
     }
@@ -85,6 +90,12 @@ impl Size {
     pub(super) fn is_outsized(self, ask: &Ask<'_>) -> bool {
         let one_answer = ask.max_output.unwrap_or(0).max(LARGEST_ANSWER);
         self.total(ask) > if ask.choices > 1 { LONG_ANSWER } else { one_answer }
+    }
+
+    /// The lowest cap that still spares nearly every answer, for a call that has a higher one.
+    pub(super) fn trimmed(self) -> Option<Self> {
+        (self.needs_cap && self.per_choice > LONG_ANSWER)
+            .then_some(Self { per_choice: LONG_ANSWER, ..self })
     }
 
     /// Whether to take this size now, rather than wait for the `wanted` one.

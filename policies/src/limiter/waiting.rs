@@ -165,9 +165,13 @@ impl Scopes {
     }
 
     fn push(&mut self, waiter: Waiter) {
-        let now = self.clock.elapsed();
-        let scope = waiter.blocking_account().scope.clone();
-        self.queues.entry(scope).or_insert_with(|| Queue::new(now)).push(waiter);
+        let Account { scope, limits, .. } = waiter.blocking_account();
+        let new_queue = || {
+            let now = self.clock.now();
+            let ends = limits.budgets.iter().map(|budget| budget.calendar.window(now).end);
+            Queue::new(self.clock.elapsed(), ends.min().unwrap_or(Timestamp::MAX))
+        };
+        self.queues.entry(scope.clone()).or_insert_with(new_queue).push(waiter);
     }
 
     fn withdraw(&mut self, id: WaiterId, decided: &mut Vec<Decided>) -> Option<Refusal> {
@@ -244,5 +248,14 @@ impl Scopes {
     /// Has every waiting call ask again, since what it was told no longer stands.
     pub(super) fn dissolve_queues(&mut self) {
         self.queues.clear();
+    }
+
+    /// The same for the calls that began to wait for these accounts in an earlier window.
+    pub(super) fn dissolve_stale_queues(&mut self, accounts: &[Account], now: Timestamp) {
+        for Account { scope, .. } in accounts {
+            if self.queues.get(scope).is_some_and(|queue| now >= queue.resets) {
+                self.queues.remove(scope);
+            }
+        }
     }
 }

@@ -145,6 +145,17 @@ fn a_wait_ends_after_a_stall_or_at_its_longest() {
 }
 
 #[test]
+fn a_new_window_serves_those_who_waited_in_the_last() {
+    let bench = Bench::new(100, false);
+    bench.rig.settle(bench.runs("a", 50), &bench.accounts, 50);
+    let _running = bench.runs("a", 10);
+    let mut waiting = bench.waits("b", 50);
+    bench.rig.wait(12 * 3600);
+    bench.runs("c", 10);
+    bench.served(&mut waiting);
+}
+
+#[test]
 fn no_caller_can_fill_the_queue() {
     let bench = Bench::new(10, false);
     let _running = bench.runs("a", 10);
@@ -153,7 +164,7 @@ fn no_caller_can_fill_the_queue() {
         bench.at_once(bench.ask(from("a"), Output::Capped(10))),
         Err(Refusal::Held(_))
     ));
-    bench.waits("b", 10);
+    drop(bench.waits("b", 10));
 }
 
 #[test]
