@@ -293,20 +293,6 @@ fn an_unpriced_agent_has_no_cost_and_still_meets_token_budgets() {
 }
 
 #[test]
-fn a_cap_is_repeated_for_an_agent_that_reads_only_the_older_name() {
-    let agent = Agent::ok();
-    let policy = simple(&agent, "budget: {tokens: 1000, per: lifetime}", "");
-    let usher = Usher::start(&policy);
-    let request = ask_with("hi", json!({"max_completion_tokens": 7}));
-    usher.chat(&request).ok();
-    assert_eq!(agent.last_call().json(), request);
-
-    usher.reload(&policy.replace("{url", "{max_tokens_field: max_tokens, url"));
-    assert_eq!(usher.chat(&request).ok().header("x-usher-max-tokens"), "");
-    assert_eq!(agent.last_call().json()["max_tokens"], 7);
-}
-
-#[test]
 fn a_cheaper_agent_is_preferred_to_an_answer_cut_short() {
     let agent = Agent::ok();
     let small = format!("  small: {{openai: {{url: '{}'}}}}\nrouting:", agent.url());

@@ -42,19 +42,20 @@ class Fencing(Case):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        limited = callers(frozen=room_for(BUDGET), severed=room_for(BUDGET))
-        [cls.survivor] = cls.start_replicas({"callers": limited}, count=1)
+        limited = callers(**{name: room_for(BUDGET) for name in ["frozen", "severed", "late"]})
+        agents = {"metered": cls.agent.section(price={"output_per_million": 1000})}
+        [cls.survivor] = cls.start_replicas({"callers": limited, "agents": agents}, count=1)
 
     def listed(self):
         return {each["id"]: each["state"] for each in self.survivor.read("replicas")["replicas"]}
 
-    def join_and_lease(self, caller, **stores):
+    def join_and_lease(self, caller, model="echo", **stores):
         """Another replica and its id. It has a slice, has served one call, and has one in flight."""
         before = set(self.listed())
         replica = self.new_replica(self.survivor.policy, **(self.stores | stores)).start()
         [id] = eventually(lambda: set(self.listed()) - before, "a new replica to be listed")
         self.held = self.agent.hold()
-        meanwhile(replica.chat, caller, self.held)
+        meanwhile(replica.chat, caller, self.held, model=model)
         self.agent.wait_for(self.held)
         # The journal is stored in order, so once this call shows, the held one is known too.
         replica.chat(caller, caller).expect(200)
@@ -84,6 +85,18 @@ class Fencing(Case):
         replica.process.send_signal(signal.SIGCONT)
         self.assertLessEqual(set(statuses(call.result() for call in calls)), {402, 503})
         self.check_that_each_call_is_charged_once(replica, "frozen")
+
+    def test_a_call_that_was_charged_an_estimate_is_corrected_when_its_replica_wakes(self):
+        replica, id = self.join_and_lease("late", model="metered")
+        replica.process.send_signal(signal.SIGSTOP)
+        becomes(lambda: self.listed()[id], "dead")
+        self.survivor.run("replicas", "release", id)
+        replica.process.send_signal(signal.SIGCONT)
+        self.agent.release(self.held)
+        # A dollar for the other call, and seven tokens of output.
+        becomes(lambda: self.survivor.spent("late"), 1.007)
+        replica.stop()
+        self.assertEqual(sorted(self.survivor.outcomes("late")), ["interrupted", "ok"])
 
     def test_one_that_is_cut_off_stops_using_its_slice(self):
         relay = Relay(self.stack, self.stores["storage"])

@@ -60,6 +60,8 @@ impl Totals {
             return Self {
                 cost_nanos,
                 unpriced: -i64::from(record.kind == Kind::Pricing),
+                input_tokens: signed(record.usage.input()),
+                output_tokens: signed(record.usage.output),
                 ..Self::default()
             };
         }

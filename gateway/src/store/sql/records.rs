@@ -8,7 +8,7 @@ use usher_policies::Usd;
 
 use super::driver::{Db, Row, Value, values};
 use super::{announce, leases, named, placeholders, spend, sums};
-use crate::ledger::{Outcome, Record};
+use crate::ledger::{Kind, Outcome, Record};
 use crate::store::{Call, CallFilter};
 
 const FORGET_OPENING: &str = "DELETE FROM open_attempts WHERE id = ?";
@@ -32,7 +32,40 @@ pub(super) fn fold(db: Db<'_>, replica: &str, records: Vec<&Record>) -> Result<(
     if endings.iter().any(|record| record.kind.is_correction()) {
         announce(db, "corrections")?;
     }
-    leases::use_up(db, replica, &insert(db, endings)?)
+    let (spends, known) = insert(db, endings)?;
+    leases::use_up(db, replica, &spends)?;
+    correct_written_off(db, known)
+}
+
+/// A replica that was released while it still ran may yet report calls that were charged an estimate
+/// then. Their costs become the true ones. Their tokens can only be added to.
+fn correct_written_off(db: Db<'_>, endings: Vec<&Record>) -> Result<()> {
+    let mut corrections = Vec::new();
+    for ending in endings.into_iter().filter(|ending| !ending.kind.is_correction()) {
+        let filter = CallFilter { id: Some(ending.id.clone()), ..CallFilter::newest(1) };
+        let Some(Call { record: charged, corrections: 0, .. }) = calls(db, &filter)?.pop() else {
+            continue;
+        };
+        let tokens = ending.usage.total().saturating_sub(charged.usage.total());
+        let input = ending.usage.input().saturating_sub(charged.usage.input()).min(tokens);
+        let cost_nanos = ending.cost_nanos.zip(charged.cost_nanos).map(|(now, then)| now - then);
+        if charged.outcome == Outcome::Interrupted && (tokens > 0 || cost_nanos.unwrap_or(0) != 0) {
+            corrections.push(Record {
+                id: format!("{}.c1", charged.id),
+                kind: Kind::Correction,
+                parent: Some(charged.id.clone()),
+                usage: Usage::new(input, tokens - input),
+                cost_nanos,
+                note: Some("reported by a replica after its release".to_owned()),
+                ..charged
+            });
+        }
+    }
+    if corrections.is_empty() {
+        return Ok(());
+    }
+    insert(db, corrections.iter().collect())?;
+    announce(db, "corrections")
 }
 
 /// Those of one replica, or of all.
@@ -53,13 +86,17 @@ pub(super) fn close_interrupted(db: Db<'_>, replica: Option<&str>) -> Result<Vec
     Ok(records)
 }
 
-/// Adds the records that are new, with their sums, and returns what they spent.
-fn insert(db: Db<'_>, records: Vec<&Record>) -> Result<spend::Spends> {
+/// Adds the records that are new, with their sums, and returns what they spent, and the other records.
+fn insert<'a>(db: Db<'_>, records: Vec<&'a Record>) -> Result<(spend::Spends, Vec<&'a Record>)> {
     let rows = records.iter().map(|record| write_record(record)).collect::<Result<Vec<_>>>()?;
     let insert =
         format!("INSERT INTO ledger VALUES {} ON CONFLICT (id) DO NOTHING", placeholders(25));
     let inserted = db.execute_each(&insert, rows)?.into_iter().zip(records);
-    let new: Vec<_> = inserted.filter_map(|(rows, record)| (rows > 0).then_some(record)).collect();
+    let mut new = Vec::new();
+    let mut known = Vec::new();
+    for (rows, record) in inserted {
+        if rows > 0 { new.push(record) } else { known.push(record) }
+    }
     let details = new.iter().filter_map(|record| write_details(record));
     db.execute_each(
         "INSERT INTO ledger_details VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
@@ -67,7 +104,7 @@ fn insert(db: Db<'_>, records: Vec<&Record>) -> Result<spend::Spends> {
     )?;
     sums::add(db, &new)?;
     let spends = spend::by_scope(&new);
-    spend::add(db, &spends).map(|()| spends)
+    spend::add(db, &spends).map(|()| (spends, known))
 }
 
 fn write_record(record: &Record) -> Result<Vec<Value<'_>>> {
