@@ -25,6 +25,7 @@ mod effects;
 mod endpoints;
 mod engines;
 mod evaluation;
+mod failed_calls;
 mod frozen;
 mod judge;
 mod ledger;

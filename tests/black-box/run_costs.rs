@@ -23,10 +23,20 @@ fn one_unpriced_call_makes_the_cost_of_a_run_unknown() {
     assert_eq!([cost(&run["steps"][0]), cost(&run["steps"][1])], [json!(["1", false]), unknown]);
     assert_eq!(each(&run["steps"][1]["calls"], "cost_usd"), json!(["1", null]));
     assert_eq!(usher.agent("flow")["workflow"]["last_day_cost_usd"], Value::Null);
+    eventually(|| usher.listed(&reply)["tree"]["requests"].as_array().map(Vec::len) == Some(5));
+    assert_eq!(usher.listed(&reply)["tree"]["cost_usd"], Value::Null);
 
     let start = message("x", json!({"metadata": {"usher.target": "flow"}}));
     let metadata = usher.a2a("SendMessage", start).result()["task"]["metadata"].clone();
     assert!(metadata["usage"].is_object() && metadata["usher.cost_usd"].is_null(), "{metadata}");
+}
+
+#[test]
+fn a_run_of_unpriced_calls_is_not_reported_as_free() {
+    let usher = Usher::start(&policy(&Agent::wrapping(), &["one: {agent: free, input: x}"]));
+    usher.chat(&to("flow", "x")).ok();
+    assert_eq!(pick(&usher.total(), ["cost_usd", "unpriced"]), json!([null, 1]));
+    assert!(!usher.run(&["usage", "--by", "caller"]).contains("$0"));
 }
 
 #[test]

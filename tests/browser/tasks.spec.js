@@ -342,6 +342,8 @@ test("the cost of a run with an unpriced call is unknown", async ({ page, gatewa
   for (const name of ["Steps", "Calls"]) {
     await expect(column(table(page, name), "Cost")).toHaveText(["$0.20", "Unknown"]);
   }
+  await link(page, "Request and tree of calls").click();
+  await expect(card(page, "Tree of calls")).toContainText("Total cost unknown");
 });
 
 test("markup and long names are text that fits a phone", async ({ page, start, peers }) => {

@@ -174,7 +174,7 @@ pub(super) struct RequestDetail {
 struct Tree {
     /// The root, once it has ended, and then the others in the order in which they began.
     requests: Vec<ListedRequest>,
-    /// Of all those, or null if none had a price.
+    /// Of all those. Null if none had a price or, in a task's tree, if any had none.
     #[schema(value_type = Option<String>)]
     cost_usd: Option<Usd>,
     /// Whether it has more requests than can be listed, which the cost then leaves out.
@@ -206,13 +206,19 @@ pub(super) async fn show(
     let attempts = found.attempts.iter().map(Into::into).collect();
     let root = found.request.tree.as_ref().map_or(&found.request.id, |(root, _)| root);
     let requests = admin.gateway.store.tree(root.to_string(), MAX_TREE + 1).await?;
+    // A task's tree agrees with the task, whose cost one unpriced call makes unknown.
+    let is_task = requests.iter().any(|found| &*found.request.endpoint == "task");
+    let mut calls = requests.iter().flat_map(|found| &found.attempts);
+    let is_unknown =
+        is_task && calls.any(|call| call.cost.is_none() && call.record.is_chargeable());
     let listed = |found| ListedRequest::new(found, operator.role);
     let requests: Vec<ListedRequest> = requests.into_iter().map(listed).collect();
     let tree = requests.iter().any(|request| request.root.is_some()).then(|| Tree {
         cost_usd: requests
             .iter()
             .filter_map(|request| request.cost_usd)
-            .reduce(|sum, cost| sum + cost),
+            .reduce(|sum, cost| sum + cost)
+            .filter(|_| !is_unknown),
         truncated: requests.iter().filter(|request| request.root.is_some()).count() > MAX_TREE,
         requests,
     });

@@ -18,7 +18,7 @@ pub(crate) struct Figures {
     requests: i64,
     input_tokens: i64,
     output_tokens: i64,
-    /// An exact decimal, or null if none of the calls had a price.
+    /// An exact decimal, or null if the only calls that may have cost anything had no price.
     #[schema(value_type = Option<String>)]
     cost_usd: Option<Usd>,
     cached_input_tokens: i64,
@@ -55,10 +55,10 @@ impl From<&Totals> for Figures {
     }
 }
 
-/// The cost of a group, which is unknown if none of its calls had a price.
+/// The cost of a group. Beside an unpriced call, a sum of zero is unknown: a workflow's run is itself
+/// a free call, and must not make its unpriced steps read as free.
 pub(crate) fn cost(totals: &Totals) -> Option<Usd> {
-    (totals.unpriced == 0 || totals.unpriced < totals.attempts)
-        .then_some(Usd::from_nanos(totals.cost_nanos))
+    (totals.unpriced == 0 || totals.cost_nanos != 0).then_some(Usd::from_nanos(totals.cost_nanos))
 }
 
 /// A group's name in each dimension that was asked for.

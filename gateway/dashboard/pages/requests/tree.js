@@ -97,7 +97,9 @@ export function callTree(current, { requests, cost_usd, truncated }) {
     estimated: requests.filter(({ estimated }) => estimated).length,
     unpriced: requests.filter(({ unpriced }) => unpriced).length,
   });
-  const total = h("p", {}, "Total cost ", h("strong", {}, money(cost_usd)), marks);
+  const isUnknown = cost_usd === null && requests.some(({ unpriced }) => unpriced);
+  const amount = h("strong", {}, isUnknown ? "unknown" : money(cost_usd));
+  const total = h("p", {}, "Total cost ", amount, marks);
   const isPartial = [...calls.values()].some(({ request }) => !request);
   return card(
     "Tree of calls",

@@ -84,8 +84,9 @@ impl Errand<'_> {
 
         let may_have_run = served.as_ref().err().is_none_or(|error| exchange.may_have_run(error));
         let was_admitted = exchange.attempts() > 0;
+        let is_chargeable = served.is_ok() || exchange.usage().total() > 0;
         self.edit(|call| {
-            call.spent.add(exchange.usage(), exchange.cost(), exchange.has_run());
+            call.spent.add(exchange.usage(), exchange.cost(), is_chargeable);
             (call.attempts, call.open_request) = (made + exchange.attempts(), None);
             was_admitted.then(|| call.note_request(&id));
         });
