@@ -15,8 +15,8 @@ use tokio::time::Instant;
 
 pub(crate) use client::POOL_IDLE_TIME;
 pub use client::{Client, Connection, NoTrustRoots};
-pub(crate) use credentials::Credentials;
 pub use credentials::{CREDENTIAL_HEADERS, Fault};
+pub(crate) use credentials::{Credentials, RETRY_HEADERS};
 pub use endpoint::{AgentUrl, Endpoint};
 pub use response::Response;
 pub(crate) use tls_fault::certificate_fault;

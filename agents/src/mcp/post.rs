@@ -17,13 +17,12 @@ use sse_stream::{Sse, SseStream};
 use super::Step;
 use super::http::{Error, carry};
 use super::tap::Tap;
-use crate::http::Credentials;
+use crate::http::{Credentials, RETRY_HEADERS};
 use crate::openai::as_error_object;
 use crate::value::Edit;
 use crate::{AgentError, Refusal};
 
 const SESSION_HEADER: &str = "mcp-session-id";
-const RETRY_HEADERS: [&str; 3] = ["retry-after", "retry-after-ms", "x-should-retry"];
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
 pub(super) struct Post<'a> {

@@ -10,6 +10,7 @@ use usher_agents::message::{Ending, Event, State, text_of};
 use usher_agents::openai::{self, ChatRequest, Completion, DONE_EVENT};
 use usher_policies::limiter::Slot;
 
+use crate::owner::Owner;
 use crate::path::{
     self, Answer, CONVERSATION_HEADERS, Claim, Claimed, Context, Error, Exchange, Job, Kept,
     Listener, Request, Sender, Served, Thread,
@@ -104,9 +105,10 @@ impl Chat {
         context: Context<'_>,
         exchange: &mut Exchange<'_>,
     ) -> Result<(), Error> {
-        let (identity, body) = (&self.sender.identity, self.request.chat.body());
+        let owner = Owner::new(&self.sender.identity, self.request.chat.user.as_deref());
+        let body = self.request.chat.body();
         let is_background = terms.is_some();
-        match Claim::take(context, identity, ["chat", key], body, is_background, exchange).await? {
+        match Claim::take(context, owner, ["chat", key], body, is_background, exchange).await? {
             Claimed::First(claim) => match terms {
                 Some(terms) => self.submit(terms, Some(claim), context, exchange).await,
                 None => path::detach(context, exchange, Keyed(self, claim)).await,

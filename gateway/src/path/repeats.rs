@@ -114,7 +114,12 @@ impl Claim {
         Self::take_key(context, key, body, is_background, exchange).await
     }
 
-    /// The same for a key that [`Owner`] has made.
+    /// What is kept under a key that [`Owner`] has made.
+    pub(crate) async fn peek(context: Context<'_>, key: &str) -> Result<Option<Kept>, Error> {
+        Ok(context.gateway.notes.get::<Stored>(key).await?.map(|first| first.kept))
+    }
+
+    /// [`Claim::take`] for a key that [`Owner`] has made.
     pub(crate) async fn take_key(
         context: Context<'_>,
         key: String,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use usher_agents::Protocol;
 use usher_agents::openai::{CREDENTIAL_HEADERS, ChatRequest};
-use usher_policies::{Identity, Policy};
+use usher_policies::{Identity, Policy, Token};
 use usher_router::Conversation;
 use utoipa::ToSchema;
 
@@ -38,6 +38,8 @@ pub(crate) struct Circumstances {
     pub(crate) owner: Option<String>,
     /// Whether the end user was named by the credential, and not only by the body.
     is_user_verified: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    token: Option<Token>,
     /// Absent for a step, and from the recordings of earlier versions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     purpose: Option<Purpose>,
@@ -95,6 +97,7 @@ impl Recording {
                 headers: headers.collect(),
                 owner: owner.map(str::to_owned),
                 is_user_verified: identity.verified_user.is_some(),
+                token: identity.token.clone(),
                 purpose: None,
                 is_aside: false,
             },
@@ -168,6 +171,8 @@ impl Recording {
     ) -> anyhow::Result<Identity> {
         let user = request.user.as_ref().filter(|_| self.context.is_user_verified).map(Arc::clone);
         let identity = policy.identity(&request.caller, request.team.as_deref(), user);
+        let identity =
+            identity.map(|found| Identity { token: self.context.token.clone(), ..found });
         identity.with_context(|| format!("the policy has no caller `{}`", request.caller))
     }
 }

@@ -52,9 +52,9 @@ pub(crate) use self::runner::{keep_handing_on, keep_resuming};
 pub(crate) use self::seen::{Channel, NOT_TAKEN};
 pub(crate) use self::view::ShownTask;
 use crate::audit::Audit;
-use crate::choices::key;
 use crate::gateway::Gateway;
 use crate::notes::bounded;
+use crate::owner::Owner;
 use crate::path::{Error, Failure};
 use crate::sealer::Sealer;
 use crate::store::TaskQuery;
@@ -99,7 +99,7 @@ impl Tasks {
 
 /// Whose tasks a sender's are.
 pub(crate) fn owner(identity: &Identity) -> String {
-    key(["owner", identity.name(), identity.verified_user.as_deref().unwrap_or_default()])
+    Owner::from(identity).tasks_key()
 }
 
 pub(crate) fn missing() -> Error {

@@ -5,6 +5,7 @@ mod peers;
 mod project;
 mod reply;
 mod tasks;
+mod tokens;
 mod usher;
 
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ pub(crate) use self::peers::{card, message, said, task, tool};
 pub(crate) use self::project::Project;
 pub(crate) use self::reply::{Reply, read_until};
 pub(crate) use self::tasks::{BACKGROUND, assert_signed, cast, flow, to};
+pub(crate) use self::tokens::{issuers, token_of};
 pub(crate) use self::usher::{Process, Usher};
 
 pub(crate) const KEY: &str = "test-key-0123456789";

@@ -5,6 +5,7 @@ mod card;
 mod mirror;
 mod push;
 mod reading;
+mod repeats;
 mod send;
 mod tasks;
 mod turns;

@@ -15,6 +15,7 @@ use usher_policies::Identity;
 
 use super::tasks::{LiveTask, Record};
 use super::{Wire, count, refuse};
+use crate::owner::is_guessable;
 use crate::path::{Context, Error, Exchange};
 use crate::store::{TaskFilter, TaskPage};
 use crate::tasks::owner;
@@ -164,10 +165,11 @@ pub(super) async fn list(
     let filter = filter(identity, params)?;
     let size = filter.limit;
     let is_anyone = crate::front::is_anyone(context, identity);
-    let TaskPage { notes, has_more, total } = match is_anyone && filter.context.is_none() {
-        true => TaskPage::default(),
-        false => exchange.wait(context.gateway.notes.tasks(filter)).await??,
-    };
+    let TaskPage { notes, has_more, total } =
+        match is_anyone && filter.context.as_deref().is_none_or(is_guessable) {
+            true => TaskPage::default(),
+            false => exchange.wait(context.gateway.notes.tasks(filter)).await??,
+        };
     let next = notes.last().filter(|_| has_more).map(|last| format!("{}-{}", last.at_ms, last.key));
 
     let current = async |Record { task, .. }: Record| {

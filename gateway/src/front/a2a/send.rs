@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::tasks::LiveTask;
 use super::turns::Running;
 use super::writer::{Mode, Writer};
-use super::{Wire, background, push, reading, refuse};
+use super::{Wire, background, push, reading, refuse, repeats};
 use crate::path::{
     self, Claim, Claimed, Context, Error, Exchange, Job, Kept, Native, Request, Routed, Sender,
     Thread,
@@ -122,7 +122,8 @@ pub(super) async fn send(
         true => Mode::Return,
         false => Mode::Wait,
     };
-    let (sender, slot) = path::let_in(context, identity, mode == Mode::Return, exchange).await?;
+    let (mut sender, slot) =
+        path::let_in(context, identity, mode == Mode::Return, exchange).await?;
     let (identity, message) = (&sender.identity, params["message"].clone());
     let parts = parts_of(&message)?;
     if !params["configuration"].is_object() && !params["configuration"].is_null() {
@@ -137,20 +138,11 @@ pub(super) async fn send(
     let target = target.or(in_metadata.filter(|name| *name != "auto")).map(str::to_owned);
     target.as_deref().map(|name| crate::front::named(context, identity, name)).transpose()?;
 
-    // An agent that delegates may pass one message on to several others.
-    let by_id =
-        || (json!([target, message["taskId"], message["messageId"]]).to_string(), Value::Null);
-    let by_header =
-        |key| (key, json!([target, message["parts"], message["taskId"], message["contextId"]]));
-    let (key, mut body) = Claim::header(context).map_or_else(by_id, by_header);
-    // A repeat need not list its keys in the same order.
-    body.sort_all_objects();
-    let (name, body) = (["a2a", &key], body.to_string());
     let is_background =
         (mode == Mode::Return || receiver.is_some()) && message.text("taskId").is_none();
-    let claim = match Claim::take(context, identity, name, body.as_bytes(), is_background, exchange)
-        .await?
-    {
+    let claimed =
+        repeats::claim(context, &sender, target.as_deref(), &message, is_background, exchange);
+    let claim = match claimed.await? {
         Claimed::First(claim) => claim,
         Claimed::Repeat(Kept::Task(id)) => {
             drop(slot);
@@ -185,6 +177,9 @@ pub(super) async fn send(
     let live =
         resumed.unwrap_or_else(|| LiveTask::create(context, identity, exchange.id(), &context_id));
     let running = live.run().await?.ok_or_else(still_working)?;
+    if let Some(visitor) = &mut sender.identity.visitor {
+        visitor.session = Some(context_id.into());
+    }
     let turn = Turn { sender, slot, request, running, wire, mode, message, claim, receiver };
     path::detach(context, exchange, turn).await
 }

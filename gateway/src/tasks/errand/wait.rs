@@ -99,7 +99,7 @@ impl Errand<'_> {
                 "{:?}",
                 (&self.lineage.caller, target, home, self.needs_slot(), self.run.is_attended)
             );
-            let users = format!("{line}{:?}", (&self.lineage.verified_user, user));
+            let users = format!("{line}{:?}", (self.run.with(|task| task.owner.clone()), user));
             for (turn, name) in [(&mut turns.user, users), (&mut turns.caller, line)] {
                 if turn.is_none() {
                     *turn = Some(queues.enter(name).await);
