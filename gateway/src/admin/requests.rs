@@ -267,6 +267,7 @@ pub(super) async fn resend(
     })?;
     let sender = recording
         .sender(&request, &snapshot.policy)
+        .map(|sender| snapshot.first_issuers.apply(sender))
         .map_err(|error| path::Error::Forbidden(error.to_string()))?;
 
     gateway
