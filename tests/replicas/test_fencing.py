@@ -43,7 +43,7 @@ class Fencing(Case):
     def setUpClass(cls):
         super().setUpClass()
         limited = callers(**{name: room_for(BUDGET) for name in ["frozen", "severed", "late"]})
-        agents = {"metered": cls.agent.section(price={"output_per_million": 1000})}
+        agents = {"metered": cls.agent.section(price={"input_per_million": 0, "output_per_million": 1000})}
         [cls.survivor] = cls.start_replicas({"callers": limited, "agents": agents}, count=1)
 
     def listed(self):

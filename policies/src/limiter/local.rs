@@ -209,18 +209,25 @@ impl Limiter for LocalLimiter {
 
     async fn standings(&self, accounts: &[Account]) -> Result<Vec<Standing>, Refusal> {
         let has_budgets = accounts.iter().any(|account| !account.limits.budgets.is_empty());
-        if has_budgets && self.scopes.lock().leasing.is_on {
-            // During an outage, the last balances are better than none.
-            drop(self.wait_for_renewal(accounts, None).await);
-        }
         let read = |scopes: &mut Scopes, _| {
             let states = accounts
                 .iter()
                 .filter_map(|account| Some((account, scopes.states.get(&account.scope)?)));
             Ok(Some(states.flat_map(|(account, state)| state.standings(account)).collect()))
         };
-        let unread = || Refusal::Unavailable("the store is not answering".to_owned());
-        self.with_counters(accounts, read).await?.ok_or_else(unread)
+        // A correction can clear the counters between a renewal and the reading of them.
+        for _ in 0..MAX_READS {
+            let is_leased = has_budgets && self.scopes.lock().leasing.is_on;
+            let is_down = is_leased && self.wait_for_renewal(accounts, None).await.is_err();
+            // During an outage, the last balances are better than none.
+            if let Some(standings) = self.with_counters(accounts, read).await? {
+                return Ok(standings);
+            }
+            if is_down {
+                return Err(Refusal::Unavailable("the store is not answering".to_owned()));
+            }
+        }
+        Err(unsettled())
     }
 
     fn forget_spend(&self) {
