@@ -35,12 +35,13 @@ pub(crate) struct ListedKey {
     pub(crate) id: String,
     pub(crate) caller: String,
     pub(crate) name: Option<String>,
-    /// `active`, `expired` or `revoked`.
+    /// `active`, `expired`, `revoked`, or `ended` once its caller has been removed.
     pub(crate) state: &'static str,
     #[schema(value_type = String, format = DateTime)]
     pub(crate) created: Timestamp,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub(crate) expires: Option<Timestamp>,
+    /// When it was revoked, or ended.
     #[schema(value_type = Option<String>, format = DateTime)]
     revoked: Option<Timestamp>,
 }
@@ -91,7 +92,17 @@ impl KeyOrder {
         let key = new_key()?;
         let hash = KeyHash::of(&key);
         let id = format!("key_{}", hex::encode(&hash.0[..6]));
-        let stored = StoredKey { id, hash, caller, name, created, expires, revoked: None };
+        let stored = StoredKey {
+            id,
+            hash,
+            caller,
+            caller_id: None,
+            name,
+            created,
+            expires,
+            revoked: None,
+            is_ended: false,
+        };
         Ok(NewKey { listed: stored.clone().into(), key, limits, stored })
     }
 }

@@ -28,7 +28,7 @@ impl fmt::Debug for KeyHash {
 }
 
 /// A caller of the policy.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Caller {
     /// Its name and limits.
     pub account: Account,
@@ -49,6 +49,21 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// Its name in the policy.
+    pub fn name(&self) -> &Arc<str> {
+        self.account.scope.caller_name().unwrap_or(self.id())
+    }
+
+    /// What its spend, keys and tasks are stored under. The [`Roster`](crate::Roster) gives it.
+    pub fn id(&self) -> &Arc<str> {
+        &self.account.scope.name
+    }
+
+    /// Its id, for a record that has its name, unless the two are the same.
+    pub fn distinct_id(&self) -> Option<Arc<str>> {
+        self.account.scope.caller_name().map(|_| Arc::clone(self.id()))
+    }
+
     /// Whether its list of tools allows this one. Its list of agents applies too.
     pub fn allows_tool(&self, agent: &str, tool: &str) -> bool {
         self.tools.0.is_none() || self.tools.allows(&format!("{agent}/{tool}"))
@@ -111,7 +126,7 @@ impl Identity {
 
     /// The caller's name.
     pub fn name(&self) -> &Arc<str> {
-        &self.caller.account.scope.name
+        self.caller.name()
     }
 
     /// The end user. A credential's word outranks the request's.
@@ -140,8 +155,9 @@ impl Identity {
     fn user_account(&self, claimed: Option<&str>) -> Option<Account> {
         Some(Account {
             limits: Arc::clone(self.caller.per_user.as_ref()?),
-            scope: Scope::user(self.name(), self.user(claimed))
-                .of_issuer(self.user_issuer().map(|issuer| &**issuer)),
+            scope: Scope::user(self.caller.id(), self.user(claimed))
+                .of_issuer(self.user_issuer().map(|issuer| &**issuer))
+                .labelled(self.caller.account.scope.caller_name().cloned()),
             paced: self.verified_user.is_some(),
         })
     }

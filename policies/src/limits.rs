@@ -1,6 +1,8 @@
 //! Limits in force, and whom they apply to.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::num::NonZeroU32;
 use std::ops::{Add, Sub};
 use std::sync::Arc;
@@ -152,19 +154,44 @@ impl ScopeKind {
     }
 }
 
-/// Whose counters. They go by name, so they survive any change of policy that keeps the name.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+/// Whose counters. They survive any change of policy that keeps the scope's kind and name.
+#[derive(Debug, Clone)]
 pub struct Scope {
     /// What kind of thing it is.
     pub kind: ScopeKind,
-    /// Which one.
+    /// Which one. For a caller and its end users this has the caller's id, so people are shown the
+    /// [`label`](Self::label).
     pub name: Arc<str>,
+    /// The caller's name, if that is not its id. It plays no part in comparisons.
+    caller_name: Option<Arc<str>>,
 }
 
 impl Scope {
     /// The scope of the `kind` called `name`.
     pub fn new(kind: ScopeKind, name: impl Into<Arc<str>>) -> Self {
-        Self { kind, name: name.into() }
+        Self { kind, name: name.into(), caller_name: None }
+    }
+
+    /// The same scope of a caller or its end user, shown under the caller's name.
+    pub(crate) fn labelled(self, caller_name: Option<Arc<str>>) -> Self {
+        Self { caller_name, ..self }
+    }
+
+    pub(crate) fn caller_name(&self) -> Option<&Arc<str>> {
+        self.caller_name.as_ref()
+    }
+
+    /// Its name as the policy has it.
+    pub fn label(&self) -> String {
+        match (&self.caller_name, self.name.split_once('/')) {
+            (None, _) => self.name.to_string(),
+            (Some(caller), None) => caller.to_string(),
+            (Some(caller), Some((_, user))) => format!("{caller}/{user}"),
+        }
+    }
+
+    fn key(&self) -> (ScopeKind, &str) {
+        (self.kind, &self.name)
     }
 
     /// The scope of the whole gateway.
@@ -196,11 +223,37 @@ impl Scope {
     }
 }
 
+impl PartialEq for Scope {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Scope {}
+
+impl Hash for Scope {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+impl PartialOrd for Scope {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Scope {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.key().cmp(&other.key())
+    }
+}
+
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
             ScopeKind::Gateway => f.write_str("the gateway"),
-            kind => write!(f, "{} `{}`", kind.name(), self.name),
+            kind => write!(f, "{} `{}`", kind.name(), self.label()),
         }
     }
 }

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use usher_router::Mistake;
 
 use crate::compile::Compiler;
+use crate::edit::pasted_tokens;
 use crate::file::{AuditSection, PolicyFile};
 use crate::yaml::Document;
 use crate::{
@@ -48,6 +49,10 @@ pub fn parse_with(
     let folder = path.parent().unwrap_or(Path::new(""));
     let mut document = Document::parse(text).map_err(|problem| refuse(vec![problem]))?;
     let from_file = env_file(&document, folder, inputs).map_err(refuse)?;
+    let tokens = pasted_tokens(&document);
+    if !tokens.is_empty() {
+        return Err(refuse(tokens));
+    }
     let file: PolicyFile = document.read(&|name| variable(name, &from_file)).map_err(refuse)?;
 
     let mut compiler = Compiler::new(&file, folder, inputs);
@@ -66,6 +71,7 @@ impl Policy {
     pub fn with(&self, path: &Path, registrations: &Registrations) -> Result<Self, PolicyError> {
         let policy =
             parse_with(self.text.expose_secret(), path, &mut self.inputs.replay(), registrations)?;
+        let policy = policy.with_caller_ids(&self.caller_ids());
         Ok(Self { version: Arc::clone(&self.version), ..policy })
     }
 }

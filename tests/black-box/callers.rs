@@ -102,7 +102,7 @@ fn a_key_expires_and_dies_with_its_caller() {
     eventually(|| usher.chat_as(brief.trim(), &ask("hi")).text.contains("the key is expired"));
 
     let lasting = usher.run(&["keys", "create", "app"]);
-    usher.reload(&simple(&agent, "", "").replace("app:", "renamed:"));
+    usher.reload(&simple(&agent, "", "").replace("app:", "other:").replace(KEY, "other-key"));
     usher.chat_as(lasting.trim(), &ask("hi")).error(401, "unauthenticated");
 }
 

@@ -102,6 +102,7 @@ impl From<EditError> for ApiError {
         match &error {
             EditError::Conflict => Self::new(StatusCode::CONFLICT, "conflict", error),
             EditError::ReadOnly(_) => Self::new(StatusCode::CONFLICT, "read_only", error),
+            EditError::LosesSecrets(_) => Self::new(StatusCode::CONFLICT, "loses_secrets", error),
             EditError::Unavailable(_) => Self::unavailable(error),
             EditError::Invalid(problems) => {
                 let cause = Cause {

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 use super::extract::{PageQuery, Params, Posted, Segment};
 use super::policy::{Applied, diff};
 use super::{Admin, Answer, ApiError, State};
-use crate::changes::{Author, Proposal};
+use crate::changes::{Author, Proposal, Removals};
 use crate::store::{Page, PolicyVersion};
 
 #[derive(Serialize, ToSchema)]
@@ -77,6 +77,8 @@ pub(super) struct VersionDetail {
     diff: String,
     /// What rolling back to it would change.
     rollback_diff: String,
+    /// What rolling back to it would take away.
+    rollback_removes: Removals,
 }
 
 /// One version
@@ -85,10 +87,13 @@ pub(super) async fn show(admin: State, Segment(number): Segment<i64>) -> Answer<
     let (version, earlier) = admin.version(number).await?;
     let current = admin.gateway.snapshot();
     let rolled_back = admin.keeper.renewed(Arc::clone(&current), version.text.clone()).await?;
+    let rollback_removes =
+        admin.keeper.rollback_removals(Arc::clone(&current), version.text.clone()).await?;
     let in_force = admin.keeper.masked(current).await?;
     Ok(Json(VersionDetail {
         diff: diff(earlier, version.text.clone()).await?,
         rollback_diff: diff(in_force, rolled_back).await?,
+        rollback_removes,
         text: version.text.clone(),
         listed: version.into(),
     }))
@@ -99,6 +104,9 @@ pub(super) async fn show(admin: State, Segment(number): Segment<i64>) -> Answer<
 pub(super) struct Rollback {
     /// The `version` in force. If it is another, the answer is 409.
     base: String,
+    /// Whether to go ahead although a secret would be lost. Otherwise the answer is then 409.
+    #[serde(default)]
+    confirm: bool,
 }
 
 /// Apply an earlier version again
@@ -109,7 +117,7 @@ pub(super) async fn roll_back(
     admin: State,
     Extension(operator): Extension<Operator>,
     Segment(number): Segment<i64>,
-    Posted(Rollback { base }): Posted<Rollback>,
+    Posted(Rollback { base, confirm }): Posted<Rollback>,
 ) -> Answer<Applied> {
     let (PolicyVersion { text, .. }, _) = admin.version(number).await?;
     let author = Author {
@@ -117,5 +125,6 @@ pub(super) async fn roll_back(
         action: "policy.roll_back",
         note: Some(format!("Rolled back to version {number}")),
     };
-    Ok(Json(Applied::of(&*admin.keeper.apply(Proposal::Earlier { text, base }, author).await?)))
+    let proposal = Proposal::Earlier { text, base, may_lose_secrets: confirm };
+    Ok(Json(Applied::of(&*admin.keeper.apply(proposal, author).await?)))
 }

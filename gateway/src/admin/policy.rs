@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use super::error::{Finding, findings};
 use super::extract::Posted;
 use super::{Answer, ApiError, State};
-use crate::changes::{Author, EditError, Proposal};
+use crate::changes::{Author, EditError, Proposal, Removals, Review};
 use crate::replay::{self as replaying, Replay, Trial};
 use crate::snapshot::Snapshot;
 
@@ -95,6 +95,8 @@ pub(super) struct Checked {
     /// Empty if the draft can be applied.
     problems: Vec<Finding>,
     warnings: Vec<Finding>,
+    /// What applying it would take away.
+    removes: Removals,
     /// A unified diff from the policy in force.
     diff: String,
 }
@@ -103,12 +105,18 @@ pub(super) struct Checked {
 #[utoipa::path(post, path = "/api/policy/check", tag = "policy", request_body = Draft, responses((status = OK, body = Checked)))]
 pub(super) async fn check(admin: State, Posted(Draft { text }): Posted<Draft>) -> Answer<Checked> {
     let current = admin.gateway.snapshot();
-    let (problems, warnings) = match admin.keeper.check(Arc::clone(&current), text.clone()).await {
-        Err(EditError::Invalid(problems)) => (problems, Vec::new()),
-        checked => (Vec::new(), checked?),
-    };
+    let (problems, Review { warnings, removals }) =
+        match admin.keeper.check(Arc::clone(&current), text.clone()).await {
+            Err(EditError::Invalid(problems)) => (problems, Review::default()),
+            checked => (Vec::new(), checked?),
+        };
     let diff = diff(admin.keeper.masked(current).await?, text.replace("\r\n", "\n")).await?;
-    Ok(Json(Checked { problems: findings(&problems), warnings: findings(&warnings), diff }))
+    Ok(Json(Checked {
+        problems: findings(&problems),
+        warnings: findings(&warnings),
+        removes: removals,
+        diff,
+    }))
 }
 
 pub(super) async fn diff(old: String, new: String) -> Result<String, ApiError> {

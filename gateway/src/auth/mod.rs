@@ -65,9 +65,10 @@ pub(crate) async fn authenticate(
     if credential.starts_with(KEY_PREFIX)
         && let Some(key) = stored_keys.find(&hash).await
     {
-        return match (key.state(Timestamp::now()), policy.callers.get(&key.caller)) {
+        return match (key.state(Timestamp::now()), key.caller_in(policy)) {
             ("active", Some(caller)) => Ok(Identity::of(caller)),
             ("active", None) => Err(refuse("the key's caller is no longer in the policy")),
+            ("ended", _) => Err(refuse("the key ended when its caller was removed")),
             (state, _) => Err(refuse(&format!("the key is {state}"))),
         };
     }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use jiff::Timestamp;
 use tokio::sync::Mutex;
-use usher_policies::KeyHash;
+use usher_policies::{KeyHash, Policy};
 
 use crate::store::{Store, StoredKey};
 
@@ -40,6 +41,20 @@ impl StoredKeys {
             tokio::time::timeout(LOOKUP_TIMEOUT, self.refresh()).await.ok()?.ok()?;
         }
         self.keys.load().get(hash).cloned()
+    }
+
+    /// The working keys whose callers are in `current` and not in `next`, in words.
+    pub(crate) fn ended_by(&self, current: &Policy, next: &Policy) -> Vec<String> {
+        let now = Timestamp::now();
+        let describe = |key: &Arc<StoredKey>| {
+            let caller = key.caller_in(current).filter(|_| key.state(now) == "active")?;
+            let name = key.name.as_ref().unwrap_or(&key.id);
+            let is_removed = next.caller_by_id(caller.id(), caller.name()).is_none();
+            is_removed.then(|| format!("the key `{name}` of caller `{}`", caller.name()))
+        };
+        let mut ended: Vec<_> = self.keys.load().values().filter_map(describe).collect();
+        ended.sort();
+        ended
     }
 
     /// Catches up with the store. Callers that wait together share one read, so a flood of bad

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use usher_policies::edit::{Editable, add_trigger};
 use usher_policies::{Bundle, Inputs, Policy, Problem};
 
-use super::{Author, OnDisk, PolicyKeeper, file};
+use super::{Author, OnDisk, PolicyKeeper, Removals, file, removals};
 use crate::snapshot::{Snapshot, Sources};
 use crate::store::Publish;
 
@@ -25,6 +25,12 @@ pub(crate) enum EditError {
     ReadOnly(String),
     #[error("the policy is not valid")]
     Invalid(Vec<Problem>),
+    #[error(
+        "this would lose the secret at {}, of which the history has no copy; \
+         send `\"confirm\": true` to roll back all the same",
+        .0.join(", ")
+    )]
+    LosesSecrets(Vec<String>),
     #[error("{0}")]
     Unavailable(String),
 }
@@ -34,7 +40,7 @@ pub(crate) enum Proposal {
     /// A whole masked text, and the version that it was made from.
     Text { text: String, base: String },
     /// A text from the history, and the version that it is to replace.
-    Earlier { text: String, base: String },
+    Earlier { text: String, base: String, may_lose_secrets: bool },
     /// This needs no version: it is added to whichever is in force.
     Trigger { agent: String, skill: String, text: String },
 }
@@ -43,6 +49,14 @@ pub(crate) enum Proposal {
 struct Draft {
     policy: Policy,
     inputs: Inputs,
+    removals: Removals,
+}
+
+/// What an editor should know of a valid edit before applying it.
+#[derive(Default)]
+pub(crate) struct Review {
+    pub(crate) warnings: Vec<Problem>,
+    pub(crate) removals: Removals,
 }
 
 fn invalid(message: impl std::fmt::Display) -> EditError {
@@ -87,14 +101,33 @@ impl PolicyKeeper {
         self.off_thread(|keeper| Ok(keeper.obstacle())).await
     }
 
-    /// The warnings of a valid edit of `current`. Nothing is embedded, so this is quick.
+    /// Reviews an edit of `current`. Nothing is embedded, so this is quick.
     pub(crate) async fn check(
         self: &Arc<Self>,
         current: Arc<Snapshot>,
         text: String,
-    ) -> Result<Vec<Problem>, EditError> {
-        self.off_thread(move |keeper| Ok(keeper.draft(&current, &text, false)?.policy.warnings))
-            .await
+    ) -> Result<Review, EditError> {
+        // A key that a command has just made may be among those that the edit would end.
+        drop(self.gateway.stored_keys.refresh().await);
+        self.off_thread(move |keeper| {
+            let Draft { policy, removals, .. } = keeper.draft(&current, &text, false)?;
+            Ok(Review { warnings: policy.warnings, removals })
+        })
+        .await
+    }
+
+    /// What going back from `current` to an older masked text would take away.
+    pub(crate) async fn rollback_removals(
+        self: &Arc<Self>,
+        current: Arc<Snapshot>,
+        text: String,
+    ) -> Result<Removals, EditError> {
+        drop(self.gateway.stored_keys.refresh().await);
+        self.off_thread(move |keeper| match keeper.draft(&current, &text, true) {
+            Err(EditError::Invalid(_)) => Ok(Removals::default()),
+            draft => Ok(draft?.removals),
+        })
+        .await
     }
 
     /// An edit of `current` as it would be in force.
@@ -131,6 +164,7 @@ impl PolicyKeeper {
         let is_shared = self.gateway.store.is_shared();
         if is_shared {
             self.follow(&mut disk).await.map_err(unavailable)?;
+            self.prepare_roster(disk.revision).await.map_err(unavailable)?;
         }
         let (snapshot, inputs) = self.off_thread(|keeper| keeper.prepare(proposal)).await?;
         let snapshot = if is_shared {
@@ -143,7 +177,7 @@ impl PolicyKeeper {
             (disk.inputs, disk.awaits_retry) = (inputs, false);
             snapshot
         };
-        self.install(snapshot, Some(author)).await;
+        self.install(snapshot, Some(author), &mut disk).await;
         let applied = self.gateway.snapshot();
         drop(disk);
         self.history_stored().await;
@@ -154,6 +188,8 @@ impl PolicyKeeper {
         let current = self.gateway.snapshot();
         self.obstacle().map_or(Ok(()), |reason| Err(EditError::ReadOnly(reason)))?;
         let is_earlier = matches!(proposal, Proposal::Earlier { .. });
+        let must_keep_secrets =
+            matches!(proposal, Proposal::Earlier { may_lose_secrets: false, .. });
         let text = match proposal {
             Proposal::Text { base, .. } | Proposal::Earlier { base, .. }
                 if base != *current.policy.version =>
@@ -171,7 +207,10 @@ impl PolicyKeeper {
                 invalid("that skill shares its text with another, so add the trigger in the editor")
             })?,
         };
-        let Draft { policy, inputs } = self.draft(&current, &text, is_earlier)?;
+        let Draft { policy, inputs, removals } = self.draft(&current, &text, is_earlier)?;
+        if must_keep_secrets && !removals.secrets.is_empty() {
+            return Err(EditError::LosesSecrets(removals.secrets));
+        }
         Ok((self.build(policy, self.sources(&current)).map_err(invalid)?, inputs))
     }
 
@@ -201,9 +240,11 @@ impl PolicyKeeper {
     }
 
     fn draft(&self, current: &Snapshot, text: &str, is_earlier: bool) -> Result<Draft, EditError> {
-        let edit = match is_earlier && self.gateway.store.is_shared() {
-            true => self.editable(current)?.accept_shared_version(text),
-            false => self.editable(current)?.accept(text),
+        let editable = self.editable(current)?;
+        let edit = match is_earlier {
+            true if self.gateway.store.is_shared() => editable.accept_shared_version(text),
+            true => editable.accept_version(text),
+            false => editable.accept(text),
         };
         let edit = edit.map_err(EditError::Invalid)?;
         let (mut inputs, sections) = (Inputs::default(), self.gateway.registry.sections());
@@ -216,9 +257,16 @@ impl PolicyKeeper {
             ),
             false => usher_policies::parse_with(&edit.text, &self.path, &mut inputs, &sections),
         };
-        let mut policy = policy.map_err(|error| EditError::Invalid(error.problems))?;
-        policy.warnings.extend(edit.warnings);
-        Ok(Draft { policy, inputs })
+        let policy = policy.map_err(|error| EditError::Invalid(error.problems))?;
+        let mut policy = self.identify_callers(policy);
+        let limits = removals::removed_between(&current.policy, &policy);
+        let removals = Removals {
+            limits: removals::messages(&limits),
+            secrets: edit.lost_secrets,
+            keys: self.gateway.stored_keys.ended_by(&current.policy, &policy),
+        };
+        policy.warnings.extend(edit.warnings.into_iter().chain(limits));
+        Ok(Draft { policy, inputs, removals })
     }
 
     async fn off_thread<T: Send + 'static>(

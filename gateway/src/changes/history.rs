@@ -32,14 +32,22 @@ impl Author {
 
 #[derive(Default)]
 pub(super) struct History {
-    unstored: Mutex<VecDeque<(PolicyVersion, &'static str)>>,
+    unstored: Mutex<VecDeque<Unstored>>,
     added: tokio::sync::Notify,
     emptied: tokio::sync::Notify,
 }
 
+/// A version, and what the audit log is to say of it.
+#[derive(Clone)]
+struct Unstored {
+    version: PolicyVersion,
+    action: &'static str,
+    removed_limits: Vec<String>,
+}
+
 impl PolicyKeeper {
     /// Adds the policy in force to the history, unless it is the latest there.
-    pub(super) async fn remember(self: &Arc<Self>, author: Author) {
+    pub(super) async fn remember(self: &Arc<Self>, author: Author, removed_limits: Vec<String>) {
         let snapshot = self.gateway.snapshot();
         let version = PolicyVersion {
             number: 0,
@@ -51,7 +59,7 @@ impl PolicyKeeper {
         };
         let mut unstored = self.history.unstored.lock();
         if unstored.len() < MAX_UNSTORED {
-            unstored.push_back((version, author.action));
+            unstored.push_back(Unstored { version, action: author.action, removed_limits });
         }
         self.history.added.notify_one();
     }
@@ -64,8 +72,13 @@ impl PolicyKeeper {
         }
     }
 
-    /// Failures need no report here, since the ledger's writer meets the same ones.
+    /// Stores each version, and what it does to callers.
     pub(crate) async fn keep_history(&self) {
+        tokio::join!(self.keep_versions(), self.keep_roster());
+    }
+
+    /// Failures need no report here, since the ledger's writer meets the same ones.
+    async fn keep_versions(&self) {
         loop {
             match self.store_versions().await {
                 Ok(()) => {
@@ -79,9 +92,12 @@ impl PolicyKeeper {
 
     async fn store_versions(&self) -> anyhow::Result<()> {
         let oldest = || self.history.unstored.lock().front().cloned();
-        while let Some((version, action)) = oldest() {
-            let (author, detail) =
-                (version.author.clone(), json!({"version": version.version, "note": version.note}));
+        while let Some(Unstored { version, action, removed_limits }) = oldest() {
+            let author = version.author.clone();
+            let mut detail = json!({"version": version.version, "note": version.note});
+            if !removed_limits.is_empty() {
+                detail["removed_limits"] = removed_limits.into();
+            }
             if self.gateway.store.add_version(version).await? {
                 self.gateway.audit.record(&author, action, &detail).await;
             }

@@ -2,11 +2,14 @@
 //! admin API. The source of truth is the file or, among replicas, the store.
 
 mod agents;
+mod callers;
 mod edit;
 mod file;
 mod history;
 mod reload;
+mod removals;
 mod shared;
+mod start;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,14 +18,16 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use usher_policies::{Inputs, Policy, ProcessSettings};
 
-pub(crate) use self::edit::{EditError, Proposal};
+use self::callers::Callers;
+pub(crate) use self::edit::{EditError, Proposal, Review};
 pub(crate) use self::history::Author;
 use self::history::History;
-pub(crate) use self::shared::{Origin, first_policy};
+pub(crate) use self::removals::Removals;
+pub(crate) use self::start::{Origin, first_policy};
 use crate::audit::Audit;
 use crate::gateway::Gateway;
 use crate::snapshot::{Snapshot, Sources};
-use crate::store::{Publish, StateFolder};
+use crate::store::StateFolder;
 
 /// Reading a draft takes a core for as long as the policy is large.
 const DRAFTS_AT_ONCE: usize = 2;
@@ -41,6 +46,7 @@ pub(crate) struct PolicyKeeper {
     refusal: Mutex<Option<String>>,
     drafts: Arc<Semaphore>,
     history: History,
+    callers: Callers,
 }
 
 struct OnDisk {
@@ -63,47 +69,40 @@ pub(crate) fn with_keyed_version(policy: Policy, audit: &Audit) -> Policy {
     Policy { version: keyed[..policy.version.len()].into(), ..policy }
 }
 
+fn mask_salt(audit: &Audit) -> String {
+    audit.derive_secret("mask")
+}
+
 impl PolicyKeeper {
     /// Takes charge of the gateway's first policy, which was read from `inputs`.
     pub(crate) async fn new(
         gateway: Arc<Gateway>,
         path: PathBuf,
         inputs: Inputs,
-        Origin { file, revision }: Origin,
+        origin: Origin,
     ) -> anyhow::Result<Arc<Self>> {
         let snapshot = gateway.snapshot();
         let keeper = Arc::new(Self {
             path,
             process: snapshot.policy.process.clone(),
             state: snapshot.state.clone(),
-            salt: gateway.audit.derive_secret("mask"),
+            salt: mask_salt(&gateway.audit),
             disk: Into::into(OnDisk {
                 inputs,
                 awaits_retry: snapshot.router.lacks_index(),
-                file,
-                revision: revision.unwrap_or_default(),
+                file: origin.file.clone(),
+                revision: 0,
                 registrations: None,
                 lacks_agents: false,
             }),
             refusal: Mutex::default(),
             drafts: Arc::new(Semaphore::new(DRAFTS_AT_ONCE)),
             history: History::default(),
+            callers: Callers::new(origin.roster.clone()),
             gateway,
         });
         log_warnings(&snapshot.policy);
-        if !keeper.gateway.store.is_shared() {
-            keeper.remember(Author::file()).await;
-        } else if revision.is_none() {
-            let mut disk = keeper.disk.lock().await;
-            match keeper.publish(&snapshot.policy, Publish::IfNew).await? {
-                Some(revision) => {
-                    disk.revision = revision;
-                    keeper.remember(Author::file()).await;
-                }
-                // A replica that started at the same time had the same file.
-                None => keeper.adopt(&mut disk).await?,
-            }
-        }
+        keeper.begin(origin).await?;
         Ok(keeper)
     }
 
@@ -126,7 +125,10 @@ impl PolicyKeeper {
 
     async fn build_off_thread(self: &Arc<Self>, policy: Policy) -> anyhow::Result<Snapshot> {
         let keeper = Arc::clone(self);
-        let build = move || keeper.build(policy, keeper.sources(&keeper.gateway.snapshot()));
+        let build = move || {
+            keeper
+                .build(keeper.identify_callers(policy), keeper.sources(&keeper.gateway.snapshot()))
+        };
         Ok(tokio::task::spawn_blocking(build).await??)
     }
 
@@ -137,13 +139,28 @@ impl PolicyKeeper {
     }
 
     /// A version with no `author` is another replica's, and is in the history already.
-    async fn install(self: &Arc<Self>, snapshot: Snapshot, author: Option<Author>) {
+    async fn install(
+        self: &Arc<Self>,
+        snapshot: Snapshot,
+        author: Option<Author>,
+        disk: &mut OnDisk,
+    ) {
         log_warnings(&snapshot.policy);
         let version = Arc::clone(&snapshot.policy.version);
+        let [old, new] = [&*self.gateway.snapshot(), &snapshot].map(|at| Arc::clone(&at.policy));
+        let removed = tokio::task::spawn_blocking(move || removals::removed_between(&old, &new));
+        let removed_limits = removals::messages(&removed.await.unwrap_or_default());
+        removals::log(&removed_limits, &version);
+
+        let actor = author.as_ref().map_or(callers::REPLICA, |author| &author.name);
+        if !self.update_roster(&snapshot.policy, disk.revision, actor).await {
+            // The store's policy is then adopted afresh, with the store's ids.
+            disk.revision = 0;
+        }
         self.gateway.install(snapshot).await;
         *self.refusal.lock() = None;
         if let Some(author) = author {
-            self.remember(author).await;
+            self.remember(author, removed_limits).await;
         }
         tracing::info!(version = &*version, "policy reloaded");
     }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use secrecy::ExposeSecret;
 use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
-use usher_policies::{Inputs, PolicyError};
+use usher_policies::{Inputs, Policy, PolicyError};
 use usher_router::BuildError;
 use usher_router::encoder::EncoderError;
 
@@ -17,6 +18,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(150);
 
 /// How soon a policy is tried again when only an outage was at fault.
 const RETRY_INTERVAL: Duration = Duration::from_secs(3);
+
+/// How much longer a file must hold still if it may be half saved.
+const HALF_SAVE_WAIT: Duration = Duration::from_secs(2);
 
 impl PolicyKeeper {
     pub(crate) async fn keep_reloading(self: Arc<Self>, mut hangups: Signal) {
@@ -61,13 +65,29 @@ impl PolicyKeeper {
         .await?;
         disk.inputs = inputs;
         let policy = policy?;
+        if may_be_half_saved(&self.gateway.snapshot().policy, &policy) {
+            tracing::info!("the policy file may be half saved; waiting for the rest");
+            tokio::time::sleep(HALF_SAVE_WAIT).await;
+            let read = disk.inputs.clone();
+            if spawn_blocking(move || read.now() != read).await? {
+                return Ok(());
+            }
+        }
         self.warn_of_restart(&policy);
         if self.gateway.store.is_shared() {
             return self.reload_shared(policy, disk).await;
         }
-        self.install(self.build_off_thread(policy).await?, Some(Author::file())).await;
+        self.install(self.build_off_thread(policy).await?, Some(Author::file()), disk).await;
         Ok(())
     }
+}
+
+/// Whether the file has lost both its end and a caller. The first part of a slow save looks like
+/// that, and to remove a caller ends its keys for good.
+fn may_be_half_saved(current: &Policy, next: &Policy) -> bool {
+    let [old, new] = [current, next].map(|policy| policy.text.expose_secret().trim_end());
+    (old.starts_with(new) || old.lines().next_back() != new.lines().next_back())
+        && current.callers.keys().any(|name| !next.callers.contains_key(name))
 }
 
 /// Waits until the files have changed and then held still, so that half a save is never read.

@@ -24,6 +24,10 @@ fn fingerprint(bundle: &Bundle, audit: &Audit) -> String {
     audit.derive_secret(&format!("fingerprint {}", bundle.fingerprint()))
 }
 
+pub(super) fn fingerprint_of(policy: &Policy, audit: &Audit) -> String {
+    fingerprint(&Bundle::of(policy), audit)
+}
+
 async fn read(store: &dyn Store, audit: &Audit) -> Result<(i64, Bundle)> {
     let (revision, sealed) = store.shared_policy().await?.context("the store has no policy")?;
     let json = Sealer::new(audit, LABEL)?.open(LABEL, sealed);
@@ -37,24 +41,17 @@ fn warn_of_old_file() {
     );
 }
 
-/// How a process's first policy stands to the store.
-pub(crate) struct Origin {
-    /// What the file meant.
-    pub(super) file: String,
-    /// The store's revision, if the policy is the store's and not the file's.
-    pub(super) revision: Option<i64>,
-}
-
-/// The policy to start with: `own`, which is the file's, unless the store has had it before.
-pub(crate) async fn first_policy(
+/// The policy to start with: `own`, which is the file's, unless the store has had it before. Then it
+/// is the store's, with its revision.
+pub(super) async fn own_or_stored(
     own: Policy,
     (path, inputs): (&Path, &mut Inputs),
     store: &dyn Store,
     audit: &Audit,
-) -> Result<(Policy, Origin)> {
-    let file = fingerprint(&Bundle::of(&own), audit);
+) -> Result<(Policy, Option<i64>)> {
+    let file = fingerprint_of(&own, audit);
     if !store.is_shared() || !store.has_had_policy(file.clone()).await? {
-        return Ok((own, Origin { file, revision: None }));
+        return Ok((own, None));
     }
     let ((revision, bundle), mut read_now) = (read(store, audit).await?, Inputs::default());
     if fingerprint(&bundle, audit) != file {
@@ -63,7 +60,7 @@ pub(crate) async fn first_policy(
     let policy = bundle.load(path, &mut read_now, &Default::default());
     let policy = policy.context("cannot load the policy that the store has")?;
     inputs.watch(&read_now);
-    Ok((Policy { process: own.process, ..policy }, Origin { file, revision: Some(revision) }))
+    Ok((Policy { process: own.process, ..policy }, Some(revision)))
 }
 
 impl PolicyKeeper {
@@ -82,7 +79,7 @@ impl PolicyKeeper {
         disk: &mut OnDisk,
     ) -> Result<()> {
         let (store, audit) = (&*self.gateway.store, &self.gateway.audit);
-        let file = fingerprint(&Bundle::of(&own), audit);
+        let file = fingerprint_of(&own, audit);
         let in_force = fingerprint(&read(store, audit).await?.1, audit);
         // An earlier version is meant only as a step back from the one in force. Otherwise it is a
         // copy that has arrived late.
@@ -94,10 +91,11 @@ impl PolicyKeeper {
             }
             return self.adopt(disk).await;
         }
+        self.prepare_roster(disk.revision).await?;
         let snapshot = self.build_off_thread(own).await?;
         let revision = self.publish(&snapshot.policy, Publish::Always).await?;
         (disk.file, disk.revision) = (file, revision.unwrap_or_default());
-        self.install(snapshot, Some(Author::file())).await;
+        self.install(snapshot, Some(Author::file()), disk).await;
         Ok(())
     }
 
@@ -112,9 +110,10 @@ impl PolicyKeeper {
         .await?;
         disk.inputs.watch(&inputs);
         let policy = Policy { process: self.process.clone(), ..policy? };
+        self.read_roster().await?;
         let snapshot = self.build_off_thread(policy).await?;
         disk.revision = revision;
-        self.install(snapshot, None).await;
+        self.install(snapshot, None, disk).await;
         Ok(())
     }
 

@@ -54,6 +54,9 @@ pub(crate) struct Record {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Payer {
     pub(crate) caller: Arc<str>,
+    /// What budgets know the caller by, if that is not its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) caller_id: Option<Arc<str>>,
     pub(crate) team: Option<Arc<str>>,
     pub(crate) user: Option<Arc<str>>,
     /// The workflows whose steps led here.
@@ -187,11 +190,11 @@ impl Record {
                 team,
             ]
         };
-        let own = of(&self.caller, &self.team, &self.user);
+        let own = of(self.caller_id.as_ref().unwrap_or(&self.caller), &self.team, &self.user);
         let mut roots = self
             .payer
             .as_ref()
-            .map(|root| of(&root.caller, &root.team, &root.user))
+            .map(|root| of(root.caller_id.as_ref().unwrap_or(&root.caller), &root.team, &root.user))
             .unwrap_or_default();
         // A team that both belong to pays once.
         roots.iter_mut().filter(|scope| own.contains(scope)).for_each(|scope| *scope = None);

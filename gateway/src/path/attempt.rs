@@ -283,7 +283,7 @@ fn new_record(context: Context<'_>, call: &Candidate<'_>, at: Timestamp, id: &Ar
         attempt: work.attempt,
         at_ms: at.as_millisecond(),
         caller: Arc::clone(identity.name()),
-        caller_id: None,
+        caller_id: identity.caller.distinct_id(),
         team: identity.team.as_ref().map(|team| Arc::clone(&team.scope.name)),
         user: identity.user(work.user).map(Arc::from),
         issuer: None,

@@ -53,14 +53,17 @@ struct SharedRoot {
     deadline_ms: i64,
 }
 
+/// The caller that had this name and id, whatever it is called now.
 fn find(
     snapshot: &Snapshot,
     caller: &str,
+    id: Option<&str>,
     team: &Option<Arc<str>>,
     user: Option<Arc<str>>,
 ) -> Result<Identity, Error> {
     let gone = || Error::Forbidden(format!("the policy no longer has the caller `{caller}`"));
-    snapshot.policy.identity(caller, team.as_deref(), user).ok_or_else(gone)
+    let caller = snapshot.policy.caller_by_id(id.unwrap_or(caller), caller).ok_or_else(gone)?;
+    snapshot.policy.identity(caller.name(), team.as_deref(), user).ok_or_else(gone)
 }
 
 impl Root {
@@ -75,7 +78,7 @@ impl Root {
     ) -> Result<Self, Error> {
         let workflows = payer.workflows.iter().filter_map(|name| snapshot.target(name));
         let workflows = workflows.map(|to| snapshot.policy.agents[to.agent_index].account.clone());
-        let sender = find(snapshot, &payer.caller, &payer.team, None)?;
+        let sender = find(snapshot, &payer.caller, payer.caller_id.as_deref(), &payer.team, None)?;
         let accounts = sender.accounts(payer.user.as_deref()).chain(workflows).collect();
         Ok(Self { id: Arc::clone(id), key: Arc::clone(key), payer, person, accounts, deadline })
     }
@@ -104,6 +107,9 @@ impl Root {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Lineage {
     pub(crate) caller: Arc<str>,
+    /// Set if it is not the name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    caller_id: Option<Arc<str>>,
     team: Option<Arc<str>>,
     pub(crate) verified_user: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -126,7 +132,13 @@ impl Lineage {
     }
 
     pub(crate) fn sender(&self, snapshot: &Snapshot, deadline: Instant) -> Result<Sender, Error> {
-        let identity = find(snapshot, &self.caller, &self.team, self.verified_user.clone())?;
+        let identity = find(
+            snapshot,
+            &self.caller,
+            self.caller_id.as_deref(),
+            &self.team,
+            self.verified_user.clone(),
+        )?;
         let identity =
             snapshot.first_issuers.apply(Identity { token: self.token.clone(), ..identity });
         let payer = self.payer.clone();
@@ -273,6 +285,7 @@ impl Sender {
     fn root_payer(&self, claimed_user: Option<&str>) -> Payer {
         self.payer().unwrap_or_else(|| Payer {
             caller: Arc::clone(self.identity.name()),
+            caller_id: self.identity.caller.distinct_id(),
             team: self.team(),
             user: self.identity.user(claimed_user).map(Arc::from),
             workflows: Vec::new(),
@@ -300,6 +313,7 @@ impl Sender {
     pub(crate) fn lineage(&self, id: &Arc<str>, claimed_user: Option<&str>) -> Lineage {
         Lineage {
             caller: Arc::clone(self.identity.name()),
+            caller_id: self.identity.caller.distinct_id(),
             team: self.team(),
             verified_user: self.identity.verified_user.clone(),
             token: self.identity.token.clone(),

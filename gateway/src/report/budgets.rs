@@ -89,7 +89,7 @@ fn describe(standing: &Standing, pace: Option<Pace>) -> impl Iterator<Item = Bud
         });
         BudgetStatus {
             scope: scope.kind.name(),
-            name: (scope.kind != ScopeKind::Gateway).then(|| scope.name.to_string()),
+            name: (scope.kind != ScopeKind::Gateway).then(|| scope.label()),
             per: budget.calendar.period.name(),
             unit,
             limit: write(limit),

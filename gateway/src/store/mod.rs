@@ -6,15 +6,18 @@ mod journals;
 mod oversight;
 mod replicas;
 mod requests;
+mod roster;
 mod sql;
 mod tasks;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use async_trait::async_trait;
 use jiff::Timestamp;
-use usher_policies::{KeyHash, Scope, Spend, Usd, Window};
+use usher_policies::{Caller, KeyHash, Policy, Scope, Spend, Usd, Window};
 
 pub(crate) use self::agents::{AgentStore, Registration, TaskFilter, TaskPage};
 pub(crate) use self::folder::{Ownership, StateFolder};
@@ -24,6 +27,7 @@ pub(crate) use self::replicas::{Decide, LockRow, News, Replica, ReplicaState, Re
 pub(crate) use self::requests::{
     FoundRequest, Refusals, RequestFilter, RequestPage, RequestStore, TextWanted,
 };
+pub(crate) use self::roster::{RosterOutcome, RosterStore, RosterUpdate};
 pub(crate) use self::sql::SqlStore;
 pub(crate) use self::tasks::{Callback, Full, TaskQuery, TaskRow, TaskStore};
 use crate::ledger::{Entry, Record};
@@ -31,7 +35,7 @@ use crate::report::{Answer, Question};
 
 #[async_trait]
 pub(crate) trait Store:
-    AgentStore + RequestStore + OversightStore + ReplicaStore + TaskStore + Send + Sync
+    AgentStore + RequestStore + OversightStore + ReplicaStore + RosterStore + TaskStore + Send + Sync
 {
     /// Whether it is made for replicas. Otherwise only an upgrade brings a second process.
     fn is_shared(&self) -> bool;
@@ -132,16 +136,28 @@ pub(crate) struct StoredKey {
     pub(crate) id: String,
     pub(crate) hash: KeyHash,
     pub(crate) caller: String,
+    /// Set once its caller has been renamed or removed. Until then, the name says enough.
+    pub(crate) caller_id: Option<String>,
     pub(crate) name: Option<String>,
     pub(crate) created: Timestamp,
     pub(crate) expires: Option<Timestamp>,
     pub(crate) revoked: Option<Timestamp>,
+    /// Whether it was the removal of its caller that revoked it.
+    pub(crate) is_ended: bool,
 }
 
 impl StoredKey {
-    /// `active`, `expired` or `revoked`.
+    pub(crate) fn caller_in<'a>(&self, policy: &'a Policy) -> Option<&'a Arc<Caller>> {
+        match &self.caller_id {
+            Some(id) => policy.caller_by_id(id, &self.caller),
+            None => policy.callers.get(&self.caller),
+        }
+    }
+
+    /// `active`, `expired`, `revoked` or `ended`.
     pub(crate) fn state(&self, now: Timestamp) -> &'static str {
         match (self.revoked, self.expires) {
+            (Some(_), _) if self.is_ended => "ended",
             (Some(_), _) => "revoked",
             (_, Some(expires)) if expires <= now => "expired",
             _ => "active",

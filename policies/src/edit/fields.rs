@@ -55,6 +55,15 @@ pub(crate) fn is_local(path: &[&str]) -> bool {
     )
 }
 
+/// Where a value is, for telling whether it has moved. A caller's key is neither shown nor sent
+/// anywhere, so it may go to another caller, as it does in a rename.
+pub(super) fn place(path: &[String]) -> &[String] {
+    match path {
+        [section, _, field] if section == "callers" && field == "key" => &path[..1],
+        _ => path,
+    }
+}
+
 /// The section whose `url` this value may be sent to.
 pub(super) fn destination(path: &[String]) -> Option<&[String]> {
     match (path.first()?.as_str(), path.get(1).map(String::as_str)) {

@@ -11,11 +11,16 @@ use crate::yaml::{Leaf, has_reference};
 
 const ON_DISK: &str = "edit the file on disk to do that";
 
+/// What a value says, and in which place.
+pub(super) fn placed(leaf: &Leaf) -> (&[String], &str) {
+    (fields::place(&leaf.path), &leaf.value)
+}
+
 /// Returns warnings of what cannot be brought back, or else every refusal.
 pub(super) fn check(before: &[Leaf], after: &[Leaf]) -> Result<Vec<Problem>, Vec<Problem>> {
     let [had, has] =
-        [before, after].map(|leaves| leaves.iter().map(Leaf::content).collect::<HashSet<_>>());
-    let added = after.iter().filter(|leaf| !had.contains(&leaf.content()));
+        [before, after].map(|leaves| leaves.iter().map(placed).collect::<HashSet<_>>());
+    let added = after.iter().filter(|leaf| !had.contains(&placed(leaf)));
     let mut problems: Vec<Problem> = added
         .filter_map(|leaf| {
             Some(leaf.problem(format!(
@@ -36,7 +41,7 @@ pub(super) fn check(before: &[Leaf], after: &[Leaf]) -> Result<Vec<Problem>, Vec
             format!("this removes {}, which only an edit on disk can bring back", reach(leaf)?);
         Some(Problem { line: 0, column: 0, ..leaf.problem(message) })
     };
-    Ok(before.iter().filter(|leaf| !has.contains(&leaf.content())).filter_map(warn).collect())
+    Ok(before.iter().filter(|leaf| !has.contains(&placed(leaf))).filter_map(warn).collect())
 }
 
 /// What a value reaches that its editor cannot see, if anything.

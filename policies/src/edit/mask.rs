@@ -12,8 +12,10 @@ use super::fields;
 use crate::Problem;
 use crate::yaml::{Document, Leaf, has_reference, without_references};
 
+pub(super) const PREFIX: &str = "masked-";
 /// It is a plain word, so it can stand wherever a secret can: in quotes, in braces or in a URL.
-pub(super) static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern("masked-[0-9a-f]{12}"));
+pub(super) static TOKEN: LazyLock<Regex> =
+    LazyLock::new(|| pattern(&format!("{PREFIX}[0-9a-f]{{12}}")));
 static COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)(?:^|\s)#.*"));
 /// People comment out an old key, or a whole agent.
 static COMMENTED_SECRET: LazyLock<Regex> = LazyLock::new(|| {
@@ -61,7 +63,7 @@ impl Masked {
         for range in &ranges {
             let secret = &source[range.clone()];
             let digest = signer.clone().chain_update(secret).finalize().into_bytes();
-            let token = format!("masked-{}", hex::encode(&digest[..6]));
+            let token = format!("{PREFIX}{}", hex::encode(&digest[..6]));
             text.extend([&source[copied..range.start], &token]);
             secrets.insert(token, secret.to_owned());
             copied = range.end;

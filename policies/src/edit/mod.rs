@@ -4,6 +4,7 @@
 //! against what was sent, and only then are the secrets put back. Comments and `${VAR}` references
 //! pass through untouched, since the text is never rebuilt from a tree.
 
+mod damage;
 pub(crate) mod fields;
 mod guard;
 mod mask;
@@ -14,6 +15,7 @@ mod trigger;
 
 use std::collections::HashMap;
 
+pub(crate) use self::damage::pasted_tokens;
 use self::mask::{Masked, TOKEN};
 pub use self::trigger::add_trigger;
 use crate::Problem;
@@ -34,6 +36,8 @@ pub struct Edit {
     pub text: String,
     /// Secrets that the edit removes, or leaves as they are today.
     pub warnings: Vec<Problem>,
+    /// Where each secret was that the new text no longer has. No version in the history has it either.
+    pub lost_secrets: Vec<String>,
 }
 
 impl<'a> Editable<'a> {
@@ -50,7 +54,16 @@ impl<'a> Editable<'a> {
 
     /// Checks an edit of [`Editable::masked`], and gives the new file, with its secrets.
     pub fn accept(&self, edited: &str) -> Result<Edit, Vec<Problem>> {
-        self.accept_judging(edited, |_| true)
+        let damaged = damage::damaged_tokens(self.masked(), &plain(edited));
+        if !damaged.is_empty() {
+            return Err(damaged);
+        }
+        self.accept_version(edited)
+    }
+
+    /// The same for a text from the history, which nobody has typed in.
+    pub fn accept_version(&self, earlier: &str) -> Result<Edit, Vec<Problem>> {
+        self.accept_judging(earlier, |_| true)
     }
 
     /// The same for a version that replicas have had in force. It may have come from another one's
@@ -65,7 +78,7 @@ impl<'a> Editable<'a> {
         is_judged: fn(&Leaf) -> bool,
     ) -> Result<Edit, Vec<Problem>> {
         let parse = |text: &str| Document::parse(text).map_err(|problem| vec![problem]);
-        let Edit { text: edited, mut warnings } = self.renewed(edited);
+        let Edit { text: edited, mut warnings, .. } = self.renewed(edited);
         let document = parse(&edited)?;
         let (before, after, names) =
             (parse(self.masked())?.leaves(), document.leaves(), document.names());
@@ -97,7 +110,31 @@ impl<'a> Editable<'a> {
         let restored =
             if self.source.contains("\r\n") { restored.replace('\n', "\r\n") } else { restored };
         let text = if self.source.starts_with(BOM) { format!("{BOM}{restored}") } else { restored };
-        Ok(Edit { text, warnings })
+        Ok(Edit { text, warnings, lost_secrets: self.lost_secrets(&before, &hidden, is_judged) })
+    }
+
+    /// Where the secrets are that `next` lacks. `leaves` are those of the masked text.
+    fn lost_secrets(
+        &self,
+        leaves: &[Leaf],
+        next: &Masked,
+        is_judged: fn(&Leaf) -> bool,
+    ) -> Vec<String> {
+        let mut fields = HashMap::new();
+        for leaf in leaves {
+            fields.extend(TOKEN.find_iter(&leaf.value).map(|token| (token.as_str(), leaf)));
+        }
+        let mut places = Vec::new();
+        for (line, text) in (1..).zip(self.masked().lines()) {
+            for token in TOKEN.find_iter(text).filter(|token| !next.knows(token.as_str())) {
+                places.extend(match fields.get(token.as_str()) {
+                    Some(leaf) => is_judged(leaf).then(|| format!("`{}`", leaf.path.join("."))),
+                    None => Some(format!("the comment at line {line}")),
+                });
+            }
+        }
+        places.dedup();
+        places
     }
 
     /// Where a token appears once more than it did. A copy in a comment is masked only while the
@@ -120,9 +157,9 @@ impl<'a> Editable<'a> {
     fn reads_as_checked(&self, before: &[Leaf], after: &[Leaf], restored: &[Leaf]) -> bool {
         let true_values = self.masked.leaves.iter().map(|leaf| leaf.value.as_str());
         let true_values: HashMap<_, _> =
-            before.iter().map(Leaf::content).zip(true_values).collect();
+            before.iter().map(guard::placed).zip(true_values).collect();
         let expected = after.iter().map(|leaf| {
-            (&leaf.path[..], true_values.get(&leaf.content()).copied().unwrap_or(&leaf.value))
+            (&leaf.path[..], true_values.get(&guard::placed(leaf)).copied().unwrap_or(&leaf.value))
         });
         expected.eq(restored.iter().map(Leaf::content))
     }

@@ -25,7 +25,7 @@ impl Editable<'_> {
     pub fn renewed(&self, edited: &str) -> Edit {
         let (mut text, mut warnings) = (plain(edited), Vec::new());
         if TOKEN.find_iter(&text).all(|token| self.masked.knows(token.as_str())) {
-            return Edit { text, warnings };
+            return Edit { text, warnings, lost_secrets: Vec::new() };
         }
         let (today, old) = (leaves(self.masked()), leaves(&text));
         let mut used: HashSet<_> =
@@ -51,7 +51,8 @@ impl Editable<'_> {
             let is_kept = self.masked.knows(&found[0]) || in_fields.contains(&found[0]);
             if is_kept { &found[0] } else { GONE }.to_owned()
         };
-        Edit { text: TOKEN.replace_all(&text, forget).into_owned(), warnings }
+        let text = TOKEN.replace_all(&text, forget).into_owned();
+        Edit { text, warnings, lost_secrets: Vec::new() }
     }
 }
 

@@ -123,6 +123,44 @@ fn an_old_version_brings_back_no_retired_key_and_no_token() {
     }
 }
 
+#[test]
+fn any_one_slip_in_a_token_is_an_error_at_its_line() {
+    let editable = Editable::new(POLICY, b"salt").unwrap();
+    let masked = editable.masked();
+    for token in TOKEN.find_iter(masked) {
+        let line = 1 + masked[..token.start()].matches('\n').count() as u64;
+        let mut slips = Vec::new();
+        for at in token.range() {
+            slips.extend(["", "0", "f", "X", " ", "."].map(|typed| (at..at + 1, typed)));
+            slips.extend(["0", "X"].map(|typed| (at + 1..at + 1, typed)));
+        }
+        slips.extend((token.start() + 1..token.end()).map(|at| (at..at, " ")));
+        slips.push((token.start()..token.start() + 7, ""));
+        for (range, typed) in slips {
+            let mut text = masked.to_owned();
+            text.replace_range(range, typed);
+            let problems = editable.accept(&text).err().unwrap_or_default();
+            let is_reported = problems.iter().any(|problem| problem.line == line);
+            assert!(is_reported || text == masked, "{problems:?} for {text}");
+        }
+    }
+}
+
+#[test]
+fn an_edit_says_which_secrets_it_loses() {
+    let masked = Editable::new(POLICY, b"salt").unwrap().masked().to_owned();
+    let [key, old] = ["app:", "# key"].map(|label| token_after(&masked, label));
+    for (from, to, lost) in [
+        (key.as_str(), "typed-by-the-editor", vec!["`callers.app.key`"]),
+        (&key, "SECRET-one", vec![]),
+        (&format!("# key: {old}"), "", vec!["the comment at line 10"]),
+        ("  app:", "  renamed:", vec![]),
+    ] {
+        let edit = edited(POLICY, |masked| masked.replace(from, to)).unwrap();
+        assert_eq!(edit.lost_secrets, lost, "{to}");
+    }
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 

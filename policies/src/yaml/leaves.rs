@@ -51,6 +51,11 @@ impl Document {
         meaning(&self.root, &[], wanted)
     }
 
+    /// The whole document, in which every scalar is text.
+    pub(crate) fn to_json(&self) -> serde_json::Value {
+        to_json(&self.root)
+    }
+
     /// How many keys of `path` exist, the span of the last of them, and of the first key under it.
     pub(crate) fn follow(&self, path: &[&str]) -> (usize, Range<usize>, Option<Range<usize>>) {
         let (mut node, mut depth, mut span) = (&self.root, 0, 0..0);
@@ -82,6 +87,17 @@ fn meaning(node: &Node, path: &[&str], wanted: fn(&[&str]) -> bool) -> serde_jso
                 wanted(&path).then(|| serde_json::json!({key: meaning(node, &path, wanted)}))
             };
             entries.into_iter().filter_map(pair).collect()
+        }
+    }
+}
+
+fn to_json(node: &Node) -> serde_json::Value {
+    match &node.value {
+        Value::Null => serde_json::Value::Null,
+        Value::Scalar(text) => text.as_str().into(),
+        Value::List(items) => items.iter().map(to_json).collect(),
+        Value::Map(entries) => {
+            entries.iter().map(|entry| (&entry.key, to_json(&entry.node))).collect()
         }
     }
 }

@@ -2,6 +2,7 @@
 
 import { h } from "../../core/dom.js";
 import { timeSpan, words } from "../../core/format.js";
+import { phrase } from "../../ui/phrase.js";
 import { requestLink, tag, taskLink } from "../../ui/values.js";
 
 /** @import { Child } from "../../core/dom.js" */
@@ -40,8 +41,19 @@ function taskChange(verb) {
   ];
 }
 
+/** @param {Detail} detail */
+function policyChange({ removed_limits: limits, ...rest }) {
+  const removed = Array.isArray(limits) ? limits : [];
+  const describe = (/** @type {string} */ limit) =>
+    h("p", {}, phrase(limit), tag("Limit removed", "warn"));
+  return [pairs(rest), removed.map(describe)];
+}
+
 /** @type {Record<string, (detail: Detail) => Child>} */
 const SENTENCES = {
+  "policy.load": policyChange,
+  "policy.apply": policyChange,
+  "policy.roll_back": policyChange,
   "tool.call": toolCall,
   "agent.register": registration,
   "agent.remove": ({ agent }) => ["Removed ", named(agent)],

@@ -11,6 +11,7 @@ import { loadedRegion } from "../../ui/region.js";
 import { table } from "../../ui/table.js";
 import { tag, timestamp } from "../../ui/values.js";
 import { diffView } from "./diff.js";
+import { removalNotices } from "./removals.js";
 
 /**
  * @import { Policy, Problem, Version } from "../../core/types.js"
@@ -41,13 +42,18 @@ async function showVersion({ number }) {
 async function confirmRollback({ number }, onChanged) {
   // Read before the diff, so that an edit in between is a conflict and is not undone unseen.
   const { version: base } = await get("policy");
-  const { rollback_diff } = await get(`policy/versions/${number}`);
+  const { rollback_diff, rollback_removes: removes } = await get(`policy/versions/${number}`);
+  const confirm = removes.secrets.length > 0;
   confirmAction({
     title: `Roll back to version ${number}?`,
-    body: [h("p", {}, "These changes take effect at once."), diffView(rollback_diff)],
-    action: "Roll back",
+    body: [
+      removalNotices(removes),
+      h("p", {}, "These changes take effect at once."),
+      diffView(rollback_diff),
+    ],
+    action: confirm ? "Roll back and lose the secrets" : "Roll back",
     kind: "danger",
-    run: () => send("POST", `policy/versions/${number}/rollback`, { base }),
+    run: () => send("POST", `policy/versions/${number}/rollback`, { base, confirm }),
     after: (/** @type {{warnings: Problem[]}} */ { warnings }) => {
       const notes = warnings.map(({ path, message }) => ` ${path}: ${message}.`);
       onChanged(`Rolled back to version ${number}.${notes.slice(0, 3).join("")}`);

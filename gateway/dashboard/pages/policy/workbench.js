@@ -4,7 +4,7 @@ import { hasCode, send } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { button, field, form, submitButton } from "../../ui/controls.js";
 import { confirmAction } from "../../ui/dialog.js";
-import { card, hint } from "../../ui/layout.js";
+import { card, hint, stack } from "../../ui/layout.js";
 import { region } from "../../ui/region.js";
 import { toast } from "../../ui/toast.js";
 import { badge } from "../../ui/values.js";
@@ -13,9 +13,11 @@ import { diffView } from "./diff.js";
 import { savedDraft } from "./draft.js";
 import { codeEditor } from "./editor.js";
 import { merge, unresolvedMarkers } from "./merge.js";
+import { isIrreversible, removalNotices } from "./removals.js";
 import { replayPanel } from "./replay.js";
 
 /** @import { Check, Policy } from "../../core/types.js" */
+/** @import { Removals } from "./removals.js" */
 
 const TYPING_PAUSE_MS = 300;
 
@@ -28,6 +30,8 @@ export class Workbench {
   #changes = region((signal) => this.#check(signal));
   #replay = replayPanel(() => this.#editor.getText());
   #conflict = region((signal) => this.#describeConflict(signal));
+  /** @type {Removals} What the draft takes away, as of its last check. */
+  #removals = { limits: [], secrets: [], keys: [] };
   #note = h("input", { maxlength: 200, placeholder: "Why, for the history" });
   #applyButton = submitButton("Apply");
   #discardButton = button("Discard draft", () => this.#confirmDiscard());
@@ -51,7 +55,7 @@ export class Workbench {
     const about = "Comments, variables and masked secrets are kept as they are.";
     const actions = [this.#draftBadge, this.#discardButton];
     const note = field("Note (optional)", this.#note);
-    const apply = form("row lead", () => this.#apply(), note, this.#applyButton);
+    const apply = form("row lead", () => this.#askToApply(), note, this.#applyButton);
     return [
       this.#conflict.element,
       card("Editor", { about, actions }, this.#editor.element),
@@ -85,7 +89,7 @@ export class Workbench {
   async #check(signal) {
     await new Promise((resolve) => setTimeout(resolve, TYPING_PAUSE_MS));
     const text = this.#editor.getText();
-    /** @type {Check} */
+    /** @type {Check & {removes: Removals}} */
     const check = await send("POST", "policy/check", { text }, signal);
     signal.throwIfAborted();
     const markers = unresolvedMarkers(text);
@@ -94,8 +98,21 @@ export class Workbench {
     this.#editor.showFindings(problems, check.warnings);
     this.#applyButton.disabled = !isValid;
     this.#replay.reset(isValid);
-    if (isValid) return diffView(check.diff);
+    this.#removals = check.removes;
+    if (isValid) return stack(removalNotices(check.removes), diffView(check.diff));
     return [check.diff && diffView(check.diff), hint("Fix the errors above to replay or apply.")];
+  }
+
+  async #askToApply() {
+    if (!isIrreversible(this.#removals)) return this.#apply();
+    confirmAction({
+      title: "Apply the draft?",
+      body: removalNotices(this.#removals),
+      action: "Apply anyway",
+      kind: "danger",
+      run() {},
+      after: () => this.#apply(),
+    });
   }
 
   async #apply() {

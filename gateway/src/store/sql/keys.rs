@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use usher_policies::KeyHash;
+use usher_policies::{CallerChange, CallerRef, KeyHash};
 
 use super::announce;
 use super::driver::{Db, Row, values};
@@ -25,22 +25,55 @@ pub(super) fn revoke(db: Db<'_>, id: &str, at: Timestamp) -> Result<bool> {
     Ok(is_found)
 }
 
+/// Has keys follow their renamed callers and end with their removed ones. Returns those that ended.
+pub(super) fn follow(db: Db<'_>, changes: &[CallerChange]) -> Result<Vec<StoredKey>> {
+    let mut moved = Vec::<(&CallerRef, Option<&String>)>::new();
+    for change in changes {
+        match change {
+            CallerChange::Renamed { from, to } => moved.push((from, Some(to))),
+            CallerChange::Removed(caller) => moved.push((caller, None)),
+            CallerChange::Inherited { .. } => {}
+        }
+    }
+    if moved.is_empty() {
+        return Ok(Vec::new());
+    }
+    // All are bound before any is renamed, since two callers may be swapping names.
+    db.execute_each(
+        "UPDATE keys SET caller_id = ? WHERE caller = ? AND caller_id IS NULL",
+        moved.iter().map(|(caller, _)| values![&caller.id, &caller.name]),
+    )?;
+    let rename = "UPDATE keys SET caller = ? WHERE caller_id = ?";
+    let end = "UPDATE keys SET revoked_ms = ?, is_ended = 1 \
+               WHERE caller_id = ? AND revoked_ms IS NULL RETURNING *";
+    let now_ms = Timestamp::now().as_millisecond();
+    let mut ended = Vec::new();
+    for (caller, new_name) in moved {
+        match new_name {
+            Some(name) => drop(db.execute(rename, values![name, &caller.id])?),
+            None => ended.extend(db.map(end, values![now_ms, &caller.id], read)?),
+        }
+    }
+    announce(db, "keys").map(|()| ended)
+}
+
 pub(super) fn all(db: Db<'_>) -> Result<Vec<StoredKey>> {
-    let key = |row: &Row<'_>| {
-        let time = |column| {
-            anyhow::Ok(
-                row.get::<Option<i64>>(column)?.map(Timestamp::from_millisecond).transpose()?,
-            )
-        };
-        Ok(StoredKey {
-            id: row.get("id")?,
-            hash: KeyHash(row.get("hash")?),
-            caller: row.get("caller")?,
-            name: row.get("name")?,
-            created: time("created_ms")?.unwrap_or_default(),
-            expires: time("expires_ms")?,
-            revoked: time("revoked_ms")?,
-        })
+    db.map("SELECT * FROM keys ORDER BY created_ms, id", values![], read)
+}
+
+fn read(row: &Row<'_>) -> Result<StoredKey> {
+    let time = |column| {
+        anyhow::Ok(row.get::<Option<i64>>(column)?.map(Timestamp::from_millisecond).transpose()?)
     };
-    db.map("SELECT * FROM keys ORDER BY created_ms, id", values![], key)
+    Ok(StoredKey {
+        id: row.get("id")?,
+        hash: KeyHash(row.get("hash")?),
+        caller: row.get("caller")?,
+        caller_id: row.get("caller_id")?,
+        name: row.get("name")?,
+        created: time("created_ms")?.unwrap_or_default(),
+        expires: time("expires_ms")?,
+        revoked: time("revoked_ms")?,
+        is_ended: row.get("is_ended")?,
+    })
 }

@@ -14,10 +14,12 @@ const SQLITE: &[&str] = &[
     include_str!("migrations/sqlite/005_tasks.sql"),
     include_str!("migrations/sqlite/006_replicas.sql"),
     include_str!("migrations/sqlite/007_ledger_details.sql"),
+    include_str!("migrations/sqlite/008_key_callers.sql"),
 ];
 const POSTGRES: &[&str] = &[
     include_str!("migrations/postgres/001_tables.sql"),
     include_str!("migrations/postgres/002_ledger_details.sql"),
+    include_str!("migrations/postgres/003_key_callers.sql"),
 ];
 
 /// "Ushr", in the file's header.

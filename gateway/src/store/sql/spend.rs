@@ -19,7 +19,7 @@ pub(super) fn by_scope(records: &[&Record]) -> Spends {
     for record in records {
         let key = (
             bucket_of(record.at_ms),
-            &record.caller,
+            record.caller_id.as_ref().unwrap_or(&record.caller),
             &record.team,
             &record.user,
             &record.agent,
