@@ -20,6 +20,7 @@ use crate::fleet::{Registry, Scout};
 use crate::gateway::Gateway;
 use crate::handover::{self, Estate, listen};
 use crate::ledger::{Ledger, recovery};
+use crate::path::routing::IndexSpend;
 use crate::snapshot::{Snapshot, Sources};
 use crate::store::{Journals, Ownership, SqlStore, StateFolder, Store};
 use crate::telemetry::alerts;
@@ -96,12 +97,12 @@ impl Server {
         let (policy, folder) = (Arc::new(with_keyed_version(policy, &audit)), state);
         let scouting = Arc::clone(&scout);
         let build = move || {
-            Snapshot::build(
-                policy,
-                Sources { state: &folder, previous: None, scout: Some(&scouting) },
-            )
+            let spend = Some(IndexSpend::Starting(&ledger));
+            let sources = Sources { state: &folder, previous: None, scout: Some(&scouting), spend };
+            let snapshot = Snapshot::build(policy, sources);
+            snapshot.map(|snapshot| (snapshot, ledger))
         };
-        let snapshot = spawn_blocking(build).await??;
+        let (snapshot, ledger) = spawn_blocking(build).await??;
         let gateway =
             Arc::new(Gateway::new(snapshot, store, ledger, audit, scout, registry).await?);
         // Bound after all that is slow, so that an open port means a gateway that can answer, and

@@ -12,11 +12,13 @@ use usher_agents::pool::{Member, Pool};
 use usher_agents::{AgentError, Link, Protocol};
 use usher_policies::Policy;
 use usher_policies::jwt::KeySource;
+use usher_router::encoder::IndexMeter;
 use usher_router::{AgentSkills, BuildError, Router, Setup, Target};
 
 use crate::auth::{FirstIssuers, KeySet};
 use crate::fleet::{Scout, Toolbox};
 use crate::path::Place;
+use crate::path::routing::IndexSpend;
 use crate::store::StateFolder;
 
 /// How long a new agent has to say what it offers, before the snapshot is built without that.
@@ -49,6 +51,8 @@ pub(crate) struct Sources<'a> {
     pub(crate) previous: Option<&'a Snapshot>,
     /// Without one, new agents are not asked what they offer.
     pub(crate) scout: Option<&'a Arc<Scout>>,
+    /// Without this, what a remote encoder charges for the triggers is in no ledger.
+    pub(crate) spend: Option<IndexSpend<'a>>,
 }
 
 impl Snapshot {
@@ -76,7 +80,7 @@ impl Snapshot {
         sources: Sources<'_>,
         setup: Setup<'_>,
     ) -> Result<Self, BuildError> {
-        let Sources { state, previous, scout } = sources;
+        let Sources { state, previous, scout, spend } = sources;
         let pools: Vec<_> = (policy.agents.iter())
             .map(|agent| {
                 let known = previous
@@ -98,7 +102,9 @@ impl Snapshot {
             })
             .collect();
 
+        let meter = spend.map(|spend| spend.meter(Arc::clone(&policy)));
         let setup = Setup {
+            meter: meter.as_ref().map(|meter| meter as IndexMeter<'_>),
             base_folder: Some(&policy.folder),
             cache_folder: Some(&state.vectors()),
             previous: previous.map(|previous| &*previous.router),

@@ -78,6 +78,8 @@ pub struct Policy {
     pub skills: Vec<AgentSkills>,
     /// The `routing` section.
     pub routing: RoutingConfig,
+    /// What a remote encoder charges, if that is known.
+    pub encoder_price: Option<Price>,
     /// The limits of the whole gateway.
     pub gateway: Account,
     /// What is allowed, but probably not meant.

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
+use axum::{Extension, Json};
 use jiff::Timestamp;
 use serde::Serialize;
 use usher_agents::pool::{Member, Standing};
 use usher_policies::workflow::Workflow;
-use usher_policies::{Spend, Usd, Window};
+use usher_policies::{Operator, Role, Spend, Usd, Window};
 use usher_router::SkillConfig;
 use utoipa::ToSchema;
 
@@ -127,22 +127,23 @@ struct ListedSkill {
     description: Option<String>,
     /// How many it has.
     triggers: usize,
-    /// The first few.
+    /// The first few. The read-only role gets none, since a trigger may have been a user's message.
     examples: Vec<String>,
 }
 
-fn describe((name, skill): (&String, &SkillConfig)) -> ListedSkill {
+fn describe((name, skill): (&String, &SkillConfig), role: Role) -> ListedSkill {
+    let shown = if role == Role::Admin { SHOWN_TRIGGERS } else { 0 };
     ListedSkill {
         name: name.clone(),
         description: skill.description.clone(),
         triggers: skill.triggers.len(),
-        examples: skill.triggers.iter().take(SHOWN_TRIGGERS).cloned().collect(),
+        examples: skill.triggers.iter().take(shown).cloned().collect(),
     }
 }
 
 /// The agents of the policy in force, and those that are registered
 #[utoipa::path(get, path = "/api/agents", operation_id = "list_agents", tag = "agents", responses((status = OK, body = Agents)))]
-pub(super) async fn list(admin: State) -> Answer<Agents> {
+pub(super) async fn list(admin: State, Extension(operator): Extension<Operator>) -> Answer<Agents> {
     admin.catch_up().await;
     let snapshot = admin.gateway.snapshot();
     let policy = &snapshot.policy;
@@ -218,7 +219,7 @@ pub(super) async fn list(admin: State) -> Answer<Agents> {
                     .then(|| 1.0 - totals.errors as f64 / totals.attempts as f64),
                 last_day: (&totals).into(),
                 last_error: health.and_then(|health| health.last_error()),
-                skills: routed.skills.iter().map(describe).collect(),
+                skills: routed.skills.iter().map(|skill| describe(skill, operator.role)).collect(),
             }
         },
     );

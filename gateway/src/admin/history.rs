@@ -9,7 +9,7 @@ use usher_policies::Operator;
 use utoipa::ToSchema;
 
 use super::extract::{PageQuery, Params, Posted, Segment};
-use super::policy::{Applied, diff};
+use super::policy::{Applied, diff, shown_to};
 use super::{Admin, Answer, ApiError, State};
 use crate::changes::{Author, Proposal, Removals};
 use crate::store::{Page, PolicyVersion};
@@ -83,18 +83,24 @@ pub(super) struct VersionDetail {
 
 /// One version
 #[utoipa::path(get, path = "/api/policy/versions/{number}", operation_id = "show_version", tag = "policy", params(("number" = i64, Path)), responses((status = OK, body = VersionDetail)))]
-pub(super) async fn show(admin: State, Segment(number): Segment<i64>) -> Answer<VersionDetail> {
+pub(super) async fn show(
+    admin: State,
+    Extension(operator): Extension<Operator>,
+    Segment(number): Segment<i64>,
+) -> Answer<VersionDetail> {
     let (version, earlier) = admin.version(number).await?;
     let current = admin.gateway.snapshot();
     let rolled_back = admin.keeper.renewed(Arc::clone(&current), version.text.clone()).await?;
     let rollback_removes =
         admin.keeper.rollback_removals(Arc::clone(&current), version.text.clone()).await?;
     let in_force = admin.keeper.masked(current).await?;
+    let shown = |text| shown_to(&operator, text);
+    let text = shown(version.text.clone()).await?;
     Ok(Json(VersionDetail {
-        diff: diff(earlier, version.text.clone()).await?,
-        rollback_diff: diff(in_force, rolled_back).await?,
+        diff: diff(shown(earlier).await?, text.clone()).await?,
+        rollback_diff: diff(shown(in_force).await?, shown(rolled_back).await?).await?,
         rollback_removes,
-        text: version.text.clone(),
+        text,
         listed: version.into(),
     }))
 }

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use similar::TextDiff;
-use usher_policies::Operator;
+use usher_policies::edit::hide_triggers;
+use usher_policies::{Operator, Role};
 use utoipa::ToSchema;
 
 use super::error::{Finding, findings};
@@ -36,13 +37,16 @@ pub(super) struct ShownPolicy {
 
 /// The policy in force
 #[utoipa::path(get, path = "/api/policy", operation_id = "show_policy", tag = "policy", responses((status = OK, body = ShownPolicy)))]
-pub(super) async fn show(admin: State) -> Answer<ShownPolicy> {
+pub(super) async fn show(
+    admin: State,
+    Extension(operator): Extension<Operator>,
+) -> Answer<ShownPolicy> {
     let snapshot = admin.gateway.snapshot();
     Ok(Json(ShownPolicy {
         version: Arc::clone(&snapshot.policy.version),
         warnings: findings(&snapshot.policy.warnings),
         read_only: admin.keeper.read_only_reason().await?,
-        text: admin.keeper.masked(snapshot).await?,
+        text: shown_to(&operator, admin.keeper.masked(snapshot).await?).await?,
     }))
 }
 
@@ -119,6 +123,14 @@ pub(super) async fn check(admin: State, Posted(Draft { text }): Posted<Draft>) -
     }))
 }
 
+/// A policy's masked text as `operator` may read it. A trigger may have been a user's message.
+pub(super) async fn shown_to(operator: &Operator, text: String) -> Result<String, ApiError> {
+    if operator.role == Role::Admin {
+        return Ok(text);
+    }
+    tokio::task::spawn_blocking(move || hide_triggers(&text)).await.map_err(ApiError::unavailable)
+}
+
 pub(super) async fn diff(old: String, new: String) -> Result<String, ApiError> {
     let compare = move || {
         TextDiff::configure().timeout(DIFF_TIME).diff_lines(&old, &new).unified_diff().to_string()
@@ -142,7 +154,9 @@ pub(super) async fn replay(admin: State, Posted(Draft { text }): Posted<Draft>) 
     let proposed = admin.keeper.preview(Arc::clone(&in_force), text).await?;
     let (recorded, deadline) = (ids.len(), Instant::now() + REPLAY_TIME);
     let in_time = ids.into_iter().take_while(move |_: &String| Instant::now() < deadline);
-    let mut replay = Trial { store, in_force: &in_force, proposed: &proposed }.run(in_time).await?;
+    let gateway = Some(&*admin.gateway);
+    let trial = Trial { store, in_force: &in_force, proposed: &proposed, gateway };
+    let mut replay = trial.run(in_time).await?;
     replay.skipped = recorded - replay.requests;
     Ok(Json(replay))
 }

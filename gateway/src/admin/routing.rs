@@ -14,7 +14,7 @@ use super::extract::{Posted, Segment};
 use super::policy::Applied;
 use super::{Answer, ApiError, State};
 use crate::changes::{Author, Proposal};
-use crate::path::routing::{caller_named, explain};
+use crate::path::routing::{EncoderMeter, caller_named, explain};
 use crate::requests::Reasons;
 
 const MAX_TRIGGER_BYTES: usize = 2048;
@@ -49,7 +49,10 @@ pub(super) async fn route(
     let sender = caller.map(|name| caller_named(&snapshot.policy, &name));
     let sender = sender.transpose().map_err(ApiError::invalid)?;
     let text = text.as_str();
-    let decision = explain(&snapshot, sender.as_ref(), Query::new(&text)).await?;
+    let meter = EncoderMeter::for_gateway(&admin.gateway, &snapshot.policy);
+    let query = Query { meter: EncoderMeter::for_router(&meter), ..Query::new(&text) };
+    let explained = explain(&snapshot, sender.as_ref(), query).await;
+    let decision = EncoderMeter::finish(&meter, explained).await?;
     let reasons = Reasons::of(&decision, snapshot.router.settings())
         .shown_to(operator.role, Some(decision.stage.name()));
     let (agent, skill) = decision.target.map(|target| (target.agent, target.skill)).unzip();

@@ -26,6 +26,7 @@ pub(crate) use self::removals::Removals;
 pub(crate) use self::start::{Origin, first_policy};
 use crate::audit::Audit;
 use crate::gateway::Gateway;
+use crate::path::routing::IndexSpend;
 use crate::snapshot::{Snapshot, Sources};
 use crate::store::StateFolder;
 
@@ -111,7 +112,12 @@ impl PolicyKeeper {
     }
 
     fn sources<'a>(&'a self, previous: &'a Snapshot) -> Sources<'a> {
-        Sources { state: &self.state, previous: Some(previous), scout: Some(&self.gateway.scout) }
+        Sources {
+            state: &self.state,
+            previous: Some(previous),
+            scout: Some(&self.gateway.scout),
+            spend: Some(IndexSpend::Running(&self.gateway)),
+        }
     }
 
     /// Blocks while new agents are asked what they offer, and new triggers are embedded.

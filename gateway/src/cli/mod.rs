@@ -160,8 +160,12 @@ async fn build_snapshot(
     let asks = policy.agents.iter().any(|agent| agent.protocol.describes_itself());
     let scout = asks.then(|| Scout::new(&state)).transpose()?;
     let build = move || {
-        let sources =
-            Sources { state: &state, previous: previous.as_deref(), scout: scout.as_ref() };
+        let sources = Sources {
+            state: &state,
+            previous: previous.as_deref(),
+            scout: scout.as_ref(),
+            spend: None,
+        };
         Snapshot::build_for_command(Arc::new(policy), sources)
     };
     let snapshot = tokio::task::spawn_blocking(build).await??;

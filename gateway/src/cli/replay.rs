@@ -47,7 +47,7 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
         Arc::new(build_snapshot(with_keyed_version(in_force, &audit), state.clone(), None).await?);
     let proposed = build_snapshot(proposed, state, Some(Arc::clone(&in_force))).await?;
     let (trial, bar) = (
-        Trial { store: &*opened.store, in_force: &in_force, proposed: &proposed },
+        Trial { store: &*opened.store, in_force: &in_force, proposed: &proposed, gateway: None },
         ProgressBar::new(ids.len() as u64),
     );
     let replay = trial.run(bar.wrap_iter(ids.into_iter())).await?;

@@ -13,6 +13,7 @@ use usher_agents::value::Edit;
 use usher_policies::{Caller, Policy};
 use usher_router::{AgentSkills, BuildError, Router, RoutingConfig, Setup, SkillConfig};
 
+use crate::path::routing::IndexSpend;
 use crate::snapshot::Snapshot;
 
 #[derive(Default)]
@@ -91,7 +92,11 @@ impl Toolbox {
 
     /// Builds a router in which each tool is an agent, so that any set of them can be searched.
     /// This blocks, and may download.
-    pub(crate) fn build_finder(&self, snapshot: &Snapshot) -> Result<(), BuildError> {
+    pub(crate) fn build_finder(
+        &self,
+        snapshot: &Snapshot,
+        spend: IndexSpend<'_>,
+    ) -> Result<(), BuildError> {
         let _only_one = self.building.lock();
         if self.finder().is_some() {
             return Ok(());
@@ -129,6 +134,7 @@ impl Toolbox {
             base_folder: Some(&policy.folder),
             cache_folder: Some(&snapshot.state.vectors().join("tools")),
             previous: Some(&snapshot.router),
+            meter: Some(&spend.meter(Arc::clone(policy))),
             ..Setup::default()
         };
         let finder =

@@ -57,7 +57,10 @@ impl Chat {
                 (String::from_utf8_lossy(id.as_bytes()), self.request.chat.user.as_deref());
             self.request.thread =
                 Some(Box::pin(Thread::open(context, &self.sender.identity, user, &id)).await?);
-            self.request = self.request.answering(context.snapshot);
+            self.request = self
+                .request
+                .answering(context.snapshot)
+                .set_aside_by_rule(context, &self.sender.identity);
         }
         Ok(self)
     }

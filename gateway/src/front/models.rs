@@ -1,5 +1,6 @@
 //! `GET /v1/models`: the names that this caller may put in `model`.
 
+use indexmap::IndexSet;
 use serde_json::{Value, json};
 use usher_agents::Protocol;
 use usher_policies::Identity;
@@ -30,11 +31,14 @@ fn describe(snapshot: &Snapshot, identity: &Identity, name: Option<&str>) -> Res
             .keys()
             .filter(move |_| !is_server)
             .map(|skill| format!("{}/{skill}", agent.name));
-        std::iter::once(agent.name.clone()).chain(skills)
+        let models = snapshot.policy.agents[index].models.keys().map(ToString::to_string);
+        std::iter::once(agent.name.clone()).chain(skills).chain(models)
     });
     let tools = snapshot.toolbox.tools.values().filter(|tool| tool.is_for(&identity.caller));
     let tools = tools.map(|tool| format!("{}/{}", tool.agent, tool.name));
-    let mut names = std::iter::once("auto".to_owned()).chain(agents).chain(tools);
+    let names = std::iter::once("auto".to_owned()).chain(agents).chain(tools);
+    // Several agents may have one model.
+    let mut names = IndexSet::<String>::from_iter(names).into_iter();
     let model =
         |id: String| json!({"id": id, "object": "model", "created": 0, "owned_by": "usher"});
     Ok(match name {

@@ -73,6 +73,8 @@ pub(crate) enum Kind {
     Step,
     /// A question to the router's judge, on a request's behalf.
     Judge,
+    /// A call to a remote encoder.
+    Embedding,
     /// A change to the cost of an attempt.
     Correction,
     /// A correction that gives an unpriced attempt its first cost.
@@ -85,6 +87,7 @@ impl Kind {
             Self::Call => "call",
             Self::Step => "step",
             Self::Judge => "judge",
+            Self::Embedding => "embedding",
             Self::Correction => "correction",
             Self::Pricing => "pricing",
         }

@@ -65,6 +65,8 @@ impl Totals {
                 ..Self::default()
             };
         }
+        // Neither an embedding nor a failed call says how long an answer takes.
+        let is_answer = record.outcome == Outcome::Ok && record.kind != Kind::Embedding;
         Self {
             requests: (record.kind == Kind::Call && record.attempt == 1).into(),
             attempts: 1,
@@ -76,8 +78,7 @@ impl Totals {
             cache_write_tokens: signed(record.usage.cache_write),
             output_tokens: signed(record.usage.output),
             cost_nanos,
-            // How quickly a call failed says nothing of how long an answer takes.
-            latency: Histogram::of((record.outcome == Outcome::Ok).then_some(record.latency_us)),
+            latency: Histogram::of(is_answer.then_some(record.latency_us)),
         }
     }
 }

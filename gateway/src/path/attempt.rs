@@ -307,7 +307,7 @@ fn new_record(context: Context<'_>, call: &Candidate<'_>, at: Timestamp, id: &Ar
 }
 
 /// Runs `count` off the I/O threads, a core's worth at a time. `None` if it crashed.
-async fn with_tokenizer<T: Send + 'static>(
+pub(super) async fn with_tokenizer<T: Send + 'static>(
     count: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {
     static TURNS: LazyLock<Semaphore> = LazyLock::new(|| {

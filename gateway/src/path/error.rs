@@ -318,6 +318,10 @@ impl From<RouteError> for Error {
             RouteError::Encoder(EncoderError::Down(_)) => Self::Unavailable(
                 "the router's encoder is down; name an agent in `model`, or try again",
             ),
+            // The meter that refused has the true cause, and gives that instead.
+            RouteError::Encoder(EncoderError::Refused) => {
+                Self::Unavailable("the router's encoder may not be used")
+            }
             RouteError::UnknownSkill(message) => Self::NotFound(message),
             RouteError::Overloaded => Self::Unavailable(
                 "the router is overloaded; name an agent in `model`, or try again",

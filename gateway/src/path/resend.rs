@@ -37,8 +37,11 @@ impl Resend {
     ) -> Result<Self, NotResendable> {
         let chat = recording.request(logged).ok_or(NotResendable::TooLarge)?;
         let owner = recording.context.owner.clone();
-        let mut names = chat.model.iter().chain(&owner);
-        let is_gone = logged.was_explicit() && names.all(|name| snapshot.target(name).is_none());
+        let is_known = |name: &String| {
+            snapshot.target(name).is_some()
+                || snapshot.policy.agents.iter().any(|agent| agent.models.contains_key(&**name))
+        };
+        let is_gone = logged.was_explicit() && !chat.model.iter().chain(&owner).any(is_known);
         let only_routes = match recording.purpose(logged, &snapshot.policy) {
             Purpose::Route => true,
             Purpose::Call if is_gone => return Err(NotResendable::AgentGone),

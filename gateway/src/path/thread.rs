@@ -1,6 +1,7 @@
 //! A conversation that its caller has named, and what is kept of it from turn to turn.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -48,13 +49,22 @@ pub(crate) struct Thread {
     places: BTreeMap<String, Place>,
     /// Who has asked for input, as `agent` or `agent/skill`.
     asker: Option<String>,
+    /// The rule with `sticky: false` that matched the turn which led to that question.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    asker_rule: Option<Arc<str>>,
 }
 
-/// What a conversation is found by.
+/// What a conversation is found by, and how one turn stands to it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ThreadName {
     key: String,
     is_unasked_for: bool,
+    /// The rule with `sticky: false` that matches the turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rule: Option<Arc<str>>,
+    /// Whether that rule makes the turn no part of the conversation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_aside: bool,
 }
 
 /// How a turn ended.
@@ -81,7 +91,7 @@ impl Thread {
     /// A conversation under an id that Usher has just made. No caller or end user can reach another's.
     pub(crate) fn new(identity: &Identity, claimed_user: Option<&str>, id: &str) -> Self {
         let key = Owner::new(identity, claimed_user).conversation_key(id);
-        Self { name: ThreadName { key, is_unasked_for: false }, ..Self::default() }
+        Self { name: ThreadName { key, ..ThreadName::default() }, ..Self::default() }
     }
 
     /// Has it kept only if the agent asks for input, since its caller asked for no conversation.
@@ -108,9 +118,21 @@ impl Thread {
         &self.history
     }
 
+    /// Notes that `rule`, which has `sticky: false`, matches this turn, and says whether the turn
+    /// is therefore an aside.
+    pub(super) fn meet_rule(&mut self, rule: &Arc<str>, names_agent: bool) -> bool {
+        self.name.rule = Some(Arc::clone(rule));
+        self.name.is_aside = match self.asker {
+            // A rule that matches every turn, such as one on the caller, must let an answer through.
+            Some(_) => self.asker_rule != self.name.rule,
+            None => !names_agent,
+        };
+        self.name.is_aside
+    }
+
     /// Where `agent` would start another task of this conversation.
     pub(super) fn place(&self, agent: &str) -> Option<Place> {
-        let place = self.places.get(agent)?.clone();
+        let place = self.places.get(agent).filter(|_| !self.name.is_aside)?.clone();
         Some(Place { task: None, told: Told::default(), kept: None, ..place })
     }
 
@@ -152,16 +174,30 @@ impl ThreadName {
 
     /// Keeps where the conversation is, while its turn is still running.
     pub(super) async fn note_place(&self, context: Context<'_>, target: &Target, place: &Place) {
-        if let Ok(mut thread) = self.read(context).await {
+        if !self.is_aside
+            && let Ok(mut thread) = self.read(context).await
+        {
             thread.places.insert(target.agent.to_string(), place.clone());
             thread.target.get_or_insert_with(|| target.to_string());
             thread.save(context);
         }
     }
 
+    /// An aside may open a question if none is open, and may end its own.
+    fn may_change_question(&self, thread: &Thread, end: Option<&TurnEnd<'_>>) -> bool {
+        let ending = end.and_then(|end| end.ending);
+        match thread.asker {
+            Some(_) => thread.asker_rule == self.rule,
+            None => ending.is_some_and(|ending| ending.state == State::InputRequired),
+        }
+    }
+
     /// Keeps what the next turn will need, before this one's answer goes out.
     pub(crate) async fn update(&self, context: Context<'_>, end: Result<TurnEnd<'_>, &Error>) {
         let Ok(mut thread) = self.read(context).await else { return };
+        if self.is_aside && !self.may_change_question(&thread, end.as_ref().ok()) {
+            return;
+        }
         // The task may be lost or have ended, which must not fail every later turn too.
         let ends_question = |error: &Error| {
             matches!(error, Error::WrongState(_))
@@ -170,10 +206,14 @@ impl ThreadName {
         match end {
             Ok(TurnEnd { target, stage, place, said, ending }) => {
                 let has_asked = ending.is_some_and(|ending| ending.state == State::InputRequired);
-                thread.asker = has_asked.then(|| target.to_string());
+                let asker = has_asked.then(|| target.to_string());
+                if thread.asker != asker {
+                    thread.asker_rule = self.rule.clone().filter(|_| has_asked);
+                    thread.asker = asker;
+                }
                 thread.places.insert(target.agent.to_string(), place.clone());
-                if let Some(ending) =
-                    ending.filter(|e| e.state != State::Failed && !said.is_empty())
+                if let Some(ending) = ending
+                    .filter(|e| e.state != State::Failed && !said.is_empty() && !self.is_aside)
                 {
                     thread.add(Speaker::User, said);
                     thread.add(Speaker::Agent, &ending.parts);

@@ -12,10 +12,11 @@ use usher_router::{Query, Stage};
 
 pub(crate) use self::outcome::{Change, Replay};
 use self::outcome::{Effect, Priced};
+use crate::gateway::Gateway;
 use crate::housekeeping::ago_ms;
 use crate::ledger::Kind;
 use crate::path::Error;
-use crate::path::routing::{Turns, choose, needs_of};
+use crate::path::routing::{EncoderMeter, Turns, choose, needs_of};
 use crate::requests::{LoggedRequest, Purpose, Recording, target_name};
 use crate::snapshot::Snapshot;
 use crate::store::{Call, FoundRequest, Store, TextWanted};
@@ -36,6 +37,8 @@ pub(crate) struct Trial<'a> {
     pub(crate) store: &'a dyn Store,
     pub(crate) in_force: &'a Snapshot,
     pub(crate) proposed: &'a Snapshot,
+    /// The running gateway, which pays a remote encoder. A command has none.
+    pub(crate) gateway: Option<&'a Gateway>,
 }
 
 /// Where a request goes under one policy.
@@ -87,7 +90,8 @@ impl Trial<'_> {
         answers: &mut Answers,
     ) -> Option<(Option<Change>, Priced)> {
         let (old, new) = (&self.in_force.policy, &self.proposed.policy);
-        let (recorded, mut after) = (case.recorded_fate(), case.fate_under(self.proposed).await?);
+        let (recorded, mut after) =
+            (case.recorded_fate(), case.fate_under(self.proposed, self.gateway).await?);
         // Once the proposal is itself in force, only the past is left to compare it with.
         let is_in_force = old.text.expose_secret() == new.text.expose_secret();
         let is_current = case.logged.policy_version == old.version
@@ -95,12 +99,15 @@ impl Trial<'_> {
         let before = if is_in_force || is_current {
             recorded.clone()
         } else {
-            case.fate_under(self.in_force).await?
+            case.fate_under(self.in_force, self.gateway).await?
         };
         let is_barred = case.is_barred_from(&before, new) || after == Fate::Barred;
         // A judge or a cheaper agent made a choice that neither policy makes from the text alone.
         let could_stay = is_current && !is_barred && case.could_recur(new);
-        if could_stay && after != before && case.fate_under(self.in_force).await? == after {
+        if could_stay
+            && after != before
+            && case.fate_under(self.in_force, self.gateway).await? == after
+        {
             after = before.clone();
         }
 
@@ -193,13 +200,16 @@ impl<'a> Case<'a> {
                 .is_none_or(|chosen| hands_over(chosen) && stands_in())
     }
 
-    async fn fate_under(&self, snapshot: &Snapshot) -> Option<Fate> {
+    async fn fate_under(&self, snapshot: &Snapshot, gateway: Option<&Gateway>) -> Option<Fate> {
         let Ok(sender) = self.recording.sender(self.logged, &snapshot.policy) else {
             return Some(Fate::Barred);
         };
         let turns = Turns(&self.request);
         let headers = self.recording.headers(&snapshot.policy);
+        let meter =
+            gateway.and_then(|gateway| EncoderMeter::for_gateway(gateway, &snapshot.policy));
         let query = Query {
+            meter: EncoderMeter::for_router(&meter),
             model: self.request.model.as_deref(),
             owner: self.recording.context.owner.as_deref(),
             is_aside: self.recording.context.is_aside,
@@ -207,10 +217,11 @@ impl<'a> Case<'a> {
             needs: needs_of(&self.request),
             ..Query::new(&turns)
         };
-        match choose(snapshot, Some(&sender), query).await.map(|decision| decision.target) {
+        let chosen = choose(snapshot, Some(&sender), query).await;
+        match EncoderMeter::finish(&meter, chosen).await.map(|decision| decision.target) {
             Ok(Some(target)) => Some(Fate::Routed { agent: target.agent, skill: target.skill }),
             Err(Error::Forbidden(_)) => Some(Fate::Barred),
-            Err(Error::Unavailable(_)) => None,
+            Err(Error::Unavailable(_) | Error::Limit(_)) => None,
             Ok(None) | Err(_) => Some(Fate::Unrouted),
         }
     }

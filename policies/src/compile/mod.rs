@@ -3,6 +3,7 @@
 mod admin;
 mod agents;
 mod callers;
+mod encoder;
 mod endpoints;
 mod issuers;
 mod models;
@@ -83,6 +84,7 @@ impl<'a> Compiler<'a> {
             public: self.public(),
             gateway: self.account(Scope::gateway(), &[], &file.rate, &file.budget),
             routing: file.routing.clone(),
+            encoder_price: self.encoder_price(),
             warnings: Vec::new(),
             operators,
             skills,
@@ -92,6 +94,7 @@ impl<'a> Compiler<'a> {
         self.check_rule_callers(&policy.callers);
         self.check_workflows(&policy);
         self.check_prices_are_known(&policy);
+        self.warn_of_unpriced_encoder(&policy);
         policy
     }
 

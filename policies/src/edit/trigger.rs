@@ -1,4 +1,4 @@
-//! Adds one trigger to a policy's text, in whichever style its skill is written.
+//! Adds one trigger to a policy's text, in whichever style its skill is written, or hides them all.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -39,6 +39,29 @@ pub fn add_trigger(policy: &str, agent: &str, skill: &str, trigger: &str) -> Opt
         .into_iter()
         .map(|(range, text)| [&policy[..range.start], &text, &policy[range.end..]].concat())
         .find(is_right)
+}
+
+/// The text with `"(hidden)"` in place of each trigger and counter-example, and every other line
+/// where it was. It is empty if they cannot all be found.
+pub fn hide_triggers(policy: &str) -> String {
+    let Ok(document) = Document::parse(policy) else { return String::new() };
+    let is_hidden = |leaf: &Leaf| {
+        matches!(leaf.keys()[..], ["agents", _, "skills", _, "triggers" | "counter_examples"])
+    };
+    let mut spans: Vec<_> =
+        document.leaves().into_iter().filter(is_hidden).map(|leaf| leaf.span).collect();
+    // An alias has the span of its anchor.
+    spans.sort_by_key(|span| span.start);
+    spans.dedup();
+    let mut text = String::new();
+    let mut copied = 0;
+    for span in spans {
+        let Some(before) = policy.get(copied..span.start) else { return String::new() };
+        let line_ends = policy[span.clone()].matches('\n');
+        text.extend([before, "\"(hidden)\""].into_iter().chain(line_ends));
+        copied = span.end;
+    }
+    text + &policy[copied..]
 }
 
 type Replacement = (Range<usize>, String);

@@ -32,7 +32,7 @@ pub use self::clock::{Clock, SystemClock};
 pub use self::lease::{Balance, Decide, Lease, Lessor};
 pub use self::local::{Fence, LocalLimiter};
 pub use self::refusal::{Refusal, Shortfall, Unit};
-pub use self::sizing::LARGEST_ANSWER;
+pub use self::sizing::{LARGEST_ANSWER, SHORTEST_USEFUL_CAP};
 use crate::{Account, Budget, Price, Scope, Spend, Window};
 
 /// Decides whether work may start.

@@ -5,7 +5,7 @@ use super::{Ask, Output};
 /// An agent's largest answer, in tokens, unless the policy says.
 pub const LARGEST_ANSWER: u64 = 128_000;
 /// A lower cap would buy a stub, so the call is refused instead.
-const SHORTEST_USEFUL_CAP: u64 = 256;
+pub const SHORTEST_USEFUL_CAP: u64 = 256;
 /// Few answers are longer, so a call may hold this much however many others want the budget.
 const LONG_ANSWER: u64 = 16_384;
 /// Most answers are shorter.

@@ -173,6 +173,10 @@ pub(super) async fn send(
         let record = live.record.lock();
         (record.target.clone(), record.place.clone())
     });
+    // A message that names its task is meant for it.
+    if resumed.is_none() {
+        request = request.set_aside_by_rule(context, identity);
+    }
 
     let live =
         resumed.unwrap_or_else(|| LiveTask::create(context, identity, exchange.id(), &context_id));

@@ -12,7 +12,7 @@ use super::work::{Work, as_tool_error};
 use super::writer::Writer;
 use super::{Session, View, own_tools};
 use crate::front::tasks;
-use crate::path::{self, Claim, Claimed, Context, Error, Exchange, Kept, Native, Request};
+use crate::path::{self, Claim, Claimed, Context, Error, Exchange, Kept, Native, Request, Sender};
 
 const RESOURCE_NOT_FOUND: i64 = -32002;
 
@@ -71,7 +71,7 @@ pub(super) async fn answer(
     }
     let writer = Writer::new(session, id, &meta);
     params.set("_meta", meta);
-    let call = match decode(view, session, method, params, exchange).await {
+    let call = match decode(view, session, &sender, method, params, exchange).await {
         Ok(Ok(call)) => call,
         Ok(Err(result)) => return Ok(Some(result)),
         Err(error) => return as_tool_error(error, exchange).map(Some),
@@ -129,6 +129,7 @@ pub(super) async fn answer(
 async fn decode(
     view: &View<'_>,
     session: &Session<'_>,
+    sender: &Sender,
     method: &str,
     mut params: Value,
     exchange: &mut Exchange<'_>,
@@ -178,7 +179,7 @@ async fn decode(
                     return own_tools::ask(view, &params).await.map(Ok);
                 }
                 None if name == own_tools::FIND && view.agent.is_none() => {
-                    return own_tools::find(view, &params, exchange).await.map(Err);
+                    return own_tools::find(view, sender, &params, exchange).await.map(Err);
                 }
                 None => {
                     return Err(RpcError::new(

@@ -14,7 +14,8 @@ use uuid::Uuid;
 use super::View;
 use super::calls::Call;
 use super::lists::renamed;
-use crate::path::{Error, Exchange, Native, Request, Thread};
+use crate::path::routing::{EncoderMeter, IndexSpend, Search};
+use crate::path::{Error, Exchange, Native, Request, Sender, Thread};
 
 pub(super) const ASK: &str = "ask";
 pub(super) const FIND: &str = "find_tools";
@@ -124,7 +125,7 @@ pub(super) async fn ask(view: &View<'_>, params: &Value) -> Result<Call, Error> 
     let streams = !params["_meta"]["progressToken"].is_null();
     let request = Request::message(parts, target.as_deref(), streams, Native::Ask, Some(thread))?;
     Ok(Call {
-        request: request.answering(context.snapshot),
+        request: request.answering(context.snapshot).set_aside_by_rule(context, identity),
         conversation: Some(conversation),
         uri_prefix: String::new(),
     })
@@ -142,6 +143,7 @@ pub(super) fn ask_result(mut ending: Ending, conversation: Option<String>) -> Va
 
 pub(super) async fn find(
     view: &View<'_>,
+    sender: &Sender,
     params: &Value,
     exchange: &mut Exchange<'_>,
 ) -> Result<Value, Error> {
@@ -149,12 +151,16 @@ pub(super) async fn find(
         LazyLock::new(|| Schema::new(&find_definition()["inputSchema"]));
     let (given, snapshot, caller) =
         (arguments(params, &INPUT)?, view.context.snapshot, &view.identity.caller);
+    let meter = EncoderMeter::for_caller(view.context, sender, Search::Tool, exchange.id());
+    if let Some(meter) = &meter {
+        meter.check_budgets().await?;
+    }
     let toolbox = &snapshot.toolbox;
     if toolbox.finder().is_none() {
         let snapshot = Arc::clone(snapshot);
-        let built = exchange
-            .wait(tokio::task::spawn_blocking(move || snapshot.toolbox.build_finder(&snapshot)))
-            .await?;
+        let gateway = Arc::clone(view.context.gateway);
+        let build = move || snapshot.toolbox.build_finder(&snapshot, IndexSpend::Running(&gateway));
+        let built = exchange.wait(tokio::task::spawn_blocking(build)).await?;
         built
             .into_iter()
             .filter_map(Result::err)
@@ -164,8 +170,14 @@ pub(super) async fn find(
     let allowed = toolbox.tools.values().enumerate().filter(|(_, tool)| tool.is_for(caller));
     let allowed = AgentSet::only(allowed.map(|(index, _)| index));
     let text = given["query"].as_str().unwrap_or_default();
-    let query = Query { caller: Some(view.identity.name()), allowed, ..Query::new(&text) };
-    let found = exchange.wait(finder.search(&query)).await??;
+    let query = Query {
+        caller: Some(view.identity.name()),
+        allowed,
+        meter: EncoderMeter::for_router(&meter),
+        ..Query::new(&text)
+    };
+    let found = exchange.wait(finder.search(&query)).await?;
+    let found = EncoderMeter::finish(&meter, found).await?;
 
     let limit = given["limit"].as_u64().unwrap_or(MAX_FOUND).min(MAX_FOUND) as usize;
     let fitting = found.iter().filter(|found| found.similarity >= LEAST_FIT);

@@ -24,7 +24,24 @@ pub(crate) async fn choose(
     if let Some(tool) = rights.named_server(query.model.filter(|model| model.contains('/')))? {
         return Ok(explicit(tool));
     }
-    let mut query = rights.restrict(query);
+    let query = rights.restrict(query);
+    let hosts = rights.hosts_of(query.model);
+    let Some(first) = hosts.first() else { return choose_among(rights, query).await };
+    if hosts.len() > 1 {
+        let allowed = AgentSet::only(hosts.iter().copied());
+        let routed = Query { model: None, allowed, ..query.clone() };
+        let decision = Box::pin(choose_among(rights, routed)).await?;
+        if decision.target.is_some() {
+            return Ok(decision);
+        }
+    }
+    let model = Some(&**snapshot.policy.agents[*first].name());
+    Box::pin(choose_among(rights, Query { model, ..query })).await
+}
+
+/// Asks the router again, without each agent that it chooses and that cannot have the request.
+async fn choose_among(rights: Rights<'_>, mut query: Query<'_>) -> Result<Decision, Error> {
+    let snapshot = rights.snapshot;
     loop {
         let mut decision = snapshot.router.route(&query).await?;
         decision.candidates.retain(|candidate| rights.allows_skill(&candidate.target));
@@ -117,6 +134,17 @@ impl<'a> Rights<'a> {
         let tool = target.skill.as_deref().filter(|_| is_tool);
         tool.zip(self.sender)
             .is_none_or(|(tool, sender)| sender.caller.allows_tool(&target.agent, tool))
+    }
+
+    /// The sender's agents, by position, that list `model` among their `models`.
+    fn hosts_of(self, model: Option<&str>) -> Vec<usize> {
+        let Some(model) = model else { return Vec::new() };
+        let agents = self.snapshot.policy.agents.iter().enumerate();
+        let listing = agents.filter(|(_, agent)| agent.models.contains_key(model));
+        let is_host = |index: &usize| {
+            self.agents().contains(*index) && self.snapshot.router.find(model).is_none()
+        };
+        listing.map(|(index, _)| index).filter(is_host).collect()
     }
 
     fn restrict(self, query: Query<'a>) -> Query<'a> {

@@ -1,6 +1,9 @@
 //! The route step: gathers what is known of a request, and has its agent chosen.
 
+mod affordability;
+mod aside;
 mod choose;
+mod embeddings;
 mod turns;
 
 use std::pin::pin;
@@ -9,7 +12,10 @@ use std::time::Instant;
 use opentelemetry::trace::SpanKind;
 use usher_router::{Decision, Query, Target};
 
+pub(crate) use self::affordability::Search;
 pub(crate) use self::choose::{caller_named, choose, explain, named_server};
+use self::embeddings::CheckedJudge;
+pub(crate) use self::embeddings::{EncoderMeter, IndexSpend};
 pub(crate) use self::turns::{Turns, decode_query, needs_of};
 use super::judge::AgentJudge;
 use super::memory::Memory;
@@ -52,23 +58,29 @@ pub(super) async fn decide(
     let owner = memory.tool_call_owner().await.or_else(|| conversation_owner(request));
     record(sender, request, owner.as_deref(), exchange);
     let judge = AgentJudge::new(context, sender, &request.chat, exchange.id(), &span);
+    let search = Search::Agent(&request.chat);
+    let meter = EncoderMeter::for_caller(context, sender, search, exchange.id());
+    let checked_judge = CheckedJudge { judge: &judge, meter: meter.as_deref() };
     let query = Query {
         model: request.chat.model.as_deref(),
         owner: owner.as_deref(),
         is_aside: request.hints.is_aside,
         headers: Some(context.headers),
         needs: needs_of(&request.chat),
-        judge: Some(&judge),
+        judge: Some(&checked_judge),
+        meter: EncoderMeter::for_router(&meter),
         ..Query::new(memory)
     };
     let decision = match beyond_routing(context, sender, request)? {
         Some(target) => choose::explicit(target),
         None => {
             let choosing = pin!(choose(context.snapshot, Some(&sender.identity), query));
-            exchange.wait_if_need_be(choosing).await??
+            let chosen = exchange.wait_if_need_be(choosing).await?;
+            EncoderMeter::finish(&meter, chosen).await?
         }
     };
-    exchange.note_decision(&decision, judge.cost());
+    let costs = judge.cost().into_iter().chain(meter.as_ref().and_then(|meter| meter.cost()));
+    exchange.note_decision(&decision, costs.reduce(|sum, cost| sum + cost));
     context.gateway.metrics.count_decision(decision.stage, began.elapsed());
     span.describe(|span| {
         span.text("usher.stage", decision.stage.name());
