@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use usher_policies::limiter::{LedgerPosition, Lessor};
 
 use crate::ledger::{Entry, FOLD_INTERVAL, Ledger};
-use crate::path::Error;
+use crate::path::{Error, Failure};
 use crate::replicas::Peers;
 use crate::store::{Store, TaskFilter, TaskPage};
 
@@ -98,7 +98,9 @@ impl Notes {
             Some((_, note)) => (note.expires_ms > now_ms).then_some(note.value),
             None => bounded(self.store.note(key.to_owned(), now_ms)).await?.map(Arc::from),
         };
-        Ok(value.and_then(|value| serde_json::from_str(&value).ok()))
+        let decode =
+            |value: Arc<str>| serde_json::from_str(&value).map_err(|_| unreadable("note", key));
+        value.map(decode).transpose()
     }
 
     /// Waits until any other replica can read the notes and choices so far, and says whether it can.
@@ -123,6 +125,14 @@ impl Notes {
             unstored.bytes = unstored.notes.values().map(|(_, note)| note.value.len()).sum();
         }
     }
+}
+
+/// The error for a stored record that cannot be decoded, which must never pass for one that is absent.
+/// The decoder's own message is left out, since it may quote a caller's text.
+pub(crate) fn unreadable(kind: &str, id: &str) -> Error {
+    tracing::error!(kind, id, "a stored record cannot be read");
+    Failure::new(500, "unreadable_record", format!("the stored {kind} `{id}` cannot be read"))
+        .into()
 }
 
 /// Waits for the store, but not for long.

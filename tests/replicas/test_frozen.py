@@ -8,7 +8,7 @@ from support import web
 from support.case import Case
 from support.frozen import FIXTURES, Gateway, Rooms, Travel, chat, endpoint_ids
 from support.replica import key_of
-from support.stores import new_database, postgres_program
+from support.stores import dump, new_database, postgres_program, sql
 
 RELEASE = FIXTURES / "9caa2e2"
 MANIFEST = json.loads((RELEASE / "postgres/manifest.json").read_text())
@@ -63,6 +63,33 @@ class Stopped(Thawed):
         self.assertEqual(len(self.gateway.ledger()), sum(row["attempts"] for row in rows))
         self.gateway.run("keys", "create", "app")
         self.gateway.run("audit", "verify", "--head", MANIFEST["audit_head"])
+
+
+class KeyInTheDatabase(Thawed):
+    def test_one_command_moves_it_out(self):
+        gateway, key = (
+            self.gateway,
+            sql(self.database, "SELECT value FROM settings WHERE name = 'audit_key'"),
+        )
+        self.assertIn("usher audit move-key", gateway.start().log)
+        (gateway.folder / "taken").write_text("a key for something else")
+        self.assertIn("another key", gateway.fail("audit", "move-key", "taken"))
+        self.assertIn(key, dump(self.database))
+
+        gateway.run("audit", "move-key", "audit.key")
+        self.assertNotIn(key, dump(self.database))
+        self.assertEqual((gateway.folder / "audit.key").stat().st_mode & 0o077, 0)
+        gateway.chat("app").expect(200)
+        gateway.stop()
+        self.assertIn("audit.key_file", gateway.fail_to_start())
+
+        gateway.file.write_text(
+            gateway.file.read_text().replace("audit: {", "audit: {key_file: audit.key, ")
+        )
+        self.assertIn("guest", gateway.start().models("app"))
+        gateway.run("audit", "verify", "--head", MANIFEST["audit_head"])
+        actions = [entry["action"] for entry in gateway.read("audit")["entries"]]
+        self.assertIn("audit.move_key", actions)
 
 
 class Serving(Thawed):

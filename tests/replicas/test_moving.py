@@ -4,7 +4,7 @@ import shutil
 import threading
 
 from support.case import Case
-from support.replica import callers, room_for
+from support.replica import AUDIT_KEY, callers, room_for
 from support.stores import dump, new_database
 from support.waiting import becomes, eventually, meanwhile
 
@@ -14,6 +14,11 @@ KEYED = {"idempotency-key": "before the move"}
 
 def totals(replica):
     return replica.run_json("usage", "--by", "caller,agent,day")
+
+
+def own_key(replica):
+    """The audit key that a gateway on SQLite has made."""
+    return (replica.folder / "usher.db.state/audit.key").read_text().strip()
 
 
 class Migrate(Case):
@@ -42,7 +47,7 @@ class Migrate(Case):
         self.assertTrue(file.read_bytes() == before, "the SQLite file has changed")
 
         # It has a folder of its own, and so none of the old gateway's files.
-        new = self.new_replica(POLICY, storage=database)
+        new = self.new_replica(POLICY, storage=database, audit_key=own_key(self.old))
         self.assertEqual(totals(new), totals(self.old))
         self.assertEqual(new.ledger(), self.old.ledger())
         new.run("audit", "verify")
@@ -56,16 +61,19 @@ class Migrate(Case):
         new.run("keys", "create", "other")
         new.run("audit", "verify")
 
-    def test_only_the_stores_own_key_can_move_to_a_file(self):
-        self.old.run("migrate", "--to", database := new_database())
-        key = (self.old.folder / "usher.db.state/audit.key").read_text()
-        new = self.new_replica(POLICY, storage=database, audit={"key_file": "audit.key"})
-        (new.folder / "audit.key").write_text("a new key, and so a wrong one")
-        self.assertIn("audit.key_file", new.fail_to_start())
-        (new.folder / "audit.key").write_text(key)
-        self.assertIn("guest", new.start().models("app"))
-        self.assertNotIn(key.strip(), dump(database))
-        self.assertIn("audit.key_file", self.new_replica(POLICY, storage=database).fail_to_start())
+    def test_the_key_stays_out_of_the_database_and_no_other_fits(self):
+        keyless = self.new_replica(POLICY, storage=(database := new_database()), audit_key=None)
+        # A start that came too early does not spoil the database.
+        keyless.fail_to_start()
+        self.assertIn("audit.key_file", self.old.run("migrate", "--to", database))
+        self.assertNotIn(own_key(self.old), dump(database))
+        self.assertIn("audit.key_file", keyless.fail_to_start())
+        stranger = self.new_replica(POLICY, storage=database)
+        self.assertIn("audit.key_file", stranger.fail_to_start())
+
+        elsewhere = ["--from", self.old.folder / "usher.db", "--to", empty := new_database()]
+        self.assertIn("another key", stranger.fail("migrate", *elsewhere))
+        self.assertNotIn("ledger", dump(empty))
 
     def test_a_target_that_is_not_empty_is_refused_untouched(self):
         database = new_database()
@@ -114,8 +122,6 @@ class Backup(Case):
         self.assertLessEqual(stored, {row["root"] for row in rows})
         # The sums are stored apart from the rows, so they agree only in a copy of one moment.
         self.assertEqual(sum(row["attempts"] for row in totals(replica)["rows"]), len(rows))
-        # A new entry gives the new folder its first head.
-        replica.run("keys", "create", "other")
         replica.run("audit", "verify")
         replica.start().chat("app", key=key).expect(200)
         replica.chat("thrifty").expect(402)
@@ -128,8 +134,8 @@ class Backup(Case):
         self.assertIn("exists", replicas[0].fail("backup", "backup.db"))
         self.assertTrue(copy.read_bytes() == content, "the copy was overwritten")
 
-        on_sqlite = self.new_replica(POLICY)
-        shutil.copy(copy, on_sqlite.folder / "usher.db")
+        on_sqlite = self.new_replica(POLICY, storage="usher.db", audit_key=AUDIT_KEY)
+        on_sqlite.run("restore", copy)
         self.check_restored(on_sqlite, *expected)
 
         on_postgres = self.new_replica(POLICY, storage=(database := new_database()))
@@ -141,7 +147,7 @@ class Backup(Case):
     def test_a_copy_of_sqlite_is_restored_with_its_audit_key(self):
         source, restored = self.new_replica(POLICY).start(), self.new_replica(POLICY)
         copy, *expected = self.back_up_under_load([source])
-        shutil.copy(copy, restored.folder / "usher.db")
         (restored.folder / "usher.db.state").mkdir()
         shutil.copy(source.folder / "usher.db.state/audit.key", restored.folder / "usher.db.state")
+        restored.run("restore", copy)
         self.check_restored(restored, *expected)

@@ -1,7 +1,7 @@
 """What a replica makes of the stores that it is pointed at."""
 
 from support.case import Case
-from support.replica import Replica, callers, room_for
+from support.replica import AUDIT_KEY, Replica, callers, room_for
 from support.stores import PASSWORD, Redis, dump, new_database, sql, temporary_folder
 from support.waiting import becomes, together
 
@@ -50,6 +50,16 @@ class Starting(Case):
         for command in (["usage"], ["keys", "create", "app"], ["backup", "backup.db"]):
             self.assertIn("newer", replica.fail(*command))
         self.assertEqual(dump(database), before)
+
+    def test_a_new_store_needs_its_key_in_a_file(self):
+        keyless = self.new_replica(POLICY, storage=(database := new_database()), audit_key=None)
+        self.assertIn("audit.key_file", keyless.fail_to_start())
+        self.assertIn("audit.key_file", keyless.fail("keys", "create", "app"))
+        self.new_replica(POLICY, storage=database).start().chat("app").expect(200)
+        self.assertNotIn(AUDIT_KEY, dump(database))
+        self.assertIn("audit.key_file", keyless.fail_to_start())
+        stranger = self.new_replica(POLICY, storage=database, audit_key="a key of another store")
+        self.assertIn("audit.key_file", stranger.fail_to_start())
 
     def test_a_database_that_does_not_exist_is_named(self):
         replica = self.new_replica(POLICY, storage=(database := f"{new_database()}_not"))

@@ -40,13 +40,11 @@ class Backup(Case):
         self.assertEqual(copy.stat().st_mode & 0o007, 0, "anyone can read the copy")
 
         restored = Gateway(self.stack, self.agent, callers=budget(100_000))
-        shutil.copy(copy, restored.folder / "usher.db")
         (restored.folder / "usher.db.state").mkdir()
         shutil.copy(gateway.folder / "usher.db.state/audit.key", restored.folder / "usher.db.state")
+        restored.output("restore", str(copy))
         with closing(sqlite3.connect(restored.folder / "usher.db")) as database:
             self.assertEqual(database.execute("PRAGMA integrity_check").fetchall(), [("ok",)])
-        # Calls that were in flight are settled by the first start.
-        restored.start().stop()
         restored.output("audit", "verify")
         roots = [row["root"] for row in restored.ledger()]
         self.assertEqual(len(roots), len(set(roots)))

@@ -73,6 +73,11 @@ impl Chain {
         hex::encode(self.key.clone().chain_update(parts.to_string()).finalize().into_bytes())
     }
 
+    /// What shows that two keys are the same, and reveals neither.
+    pub(super) fn proof(&self) -> String {
+        self.sign(&json!(["proof"]))
+    }
+
     pub(super) fn mac_of(&self, entry: &AuditEntry) -> String {
         let AuditEntry { seq, at_ms, actor, action, detail, previous, .. } = entry;
         self.sign(&json!(["entry", seq, at_ms, actor, action, detail, previous]))

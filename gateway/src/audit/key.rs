@@ -3,20 +3,25 @@
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
+use super::Audit;
 use crate::auth::new_key;
 use crate::store::{StateFolder, Store};
 
-/// The key itself, where replicas have no file to share.
+/// The key itself, in a store that an earlier release made for replicas with no `audit.key_file`.
 pub(crate) const STORED_KEY: &str = "audit_key";
 /// Something derived from it, by which replicas know that they have the same one.
-const KEY_PROOF: &str = "audit_key_proof";
+pub(super) const KEY_PROOF: &str = "audit_key_proof";
+pub(crate) const NEEDS_FILE: &str = "a PostgreSQL store needs `audit.key_file`, with the same key \
+    on every replica. For a new store, make one with `(umask 077 && openssl rand -hex 32 > audit.key)`";
 const ANOTHER_KEY: &str = "`audit.key_file` does not hold the key that this store was written with";
+const HOW_TO_MOVE: &str = "`usher audit move-key` moves the store's key to a file";
 const SHORTEST_KEY: usize = 16;
 
-/// That of `key_file`, or else the store's, or else one that is made on first use.
+/// That of `key_file`, or else the store's, or else, for SQLite, one that is made on first use.
 pub(super) async fn find(
     store: &dyn Store,
     state: &StateFolder,
@@ -24,22 +29,43 @@ pub(super) async fn find(
 ) -> Result<Vec<u8>> {
     let own = state.audit_key();
     fs::create_dir_all(own.with_file_name(""))?;
-    if let Some(path) = key_file {
-        let (key, stored) = (read(path)?, store.setting(STORED_KEY, None).await?);
-        ensure!(stored.is_none_or(|stored| stored.as_bytes() == key), ANOTHER_KEY);
-        return Ok(key);
+    match (key_file, store.setting(STORED_KEY, None).await?) {
+        (Some(path), None) => read(path),
+        (Some(path), Some(stored)) => {
+            let key = read(path).context(HOW_TO_MOVE)?;
+            ensure!(key == stored.as_bytes(), "{ANOTHER_KEY}; {HOW_TO_MOVE}");
+            Ok(key)
+        }
+        (None, Some(stored)) => {
+            tracing::warn!("the audit key is in the database that it protects; {HOW_TO_MOVE}");
+            Ok(stored.into())
+        }
+        (None, None) => {
+            let has_proof = store.setting(KEY_PROOF, None).await?.is_some();
+            ensure!(!has_proof, "this store's key is in a file; name it in `audit.key_file`");
+            ensure!(!store.is_shared(), NEEDS_FILE);
+            if !own.exists() {
+                write_new(&own, &new_key()?)?;
+            }
+            read(&own)
+        }
     }
-    // In this order, since a replica that starts at the same time stores its key before its proof.
-    let has_proof = store.setting(KEY_PROOF, None).await?.is_some();
-    let proposed = (store.is_shared() && !has_proof).then(new_key).transpose()?;
-    match store.setting(STORED_KEY, proposed).await? {
-        Some(key) => Ok(key.into()),
-        None if has_proof => bail!("this store was written with `audit.key_file`; give that file"),
-        None if own.exists() => read(&own),
-        None => make(&own)
-            .with_context(|| format!("cannot write {}", own.display()))
-            .and_then(|()| read(&own)),
-    }
+}
+
+/// Writes the key that the store holds to `path`, and only then takes it out of the store.
+pub(crate) async fn move_out(
+    store: Arc<dyn Store>,
+    state: &StateFolder,
+    path: &Path,
+) -> Result<Audit> {
+    let key = store.setting(STORED_KEY, None).await?.context("the store does not hold its key")?;
+    write_new(path, &key)?;
+    ensure!(read(path)? == key.as_bytes(), "{} exists, and holds another key", path.display());
+    let audit = Audit::open(Arc::clone(&store), state, Some(path)).await?;
+    let (name, proof) = audit.key_proof();
+    store.setting(name, Some(proof)).await?;
+    store.remove_setting(STORED_KEY).await?;
+    Ok(audit)
 }
 
 /// Refuses a key that is not that of the other replicas. One that is now in a file leaves the store.
@@ -52,7 +78,7 @@ pub(super) async fn agree(store: &dyn Store, proof: String, is_from_file: bool) 
     Ok(())
 }
 
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+fn read(path: &Path) -> Result<Vec<u8>> {
     let read = || {
         let key = fs::read(path)?.trim_ascii().to_vec();
         ensure!(key.len() >= SHORTEST_KEY, "it is shorter than {SHORTEST_KEY} bytes");
@@ -61,15 +87,19 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     read().with_context(|| format!("cannot read the audit log's key, {}", path.display()))
 }
 
-/// The file appears whole, readable by its owner alone. Of two processes, the first one's stays.
-fn make(path: &Path) -> Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
-    writeln!(file, "{}", new_key()?)?;
-    file.as_file().sync_all()?;
-    match file.persist_noclobber(path) {
-        Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => {
-            Err(failure.error.into())
+/// The file appears whole, readable by its owner alone. One that exists already stays.
+fn write_new(path: &Path, key: &str) -> Result<()> {
+    let write = || {
+        let folder = std::path::absolute(path)?.with_file_name("");
+        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+        writeln!(file, "{key}")?;
+        file.as_file().sync_all()?;
+        match file.persist_noclobber(path) {
+            Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => {
+                Err(failure.error)
+            }
+            _ => fs::File::open(folder)?.sync_all(),
         }
-        _ => Ok(()),
-    }
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -3,6 +3,7 @@
 mod chain;
 pub(crate) mod key;
 mod refusals;
+mod restore;
 mod verify;
 
 use std::path::Path;
@@ -77,7 +78,8 @@ impl From<AuditEntry> for ListedEntry {
             time: Timestamp::from_millisecond(entry.at_ms).unwrap_or_default(),
             actor: entry.actor,
             action: entry.action,
-            detail: serde_json::from_str(&entry.detail).unwrap_or_default(),
+            detail: serde_json::from_str(&entry.detail)
+                .unwrap_or_else(|_| json!({"unreadable": entry.detail})),
         }
     }
 }
@@ -89,7 +91,7 @@ impl Audit {
         key_file: Option<&Path>,
     ) -> anyhow::Result<Self> {
         let chain = Chain::new(&key::find(&*store, state, key_file).await?, state)?;
-        key::agree(&*store, chain.sign(&json!(["proof"])), key_file.is_some()).await?;
+        key::agree(&*store, chain.proof(), key_file.is_some()).await?;
         Ok(Self {
             chain: Arc::new(chain),
             store,
@@ -98,6 +100,11 @@ impl Audit {
             written: tokio::sync::Mutex::default(),
             pruning: tokio::sync::Mutex::default(),
         })
+    }
+
+    /// The setting by which a store refuses any other key.
+    pub(crate) fn key_proof(&self) -> (&'static str, String) {
+        (key::KEY_PROOF, self.chain.proof())
     }
 
     /// A secret for another purpose, which lasts as long as the audit log's key.
@@ -191,10 +198,13 @@ impl Audit {
         Ok(())
     }
 
-    /// Has this replica vouch for the entries that others have added too.
-    async fn witness(&self) -> anyhow::Result<()> {
-        let last = self.store.audit_before(Page { before: i64::MAX, limit: 1 }).await?.pop();
-        let signed = last.filter(|entry| self.chain.mac_of(entry) == entry.mac);
+    async fn last_entry(&self) -> anyhow::Result<Option<AuditEntry>> {
+        Ok(self.store.audit_before(Page { before: i64::MAX, limit: 1 }).await?.pop())
+    }
+
+    /// Saves the store's head, and so vouches for the entries that others have added too.
+    pub(crate) async fn witness(&self) -> anyhow::Result<()> {
+        let signed = self.last_entry().await?.filter(|entry| self.chain.mac_of(entry) == entry.mac);
         self.save(signed.map(|entry| entry.head())).await
     }
 

@@ -39,7 +39,9 @@ impl Audit {
         let saved = self.chain.saved_head();
         let anchors: Vec<&Head> = saved.iter().chain(&witnessed).collect();
         let mut verdict = Verdict::default();
-        let (mut first, mut last, mut pruned) = (None, None::<Head>, 0);
+        let mut before_first = None;
+        let mut last = None::<Head>;
+        let mut pruned = 0;
         let _no_pruning = self.pruning.lock().await;
         loop {
             let entries = self
@@ -52,10 +54,19 @@ impl Audit {
             for entry in entries {
                 let is_anchored =
                     anchors.iter().all(|anchor| anchor.seq != entry.seq || anchor.mac == entry.mac);
+                let follows = entry.follows();
                 let is_linked = last
                     .as_ref()
-                    .is_none_or(|last| last.seq + 1 != entry.seq || last.mac == entry.previous);
-                last.iter().for_each(|last| verdict.report_missing(last.seq + 1, entry.seq - 1));
+                    .is_none_or(|last| last.seq != follows || last.mac == entry.previous);
+                last.iter().for_each(|last| verdict.report_missing(last.seq + 1, follows));
+                // Whoever has the key could forge a restore, so one excuses no witnessed entry.
+                let is_lost = |head: &&Head| follows < head.seq && head.seq < entry.seq;
+                if let Some(lost) = witnessed.as_ref().filter(is_lost) {
+                    verdict.report(format!(
+                        "entry {} was lost in the restore that entry {} records",
+                        lost.seq, entry.seq
+                    ));
+                }
                 if self.chain.mac_of(&entry) != entry.mac {
                     verdict.report(format!(
                         "entry {} was edited, or signed with another key",
@@ -70,12 +81,12 @@ impl Audit {
                         .unwrap_or(pruned);
                 }
                 verdict.entries += 1;
-                first = first.or(Some(entry.seq));
+                before_first.get_or_insert(follows);
                 last = Some(entry.head());
             }
         }
 
-        first.iter().for_each(|first| verdict.report_missing(pruned + 1, first.saturating_sub(1)));
+        verdict.report_missing(pruned + 1, before_first.unwrap_or(pruned));
         let end = last.as_ref().map_or(0, |last| last.seq);
         verdict.report_missing(
             end.saturating_add(1),

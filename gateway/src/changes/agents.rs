@@ -118,7 +118,7 @@ impl PolicyKeeper {
         actor: &str,
     ) -> Result<bool, EditError> {
         let _turn = self.turn_with_agents().await?;
-        if !self.gateway.registry.sections().contains_key(&name) {
+        if !self.gateway.registry.has(&name) {
             return Ok(false);
         }
         self.remove(&[name], actor, "agent.remove").await.map(|()| true)

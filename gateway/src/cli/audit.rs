@@ -1,13 +1,14 @@
 //! `usher audit`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use serde_json::json;
 
-use super::OpenStore;
 use super::output::{say, table};
-use crate::audit::{Head, ListedEntry, Verdict};
-use crate::store::{OversightStore, Page};
+use super::{ACTOR, OpenStore};
+use crate::audit::{Head, ListedEntry, Verdict, key};
+use crate::store::{OversightStore, Page, StateFolder};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -32,6 +33,11 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Move the audit key out of a store that holds it, and into a file for `audit.key_file`
+    MoveKey {
+        /// The file to create [default: the policy's `audit.key_file`]
+        file: Option<PathBuf>,
+    },
 }
 
 pub(super) async fn run(config: &Path, command: Command) -> anyhow::Result<()> {
@@ -46,7 +52,19 @@ pub(super) async fn run(config: &Path, command: Command) -> anyhow::Result<()> {
             list(entries.into_iter().map(Into::into).collect(), json)
         }
         Command::Verify { head, json } => report(&opened.audit().await?.verify(head).await?, json),
+        Command::MoveKey { file } => move_key(opened, file).await,
     }
+}
+
+async fn move_key(opened: OpenStore, file: Option<PathBuf>) -> anyhow::Result<()> {
+    let file = file.or(opened.storage.audit_key.clone());
+    let file = file.context("name the file for the key, as in `usher audit move-key audit.key`")?;
+    let audit = key::move_out(opened.store, &StateFolder::of(&opened.storage), &file).await?;
+    audit.record(ACTOR, "audit.move_key", &json!({})).await;
+    say!(
+        "Moved the key to {}. Give each replica a copy as `audit.key_file` before it next starts.",
+        file.display()
+    )
 }
 
 fn list(entries: Vec<ListedEntry>, json: bool) -> anyhow::Result<()> {

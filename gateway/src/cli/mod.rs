@@ -11,6 +11,7 @@ mod keys;
 pub(crate) mod output;
 mod replay;
 mod replicas;
+mod restore;
 mod route;
 mod store;
 pub(crate) mod usage;
@@ -89,6 +90,11 @@ enum Command {
         /// The SQLite file to create
         file: PathBuf,
     },
+    /// Replace the store with a backup, so that nothing runs twice and no revoked key returns
+    Restore {
+        /// The file that `usher backup` wrote
+        file: PathBuf,
+    },
     /// Copy a SQLite store into an empty PostgreSQL database
     Migrate(copy::Migration),
     /// Print the policy's JSON Schema
@@ -123,6 +129,7 @@ pub(crate) fn run() -> anyhow::Result<()> {
             Command::Audit(command) => audit::run(&config, command).await,
             Command::Replicas(options) => replicas::run(&config, options).await,
             Command::Backup { file } => copy::back_up(&config, &file).await,
+            Command::Restore { file } => restore::run(&config, &file).await,
             Command::Migrate(migration) => copy::migrate(&config, migration).await,
             Command::Schema => say!("{:#}", PolicyFile::schema()),
         }

@@ -9,7 +9,10 @@ use parking_lot::Mutex;
 use usher_policies::Registrations;
 
 use crate::audit::Audit;
+use crate::notes::unreadable;
+use crate::path::Error;
 use crate::sealer::Sealer;
+use crate::snapshot::Snapshot;
 use crate::store::{Registration, Store};
 
 pub(crate) struct Registry {
@@ -19,7 +22,8 @@ pub(crate) struct Registry {
 }
 
 struct Registered {
-    section: String,
+    /// `None` if the store's cannot be decrypted.
+    section: Option<String>,
     lease: Option<Duration>,
     renewed: Instant,
     /// The store's count of those that reached any replica, as it was last read.
@@ -44,13 +48,13 @@ impl Registry {
     pub(crate) async fn reload(&self) -> Result<bool> {
         let (before, mut agents) = (self.sections(), BTreeMap::new());
         for Registration { name, lease_ms, section } in self.store.registrations().await? {
-            let Some(section) = self.sealer.open(&name, section) else {
-                tracing::warn!(
+            let section = self.sealer.open(&name, section);
+            if section.is_none() {
+                tracing::error!(
                     agent = name,
-                    "a registration was stored under another audit key, and is not used"
+                    "a registration is damaged, or was stored under another audit key"
                 );
-                continue;
-            };
+            }
             let lease = lease_ms.map(|lease| Duration::from_millis(lease.unsigned_abs()));
             let known =
                 self.agents.lock().get(&name).map(|agent| (agent.renewed, agent.heartbeats));
@@ -65,8 +69,21 @@ impl Registry {
         self.agents
             .lock()
             .iter()
-            .map(|(name, agent)| (name.clone(), agent.section.clone()))
+            .filter_map(|(name, agent)| Some((name.clone(), agent.section.clone()?)))
             .collect()
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.agents.lock().contains_key(name)
+    }
+
+    /// Fails for an `agent` or `agent/skill` whose registration cannot be read, so that its requests
+    /// do not go to another.
+    pub(crate) fn check_readable(&self, snapshot: &Snapshot, target: &str) -> Result<(), Error> {
+        let name = target.split('/').next().unwrap_or_default();
+        let is_unreadable = snapshot.target(name).is_none()
+            && self.agents.lock().get(name).is_some_and(|agent| agent.section.is_none());
+        if is_unreadable { Err(unreadable("registration", name)) } else { Ok(()) }
     }
 
     pub(crate) async fn put(
@@ -82,7 +99,7 @@ impl Registry {
             .await?;
         self.agents.lock().insert(
             name.to_owned(),
-            Registered { section, lease, renewed: Instant::now(), heartbeats: 0 },
+            Registered { section: Some(section), lease, renewed: Instant::now(), heartbeats: 0 },
         );
         Ok(())
     }

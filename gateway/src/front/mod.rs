@@ -37,6 +37,7 @@ fn is_anyone(context: Context<'_>, identity: &Identity) -> bool {
 
 /// The agent of `agent` or `agent/skill`. Unlike chat's `model`, an unknown name is a mistake.
 fn named(context: Context<'_>, identity: &Identity, name: &str) -> Result<Target, Error> {
+    context.gateway.registry.check_readable(context.snapshot, name)?;
     let target = context.snapshot.target(name);
     let target =
         target.ok_or_else(|| Error::NotFound("there is no agent of that name".to_owned()))?;

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::Serialize;
+use sha2::{Digest, Sha256};
 use usher_policies::limiter::LedgerPosition;
 
 use super::{Entry, Record};
@@ -227,22 +228,39 @@ impl Segment {
         tokio::task::spawn_blocking(move || segment.entries()).await?
     }
 
-    /// This blocks. A line that a power cut left damaged is reported and skipped.
+    /// This blocks.
     fn entries(&self) -> io::Result<Vec<Entry>> {
         let mut bytes = Vec::with_capacity(self.length as usize);
         if let Some(mut file) = self.file.as_ref() {
             io::Seek::rewind(&mut file)?;
             file.take(self.length).read_to_end(&mut bytes)?;
         }
-        let parse = |line: &[u8]| {
-            let warn = |_: &_| tracing::warn!(segment = %self.path.display(), "skipped a damaged journal line");
-            serde_json::from_slice(line).inspect_err(warn).ok()
-        };
-        let lines = bytes.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
-        Ok(lines
-            .filter_map(parse)
-            .chain(self.unwritten.iter().map(|record| Entry::Attempt(Box::new(record.clone()))))
-            .collect())
+        let mut entries = Vec::new();
+        let mut damaged = Vec::new();
+        for line in bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| *line != b"\n") {
+            match serde_json::from_slice(line) {
+                Ok(entry) => entries.push(entry),
+                // Nothing was done on the strength of a write that did not finish.
+                Err(_) if !line.ends_with(b"\n") => {
+                    tracing::warn!(segment = %self.path.display(), "skipped an unfinished journal line");
+                }
+                Err(_) => {
+                    damaged.extend_from_slice(line);
+                    entries.extend(Entry::in_place_of_damaged(line));
+                }
+            }
+        }
+        if !damaged.is_empty() {
+            // The segment is deleted once it is folded, and a later one may get its number.
+            let kept = self
+                .path
+                .with_extension(format!("{}.damaged", hex::encode(&Sha256::digest(&damaged)[..4])));
+            fs::write(&kept, damaged)?;
+            tracing::error!(kept = %kept.display(), "journal lines cannot be read, and are set aside");
+        }
+        entries
+            .extend(self.unwritten.iter().map(|record| Entry::Attempt(Box::new(record.clone()))));
+        Ok(entries)
     }
 }
 

@@ -41,6 +41,15 @@ pub(super) async fn replay(store: &dyn Store, place: &JournalPlace) -> Result<()
     Ok(())
 }
 
+/// Adds another store's records, ignoring those that `store` has.
+pub(crate) async fn adopt(store: &dyn Store, records: Vec<Record>) -> Result<()> {
+    log_lost_requests(store, records.iter()).await?;
+    let entries = records.into_iter().map(|record| Entry::Attempt(Box::new(record)));
+    store.record(String::new(), entries.collect()).await?;
+    // The interrupted ones have only been set aside.
+    store.retire(Some(String::new())).await.map(drop)
+}
+
 /// Ends the leases of one process or of all, and charges the calls that they had in flight.
 pub(crate) async fn retire(store: &dyn Store, process: Option<String>) -> Result<()> {
     let interrupted = store.retire(process).await?;

@@ -7,7 +7,7 @@ use super::Error;
 
 const MAX_MESSAGE_BYTES: usize = 1000;
 /// The codes that a task can fail with. Metrics need them as constants.
-const CODES: [&str; 15] = [
+const CODES: [&str; 16] = [
     "agent_busy",
     "agent_refused",
     "agent_timeout",
@@ -23,6 +23,7 @@ const CODES: [&str; 15] = [
     "schema_mismatch",
     "stopped",
     "too_large",
+    "unreadable_record",
 ];
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema, thiserror::Error)]

@@ -59,6 +59,11 @@ impl StateFolder {
         self.0.join("offers")
     }
 
+    /// Where a restore to PostgreSQL works, and keeps the store that it replaces.
+    pub(crate) fn restores(&self) -> PathBuf {
+        self.0.join("restores")
+    }
+
     pub(crate) fn audit_key(&self) -> PathBuf {
         self.0.join("audit.key")
     }

@@ -29,7 +29,7 @@ pub(crate) use self::requests::{
 };
 pub(crate) use self::roster::{RosterOutcome, RosterStore, RosterUpdate};
 pub(crate) use self::sql::SqlStore;
-pub(crate) use self::tasks::{Callback, Full, TaskQuery, TaskRow, TaskStore};
+pub(crate) use self::tasks::{Callback, Full, StoredTask, TaskQuery, TaskRow, TaskStore};
 use crate::ledger::{Entry, Record};
 use crate::report::{Answer, Question};
 

@@ -38,6 +38,9 @@ pub(crate) trait OversightStore {
     /// `prune_through`. Returns the last one added.
     async fn extend_audit(&self, prune_through: i64, extend: Extend) -> Result<Option<Head>>;
 
+    /// Stores the `previous` and `mac` of entries that it has.
+    async fn replace_audit_signatures(&self, entries: Vec<AuditEntry>) -> Result<()>;
+
     /// Newest first.
     async fn audit_before(&self, page: Page) -> Result<Vec<AuditEntry>>;
 

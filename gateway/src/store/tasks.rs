@@ -26,15 +26,33 @@ pub(crate) trait TaskStore {
     /// A task's record.
     async fn task(&self, id: String) -> Result<Option<String>>;
 
-    /// Records, newest first.
-    async fn tasks(&self, query: TaskQuery) -> Result<Vec<String>>;
+    /// The name of a task's state.
+    async fn task_state(&self, id: String) -> Result<Option<String>>;
+
+    /// Newest first.
+    async fn tasks(&self, query: TaskQuery) -> Result<Vec<StoredTask>>;
+
+    /// Those that have not ended, oldest first, after the id `after`.
+    async fn open_tasks(&self, after: String, limit: u16) -> Result<Vec<StoredTask>>;
+
+    /// Like `save_task`, whatever the stored revision. No process may be serving the store.
+    async fn overwrite_task(&self, task: TaskRow) -> Result<()>;
+
+    /// Ends a task whose record cannot be decoded. The record stays.
+    async fn fail_unreadable_task(&self, id: String, expires_ms: i64) -> Result<()>;
 
     /// By the name of their state.
     async fn task_counts(&self) -> Result<BTreeMap<String, i64>>;
 
-    /// The records, oldest first, of active tasks that no live process has, and of paused ones
-    /// that are past their deadline.
-    async fn due_tasks(&self, runner: String, now_ms: i64, limit: u16) -> Result<Vec<String>>;
+    /// Active tasks that no live process has, and paused ones that are past their deadline. They
+    /// come oldest first, after the id `after`.
+    async fn due_tasks(
+        &self,
+        runner: String,
+        now_ms: i64,
+        after: String,
+        limit: u16,
+    ) -> Result<Vec<StoredTask>>;
 
     /// The ids and revisions of the active tasks that `runner` wrote last.
     async fn tasks_of(&self, runner: String) -> Result<Vec<(String, i64)>>;
@@ -81,6 +99,17 @@ pub(crate) struct TaskRow {
     pub(crate) record: String,
     /// Those that the record has only now come to name.
     pub(crate) payloads: Vec<Payload>,
+}
+
+/// A task's record, with what is known of the task even if that cannot be decoded.
+pub(crate) struct StoredTask {
+    pub(crate) id: String,
+    pub(crate) caller: String,
+    pub(crate) agent: String,
+    /// Its deadline or, once it has ended, its expiry.
+    pub(crate) due_ms: i64,
+    /// JSON.
+    pub(crate) record: String,
 }
 
 /// Whose share of the queue is used up.

@@ -316,8 +316,9 @@ async fn messages_arrive_once_and_in_order(store: &SqlStore) {
 }
 
 async fn a_task_has_one_writer_and_is_due_only_without_a_live_one(store: &SqlStore) {
-    let (payload, due) =
-        (Payload::of(&"text"), async || store.due_tasks("z".into(), 0, 9).await.unwrap());
+    let (payload, due) = (Payload::of(&"text"), async || {
+        store.due_tasks("z".into(), 0, String::new(), 9).await.unwrap()
+    });
     join(store, "a").await;
     let first = TaskRow { payloads: vec![payload.clone()], ..task("t", 1, "a") };
     let callback = Callback { task: "t".into(), ..Callback::default() };

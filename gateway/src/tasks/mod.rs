@@ -41,7 +41,6 @@ use self::lines::Lines;
 pub(crate) use self::locks::{OpenCall, ResourceLock};
 use self::news::Board;
 pub(crate) use self::news::News;
-#[allow(unused_imports, reason = "for `usher restore`")]
 pub(crate) use self::park::park;
 pub(crate) use self::payload::{Content, Payload};
 pub(crate) use self::record::{
@@ -53,9 +52,9 @@ pub(crate) use self::seen::{Channel, NOT_TAKEN};
 pub(crate) use self::view::ShownTask;
 use crate::audit::Audit;
 use crate::gateway::Gateway;
-use crate::notes::bounded;
+use crate::notes::{bounded, unreadable};
 use crate::owner::Owner;
-use crate::path::{Error, Failure};
+use crate::path::Error;
 use crate::sealer::Sealer;
 use crate::store::TaskQuery;
 
@@ -106,10 +105,6 @@ pub(crate) fn missing() -> Error {
     Error::NotFound("there is no such task, or it has expired".to_owned())
 }
 
-fn unreadable(what: &str) -> Error {
-    Failure::new(500, "unreadable_record", format_args!("a stored {what} cannot be read")).into()
-}
-
 /// For an action whose sender saw the task as it no longer is.
 pub(crate) fn changed() -> Error {
     Error::WrongState("the task has changed since it was read; read it again".to_owned())
@@ -117,7 +112,7 @@ pub(crate) fn changed() -> Error {
 
 pub(crate) async fn find(gateway: &Gateway, id: &str) -> Result<Option<Task>, Error> {
     let record = bounded(gateway.store.task(id.to_owned())).await?;
-    record.map(|json| Task::read(&json).ok_or_else(|| unreadable("task"))).transpose()
+    record.map(|json| Task::read(&json).ok_or_else(|| unreadable("task", id))).transpose()
 }
 
 pub(crate) async fn load(gateway: &Gateway, id: &str) -> Result<Task, Error> {
@@ -132,9 +127,9 @@ pub(crate) async fn list(
     let limit = usize::from(query.limit);
     let records =
         bounded(gateway.store.tasks(TaskQuery { limit: query.limit + 1, ..query })).await?;
-    let tasks: Vec<_> = records.iter().take(limit).filter_map(|json| Task::read(json)).collect();
+    let tasks: Vec<_> = records.iter().take(limit).map(ShownTask::listed).collect();
     let next = tasks.last().filter(|_| records.len() > limit).map(|last| last.id.clone());
-    Ok((tasks.iter().map(ShownTask::outline).collect(), next))
+    Ok((tasks, next))
 }
 
 pub(crate) fn now_ms() -> i64 {

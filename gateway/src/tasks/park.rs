@@ -14,8 +14,7 @@ use crate::store::TaskRow;
 const SKIPPED_REVISIONS: i64 = 1_000_000;
 
 /// The row that has an open task wait for a decision. `later_state` is its state in the store that
-/// the backup replaces. The row's revision is not the next one, so `save_task` would refuse it.
-#[expect(dead_code, reason = "for `usher restore`")]
+/// the backup replaces. The row's revision is not the next one, so it is for `overwrite_task`.
 pub(crate) fn park(
     record: &str,
     answer_deadline: Duration,

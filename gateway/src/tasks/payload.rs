@@ -12,7 +12,7 @@ use usher_agents::message::{Ending, Part};
 use usher_agents::value::Edit;
 
 use crate::gateway::Gateway;
-use crate::notes::bounded;
+use crate::notes::{bounded, unreadable};
 use crate::path::{Error, Native, Order, Request};
 
 #[derive(Clone)]
@@ -48,7 +48,7 @@ impl Payload {
     ) -> Result<T, Error> {
         let json = bounded(gateway.store.payload(hash.to_owned())).await?;
         let read = json.and_then(|json| serde_json::from_slice(&json).ok());
-        read.ok_or_else(|| super::unreadable("request or answer"))
+        read.ok_or_else(|| unreadable("request or answer", hash))
     }
 }
 
@@ -86,7 +86,8 @@ impl Content {
             Self::Neutral { parts, data } => Ending { data, ..Ending::of(parts) },
             Self::Chat(completion) => {
                 let message = &completion["choices"][0]["message"];
-                let listed = message.each("content").iter().filter_map(|part| part.text("text"));
+                let listed = message.each("content").iter().filter(|part| part["type"] == "text");
+                let listed = listed.filter_map(|part| part.text("text"));
                 let whole = message.text("content").or(message.text("refusal"));
                 let text: String = whole.into_iter().chain(listed).collect();
                 Ending::of(Vec::from_iter((!text.is_empty()).then_some(Part::Text(text))))

@@ -330,11 +330,9 @@ impl Spent {
 pub(crate) type Address = Option<(usize, usize)>;
 
 impl Task {
+    /// `None` if it cannot be decoded.
     pub(super) fn read(json: &str) -> Option<Self> {
-        let warn = |error: &serde_json::Error| {
-            tracing::error!(column = error.column(), "a stored task cannot be read");
-        };
-        serde_json::from_str(json).inspect_err(warn).ok()
+        serde_json::from_str(json).ok()
     }
 
     pub(crate) fn state(&self) -> State {

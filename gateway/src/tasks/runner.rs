@@ -24,11 +24,11 @@ const SWEPT_AT_ONCE: u16 = 200;
 
 /// Takes over the tasks that another process left, and ends those that nobody answered in time.
 pub(crate) async fn keep_resuming(gateway: &Arc<Gateway>) {
+    let mut last_reported = String::new();
     loop {
         // A failing store is reported by the ledger's writer.
-        if gateway.leaving.is_cancelled() || !resume_some(gateway).await.unwrap_or(false) {
-            tokio::time::sleep(SWEEP_INTERVAL).await;
-        }
+        drop(sweep(gateway, &mut last_reported).await);
+        tokio::time::sleep(SWEEP_INTERVAL).await;
     }
 }
 
@@ -53,24 +53,45 @@ pub(crate) async fn keep_handing_on(gateway: &Gateway) {
     }
 }
 
-/// Returns whether there were any.
-async fn resume_some(gateway: &Arc<Gateway>) -> anyhow::Result<bool> {
-    let (process, mut has_any) = (&gateway.peers.id, false);
-    let due = gateway.store.due_tasks(process.clone(), now_ms(), SWEPT_AT_ONCE).await?;
-    for mut task in due.iter().filter_map(|json| Task::read(json)) {
-        count_open_requests(gateway, &mut task).await?;
-        if task.state().is_paused() {
-            let late = Failure::new(504, "no_answer", "nobody answered its question in time");
-            let late =
-                Failure { step: task.asking_step.take(), may_have_run: task.is_parked, ..late };
-            task.outcome = Outcome { state: State::Queued, ..late.into() };
-        }
-        if gateway.store.save_task(task.next_row(process, Vec::new())).await? {
-            start(gateway, task, false).await;
-            has_any = true;
+/// Goes once through the tasks that are due. `last_reported` is the id of the newest that has been
+/// logged as unreadable.
+async fn sweep(gateway: &Arc<Gateway>, last_reported: &mut String) -> anyhow::Result<()> {
+    let mut after = String::new();
+    while !gateway.leaving.is_cancelled() {
+        let process = gateway.peers.id.clone();
+        let due = gateway.store.due_tasks(process, now_ms(), after, SWEPT_AT_ONCE).await?;
+        let Some(last) = due.last() else { break };
+        after = last.id.clone();
+        for stored in due {
+            if let Some(task) = Task::read(&stored.record) {
+                resume(gateway, task).await?;
+                continue;
+            }
+            if stored.id > *last_reported {
+                tracing::error!(task = stored.id, "a stored task cannot be read, and will not run");
+                last_reported.clone_from(&stored.id);
+            }
+            // Until its deadline, an operator or a newer release may still make sense of it.
+            if stored.due_ms <= now_ms() {
+                let expires_ms = ms_after(gateway.snapshot().policy.tasks.retention);
+                gateway.store.fail_unreadable_task(stored.id, expires_ms).await?;
+            }
         }
     }
-    Ok(has_any)
+    Ok(())
+}
+
+async fn resume(gateway: &Arc<Gateway>, mut task: Task) -> anyhow::Result<()> {
+    count_open_requests(gateway, &mut task).await?;
+    if task.state().is_paused() {
+        let late = Failure::new(504, "no_answer", "nobody answered its question in time");
+        let late = Failure { step: task.asking_step.take(), may_have_run: task.is_parked, ..late };
+        task.outcome = Outcome { state: State::Queued, ..late.into() };
+    }
+    if gateway.store.save_task(task.next_row(&gateway.peers.id, Vec::new())).await? {
+        start(gateway, task, false).await;
+    }
+    Ok(())
 }
 
 /// Only the ledger knows what the calls that a crash cut short were charged.

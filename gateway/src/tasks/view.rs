@@ -15,9 +15,11 @@ use utoipa::ToSchema;
 use super::record::Spent;
 use super::{Asks, Call, Content, Front, Role, Source, State, Step, Task};
 use crate::gateway::Gateway;
+use crate::notes::unreadable;
 use crate::path::{Error, Failure};
+use crate::store::StoredTask;
 
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, ToSchema)]
 #[schema(as = Task)]
 pub(crate) struct ShownTask {
     pub(crate) id: String,
@@ -147,6 +149,21 @@ fn show_step((name, step): (&String, &Step)) -> ShownStep {
 }
 
 impl ShownTask {
+    /// As a list has it. One that cannot be decoded is listed as failed, since it will not run.
+    pub(super) fn listed(stored: &StoredTask) -> Self {
+        let stand_in = || Self {
+            id: stored.id.clone(),
+            object: "task",
+            state: State::Failed,
+            caller: stored.caller.as_str().into(),
+            agent: stored.agent.clone(),
+            deadline: time(stored.due_ms),
+            error: Some(Failure { may_have_run: true, ..unreadable("task", &stored.id).into() }),
+            ..Self::default()
+        };
+        Task::read(&stored.record).map_or_else(stand_in, |task| Self::outline(&task))
+    }
+
     /// Without its answer or its question's text.
     pub(crate) fn outline(task: &Task) -> Self {
         let (spent, outcome, user) = (task.spent(), &task.outcome, &task.lineage.verified_user);

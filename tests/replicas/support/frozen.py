@@ -15,6 +15,9 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 class Gateway(Replica):
     """A replica whose policy is YAML text, and whose requests name their own credential."""
 
+    def __init__(self, stack, policy, **own):
+        super().__init__(stack, policy, audit_key=None, **own)
+
     def write(self, policy):
         own = "".join(f"{key}: {json.dumps(value)}\n" for key, value in self.own.items())
         self.file.write_text(own + policy)

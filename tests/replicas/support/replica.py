@@ -11,6 +11,7 @@ from .stores import reserve_port, temporary_folder
 from .waiting import PATIENCE, becomes, eventually
 
 ADMIN_KEY = "the-key-of-the-administrator"
+AUDIT_KEY = "the-key-that-signs-the-audit-log"
 BACKGROUND = {"prefer": "respond-async"}
 
 
@@ -29,13 +30,17 @@ def room_for(calls):
 
 
 class Replica:
-    def __init__(self, stack, policy, **own):
-        """`own` has the keys that stay when the rest of its policy is written anew."""
+    def __init__(self, stack, policy, audit_key=AUDIT_KEY, **own):
+        """`own` has the keys that stay when the rest of its policy is written anew. With a
+        `storage`, it gets `audit_key` as its `audit.key_file`, unless that is None."""
         self.folder = temporary_folder(stack)
         self.file, self.log_file = self.folder / "usher.yaml", self.folder / "log"
         self.port, self.admin_port = reserve_port(stack), reserve_port(stack)
         admin = {"listen": f"127.0.0.1:{self.admin_port}", "key": ADMIN_KEY}
         self.own = {"version": 1, "listen": f"127.0.0.1:{self.port}", "admin": admin} | own
+        if audit_key and "storage" in own:
+            (self.folder / "audit.key").write_text(audit_key)
+            self.own["audit"] = {"key_file": "audit.key"}
         inherited = os.environ.items()
         self.environment = {k: v for k, v in inherited if not k.startswith(("USHER_", "OTEL_"))}
         self.process = None

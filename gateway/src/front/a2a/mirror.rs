@@ -76,7 +76,7 @@ impl LiveTask {
         let content = match &task.outcome.output {
             Some(hash) => match Content::load(&self.gateway, hash).await {
                 Ok(content) => Some(content),
-                Err(_) => return,
+                Err(error) => return self.fail_if_unreadable(&error),
             },
             None => None,
         };

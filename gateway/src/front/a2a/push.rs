@@ -11,7 +11,7 @@ use usher_policies::Identity;
 use super::refuse;
 use super::tasks::LiveTask;
 use crate::gateway::Gateway;
-use crate::notes::bounded;
+use crate::notes::{bounded, unreadable};
 use crate::path::{Context, Error};
 use crate::tasks::{Receiver, owner};
 
@@ -79,7 +79,10 @@ pub(super) async fn configure(
     let stored = stored
         .iter()
         .filter(|one| method == Method::ListPush || wanted.is_none_or(|id| id == one.id));
-    let receivers = stored.filter_map(|one| Receiver::open(gateway, one)).filter(Receiver::is_a2a);
+    let open =
+        |one| Receiver::open(gateway, one).ok_or_else(|| unreadable("callback of the task", task));
+    let receivers = stored.map(open).collect::<Result<Vec<_>, _>>()?;
+    let receivers = receivers.into_iter().filter(Receiver::is_a2a);
     let mut configs = receivers.map(|receiver| receiver.config.write(task, dialect));
     match (method, dialect) {
         (Method::GetPush, _) => {

@@ -9,12 +9,14 @@ use serde_json::{Value, json};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, timeout};
 use usher_agents::a2a::{self, Task, TaskState};
+use usher_agents::message::Part;
 use usher_agents::rpc::INVALID_PARAMS;
 use usher_agents::value::Edit;
 use usher_policies::Identity;
 
-use super::tasks::{LiveTask, Record};
+use super::tasks::{LiveTask, Record, status};
 use super::{Wire, count, refuse};
+use crate::notes::{Note, unreadable};
 use crate::owner::is_guessable;
 use crate::path::{Context, Error, Exchange};
 use crate::store::{TaskFilter, TaskPage};
@@ -155,6 +157,16 @@ fn filter(identity: &Identity, params: &Value) -> Result<TaskFilter, Error> {
     })
 }
 
+/// A task that cannot be decoded is listed as failed, under its note's key, since its id is unknown.
+fn listed(note: &Note) -> Record {
+    serde_json::from_str(&note.value).unwrap_or_else(|_| {
+        let cause = Part::Text(unreadable("task", &note.key).to_string());
+        let status = status(TaskState::Failed, Some(a2a::message(&note.key, a2a::AGENT, &[cause])));
+        let task = json!({"id": note.key, "contextId": note.key, "status": status});
+        Record { task: Task(task), ..Record::default() }
+    })
+}
+
 pub(super) async fn list(
     context: Context<'_>,
     identity: &Identity,
@@ -181,8 +193,7 @@ pub(super) async fn list(
         live.note_shown(&task.0).await;
         task
     };
-    let records = notes.iter().filter_map(|note| serde_json::from_str::<Record>(&note.value).ok());
-    let tasks: Vec<_> = records.map(current).collect();
+    let tasks: Vec<_> = notes.iter().map(listed).map(current).collect();
     let show = |mut task: Task| {
         if params["includeArtifacts"] != true {
             task.0.remove("artifacts");

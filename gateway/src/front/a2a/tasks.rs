@@ -233,6 +233,14 @@ impl LiveTask {
         self.save();
     }
 
+    /// After a failure to read its background task. One that cannot be decoded will show no more
+    /// progress, whereas an outage of the store will pass.
+    pub(super) fn fail_if_unreadable(&self, error: &Error) {
+        if !matches!(error, Error::Unavailable(_)) && !self.state().is_terminal() {
+            self.end(TaskState::Failed, Some(&error.to_string()));
+        }
+    }
+
     /// Gets or cancels the task at its agent, which costs nothing. `None` if no agent has it.
     async fn ask_agent(&self, method: Method) -> Option<Result<(), Error>> {
         let (target, place) = {
@@ -273,7 +281,8 @@ impl LiveTask {
                         Some("the gateway stopped before it accepted the task"),
                     );
                 }
-                _ => {}
+                Err(error) => self.fail_if_unreadable(&error),
+                Ok(None) => {}
             }
             return;
         }

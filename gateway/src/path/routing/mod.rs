@@ -53,6 +53,9 @@ pub(super) async fn decide(
     memory: &Memory<'_>,
     exchange: &mut Exchange<'_>,
 ) -> Result<Decision, Error> {
+    if let Some(name) = &request.chat.model {
+        context.gateway.registry.check_readable(context.snapshot, name)?;
+    }
     let began = Instant::now();
     let span = exchange.span().child(SpanKind::Internal, || "route".to_owned());
     let owner = memory.tool_call_owner().await.or_else(|| conversation_owner(request));

@@ -61,20 +61,44 @@ fn tasks(db: Db<'_>, filter: &TaskFilter) -> Result<TaskPage> {
         bytes - size < MAX_PAGE_BYTES
     });
     let (mut notes, query) =
-        (Vec::new(), "SELECT key, value, at_ms, expires_ms FROM notes WHERE key = ?");
+        (Vec::new(), "SELECT key, at_ms, expires_ms, value FROM notes WHERE key = ?");
     db.visit_each(query, fitting.map(|(key, _)| values![key]), |_, row| {
-        let (key, value, at_ms, expires_ms) = Fields::of(row)?;
-        notes.push(Note { key, value, at_ms, expires_ms, listing: None });
+        let (key, at_ms, expires_ms) = Fields::of(row)?;
+        notes.push(Note { key, value: row.json(3)?.into(), at_ms, expires_ms, listing: None });
         Ok(())
     })?;
     Ok(TaskPage { has_more: notes.len() < sizes.len(), notes, total: total.unsigned_abs() })
+}
+
+impl SqlStore {
+    /// Takes in the results of keyed requests that `other` has and this store lacks, or has in an
+    /// earlier form. Returns how many there were.
+    pub(crate) async fn take_keyed_replies(&self, other: &Self) -> Result<u64> {
+        // A note's key is a hash, so only its value shows its kind.
+        let select = r#"SELECT key, at_ms, expires_ms, value FROM notes
+                        WHERE key > ? AND value LIKE '{"fingerprint":%' ORDER BY key LIMIT 50"#;
+        let upsert = "INSERT INTO notes (key, at_ms, expires_ms, value) VALUES (?1, ?2, ?3, ?4) \
+                      ON CONFLICT (key) DO UPDATE SET (at_ms, expires_ms, value) = (?2, ?3, ?4) \
+                      WHERE notes.at_ms < ?2";
+        let mut taken = 0;
+        let mut last_key = String::new();
+        loop {
+            let page: Vec<(String, i64, i64, String)> =
+                other.report(move |db| db.select(select, values![last_key])).await?;
+            let Some((key, ..)) = page.last() else { return Ok(taken) };
+            last_key = key.clone();
+            let rows =
+                page.into_iter().map(|(key, at, expires, value)| values![key, at, expires, value]);
+            taken += self.write(move |db| db.execute_each(upsert, rows)).await?.iter().sum::<u64>();
+        }
+    }
 }
 
 #[async_trait]
 impl AgentStore for SqlStore {
     async fn note(&self, key: String, now_ms: i64) -> Result<Option<String>> {
         let query = "SELECT value FROM notes WHERE key = ? AND expires_ms > ?";
-        Ok(self.look(move |db| db.column(query, values![key, now_ms])).await?.pop())
+        Ok(self.look(move |db| db.map(query, values![key, now_ms], |row| row.json(0))).await?.pop())
     }
 
     async fn a2a_tasks(&self, filter: TaskFilter) -> Result<TaskPage> {

@@ -58,7 +58,14 @@ pub(super) fn follow(db: Db<'_>, changes: &[CallerChange]) -> Result<Vec<StoredK
 }
 
 pub(super) fn all(db: Db<'_>) -> Result<Vec<StoredKey>> {
-    db.map("SELECT * FROM keys ORDER BY created_ms, id", values![], read)
+    // A key that cannot be read lets nobody in, and must not lock out the others.
+    let readable = |row: &Row<'_>| {
+        let id: String = row.get("id")?;
+        let report = |_: &_| tracing::error!(id, "a stored key cannot be read, and is refused");
+        Ok(read(row).inspect_err(report).ok())
+    };
+    let keys = db.map("SELECT * FROM keys ORDER BY created_ms, id", values![], readable)?;
+    Ok(keys.into_iter().flatten().collect())
 }
 
 fn read(row: &Row<'_>) -> Result<StoredKey> {

@@ -111,6 +111,12 @@ impl OversightStore for SqlStore {
         .await
     }
 
+    async fn replace_audit_signatures(&self, entries: Vec<AuditEntry>) -> Result<()> {
+        let update = "UPDATE audit SET previous = ?, mac = ? WHERE seq = ?";
+        let rows = entries.into_iter().map(|entry| values![entry.previous, entry.mac, entry.seq]);
+        self.write_alone(Part::Oversight, move |db| db.execute_each(update, rows).map(drop)).await
+    }
+
     async fn audit_before(&self, page: Page) -> Result<Vec<AuditEntry>> {
         let query = "SELECT * FROM audit WHERE seq < ? ORDER BY seq DESC LIMIT ?";
         self.report(move |db| entries(db, query, page.before, page.limit)).await

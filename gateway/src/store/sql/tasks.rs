@@ -8,12 +8,18 @@ use bytes::Bytes;
 use rusqlite::types::FromSql;
 use usher_policies::TaskCapacity;
 
-use super::driver::{Access, Db, Part, Value, values};
+use super::driver::{Access, Db, Fields, Part, Row, Value, values};
 use super::{SqlStore, callbacks};
-use crate::store::{Callback, Full, TaskQuery, TaskRow, TaskStore};
+use crate::store::{Callback, Full, StoredTask, TaskQuery, TaskRow, TaskStore};
 
 /// Each may take large payloads with it.
 pub(super) const DELETED_AT_ONCE: u64 = 100;
+const SELECT_STORED: &str = "SELECT id, caller, agent, due_ms, record FROM tasks";
+
+fn read_stored(row: &Row<'_>) -> Result<StoredTask> {
+    let (id, caller, agent, due_ms) = Fields::of(row)?;
+    Ok(StoredTask { id, caller, agent, due_ms, record: row.json(4)? })
+}
 
 fn room(db: Db<'_>, task: &TaskRow, capacity: TaskCapacity) -> Result<Option<Full>> {
     let open = "SELECT count(*), count(*) FILTER (WHERE caller = ?), CAST(coalesce(sum(bytes), 0) AS BIGINT) \
@@ -67,7 +73,7 @@ fn save(db: Db<'_>, task: &TaskRow) -> Result<bool> {
     Ok(true)
 }
 
-fn list(db: Db<'_>, query: &TaskQuery) -> Result<Vec<String>> {
+fn list(db: Db<'_>, query: &TaskQuery) -> Result<Vec<StoredTask>> {
     let TaskQuery { owner, caller, agent, state, before, limit } = query;
     // SQLite uses no index for a condition that has an `OR`.
     let [of_owner, in_state] = [("owner", 1, owner.is_some()), ("state", 2, state.is_some())].map(
@@ -77,11 +83,11 @@ fn list(db: Db<'_>, query: &TaskQuery) -> Result<Vec<String>> {
         },
     );
     let select = format!(
-        "SELECT record FROM tasks WHERE {of_owner} AND {in_state} AND id < ?3 \
+        "{SELECT_STORED} WHERE {of_owner} AND {in_state} AND id < ?3 \
          AND (caller = ?4 OR ?4 IS NULL) AND (agent = ?5 OR ?5 IS NULL) ORDER BY id DESC LIMIT ?6"
     );
     let (state, before) = (state.map(|state| state.name()), before.as_deref().unwrap_or("~"));
-    db.column(&select, values![owner, state, before, caller, agent, *limit])
+    db.map(&select, values![owner, state, before, caller, agent, *limit], read_stored)
 }
 
 /// Returns how many tasks or kept outputs went, whichever is more.
@@ -143,11 +149,38 @@ impl TaskStore for SqlStore {
     }
 
     async fn task(&self, id: String) -> Result<Option<String>> {
-        Ok(self.fetch("SELECT record FROM tasks WHERE id = ?", values![id]).await?.pop())
+        let select = "SELECT record FROM tasks WHERE id = ?";
+        let read = move |db: Db<'_>| db.map(select, values![id], |row| row.json(0));
+        Ok(self.background.run(Access::Look, read).await?.pop())
     }
 
-    async fn tasks(&self, query: TaskQuery) -> Result<Vec<String>> {
+    async fn task_state(&self, id: String) -> Result<Option<String>> {
+        Ok(self.fetch("SELECT state FROM tasks WHERE id = ?", values![id]).await?.pop())
+    }
+
+    async fn tasks(&self, query: TaskQuery) -> Result<Vec<StoredTask>> {
         self.report(move |db| list(db, &query)).await
+    }
+
+    async fn open_tasks(&self, after: String, limit: u16) -> Result<Vec<StoredTask>> {
+        let select =
+            format!("{SELECT_STORED} WHERE phase != 'ended' AND id > ? ORDER BY id LIMIT ?");
+        self.report(move |db| db.map(&select, values![after, limit], read_stored)).await
+    }
+
+    async fn overwrite_task(&self, task: TaskRow) -> Result<()> {
+        self.write_alone(Part::Tasks, move |db| {
+            let update = "UPDATE tasks SET revision = ? WHERE id = ?";
+            db.execute(update, values![task.revision - 1, &task.id])?;
+            save(db, &task).map(drop)
+        })
+        .await
+    }
+
+    async fn fail_unreadable_task(&self, id: String, expires_ms: i64) -> Result<()> {
+        let update = "UPDATE tasks SET state = 'failed', phase = 'ended', due_ms = ? \
+                      WHERE id = ? AND phase != 'ended'";
+        self.write(move |db| db.execute(update, values![expires_ms, id]).map(drop)).await
     }
 
     async fn task_counts(&self) -> Result<BTreeMap<String, i64>> {
@@ -155,13 +188,23 @@ impl TaskStore for SqlStore {
         Ok(self.report(|db| db.select(query, values![])).await?.into_iter().collect())
     }
 
-    async fn due_tasks(&self, runner: String, now_ms: i64, limit: u16) -> Result<Vec<String>> {
-        let select = "SELECT record FROM tasks WHERE id IN ( \
+    async fn due_tasks(
+        &self,
+        runner: String,
+        now_ms: i64,
+        after: String,
+        limit: u16,
+    ) -> Result<Vec<StoredTask>> {
+        let select = format!(
+            "{SELECT_STORED} WHERE id IN ( \
                 SELECT id FROM tasks INDEXED BY tasks_by_runner WHERE phase = 'active' AND runner != ? \
                     AND runner NOT IN (SELECT id FROM replicas WHERE state != 'dead') \
                 UNION ALL SELECT id FROM tasks WHERE phase = 'paused' AND due_ms <= ? \
-            ) ORDER BY id LIMIT ?";
-        self.fetch(select, values![runner, now_ms, limit]).await
+            ) AND id > ? ORDER BY id LIMIT ?"
+        );
+        let read =
+            move |db: Db<'_>| db.map(&select, values![runner, now_ms, after, limit], read_stored);
+        self.background.run(Access::Look, read).await
     }
 
     async fn tasks_of(&self, runner: String) -> Result<Vec<(String, i64)>> {

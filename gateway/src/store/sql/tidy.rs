@@ -15,11 +15,7 @@ impl SqlStore {
     pub(super) async fn tidy_once(&self, cutoffs: Cutoffs) -> Result<bool> {
         let (mut cursor, Cutoffs { now_ms, ledger_ms, text_ms }) =
             (self.thinned.lock().clone(), cutoffs);
-        let in_ledger = move |db: Db<'_>| {
-            let has_more = sums::merge(db, bucket_of(now_ms))?;
-            let notes = agents::delete_expired(db, now_ms, ROWS_DELETED_AT_ONCE)?;
-            Ok(has_more || notes == ROWS_DELETED_AT_ONCE)
-        };
+        let old_notes = move |db: Db<'_>| agents::delete_expired(db, now_ms, ROWS_DELETED_AT_ONCE);
         // Rows this old have no other writer, so folds need not wait for these.
         let old_rows = move |db: Db<'_>| {
             spend::thin(db, &mut cursor, now_ms - SPEND_DETAIL_MS)?;
@@ -28,7 +24,7 @@ impl SqlStore {
                 ["ledger", "requests"].map(|table| delete_before(db, table, ledger_ms));
             Ok((cursor, [calls?, requests?, delete_text(db, text_ms)?]))
         };
-        let has_more = self.write_alone(Part::Ledger, in_ledger).await?;
+        let notes = self.write_alone(Part::Ledger, old_notes).await?;
         let (cursor, deleted) = self.write(old_rows).await?;
         *self.thinned.lock() = cursor;
         let expired =
@@ -36,6 +32,10 @@ impl SqlStore {
         if deleted[2] + expired > 0 && !self.is_shared() {
             self.writers.run(Access::Look, empty_write_ahead_log).await?;
         }
+        // Last, so that a sum that cannot be decoded keeps nothing past its time.
+        let merge = move |db: Db<'_>| sums::merge(db, bucket_of(now_ms));
+        let has_more =
+            self.write_alone(Part::Ledger, merge).await? || notes == ROWS_DELETED_AT_ONCE;
         Ok(has_more || deleted.contains(&ROWS_DELETED_AT_ONCE) || expired == tasks::DELETED_AT_ONCE)
     }
 }

@@ -97,6 +97,12 @@ impl Row<'_> {
         Ok(T::column_result(self.value(column)?)?)
     }
 
+    /// A column of JSON. Bytes that are not text read as no JSON at all, so that they fail this one
+    /// record when it is decoded, and not the whole query.
+    pub(crate) fn json(&self, column: usize) -> Result<String> {
+        Ok(self.value(column)?.as_str().unwrap_or_default().to_owned())
+    }
+
     /// All of its columns.
     pub(crate) fn to_values(&self) -> Result<Vec<Value<'static>>> {
         let width = match self {

@@ -10,7 +10,7 @@ mod read;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 
 pub(super) use self::read::{first_use, totals};
@@ -64,13 +64,23 @@ pub(super) fn add(db: Db<'_>, records: &[&Record]) -> Result<()> {
     let (keys, mut sums): (Vec<_>, Vec<_>) =
         rollups.into_iter().map(|((bucket, names), sum)| (key(bucket, names), sum)).unzip();
     let find = format!("SELECT totals FROM rollups WHERE {ROLLUP_KEY} = (?, ?, ?, ?, ?, ?)");
-    db.visit_each(&find, keys.clone(), |at, row| decode(row, 0).map(|old| sums[at].add(&old)))?;
+    // A row that cannot be decoded stays as it is. It fails the reports that cover it, but must not
+    // keep calls out of the ledger.
+    let mut is_damaged = vec![false; keys.len()];
+    db.visit_each(&find, keys.clone(), |at, row| {
+        match decode(row, 0) {
+            Ok(old) => sums[at].add(&old),
+            Err(_) => is_damaged[at] = true,
+        }
+        Ok(())
+    })?;
     let upsert = format!(
         "INSERT INTO rollups VALUES (?, ?, ?, ?, ?, ?, ?) \
          ON CONFLICT {ROLLUP_KEY} DO UPDATE SET totals = excluded.totals"
     );
     let row = |(key, sum)| Ok([key, values![postcard::to_stdvec(&sum)?]].concat());
-    db.execute_each(&upsert, keys.into_iter().zip(sums).map(row).collect::<Result<Vec<_>>>()?)?;
+    let sound = keys.into_iter().zip(sums).zip(is_damaged).filter(|(_, is_damaged)| !is_damaged);
+    db.execute_each(&upsert, sound.map(|(sum, _)| row(sum)).collect::<Result<Vec<_>>>()?)?;
     Ok(())
 }
 
@@ -181,5 +191,5 @@ fn names<'a>(row: &'a Row<'_>) -> Result<Names<'a>> {
 }
 
 fn decode<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
-    Ok(postcard::from_bytes(row.value(column)?.as_blob()?)?)
+    postcard::from_bytes(row.value(column)?.as_blob()?).context("a stored sum cannot be read")
 }
