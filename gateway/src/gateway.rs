@@ -15,7 +15,6 @@ use crate::audit::Audit;
 use crate::auth::{FirstIssuers, StoredKeys};
 use crate::choices::Choices;
 use crate::fleet::{Registry, Scout};
-use crate::front::a2a::LiveTasks;
 use crate::front::mcp::Sessions;
 use crate::ledger::Ledger;
 use crate::notes::Notes;
@@ -27,6 +26,7 @@ use crate::snapshot::Snapshot;
 use crate::store::{Revisions, Store};
 use crate::tasks::Tasks;
 use crate::telemetry::{Metrics, Traces};
+use crate::weak_map::WeakMap;
 
 /// How often the store is asked whether another process has changed keys or charges.
 pub(crate) const STORE_POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -47,7 +47,7 @@ pub(crate) struct Gateway {
     pub(crate) registry: Registry,
     pub(crate) repeats: Repeats,
     pub(crate) trees: Trees,
-    pub(crate) a2a_tasks: LiveTasks,
+    pub(crate) a2a_tasks: WeakMap,
     pub(crate) tasks: Tasks,
     pub(crate) sessions: Sessions,
     /// Requests that go on without their callers.
@@ -103,7 +103,7 @@ impl Gateway {
             notes: Notes::new(Arc::clone(&store), Arc::clone(&ledger), Arc::clone(&peers)),
             repeats: Repeats::default(),
             trees: Trees::new(&audit.derive_secret("call path")),
-            a2a_tasks: LiveTasks::default(),
+            a2a_tasks: WeakMap::default(),
             tasks: Tasks::new(&audit)?,
             sessions: Sessions::default(),
             detached: TaskTracker::new(),

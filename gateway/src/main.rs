@@ -31,6 +31,7 @@ mod store;
 mod tasks;
 mod telemetry;
 mod transport;
+mod weak_map;
 mod webhook;
 mod workflow;
 

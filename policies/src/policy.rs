@@ -258,6 +258,11 @@ impl Agent {
         }
     }
 
+    /// The model that the agent is asked for when a request names none of its own.
+    pub fn usual_model(&self) -> Option<&str> {
+        self.default_model.as_ref().or(self.models.keys().next()).map(|name| &**name)
+    }
+
     /// What a call to `skill` or `model` costs, if that is known.
     pub fn price_of(&self, skill: Option<&str>, model: Option<&str>) -> Option<Price> {
         let skills = || self.terms_of(skill).and_then(|terms| terms.price);

@@ -206,7 +206,7 @@ pub(super) async fn list(admin: State, Extension(operator): Extension<Operator>)
                     })
                     .collect(),
                 price: agent
-                    .price
+                    .price_of(None, agent.usual_model())
                     .filter(|_| agent.workflow.is_none())
                     .map(|price| price.to_string()),
                 workflow: agent

@@ -94,6 +94,7 @@ impl Chat {
                 Ok(())
             }
             Answer::Ended(Ending { state: State::Failed, parts, .. }, _) => Err(Error::Agent {
+                protocol: context.snapshot.policy.agents[target.agent_index].protocol,
                 name: target.agent,
                 error: AgentError::Reported(text_of(&parts)),
             }),

@@ -59,6 +59,9 @@ pub(crate) struct Payer {
     pub(crate) caller_id: Option<Arc<str>>,
     pub(crate) team: Option<Arc<str>>,
     pub(crate) user: Option<Arc<str>>,
+    /// That of the token that named the end user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) issuer: Option<Arc<str>>,
     /// The workflows whose steps led here.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) workflows: Vec<Arc<str>>,
@@ -185,20 +188,9 @@ impl Record {
 
     /// Everyone whose budgets this counts against, now or once they have one.
     pub(crate) fn scopes(&self) -> impl Iterator<Item = Scope> {
-        let of = |caller: &Arc<str>, team: &Option<Arc<str>>, user: &Option<Arc<str>>| {
-            let team = team.as_ref().map(|team| Scope::new(ScopeKind::Team, Arc::clone(team)));
-            [
-                Some(Scope::new(ScopeKind::Caller, Arc::clone(caller))),
-                Some(Scope::user(caller, user.as_deref())),
-                team,
-            ]
-        };
-        let own = of(self.caller_id.as_ref().unwrap_or(&self.caller), &self.team, &self.user);
-        let mut roots = self
-            .payer
-            .as_ref()
-            .map(|root| of(root.caller_id.as_ref().unwrap_or(&root.caller), &root.team, &root.user))
-            .unwrap_or_default();
+        let caller = self.caller_id.as_ref().unwrap_or(&self.caller);
+        let own = sender_scopes(caller, &self.team, &self.user, &self.issuer);
+        let mut roots = self.payer.as_deref().map(Payer::scopes).unwrap_or_default();
         // A team that both belong to pays once.
         roots.iter_mut().filter(|scope| own.contains(scope)).for_each(|scope| *scope = None);
         let always = [Scope::new(ScopeKind::Agent, Arc::clone(&self.agent)), Scope::gateway()];
@@ -206,4 +198,24 @@ impl Record {
         let workflows = workflows.map(|name| Scope::new(ScopeKind::Agent, Arc::clone(name)));
         own.into_iter().chain(roots).flatten().chain(always).chain(workflows)
     }
+}
+
+impl Payer {
+    fn scopes(&self) -> [Option<Scope>; 3] {
+        let caller = self.caller_id.as_ref().unwrap_or(&self.caller);
+        sender_scopes(caller, &self.team, &self.user, &self.issuer)
+    }
+}
+
+fn sender_scopes(
+    caller_id: &Arc<str>,
+    team: &Option<Arc<str>>,
+    user: &Option<Arc<str>>,
+    issuer: &Option<Arc<str>>,
+) -> [Option<Scope>; 3] {
+    [
+        Some(Scope::new(ScopeKind::Caller, Arc::clone(caller_id))),
+        Some(Scope::user(caller_id, user.as_deref()).of_issuer(issuer.as_deref())),
+        team.as_ref().map(|team| Scope::new(ScopeKind::Team, Arc::clone(team))),
+    ]
 }

@@ -286,7 +286,7 @@ fn new_record(context: Context<'_>, call: &Candidate<'_>, at: Timestamp, id: &Ar
         caller_id: identity.caller.distinct_id(),
         team: identity.team.as_ref().map(|team| Arc::clone(&team.scope.name)),
         user: identity.user(work.user).map(Arc::from),
-        issuer: None,
+        issuer: identity.user_issuer().cloned(),
         agent: Arc::clone(&target.agent),
         model: prepared.model.name().cloned(),
         skill: target.skill.clone(),

@@ -78,7 +78,10 @@ impl Root {
     ) -> Result<Self, Error> {
         let workflows = payer.workflows.iter().filter_map(|name| snapshot.target(name));
         let workflows = workflows.map(|to| snapshot.policy.agents[to.agent_index].account.clone());
-        let sender = find(snapshot, &payer.caller, payer.caller_id.as_deref(), &payer.team, None)?;
+        let verified_user = payer.user.clone().filter(|_| payer.issuer.is_some());
+        let sender =
+            find(snapshot, &payer.caller, payer.caller_id.as_deref(), &payer.team, verified_user)?;
+        let sender = Identity { token: payer.issuer.as_deref().map(Token::from_issuer), ..sender };
         let accounts = sender.accounts(payer.user.as_deref()).chain(workflows).collect();
         Ok(Self { id: Arc::clone(id), key: Arc::clone(key), payer, person, accounts, deadline })
     }
@@ -141,7 +144,11 @@ impl Lineage {
         )?;
         let identity =
             snapshot.first_issuers.apply(Identity { token: self.token.clone(), ..identity });
-        let payer = self.payer.clone();
+        let mut payer = self.payer.clone();
+        // Earlier releases stored a token's user with no issuer.
+        if self.token.is_none() && payer.caller == self.caller && payer.user == self.verified_user {
+            payer.issuer = identity.user_issuer().cloned();
+        }
         let own = || Owner::new(&identity, payer.user.as_deref()).person_key().into();
         let person = self.person.clone().unwrap_or_else(own);
         let root = Root::rebuild(snapshot, &self.root, &self.root, payer, person, deadline)?;
@@ -288,6 +295,7 @@ impl Sender {
             caller_id: self.identity.caller.distinct_id(),
             team: self.team(),
             user: self.identity.user(claimed_user).map(Arc::from),
+            issuer: self.identity.user_issuer().cloned(),
             workflows: Vec::new(),
         })
     }

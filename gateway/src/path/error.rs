@@ -42,10 +42,10 @@ pub(crate) enum Error {
     #[error(transparent)]
     Limit(#[from] Refusal),
     #[error("agent `{name}` {error}")]
-    Agent { name: Arc<str>, error: AgentError },
+    Agent { name: Arc<str>, protocol: Protocol, error: AgentError },
     #[error("{0}")]
     Unavailable(&'static str),
-    /// One that A2A or MCP defines.
+    /// One that A2A or MCP defines, for a request that was turned away.
     #[error(transparent)]
     Rpc(Box<RpcError>),
     /// An agent's own, for a caller of its protocol, after work that may have run.
@@ -86,10 +86,6 @@ fn fault_of_path(max_depth: Option<usize>) -> String {
     max_depth.map_or_else(|| "is a loop".to_owned(), |most| format!("is longer than {most} agents"))
 }
 
-fn is_refusal(error: &RpcError) -> bool {
-    error.is_refusal(Protocol::Mcp) || (error.is_refusal(Protocol::A2a) && error.code != -32001)
-}
-
 fn nearest(candidates: &[Candidate]) -> String {
     let best = candidates.first();
     best.map_or_else(String::new, |best| {
@@ -113,12 +109,14 @@ impl Error {
             _ => return self,
         };
         match self {
-            Self::Agent { error: AgentError::Rpc(error), .. } => match error.is_refusal(shared) {
-                true => Self::Rpc(error),
-                false => Self::RpcFailure(error),
-            },
+            Self::Agent { error: AgentError::Rpc(error), .. } => Self::relayed(error, shared),
             error => error,
         }
+    }
+
+    /// An agent's JSON-RPC error, to be passed on as it is.
+    pub(crate) fn relayed(error: Box<RpcError>, protocol: Protocol) -> Self {
+        if error.is_refusal(protocol) { Self::Rpc(error) } else { Self::RpcFailure(error) }
     }
 
     pub(crate) fn of_agent(&self) -> Option<&AgentError> {
@@ -160,8 +158,7 @@ impl Error {
             Self::CallerLeft | Self::Canceled => (499, "caller_left"),
             Self::Rpc(error) => match error.code {
                 a2a::TASK_NOT_FOUND | rpc::METHOD_NOT_FOUND => (404, "not_found"),
-                _ if is_refusal(error) => (400, "invalid_request"),
-                _ => (502, "agent_error"),
+                _ => (400, "invalid_request"),
             },
             Self::RpcFailure(_) => (502, "agent_error"),
             Self::BadInput(_) => (400, "schema_mismatch"),
@@ -174,10 +171,10 @@ impl Error {
             Self::Task(failure) => (failure.status, failure.known_code()),
             Self::WrongState(_) => (409, "task_conflict"),
             Self::Conflict(_) => (409, "idempotency_conflict"),
-            Self::Agent { error, .. } => match error {
+            Self::Agent { protocol, error, .. } => match error {
                 AgentError::Unreachable(_) => (502, "agent_unreachable"),
                 AgentError::Unsupported { .. } => (503, "agent_unavailable"),
-                AgentError::Rpc(error) if is_refusal(error) => (400, "agent_refused"),
+                AgentError::Rpc(error) if error.is_refusal(*protocol) => (400, "agent_refused"),
                 AgentError::TimedOut(..) => (504, "agent_timeout"),
                 AgentError::Refused(refusal) => match refusal.status.as_u16() {
                     // These are about the request, so the caller can act on them. The rest, such

@@ -77,11 +77,6 @@ impl Exchange<'_> {
         self.progress.facts.has_run
     }
 
-    /// Whether an agent may have started on a request that ended in `error`.
-    pub(crate) fn may_have_run(&self, _: &Error) -> bool {
-        self.has_run()
-    }
-
     /// Adds a header to the reply, if its head has not gone out.
     pub(crate) fn add_header(&mut self, name: &str, value: &str) {
         if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {

@@ -184,7 +184,7 @@ impl Claim {
     /// Keeps a result, and a failure unless the agent cannot have started. Repeats that are waiting
     /// go on at once. It may be called again, for a result that has changed.
     pub(crate) fn keep(&mut self, result: Result<Kept, &Error>, exchange: &Exchange<'_>) {
-        let kept = result.or_else(|error| match exchange.may_have_run(error) {
+        let kept = result.or_else(|error| match exchange.has_run() {
             true => Ok(Kept::Failure {
                 status: error.status_and_code().0.as_u16(),
                 message: error.to_string(),

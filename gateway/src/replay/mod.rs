@@ -114,7 +114,10 @@ impl Trial<'_> {
         let usage = case.usage(answers);
         let cost = |fate: &Fate, policy: &Policy| match (fate, usage) {
             (Fate::Routed { .. }, Some(usage)) => {
-                Some(policy.agents[agent_in(fate, policy)?].price?.cost(&usage))
+                let agent = &policy.agents[agent_in(fate, policy)?];
+                let asked = case.call.and_then(|call| call.record.model.as_deref());
+                let listed = asked.filter(|model| agent.models.contains_key(*model));
+                Some(agent.price_of(None, listed.or(agent.usual_model()))?.cost(&usage))
             }
             _ => Some(Usd::ZERO),
         };

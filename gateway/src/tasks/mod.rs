@@ -21,12 +21,9 @@ mod runner;
 mod seen;
 mod view;
 
-use std::collections::HashMap;
-use std::sync::Weak;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 use usher_policies::Identity;
@@ -57,11 +54,13 @@ use crate::owner::Owner;
 use crate::path::Error;
 use crate::sealer::Sealer;
 use crate::store::TaskQuery;
+use crate::weak_map::WeakMap;
 
 /// What this process knows of tasks, besides what the store does.
 pub(crate) struct Tasks {
     pub(crate) runners: TaskTracker,
-    running: Mutex<HashMap<String, Weak<Run>>>,
+    /// Each task's [`Run`].
+    running: WeakMap,
     board: Board,
     /// Calls that wait for one agent take turns.
     queues: Lines,
@@ -76,7 +75,7 @@ impl Tasks {
     pub(crate) fn new(audit: &Audit) -> anyhow::Result<Self> {
         Ok(Self {
             runners: TaskTracker::new(),
-            running: Mutex::default(),
+            running: WeakMap::default(),
             board: Board::default(),
             queues: Lines::default(),
             locks: Lines::default(),
@@ -87,7 +86,7 @@ impl Tasks {
 
     /// Returns false unless this process is running the task.
     pub(crate) fn cancel_run(&self, id: &str) -> bool {
-        let run = self.running.lock().get(id).and_then(Weak::upgrade);
+        let run = self.running.get::<Run>(id);
         run.inspect(|run| {
             run.with(|task| task.is_cancel_asked = true);
             run.cancel.cancel();

@@ -1,7 +1,7 @@
 //! Takes a task from where the store has it to its end, or to its next question.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -42,7 +42,7 @@ pub(crate) async fn keep_handing_on(gateway: &Gateway) {
             continue;
         }
         let mut idle = gateway.store.tasks_of(gateway.peers.id.clone()).await.unwrap_or_default();
-        idle.retain(|(id, _)| !gateway.tasks.running.lock().contains_key(id));
+        idle.retain(|(id, _)| !gateway.tasks.running.contains(id));
         // One that was stored a moment ago may be about to start.
         let left: Vec<_> =
             idle.iter().filter(|task| idle_before.contains(*task)).cloned().collect();
@@ -114,14 +114,11 @@ pub(super) async fn start(gateway: &Arc<Gateway>, task: Task, is_attended: bool)
         _ => None,
     };
     let run = Arc::new(Run::new(gateway, task, is_attended, mirror));
-    gateway.tasks.running.lock().insert(run.id.clone(), Arc::downgrade(&run));
+    gateway.tasks.running.insert(run.id.clone(), &run);
     gateway.tasks.runners.spawn(async move {
         drop(Box::pin(drive(&run)).await);
-        let mut running = run.gateway.tasks.running.lock();
         // An answer may have started the next run already.
-        if running.get(&run.id).is_some_and(|known| Weak::as_ptr(known) == Arc::as_ptr(&run)) {
-            running.remove(&run.id);
-        }
+        run.gateway.tasks.running.remove(&run.id, &run);
     });
 }
 

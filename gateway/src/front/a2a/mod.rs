@@ -20,7 +20,6 @@ use usher_agents::value::Edit;
 pub(crate) use self::card::public_card;
 pub(crate) use self::mirror::Mirror;
 pub(crate) use self::push::pushed;
-pub(crate) use self::tasks::LiveTasks;
 pub(crate) use self::turns::cancel_turn;
 use crate::path::{self, Context, Error, Exchange, Shape};
 

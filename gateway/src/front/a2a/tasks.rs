@@ -1,7 +1,6 @@
 //! Callers' tasks, under Usher's own ids. Everyone who is using a task shares one copy of it.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -9,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
-use usher_agents::AgentError;
 use usher_agents::a2a::{self, Method, Task, TaskState, rename_ids};
 use usher_agents::message::Part;
 use usher_agents::value::Edit;
+use usher_agents::{AgentError, Protocol};
 use usher_policies::Identity;
 use uuid::Uuid;
 
@@ -26,9 +25,6 @@ use crate::tasks::{self, Receiver, owner};
 const UPDATES_IN_FLIGHT: usize = 64;
 const LARGE_BYTES: usize = 1 << 20;
 pub(super) const ARTIFACT: &str = "answer";
-
-#[derive(Default)]
-pub(crate) struct LiveTasks(pub(super) Mutex<HashMap<String, Weak<LiveTask>>>);
 
 /// The store keeps this as JSON.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -105,7 +101,7 @@ impl LiveTask {
         id: &str,
     ) -> Result<Option<Arc<Self>>, Error> {
         let key = note_key(owner, id);
-        let live = gateway.a2a_tasks.0.lock().get(&key).and_then(Weak::upgrade);
+        let live = gateway.a2a_tasks.get(&key);
         if live.is_some() {
             return Ok(live);
         }
@@ -119,21 +115,14 @@ impl LiveTask {
     fn share(gateway: &Arc<Gateway>, owner: String, record: Record) -> Arc<Self> {
         let [id, context] =
             [record.task.id(), record.task.context()].map(|id| id.unwrap_or_default().to_owned());
-        let mut tasks = gateway.a2a_tasks.0.lock();
-        let shared = tasks.entry(note_key(&owner, &id)).or_default();
-        shared.upgrade().unwrap_or_else(|| {
-            let (record, updates) = (Mutex::new(record), broadcast::Sender::new(UPDATES_IN_FLIGHT));
-            let live = Arc::new(Self {
-                id,
-                context,
-                owner,
-                gateway: Arc::clone(gateway),
-                record,
-                updates,
-                runner: Mutex::default(),
-            });
-            *shared = Arc::downgrade(&live);
-            live
+        gateway.a2a_tasks.get_or_insert(note_key(&owner, &id), || Self {
+            id,
+            context,
+            owner,
+            gateway: Arc::clone(gateway),
+            record: Mutex::new(record),
+            updates: broadcast::Sender::new(UPDATES_IN_FLIGHT),
+            runner: Mutex::default(),
         })
     }
 
@@ -253,9 +242,10 @@ impl LiveTask {
             .await?
         {
             Ok(task) => json!({"task": task}),
-            Err(AgentError::Rpc(error)) => return Some(Err((*error).into())),
+            Err(AgentError::Rpc(error)) => return Some(Err(Error::relayed(error, Protocol::A2a))),
             Err(error) => {
-                return Some(Err(Error::Agent { name: snapshot.target(&target)?.agent, error }));
+                let name = snapshot.target(&target)?.agent;
+                return Some(Err(Error::Agent { name, protocol: Protocol::A2a, error }));
             }
         };
         rename_ids(&mut update, &self.id, &self.context);
@@ -341,9 +331,6 @@ impl LiveTask {
 
 impl Drop for LiveTask {
     fn drop(&mut self) {
-        let (mut tasks, key) = (self.gateway.a2a_tasks.0.lock(), note_key(&self.owner, &self.id));
-        if tasks.get(&key).is_some_and(|shared| shared.strong_count() == 0) {
-            tasks.remove(&key);
-        }
+        self.gateway.a2a_tasks.remove_if_dropped(&note_key(&self.owner, &self.id));
     }
 }

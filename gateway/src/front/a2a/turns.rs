@@ -1,6 +1,6 @@
 //! Who is running a task's turn: this process, another replica, or nobody.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
@@ -90,8 +90,7 @@ impl LiveTask {
 
 /// Cancels a task for a caller that has reached another replica.
 pub(crate) fn cancel_turn(gateway: &Gateway, owner: &str, id: &str) {
-    let live = gateway.a2a_tasks.0.lock().get(&note_key(owner, id)).and_then(Weak::upgrade);
-    if let Some(live) = live {
+    if let Some(live) = gateway.a2a_tasks.get::<LiveTask>(&note_key(owner, id)) {
         // The other replica reads the outcome from the store.
         gateway.detached.spawn(async move { drop(live.cancel().await) });
     }

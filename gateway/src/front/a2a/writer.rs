@@ -165,7 +165,7 @@ impl Writer {
         let (task, id) = (json!({"task": self.live.task()}), self.live.id.clone());
         match &error {
             // The caller that waits is told the cause, with its status, and never of the task.
-            Some(error) if !self.has_replied || !exchange.may_have_run(error) => {
+            Some(error) if !self.has_replied || !exchange.has_run() => {
                 self.claim.keep(Err(error), exchange)
             }
             _ => self.claim.keep(Ok(Kept::Task(id)), exchange),
@@ -190,9 +190,7 @@ impl Writer {
             _ if self.message.is_some() => None,
             // It goes on at its agent, where the next process will look for it.
             _ if has_own_task && matches!(error, Error::Unavailable(_)) => None,
-            Some(question) if !exchange.may_have_run(error) => {
-                Some(self.live.status_update(question))
-            }
+            Some(question) if !exchange.has_run() => Some(self.live.status_update(question)),
             _ => Some(self.live.moved_to(TaskState::Failed, &[Part::Text(error.to_string())])),
         }
     }

@@ -192,7 +192,8 @@ pub(super) async fn forward<'a>(
 
 impl Call<'_, '_, '_> {
     fn blame(&self, error: AgentError) -> Error {
-        Error::Agent { name: Arc::clone(self.attempt.agent.name()), error }
+        let agent = self.attempt.agent;
+        Error::Agent { name: Arc::clone(agent.name()), protocol: agent.protocol, error }
     }
 
     async fn wait<T>(

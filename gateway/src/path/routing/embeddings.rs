@@ -75,6 +75,7 @@ impl<'a> EncoderMeter<'a> {
             parent: Some(request_id.to_string()),
             payer: sender.payer().map(Box::new),
             caller: Arc::clone(identity.name()),
+            caller_id: identity.caller.distinct_id(),
             team: identity.team.as_ref().map(|team| Arc::clone(&team.scope.name)),
             user: identity.user(claimed_user).map(Arc::from),
             issuer: identity.user_issuer().cloned(),

@@ -82,7 +82,7 @@ impl Errand<'_> {
         let served = plan.carry_out(context, sent, made + 1, &mut witness, &mut exchange);
         let (served, native) = (served.await, witness.into_native());
 
-        let may_have_run = served.as_ref().err().is_none_or(|error| exchange.may_have_run(error));
+        let may_have_run = served.is_ok() || exchange.has_run();
         let was_admitted = exchange.attempts() > 0;
         let is_chargeable = served.is_ok() || exchange.usage().total() > 0;
         self.edit(|call| {
