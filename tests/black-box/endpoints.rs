@@ -191,7 +191,8 @@ fn an_endpoint_that_hangs_is_taken_out_though_its_calls_have_queued() {
     let agent = Agent::new(|_, wire| wire.wait_for_hangup());
     let keys = "max_concurrent: 1, timeouts: {total: 4s}";
     let usher = Usher::start(&(simple(&agent, "", keys) + "health: {failures: 1}"));
-    let first = usher.begin(&ask("first"));
+    // Only a stream is cancelled when its caller leaves.
+    let first = usher.begin(&ask_for_stream());
     agent.wait_for_calls(1);
     thread::scope(|scope| {
         scope.spawn(|| usher.say("second").error(504, "agent_timeout"));

@@ -154,7 +154,8 @@ fn one_persons_session_serves_every_protocol_and_method_and_tasks_and_steps() {
         eventually(|| task()["state"] == "completed");
         task()["result"].to_string()
     };
-    let ways: [&dyn Fn(&str, &str) -> String; 6] = [
+    type Way<'a> = &'a dyn Fn(&str, &str) -> String;
+    let ways: [Way; 6] = [
         &|key, text| swap(&usher, key, text),
         &|key, text| usher.chat_as(key, &to("flow", text)).content(),
         &by_task,

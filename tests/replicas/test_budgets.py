@@ -54,7 +54,9 @@ class Budgets(Case):
 
     def test_uncapped_calls_wait_for_each_other_and_are_all_served(self):
         text = self.agent.hold()
-        calls = start_together(lambda each: each.chat("burst", text, model="dear"), self.in_turn(50))
+        calls = start_together(
+            lambda each: each.chat("burst", text, model="dear"), self.in_turn(50)
+        )
         self.agent.wait_for(text, 2)
         self.agent.release(text)
         self.assertEqual(statuses(call.result() for call in calls), {200: 50})

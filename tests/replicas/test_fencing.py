@@ -43,14 +43,16 @@ class Fencing(Case):
     def setUpClass(cls):
         super().setUpClass()
         limited = callers(**{name: room_for(BUDGET) for name in ["frozen", "severed", "late"]})
-        agents = {"metered": cls.agent.section(price={"input_per_million": 0, "output_per_million": 1000})}
+        agents = {
+            "metered": cls.agent.section(price={"input_per_million": 0, "output_per_million": 1000})
+        }
         [cls.survivor] = cls.start_replicas({"callers": limited, "agents": agents}, count=1)
 
     def listed(self):
         return {each["id"]: each["state"] for each in self.survivor.read("replicas")["replicas"]}
 
     def join_and_lease(self, caller, model="echo", **stores):
-        """Another replica and its id. It has a slice, has served one call, and has one in flight."""
+        """Another replica and its id. It has a slice, one call served, and one in flight."""
         before = set(self.listed())
         replica = self.new_replica(self.survivor.policy, **(self.stores | stores)).start()
         [id] = eventually(lambda: set(self.listed()) - before, "a new replica to be listed")

@@ -123,7 +123,9 @@ class Upgrade(Case):
             old = gateway.upgrade()
             # The load waits in the old process, and this call in the new one, for half of its time.
             with closing(gateway.client()) as client:
-                hasty = client.post(CHAT, json=chat("hasty"), headers={"x-usher-timeout-ms": "4000"})
+                hasty = client.post(
+                    CHAT, json=chat("hasty"), headers={"x-usher-timeout-ms": "4000"}
+                )
             self.assertEqual((hasty.status_code, load.results), (429, []))
             self.agent.release.set()
             for finish in streams:

@@ -7,7 +7,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::task::TaskTracker;
 
 use super::Session;
 
@@ -36,8 +38,9 @@ pub(super) struct Sessions {
     /// By owner.
     entries: Mutex<HashMap<String, Entry>>,
     became_idle: Notify,
-    /// Set once the task that ends idle sessions has started.
-    sweeper: OnceLock<()>,
+    /// Ends idle sessions, from the first reservation on.
+    sweeper: OnceLock<JoinSet<()>>,
+    closing: TaskTracker,
 }
 
 #[derive(Debug)]
@@ -71,8 +74,13 @@ impl Drop for Reservation {
 
 impl Sessions {
     pub(super) fn new(limits: SessionLimits) -> Arc<Self> {
-        let entries = Mutex::default();
-        Arc::new(Self { limits, entries, became_idle: Notify::new(), sweeper: OnceLock::new() })
+        Arc::new(Self {
+            limits,
+            entries: Mutex::default(),
+            became_idle: Notify::new(),
+            sweeper: OnceLock::new(),
+            closing: TaskTracker::new(),
+        })
     }
 
     /// The place of `owner`'s session. `None` if there is still no room for it after `patience`.
@@ -82,14 +90,14 @@ impl Sessions {
         owner: &str,
         patience: Duration,
     ) -> Option<Reservation> {
-        self.sweeper.get_or_init(|| drop(tokio::spawn(sweep(Arc::downgrade(self)))));
+        self.sweeper.get_or_init(|| JoinSet::from_iter([sweep(Arc::downgrade(self))]));
         let deadline = Instant::now() + patience;
         loop {
             let became_idle = self.became_idle.notified();
             if let Some((reservation, evicted)) = self.try_reserve(caller, owner) {
                 if let Some(slot) = evicted {
                     // Awaited so that the bound holds, and spawned so that it ends if the caller leaves.
-                    drop(tokio::spawn(async move { close(&slot).await }).await);
+                    drop(self.closing.spawn(async move { close(&slot).await }).await);
                 }
                 return Some(reservation);
             }
@@ -155,6 +163,8 @@ impl Sessions {
     pub(super) async fn close_all(&self) {
         let slots: Vec<_> = self.entries.lock().drain().map(|(_, entry)| entry.slot).collect();
         join_all(slots.iter().map(|slot| close(slot))).await;
+        self.closing.close();
+        self.closing.wait().await;
     }
 
     fn end_idle(&self) {
@@ -162,7 +172,7 @@ impl Sessions {
             let is_kept = entry.calls_in_flight > 0 || entry.last_used.elapsed() < self.limits.idle;
             if !is_kept {
                 let slot = Arc::clone(&entry.slot);
-                tokio::spawn(async move { close(&slot).await });
+                self.closing.spawn(async move { close(&slot).await });
             }
             is_kept
         });

@@ -325,7 +325,7 @@ async fn a_task_has_one_writer_and_is_due_only_without_a_live_one(store: &SqlSto
     assert!(store.add_task(first, Some(callback), room_for(1)).await.unwrap().is_none());
     assert!(due().await.is_empty());
     store.disown_tasks(store.tasks_of("a".into()).await.unwrap()).await.unwrap();
-    assert_eq!(due().await, ["t 1 a"]);
+    assert_eq!(Vec::from_iter(due().await.into_iter().map(|task| task.record)), ["t 1 a"]);
 
     let saves = join_all(["b", "c", "d"].map(|runner| store.save_task(task("t", 2, runner)))).await;
     assert_eq!(saves.into_iter().filter(|saved| *saved.as_ref().unwrap()).count(), 1);
@@ -392,7 +392,17 @@ async fn keys_choices_and_registrations_come_back_as_they_went_in(store: &SqlSto
     let (hash, created) = (KeyHash::of("secret"), Timestamp::from_second(1000).unwrap());
     let [id, caller] = ["id", "app"].map(str::to_owned);
     store
-        .add_key(StoredKey { id, hash, caller, name: None, created, expires: None, revoked: None })
+        .add_key(StoredKey {
+            id,
+            hash,
+            caller,
+            caller_id: None,
+            name: None,
+            created,
+            expires: None,
+            revoked: None,
+            is_ended: false,
+        })
         .await
         .unwrap();
     assert!(store.revoke_key("id".into(), created).await.unwrap());
