@@ -1,11 +1,14 @@
 //! Decides whether a failed call may have run. Retries, idempotency keys, tasks, charging and the
 //! advice to clients all follow this one answer.
 
+use serde_json::Value;
+
 use crate::rpc::RpcError;
 use crate::{AgentError, Protocol, Refusal};
 
 /// The header with which a server tells OpenAI's and Anthropic's clients whether to retry.
 pub const SHOULD_RETRY: &str = "x-should-retry";
+const INTERNAL_ERROR: i64 = -32603;
 
 /// What a failed call may have done at its agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,8 +48,15 @@ impl Refusal {
         self.retry_headers.get(SHOULD_RETRY)?.to_str().ok()?.parse().ok()
     }
 
+    /// Some JSON-RPC servers send every error with status 400, also that of work which crashed.
+    fn is_internal_error(&self) -> bool {
+        let body = serde_json::from_slice::<Value>(&self.body).unwrap_or_default();
+        body["error"]["code"] == INTERNAL_ERROR
+    }
+
     fn effect(&self) -> Effect {
         match (self.status.as_u16(), self.should_retry()) {
+            (..=499, None | Some(false)) if self.is_internal_error() => Effect::Crashed,
             (..=499, _) | (_, Some(true)) => Effect::Refused,
             // A proxy stopped waiting, and the agent behind it went on. 524 is Cloudflare's.
             (504 | 524, _) => Effect::Worked,

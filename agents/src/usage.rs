@@ -58,10 +58,16 @@ pub(crate) struct Report {
     pub(crate) cached_input: u64,
     pub(crate) cache_write: u64,
     pub(crate) output: Option<u64>,
+    /// Input and output together, from an agent that does not tell them apart.
+    pub(crate) undivided: Option<u64>,
     pub(crate) cost_nanos: Option<i64>,
 }
 
 impl Report {
+    fn is_zero(self) -> bool {
+        [self.input, self.output, self.undivided].iter().all(|count| count.unwrap_or(0) == 0)
+    }
+
     pub(crate) fn plus(self, other: Self) -> Self {
         let sum = |a: Option<u64>, b| a.into_iter().chain(b).reduce(u64::saturating_add);
         Self {
@@ -69,6 +75,7 @@ impl Report {
             cached_input: self.cached_input.saturating_add(other.cached_input),
             cache_write: self.cache_write.saturating_add(other.cache_write),
             output: sum(self.output, other.output),
+            undivided: sum(self.undivided, other.undivided),
             cost_nanos: None,
         }
     }
@@ -81,6 +88,8 @@ pub struct Meter {
     /// Some agents send running totals, which are final only once the answer has ended.
     answer_ended: bool,
     has_reached_cap: bool,
+    /// Whether more output came after the report.
+    is_report_stale: bool,
     /// Whether the report may cover only some of the work.
     has_gap: bool,
     sample: String,
@@ -97,8 +106,21 @@ impl Meter {
         meter
     }
 
+    /// Zeros after a count are a placeholder, and change nothing.
     pub(crate) fn report(&mut self, report: Report) {
-        self.report = report;
+        if !report.is_zero() || self.report.is_zero() {
+            self.report = report;
+            self.is_report_stale = false;
+        }
+    }
+
+    /// Makes the report so far only a floor, unless another follows.
+    pub(crate) fn outdate_report(&mut self) {
+        self.is_report_stale = true;
+    }
+
+    fn is_report_final(&self) -> bool {
+        self.answer_ended && !self.is_report_stale
     }
 
     pub(crate) fn saw_output(&mut self, text: &str) {
@@ -167,17 +189,17 @@ impl Meter {
 
     /// The agent's count of the input. A zero in a running total is a placeholder, not a count.
     pub fn reported_input(&self) -> Option<u64> {
-        self.report.input.filter(|count| self.answer_ended || *count > 0)
+        self.report.input.filter(|count| self.is_report_final() || *count > 0)
     }
 
     /// The agent's final count of the output.
     pub fn reported_output(&self) -> Option<u64> {
-        self.report.output.filter(|_| self.answer_ended)
+        self.report.output.filter(|_| self.is_report_final())
     }
 
     /// What the agent says that the whole call cost, in nano-dollars.
     pub fn reported_cost_nanos(&self) -> Option<i64> {
-        self.report.cost_nanos.filter(|_| self.answer_ended)
+        self.report.cost_nanos.filter(|_| self.is_report_final())
     }
 
     /// Whether the agent reported any count at all.
@@ -188,7 +210,7 @@ impl Meter {
     /// The agent's own final counts, when it gave them all.
     pub fn reported(&self) -> Option<Metered> {
         let usage = self.usage(self.report.input?, self.report.output?);
-        self.answer_ended.then_some(Metered { usage, estimated: self.has_gap })
+        self.is_report_final().then_some(Metered { usage, estimated: self.has_gap })
     }
 
     /// Fills in what the agent did not report. This runs the tokenizer, so it blocks.
@@ -211,6 +233,7 @@ impl Meter {
         let input = self.reported_input().unwrap_or_else(input);
         let so_far = self.report.output.unwrap_or(0);
         let output = self.reported_output().unwrap_or_else(|| output().max(so_far));
+        let input = input.max(self.report.undivided.unwrap_or(0).saturating_sub(output));
         Metered { usage: self.usage(input, output), estimated: true }
     }
 

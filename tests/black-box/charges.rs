@@ -89,6 +89,45 @@ fn an_answer_that_is_not_streamed_is_awaited_after_its_caller_has_left() {
 }
 
 #[test]
+fn an_answer_is_awaited_after_its_callers_deadline_has_been_reported() {
+    let (agent, gate) = Agent::gated(9, 4000);
+    let usher = Usher::start(&simple(&agent, "", PRICE));
+    let late = usher.chat_with(&[("x-usher-timeout-ms", "2000")], &ask("hello"));
+    assert_eq!(late.header("x-should-retry"), "false");
+    late.error(504, "agent_timeout");
+    usher.chat(&to("echo/none", "the connection is free")).error(404, "not_found");
+    gate.open();
+    assert_eq!(tokens(&usher.only_call()), json!([9, 4000, false]));
+}
+
+#[test]
+fn usage_that_is_early_zero_or_undivided_is_never_taken_for_the_whole() {
+    let agent = Agent::new(|call, wire| {
+        wire.start_stream("");
+        call.json()["events"].as_array().unwrap().iter().for_each(|event| wire.event(event));
+        wire.finish_stream();
+    });
+    let usher = Usher::start(&simple(&agent, "", PRICE));
+    let counted = |counts: Value| json!({"choices": [], "usage": counts});
+    let words = chunk(&" word".repeat(600));
+    let streams = [
+        json!([words, finish(), counted(usage(10, 700)), counted(usage(0, 0))]),
+        json!([counted(usage(10, 1)), words, finish()]),
+        json!([counted(usage(0, 0)), words, finish()]),
+        json!([words, finish(), counted(json!({"total_tokens": 50_000}))]),
+    ];
+    for events in streams {
+        usher.chat(&ask_with("hi", json!({"stream": true, "events": events}))).ok();
+    }
+    let calls = usher.calls();
+    assert_eq!(tokens(&calls[0]), json!([10, 700, false]));
+    for call in &calls[1..] {
+        assert_eq!(pick(call, ["output_tokens", "estimated"]), json!([600, true]));
+    }
+    assert_eq!(calls[3]["input_tokens"], 49_400);
+}
+
+#[test]
 fn a_stream_left_midway_pays_for_the_agents_usual_hidden_output_within_its_cap() {
     let agent = reasoner(4010);
     let usher = Usher::start(&simple(&agent, "", ""));

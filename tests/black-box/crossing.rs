@@ -77,6 +77,17 @@ fn an_a2a_part_that_cannot_be_read_is_an_error() {
 }
 
 #[test]
+fn an_adk_task_that_completes_with_an_error_code_has_failed() {
+    let agent = Agent::a2a(false, |_, _, wire| {
+        let mut done = task("COMPLETED", "Half");
+        done["metadata"] = json!({"adk_error_code": "MAX_TOKENS"});
+        wire.result(json!({"task": done}));
+    });
+    let usher = Usher::start(&simple(&agent, "", "").replace("openai:", "a2a:"));
+    assert!(usher.say("hi").error(502, "agent_error").contains("MAX_TOKENS"));
+}
+
+#[test]
 fn a_tools_output_in_the_history_is_labelled_as_that() {
     let (agent, usher) = a2a_answering(json!([{"text": "ok"}]));
     let call = json!({"id": "c", "function": {"name": "fetch", "arguments": "{}"}});

@@ -81,7 +81,7 @@ test("a failed request shows its rule and its cause", async ({ page, shop }) => 
   await expect(fact(page, "Status")).toHaveText("Agent error");
   await expect(fact(page, "Rule")).toHaveText("invoices");
   await expect(page.getByText("Agent billing answered with status 500.")).toBeVisible();
-  await expect(column(table(page, "Attempts"), "Outcome")).toHaveText("Refused");
+  await expect(column(table(page, "Attempts"), "Outcome")).toHaveText("Server error");
 });
 
 test("a request is sent again only after a confirmation", async ({ page, shop, agent }) => {

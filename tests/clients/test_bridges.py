@@ -1,6 +1,7 @@
 """What OpenAI and MCP callers get from agents of another protocol, beyond plain text."""
 
 import json
+import time
 from contextlib import closing
 from http.client import HTTPConnection
 
@@ -113,10 +114,24 @@ class McpCaller(Case):
         self.assertTrue(result.is_error)
         self.assertIn("No seats left", result_text(result))
 
-    @for_each(revision=REVISIONS, target=["chat", *A2A_AGENTS, "handbook/echo"])
-    def test_cancelling_the_call_cancels_the_work(self, revision, target):
+    def cancel_at_the_agent(self, revision, target):
         gate = self.gate()
         call = self.mcp(revision).start("call_tool", "ask", {"agent": target, "message": gate.text})
         eventually(gate.reached, "the agent")
         call.cancel()
-        eventually(gate.cancelled, "the agent to be cancelled")
+        return gate
+
+    @for_each(revision=REVISIONS, target=[*A2A_AGENTS, "handbook/echo"])
+    def test_cancelling_the_call_cancels_the_work(self, revision, target):
+        eventually(self.cancel_at_the_agent(revision, target).cancelled, "the cancellation")
+
+    @for_each(revision=[revision for revision in REVISIONS if revision < "2026"])
+    def test_a_notice_of_cancellation_cancels_a_chat_agents_work(self, revision):
+        eventually(self.cancel_at_the_agent(revision, "chat").cancelled, "the cancellation")
+
+    def test_hanging_up_leaves_a_chat_agents_answer_to_be_charged(self):
+        gate = self.cancel_at_the_agent("2026-07-28", "chat")
+        time.sleep(0.5)
+        self.assertFalse(gate.cancelled())
+        gate.open()
+        self.expect_charges("chat", outcome="aborted")

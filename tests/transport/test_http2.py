@@ -121,7 +121,9 @@ class Both:
         connection.reset(whole)
         connection.reset(streamed)
         calls = [self.agent.heard(text)[0] for text in texts]
-        eventually(lambda: calls[0].cancelled and calls[1].cancelled, "the cancellations")
+        eventually(lambda: calls[1].cancelled, "the stream's cancellation")
+        # An answer that is not streamed is awaited for its usage.
+        self.assertFalse(calls[0].cancelled)
         self.agent.release.set()
         self.assertEqual(answer(connection.finish(kept)[1]), "echo: wait on")
 
@@ -134,9 +136,9 @@ class Both:
 
         self.assertEqual(eventually(outcomes, "the log"), ["aborted", "aborted", "ok"])
 
-    def test_a_closed_connection_cancels_its_calls(self):
+    def test_a_closed_connection_cancels_its_streams(self):
         connection = self.http2()
-        connection.send(CHAT, chat("wait"))
+        connection.send(CHAT, chat("wait", stream=True))
         [call] = eventually(lambda: self.agent.heard("wait"), "the call")
         connection.close()
         eventually(lambda: call.cancelled, "the cancellation")

@@ -164,9 +164,8 @@ impl Reader {
             TaskState::Completed => State::Completed,
             _ => self.message.as_ref().map(|_| State::Completed)?,
         };
-        if state == State::Completed && self.has_unreadable_part() {
+        if let Some(cause) = self.fault().filter(|_| state == State::Completed) {
             meter.saw_end();
-            let cause = "its answer holds a part of an unknown type";
             return Some((Vec::new(), Ending::text(State::Failed, cause)));
         }
         let closing = match state {
@@ -186,10 +185,17 @@ impl Reader {
         Some((events, Ending { state, parts, data: None }))
     }
 
-    fn has_unreadable_part(&self) -> bool {
+    /// Why an answer that its agent calls complete is not.
+    fn fault(&self) -> Option<String> {
         let closing = Some(&self.task.0["status"]["message"]).filter(|_| !self.has_output);
         let holders = self.task.0.each("artifacts").iter().chain(&self.message).chain(closing);
-        holders.flat_map(read_answer).any(|part| part.is_none())
+        if holders.clone().flat_map(read_answer).any(|part| part.is_none()) {
+            return Some("its answer holds a part of an unknown type".to_owned());
+        }
+        // ADK completes a task whose model was cut short or blocked, and says so only here.
+        let mut labelled = holders.chain([&self.task.0]);
+        let code = labelled.find_map(|holder| holder["metadata"].text("adk_error_code"))?;
+        Some(format!("its answer was cut short, with the reason `{code:.64}`"))
     }
 
     fn last_words(&mut self) -> Vec<Part> {

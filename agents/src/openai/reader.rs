@@ -25,10 +25,11 @@ const REASONING_PARTS: [&str; 3] = ["reasoning", "redacted_thinking", "thinking"
 #[derive(Debug, Default)]
 pub struct Reader {
     parts: Vec<Part>,
-    /// An empty string is content too.
-    has_content: bool,
+    /// The message of an error that came with the answer.
+    error: Option<String>,
     refusal: String,
-    finish_reason: Option<String>,
+    /// The first reason for its end that is not a natural one.
+    early_end: Option<String>,
     /// The first thing in it that has no neutral form.
     unreadable: Option<&'static str>,
 }
@@ -59,8 +60,13 @@ impl Reader {
         let choice = &reply["choices"][0];
         let output =
             if choice["delta"].is_object() { &choice["delta"] } else { &choice["message"] };
-        self.finish_reason =
-            choice.text("finish_reason").map(str::to_owned).or(self.finish_reason.take());
+        if let Some(reason) = choice.text("finish_reason").filter(|reason| !is_natural(reason)) {
+            self.early_end.get_or_insert_with(|| reason.to_owned());
+        }
+        let mut errors = [&reply["error"], &choice["error"]].into_iter();
+        if let Some(message) = errors.find_map(|error| error.text("message").or(error.as_str())) {
+            self.error = self.error.take().or(Some(message.to_owned()).filter(|m| !m.is_empty()));
+        }
         self.refusal.extend(output.text("refusal"));
         if !output.each("tool_calls").is_empty() || output["function_call"].is_object() {
             self.unreadable.get_or_insert("a tool call");
@@ -91,7 +97,6 @@ impl Reader {
             self.unreadable.get_or_insert("content of an unknown type");
             return None;
         };
-        self.has_content = true;
         Some(part).filter(|part| !matches!(part, Part::Text(text) if text.is_empty()))
     }
 
@@ -101,29 +106,31 @@ impl Reader {
     }
 
     /// The whole answer, which has failed if it was refused, cut or unreadable.
-    pub fn finish(mut self) -> Ending {
-        let Some(cause) = self.fault() else {
-            self.parts.extend(self.parts.is_empty().then(|| Part::Text(String::new())));
-            return Ending::of(self.parts);
-        };
+    pub fn finish(self) -> Ending {
+        let Some(cause) = self.fault() else { return Ending::of(self.parts) };
         let written = self.text();
         let gap = if written.is_empty() { "" } else { ". It had written: " };
         Ending::text(State::Failed, format!("{cause}{gap}{written}"))
     }
 
     fn fault(&self) -> Option<String> {
-        let is_natural = |reason: &str| NATURAL_ENDS.iter().any(|r| r.eq_ignore_ascii_case(reason));
-        let early_end = self.finish_reason.as_deref().filter(|reason| !is_natural(reason));
-        Some(match (early_end, self.unreadable) {
+        if let Some(message) = &self.error {
+            return Some(format!("it reported an error: {message:.500}"));
+        }
+        Some(match (&self.early_end, self.unreadable) {
             _ if !self.refusal.is_empty() => format!("it gave a refusal: {}", self.refusal),
             (_, Some(what)) => format!("its answer holds {what}, which cannot be passed on"),
             (Some(reason), _) => {
                 format!("its answer was cut short, with the reason `{reason:.64}`")
             }
-            _ if !self.has_content => "its answer has no content".to_owned(),
+            _ if self.parts.is_empty() => "its answer has no content".to_owned(),
             _ => return None,
         })
     }
+}
+
+fn is_natural(reason: &str) -> bool {
+    reason.is_empty() || NATURAL_ENDS.iter().any(|natural| natural.eq_ignore_ascii_case(reason))
 }
 
 /// The text that some whole events of a stream add to its first choice.
@@ -134,7 +141,7 @@ pub fn streamed_text(events: &[u8]) -> String {
 /// The text of a completion's first choice.
 pub fn completion_text(completion: &[u8]) -> Option<String> {
     let reader = Reader::of_whole(completion);
-    reader.has_content.then(|| reader.text())
+    (!reader.parts.is_empty()).then(|| reader.text())
 }
 
 #[cfg(test)]
@@ -168,10 +175,26 @@ mod tests {
             (json!({"content": "Half"}), "length", "`length`. It had written: Half"),
             (json!({"content": ""}), "content_filter", "`content_filter`"),
             (json!({"content": null}), "stop", "no content"),
+            (json!({"content": "", "reasoning_content": "hm"}), "stop", "no content"),
             (json!({"content": {"odd": 1}}), "stop", "unknown type"),
             (json!({"content": "a", "tool_calls": [{}]}), "tool_calls", "a tool call"),
         ] {
             let Ending { state, parts, .. } = ending(message, reason);
+            assert!(state == State::Failed && text_of(&parts).contains(cause), "{parts:?}");
+        }
+    }
+
+    #[test]
+    fn a_natural_end_does_not_undo_an_earlier_failure() {
+        for (first, cause) in [
+            (json!({"delta": {"content": "Half"}, "finish_reason": "length"}), "`length`"),
+            (json!({"delta": {"content": "Half"}, "error": {"message": "boom"}}), "error: boom"),
+        ] {
+            let mut reader = Reader::default();
+            for choice in [first, json!({"delta": {}, "finish_reason": "stop"})] {
+                reader.read(json!({"choices": [choice]}).to_string().as_bytes());
+            }
+            let Ending { state, parts, .. } = reader.finish();
             assert!(state == State::Failed && text_of(&parts).contains(cause), "{parts:?}");
         }
     }

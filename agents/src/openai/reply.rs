@@ -27,6 +27,9 @@ pub(super) struct Reply<'a> {
     /// Groq reports a stream's usage in here.
     x_groq: Field<'a>,
     error: Field<'a>,
+    /// vLLM and SGLang write an error as `"object": "error"`, with a `message` beside it.
+    object: Field<'a>,
+    message: Field<'a>,
 }
 
 #[derive(Deserialize)]
@@ -80,7 +83,7 @@ impl<'a> Reply<'a> {
         let mentions =
             |word: &str| memchr::memmem::find(choices.as_bytes(), word.as_bytes()).is_some();
         if meter.reported().is_none() || mentions("\"tool_calls\"") || mentions("\"length\"") {
-            self.meter_choices(meter);
+            self.meter_chunk(meter);
             meter.saw_end();
         } else {
             meter.saw_bytes(choices.len());
@@ -96,8 +99,12 @@ impl<'a> Reply<'a> {
         let choices: Vec<Choice<'_>> = parsed(self.choices).unwrap_or_default();
         let is_only_choice = choices.len() == 1;
         for choice in choices {
+            let bytes_before = meter.output_bytes();
             if let Some(output) = choice.delta.or(choice.message) {
                 output.meter(meter);
+            }
+            if meter.output_bytes() > bytes_before {
+                meter.outdate_report();
             }
             if let Some(report) = usage::read(choice.usage).filter(|_| is_only_choice) {
                 meter.report(report);
@@ -129,7 +136,8 @@ impl<'a> Reply<'a> {
 
     /// The message of the error that this reply holds, if it holds one.
     pub(super) fn error_message(&self) -> Option<String> {
-        match parsed::<Value>(self.error)? {
+        let is_error = json::text_of(self.object).is_some_and(|kind| kind == "error");
+        match parsed::<Value>(self.error.or(self.message.filter(|_| is_error)))? {
             Value::String(message) if !message.is_empty() => Some(message),
             Value::Object(error) if !error.is_empty() => Some(match error.get("message") {
                 Some(Value::String(message)) => message.clone(),

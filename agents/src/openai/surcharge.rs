@@ -62,6 +62,7 @@ impl Meaning {
             | "numpredict"
             | "mintokens"
             | "minnewtokens"
+            | "budgettokens"
             | "thinkingbudget" => Self::Cap,
             "n" | "ncmpl" | "bestof" | "candidatecount" | "numgenerations"
             | "numreturnsequences" => Self::Choices,
@@ -72,6 +73,8 @@ impl Meaning {
             | "models"
             | "fallbacks"
             | "contextwindowfallbacks"
+            | "contextwindowfallbackdict"
+            | "contentpolicyfallbacks"
             | "preset"
             | "audio"
             | "plugins"
@@ -81,7 +84,7 @@ impl Meaning {
             | "datasources"
             | "mcpservers" => Self::Extra,
             "extrabody" | "options" | "parameters" | "generationconfig" | "inferenceconfig"
-            | "samplingparams" => Self::Group,
+            | "samplingparams" | "thinking" | "reasoning" => Self::Group,
             _ => return None,
         })
     }
@@ -150,9 +153,13 @@ impl ChatRequest {
             kind: Option<String>,
             function: Option<IgnoredAny>,
             name: Option<IgnoredAny>,
+            /// Gemini's own tools, which it finds beside a function too.
+            #[serde(alias = "googleSearch")]
+            google_search: Option<IgnoredAny>,
         }
 
         let is_hosted = |tool: &Tool| match tool.kind.as_deref() {
+            _ if tool.google_search.is_some() => true,
             Some(kind) => !matches!(kind, "function" | "custom"),
             None => tool.function.is_none() && tool.name.is_none(),
         };

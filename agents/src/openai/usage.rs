@@ -25,6 +25,8 @@ struct WireUsage<'a> {
     /// Anthropic's names, which gateways in front of it pass on.
     input_tokens: Field<'a>,
     output_tokens: Field<'a>,
+    /// OpenAI's Responses API.
+    input_tokens_details: Field<'a>,
     cache_read_input_tokens: Field<'a>,
     cache_creation_input_tokens: Field<'a>,
     /// DeepSeek.
@@ -40,6 +42,11 @@ struct WireUsage<'a> {
     cost_details: Field<'a>,
     /// xAI.
     cost_in_usd_ticks: Field<'a>,
+    /// Bedrock's names.
+    #[serde(rename = "inputTokens")]
+    bedrock_input: Field<'a>,
+    #[serde(rename = "outputTokens")]
+    bedrock_output: Field<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,10 +72,11 @@ fn count<const N: usize>(names: [Field<'_>; N]) -> Option<u64> {
     counts.filter(|count| *count <= MAX_CREDIBLE_TOKENS).max()
 }
 
-/// `None` unless `usage` counts the input or the output.
+/// `None` unless `usage` counts the input, the output or their sum.
 pub(super) fn read(usage: Field<'_>) -> Option<Report> {
     let usage: WireUsage<'_> = parsed(usage)?;
-    let details: InputDetails<'_> = parsed(usage.prompt_tokens_details).unwrap_or_default();
+    let details = usage.prompt_tokens_details.or(usage.input_tokens_details);
+    let details: InputDetails<'_> = parsed(details).unwrap_or_default();
     let cached_input = count([
         details.cached_tokens,
         usage.cache_read_input_tokens,
@@ -84,16 +92,17 @@ pub(super) fn read(usage: Field<'_>) -> Option<Report> {
         usage.cache_creation_tokens,
     ]);
     let total = count([usage.total_tokens]);
-    let stated_output = count([usage.completion_tokens, usage.output_tokens]);
+    let stated_output = count([usage.completion_tokens, usage.output_tokens, usage.bedrock_output]);
     let input = usage.input(total, stated_output);
     // Some agents leave reasoning out of `completion_tokens`, though they bill it.
     let beyond_input = total.zip(input).and_then(|(total, input)| total.checked_sub(input));
     let output = stated_output.max(beyond_input);
-    input.or(output).map(|_| Report {
+    input.or(output).or(total).map(|_| Report {
         input,
         cached_input: cached_input.unwrap_or(0),
         cache_write: cache_write.unwrap_or(0),
         output,
+        undivided: total.filter(|_| input.is_none()),
         cost_nanos: usage.cost_nanos(),
     })
 }
@@ -104,7 +113,7 @@ impl WireUsage<'_> {
         let cache = count([self.cache_read_input_tokens]).unwrap_or(0)
             + count([self.cache_creation_input_tokens]).unwrap_or(0);
         let Some(prompt) = count([self.prompt_tokens]) else {
-            return Some(count([self.input_tokens])? + cache);
+            return Some(count([self.input_tokens, self.bedrock_input])? + cache);
         };
         let leaves_cache_out = cache > prompt || total == output.map(|out| prompt + cache + out);
         Some(if leaves_cache_out { prompt + cache } else { prompt })

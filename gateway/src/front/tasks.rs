@@ -5,7 +5,9 @@ use std::sync::Arc;
 use axum::extract::Query;
 use bytes::BytesMut;
 use http::{Method, Uri};
-use serde::{Deserialize, Serialize};
+use serde::de::{Error as _, IgnoredAny};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use usher_agents::a2a::PushConfig;
 use usher_agents::message::{Event, Part};
@@ -127,8 +129,9 @@ pub(crate) async fn serve(
         }
         ("input", _) => {
             let _paced = path::let_in(context, identity, true, exchange).await?;
-            let body = value::parse(&exchange.read_body().await?, MAX_REQUEST_VALUES);
-            let given = body.ok().and_then(|body| serde_json::from_value::<Input>(body).ok());
+            let bytes = exchange.read_body().await?;
+            let body = value::parse(&bytes, MAX_REQUEST_VALUES);
+            let given = body.ok().and_then(|_| serde_json::from_slice::<Input>(&bytes).ok());
             given.unwrap_or_default().give_to(gateway, task, Channel::Api).await?
         }
         _ => task,
@@ -164,11 +167,29 @@ impl Seen {
 #[schema(as = TaskInput)]
 pub(crate) struct Input {
     text: Option<String>,
+    #[serde(default, deserialize_with = "unambiguous")]
     data: Option<Value>,
     /// The task's `revision` when its question was read. If it has changed, this is refused.
     revision: Option<i64>,
     /// The step whose question was read. If the task has moved on to another, this is refused.
     step: Option<String>,
+}
+
+/// Refuses data that gives a deciding field twice. A `Value` would keep the last, which a comment
+/// that was pasted into the JSON unescaped could supply.
+fn unambiguous<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    #[derive(Deserialize)]
+    #[expect(dead_code, reason = "the derived reader is what refuses a repeated field")]
+    struct Deciding {
+        approved: Option<IgnoredAny>,
+        decision: Option<IgnoredAny>,
+    }
+
+    let data = Box::<RawValue>::deserialize(deserializer)?;
+    if data.get().starts_with('{') {
+        serde_json::from_str::<Deciding>(data.get()).map_err(D::Error::custom)?;
+    }
+    serde_json::from_str(data.get()).map_err(D::Error::custom)
 }
 
 impl Input {

@@ -215,15 +215,13 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    /// Waits for `work` after the caller has left, unless the request's time or the gateway's is up.
+    /// Waits for `work` after the caller has left, unless the gateway's time is up.
     pub(super) async fn wait_alone<T>(
         &mut self,
         work: impl Future<Output = T>,
     ) -> Result<T, Error> {
-        let deadline = OptionFuture::from(self.progress.deadline.map(sleep_until));
         tokio::select! {
             done = work => Ok(done),
-            Some(()) = deadline => Err(Error::Deadline),
             () = self.context.gateway.aborting.cancelled() => Err(Error::Unavailable(SHUTTING_DOWN)),
         }
     }
@@ -350,6 +348,14 @@ impl<'a> Exchange<'a> {
         facts.more_headers = advice;
         let (status, body) = self.progress.shape.write(error, facts.has_run);
         self.send_last(status, Some(JSON), body).await
+    }
+
+    /// Tells the caller that its deadline has passed, while the call that was sent goes on.
+    pub(super) async fn answer_late(&mut self) {
+        self.progress.facts.has_run = true;
+        // The caller's next request must not queue behind this one.
+        self.add_header("connection", "close");
+        drop(self.send_error(&Error::Deadline).await);
     }
 
     /// Tells the caller of any failure, reports the request, and returns its status.

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use usher_agents::message::Ending;
 use usher_policies::workflow::{OnFailure, Workflow};
 
+use super::seen::ChatAnswer;
 use super::{
     Call, Channel, Content, Front, Payload, Receiver, Reply, Role, State, Step, Task, ms_after,
     now_ms, runner,
@@ -56,7 +57,8 @@ pub(crate) async fn accept(
         let is_asked_here =
             terms.is_attended || matches!(routed.request().native, Native::A2a { .. });
         let channel = if is_asked_here { Channel::Conversation } else { Channel::Api };
-        if channel.is_behind(gateway, &task).await? {
+        let answer = ChatAnswer::of(context, routed.request(), id);
+        if channel.is_behind(gateway, &task).await? || answer.is_resent(gateway, &task).await? {
             exchange.add_header("x-usher-task-id", id);
             return Ok(Accepted::Outdated(task));
         }
@@ -64,6 +66,7 @@ pub(crate) async fn accept(
             receiver.add(gateway, id).await?;
         }
         let task = super::answer(gateway, task, reply, terms.is_attended).await?;
+        answer.note_taken(gateway).await;
         exchange.note_accepted(id);
         return Ok(Accepted::Started(task));
     }

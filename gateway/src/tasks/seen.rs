@@ -3,11 +3,15 @@
 //! A question is known by the task's revision, which stands still while the task waits. An answer
 //! that names no revision is taken only if its sender was last shown the question that is open.
 
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+
 use super::{Asks, Task};
 use crate::choices::key;
 use crate::gateway::Gateway;
 use crate::notes::Note;
-use crate::path::Error;
+use crate::path::{Context, Error, Native, Request};
 
 /// Goes before the question that is shown in place of taking an answer.
 pub(crate) const NOT_TAKEN: &str =
@@ -95,6 +99,44 @@ impl Channel<'_> {
             || task.outcome.asks == Some(Asks::Decision)
             || matches!(self, Self::Operator(_));
         Ok(shown.map_or(!needs_no_reading, |revision| revision != task.revision))
+    }
+}
+
+/// Tells a chat answer that was sent again, after its reply was lost, from an answer to the question
+/// in that reply.
+pub(super) struct ChatAnswer {
+    /// Absent for other protocols.
+    key: Option<String>,
+    /// Whether an equal request can only be the same one: it holds the history, or says so itself.
+    may_be_resent: bool,
+}
+
+impl ChatAnswer {
+    const LIFETIME: Duration = Duration::from_hours(24);
+
+    pub(super) fn of(context: Context<'_>, request: &Request, task: &str) -> Self {
+        let fingerprint = || hex::encode(Sha256::digest(request.chat.body()));
+        let retries = context.headers.get("x-stainless-retry-count");
+        Self {
+            key: matches!(request.native, Native::Chat)
+                .then(|| key(["answered", task, &fingerprint()])),
+            may_be_resent: request.chat.user_turns().len() > 1
+                || retries.is_some_and(|count| count != "0"),
+        }
+    }
+
+    pub(super) async fn is_resent(&self, gateway: &Gateway, task: &Task) -> Result<bool, Error> {
+        match self.key.as_ref().filter(|_| self.may_be_resent && task.state().is_paused()) {
+            Some(key) => Ok(gateway.notes.get::<bool>(key).await?.is_some()),
+            None => Ok(false),
+        }
+    }
+
+    pub(super) async fn note_taken(self, gateway: &Gateway) {
+        if let Some(key) = self.key {
+            gateway.notes.put(Note::new(key, &true, Self::LIFETIME));
+            gateway.notes.share().await;
+        }
     }
 }
 

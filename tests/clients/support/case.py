@@ -85,9 +85,9 @@ class Case(unittest.TestCase):
         url = f"{self.url}/mcp/{agent}".rstrip("/")
         return self.stack.enter_context(mcp.connect(url, key or self.key, revision, **options))
 
-    def expect_charges(self, *agents):
+    def expect_charges(self, *agents, outcome="ok"):
         """This caller must have just these ledger rows when the class's tests end."""
-        self.charges[self.key] = (self.label, [(agent, "ok", "0.01") for agent in agents])
+        self.charges[self.key] = (self.label, [(agent, outcome, "0.01") for agent in agents])
 
     @classmethod
     def tearDownClass(cls):

@@ -12,6 +12,7 @@ use usher_agents::openai::{self as chat, Cap, ChatStream, OpenAiAgent, Overrides
 use usher_agents::{AgentError, Refusal};
 
 use super::{Answer, Call};
+use crate::ledger::Kind;
 use crate::path::prepare::ModelChoice;
 use crate::path::{Error, Native};
 
@@ -72,13 +73,16 @@ impl<'a> Call<'a, '_, '_> {
     }
 
     /// An agent finishes and bills an answer that is not streamed, so that is awaited even if its
-    /// caller leaves.
+    /// caller leaves or its caller's deadline passes.
     async fn post_chat(
         &mut self,
         agent: &'a OpenAiAgent,
         connection: Connection<'a>,
         cap: Option<Cap>,
     ) -> Result<Result<chat::Answer<'a>, AgentError>, Error> {
+        let work = &self.attempt.work;
+        // A tree of calls, a task and the judge hold up other work, and so end at their deadlines.
+        let is_alone = work.kind == Kind::Call && work.sender.tree.is_none();
         let (left, late) = {
             let (prepared, meter) = (&self.attempt.prepared, &mut self.attempt.meter);
             let overrides = Overrides { model: prepared.model.replacement(), cap };
@@ -93,6 +97,10 @@ impl<'a> Call<'a, '_, '_> {
             let (left, patience) = match self.exchange.wait(&mut posting).await {
                 Err(Error::CallerLeft) if !prepared.chat.stream => {
                     (Error::CallerLeft, self.line.timeouts.total)
+                }
+                Err(Error::Deadline) if !prepared.chat.stream && is_alone => {
+                    Box::pin(self.exchange.answer_late()).await;
+                    (Error::Deadline, self.line.timeouts.total)
                 }
                 Err(left @ (Error::CallerLeft | Error::Canceled)) => (left, END_WAIT),
                 result => return result,
