@@ -177,7 +177,7 @@ fn a_call_is_retried_only_if_it_never_arrived_or_is_idempotent() {
 }
 
 #[test]
-fn a_callers_own_deadline_ends_its_call_and_is_no_fault_of_the_agent() {
+fn a_callers_own_deadline_ends_its_wait_and_is_no_fault_of_the_agent() {
     let agent = Agent::new(|_, wire| wire.wait_for_hangup());
     let usher = Usher::start(&simple(&agent, "", "idempotent: true"));
     for _ in 0..4 {

@@ -153,7 +153,9 @@ impl Downstream for Session<'_> {
             }
         }
         self.cors.add_to(&mut headers);
-        if self.leaving.is_cancelled() || self.peer.is_one_too_many || !self.http.is_body_done() {
+        let asks_to_close = headers.remove(header::CONNECTION).is_some();
+        let cannot_go_on = self.peer.is_one_too_many || !self.http.is_body_done();
+        if asks_to_close || cannot_go_on || self.leaving.is_cancelled() {
             self.close_after_reply();
         }
         let (mut head, ()) = http::Response::new(()).into_parts();
