@@ -15,6 +15,7 @@ import servers
 Json = dict[str, Any]
 
 SETS = ["clinc150", "banking77", "toole", "sgd", "crosswoz"]
+EVERYDAY_SETS = ["wrapped", "languages", "company", "lookalikes"]
 RATES = ["top1", "right", "wrong", "refused"]
 # The data set, the number of skills, and the triggers of each.
 SMALL_POLICIES = [
@@ -56,15 +57,35 @@ def print_row(*labels: str, rates: Json) -> None:
 
 def whole_sets(options: argparse.Namespace, folder: Path) -> None:
     print("| Set | Router | Top-1 | Right | Wrong | Refused |\n|---|---|---|---|---|---|")
+    calibrations = {}
     for name in options.sets:
         files = [options.data / name / f"{part}.jsonl" for part in ["skills", options.split]]
         write_policy(folder, read(files[0]), {})
-        print_row(name, "Usher", rates=evaluate(options.usher, folder, read(files[1])))
+        report = evaluate(options.usher, folder, read(files[1]))
+        print_row(name, "Usher", rates=report)
+        calibrations[name] = report["calibration"]
         if options.peer:
             checked = subprocess.check_output([options.usher, "check"], cwd=folder, text=True)
             model = checked.partition("  model: ")[2].split()[0]
             peer = [options.peer, Path(__file__).with_name("peer_accuracy.py"), model, *files]
             print_row(name, "semantic-router", rates=json.loads(subprocess.check_output(peer)))
+    print("\n| Set | Calibration error | Mean score, and % right |\n|---|---|---|")
+    for name, calibration in calibrations.items():
+        bins = ", ".join(f"{each['score']}: {each['right']:.0f}" for each in calibration["bins"])
+        print(f"| {name} | {calibration['error']:.1f} | {bins} |")
+
+
+def everyday_sets(options: argparse.Namespace, folder: Path) -> None:
+    print("| Set | Kind | Correct | Calibration error |\n|---|---|---|---|")
+    for name in EVERYDAY_SETS:
+        # This set is too small to split.
+        splits = ["valid", "test"] if name == "company" else [options.split]
+        cases = [case for split in splits for case in read(options.data / name / f"{split}.jsonl")]
+        write_policy(folder, read(options.data / name / "skills.jsonl"), {})
+        report = evaluate(options.usher, folder, cases)
+        print(f"| {name} | all | {report['correct']:.1f} | {report['calibration']['error']:.1f} |")
+        for kind, tally in report["kinds"].items():
+            print(f"| | {kind} | {tally['correct']:.1f} | |", flush=True)
 
 
 def small_policies(options: argparse.Namespace, folder: Path) -> None:
@@ -98,12 +119,14 @@ def main() -> None:
     parser.add_argument("--split", choices=["valid", "test"], default="test")
     parser.add_argument("--sets", nargs="+", default=SETS)
     parser.add_argument("--small", action="store_true", help="measure small policies instead")
+    parser.add_argument("--everyday", action="store_true", help="measure everyday text instead")
     parser.add_argument("--peer", help="a Python that has semantic-router[local] installed")
     parser.add_argument("--usher", type=Path, help="the binary [default: a release build]")
     options = parser.parse_args()
     options.usher = (options.usher or servers.build_usher()).resolve()
     with tempfile.TemporaryDirectory() as folder:
-        (small_policies if options.small else whole_sets)(options, Path(folder))
+        usual = everyday_sets if options.everyday else whole_sets
+        (small_policies if options.small else usual)(options, Path(folder))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ const MAX_NAME_BYTES: usize = 200;
 pub struct AgentSkills {
     /// Its name.
     pub name: String,
+    /// What it does, which routes like a skill's description.
+    pub description: Option<String>,
     /// Its skills, by name.
     pub skills: IndexMap<String, SkillConfig>,
     /// What it accepts besides text.
@@ -29,6 +31,14 @@ pub struct Target {
     pub agent: Arc<str>,
     /// The skill's name, unless the agent was chosen as a whole.
     pub skill: Option<Arc<str>>,
+}
+
+impl Target {
+    /// Whether the two are the same, or one is the whole agent of the other.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let is_whole = self.skill.is_none() || other.skill.is_none();
+        self.agent_index == other.agent_index && (is_whole || self.skill == other.skill)
+    }
 }
 
 impl fmt::Display for Target {
@@ -74,6 +84,7 @@ pub fn check_name(name: &str) -> Result<(), &'static str> {
     }
 }
 
+/// A skill, or the description of an agent as a whole.
 #[derive(Debug)]
 pub(crate) struct Skill {
     pub(crate) target: Target,
@@ -81,6 +92,11 @@ pub(crate) struct Skill {
 }
 
 impl Skill {
+    /// Its own name, or else its agent's.
+    pub(crate) fn name(&self) -> &str {
+        self.target.skill.as_deref().unwrap_or(&self.target.agent)
+    }
+
     /// The texts that stand for this skill.
     pub(crate) fn triggers(&self) -> impl Iterator<Item = &str> {
         self.config.triggers.iter().chain(&self.config.description).map(|text| text.trim())
@@ -124,6 +140,18 @@ impl Catalog {
                     mistakes.push(Mistake::new(&["agents", &agent.name, "skills", &name], cause));
                 }
                 catalog.skills.push(skill);
+            }
+            if let Some(description) = &agent.description {
+                if description.trim().is_empty() {
+                    let path = ["agents", &agent.name, "description"];
+                    mistakes.push(Mistake::new(&path, "a description cannot be blank"));
+                }
+                let target = Target { agent_index, agent: Arc::clone(&agent_name), skill: None };
+                let description = Some(description.clone());
+                catalog.skills.push(Skill {
+                    target,
+                    config: SkillConfig { description, ..SkillConfig::default() },
+                });
             }
             let repeated =
                 catalog.agents.insert(agent_name, positions).map(|_| "this name is used twice");

@@ -23,6 +23,9 @@ pub struct RoutingConfig {
     /// A Hugging Face model name, or a folder. The default is all-MiniLM-L6-v2, or
     /// paraphrase-multilingual-MiniLM-L12-v2 when the triggers are not English.
     pub model: Option<String>,
+    /// The languages that users write in, such as `[en, de]`. Any but `en` loads the multilingual
+    /// model at the start, and `en` alone rules it out. By default, it is loaded when first needed.
+    pub languages: OneOrMany<String>,
     /// The embeddings endpoint, for `engine: remote`.
     pub remote: Option<RemoteConfig>,
     /// The cosine to a trigger at which a skill is chosen. The default is 0.75.
@@ -40,6 +43,17 @@ pub struct RoutingConfig {
     pub judge: Option<JudgeConfig>,
     /// The agent, or `agent/skill`, that takes what nothing else does.
     pub fallback: Option<String>,
+}
+
+impl RoutingConfig {
+    /// Whether `languages` has any but English. `None` if it is not set.
+    pub(crate) fn expects_other_languages(&self) -> Option<bool> {
+        let is_english = |tag: &String| {
+            let language = tag.split(['-', '_']).next().unwrap_or_default();
+            ["en", "eng", "english"].iter().any(|name| name.eq_ignore_ascii_case(language))
+        };
+        (!self.languages.0.is_empty()).then(|| !self.languages.0.iter().all(is_english))
+    }
 }
 
 /// What computes embeddings.
@@ -169,7 +183,7 @@ pub struct SkillConfig {
     pub description: Option<String>,
     /// Requests that should reach the skill, worded as users word them.
     pub triggers: Vec<String>,
-    /// Requests that look like the triggers but must not reach the skill.
+    /// Requests that look like the triggers but should not reach the skill.
     pub counter_examples: Vec<String>,
     /// Among skills that fit about equally, the highest wins. The default is 0.
     pub priority: i32,

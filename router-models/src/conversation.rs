@@ -7,6 +7,7 @@
 
 use std::sync::Arc;
 
+use crate::message::Transition;
 use crate::semantic::Ranking;
 use crate::{Candidate, Settings, Target};
 
@@ -17,10 +18,10 @@ const SHARPNESS: f32 = 24.0;
 const NOISE: f32 = 0.1;
 /// The classifier's confidence at which a turn needs no history.
 const SURE: f32 = 0.97;
-const LIKELY: f32 = 0.85;
-const FEW_TRIGGERS: usize = 5;
-/// A cosine below this shows no shared topic.
-const UNRELATED: f32 = 0.25;
+/// The confidence that a turn needs to leave its agent, and the cosine to that agent's triggers
+/// under which it shares no topic with them.
+const LEAVING: (f32, f32) = (0.5, 0.3);
+const LEAVING_WITH_REFERENCE: (f32, f32) = (0.85, 0.25);
 
 /// What one user turn says about the agent.
 pub(crate) enum Turn {
@@ -29,12 +30,21 @@ pub(crate) enum Turn {
     Weighed(Arc<Ranking>),
 }
 
+impl Turn {
+    pub(crate) fn hides_earlier_ones(&self) -> bool {
+        match self {
+            Self::Decided(_) => true,
+            Self::Weighed(ranking) => ranking.transition == Transition::NewTopic,
+        }
+    }
+}
+
 /// The choice of a turn that is clear enough to make the earlier ones irrelevant.
 pub(crate) fn clear_choice(ranking: &Ranking, settings: Settings) -> Option<&Candidate> {
     let is_sure = |best: &&Candidate| best.score >= SURE;
     let choice =
         ranking.by_similarity(settings).or_else(|| ranking.by_classifier(settings).filter(is_sure));
-    choice.filter(|_| !ranking.is_follow_up)
+    choice.filter(|_| !ranking.is_follow_up())
 }
 
 /// The agents that a conversation may be with, each at the skill that last suited it.
@@ -53,10 +63,10 @@ impl Belief {
             }
             Turn::Weighed(ranking) => ranking,
         };
-        let chosen = ranking.by_similarity(settings).or_else(|| ranking.by_classifier(settings));
+        let chosen = ranking.choice(settings);
         match (chosen, self.has_begun) {
-            (_, true) if ranking.is_follow_up => return,
-            (Some(chosen), false) if ranking.is_follow_up => {
+            (_, true) if ranking.is_follow_up() => return,
+            (Some(chosen), false) if ranking.is_follow_up() => {
                 return self.observe(&Turn::Decided(chosen.target.clone()), settings);
             }
             // With the classifier off, fits are cosines, which are no measure of odds.
@@ -110,9 +120,14 @@ impl Belief {
             .iter()
             .map(|r| &r.candidate)
             .filter(|c| Some(c.target.agent_index) == leader);
-        chosen.score >= LIKELY
-            && chosen.evidence.triggers < FEW_TRIGGERS
-            && leaders_skills.all(|skill| skill.similarity < UNRELATED)
+        let (likely, unrelated) = match ranking.transition {
+            Transition::Addition => return leaders_skills.all(|skill| skill.score < chosen.score),
+            Transition::Reference => LEAVING_WITH_REFERENCE,
+            _ => LEAVING,
+        };
+        chosen.score >= likely
+            && chosen.evidence.has_few_triggers()
+            && leaders_skills.all(|skill| skill.similarity < unrelated)
     }
 
     pub(crate) fn leader(&self) -> Option<&Target> {

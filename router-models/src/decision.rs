@@ -64,6 +64,8 @@ pub struct Candidate {
     pub nearest_trigger: Option<Arc<str>>,
     /// Why it cannot be chosen, whatever its score.
     pub barred: Option<&'static str>,
+    /// What has lowered its score, without ruling it out.
+    pub weakened: Option<&'static str>,
     /// What its score was computed from.
     pub evidence: Evidence,
 }
@@ -77,6 +79,7 @@ impl Candidate {
             similarity: 0.0,
             nearest_trigger: None,
             barred: None,
+            weakened: None,
             evidence: Evidence::default(),
         }
     }
@@ -96,8 +99,10 @@ pub struct Decision {
     pub rule: Option<Arc<str>>,
     /// The best few places among the allowed agents, best first.
     pub candidates: Vec<Candidate>,
-    /// Whether the text was too long to be read whole, so that only parts of it were.
+    /// Whether parts of the message were left out, such as a signature, a quotation or a paste.
     pub trimmed: bool,
+    /// The words that were compared, with their typos mended.
+    pub read: Option<Arc<str>>,
 }
 
 /// Two skills whose fits are within this of each other were a close call.
@@ -142,20 +147,34 @@ impl Decision {
             (_, Some(Candidate { target, barred: Some(cause), .. })) => {
                 format!("the nearest skill is {target}, but {cause}")
             }
-            (_, Some(Candidate { target, score, .. })) => {
+            (_, Some(Candidate { target, score, weakened, .. })) => {
                 let needed = settings.confidence.unwrap_or(settings.threshold);
+                let cause = weakened.map(|cause| format!("; {cause}")).unwrap_or_default();
                 format!(
-                    "the nearest skill, {target}, scored {score:.2}, under the {needed} that it needs"
+                    "the nearest skill, {target}, scored {score:.2}, under the {needed} that it needs{cause}"
                 )
             }
             (_, None) => "no rule matched, and no skill could be compared".to_owned(),
         }
     }
 
+    /// A decision that was made elsewhere, and so has no candidates.
+    pub fn given(stage: Stage, target: Target, score: f32) -> Self {
+        Self {
+            target: Some(target),
+            stage,
+            score,
+            rule: None,
+            candidates: Vec::new(),
+            trimmed: false,
+            read: None,
+        }
+    }
+
     /// A decision that needed no comparison of texts.
     pub(crate) fn certain(stage: Stage, target: Target, rule: Option<Arc<str>>) -> Self {
         let candidates = vec![Candidate::given(target.clone(), 1.0)];
-        Self { target: Some(target), stage, score: 1.0, rule, candidates, trimmed: false }
+        Self { rule, candidates, ..Self::given(stage, target, 1.0) }
     }
 }
 
@@ -176,8 +195,8 @@ struct View<'a, T> {
 }
 
 impl Decision {
-    /// Its JSON with each candidate's `nearest_trigger`. That is otherwise left out, since a
-    /// trigger may have been some user's message.
+    /// Its JSON with `read` and each candidate's `nearest_trigger`. Those are otherwise left out,
+    /// since a trigger may have been some user's message, and a mended word may be a trigger's.
     pub fn with_triggers(&self) -> impl Serialize {
         View { of: self, has_triggers: true }
     }
@@ -210,6 +229,9 @@ impl Serialize for View<'_, Candidate> {
         if let Some(cause) = candidate.barred {
             map.serialize_entry("barred", cause)?;
         }
+        if let Some(cause) = candidate.weakened {
+            map.serialize_entry("weakened", cause)?;
+        }
         map.end()
     }
 }
@@ -226,6 +248,9 @@ impl Serialize for View<'_, Decision> {
         }
         if decision.trimmed {
             map.serialize_entry("trimmed", &true)?;
+        }
+        if let Some(read) = decision.read.as_ref().filter(|_| has_triggers) {
+            map.serialize_entry("read", read)?;
         }
         let candidates = decision.candidates.iter().map(|of| View { of, has_triggers });
         map.serialize_entry("candidates", &candidates.collect::<Vec<_>>())?;

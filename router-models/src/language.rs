@@ -1,31 +1,48 @@
 //! Which texts a model can read. An English model gives Chinese text high cosines that mean nothing.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use tokenizers::Tokenizer;
 use unicode_script::{Script, UnicodeScript};
 use whatlang::{Detector, Lang};
 
 use crate::keywords::is_unspaced;
+use crate::lexicon::{Lexicon, words};
 
 /// English vocabularies hold a few hundred stray characters of other scripts. A model that was
 /// trained on a script has many more tokens of it.
 const TOKENS_OF_A_KNOWN_SCRIPT: usize = 1000;
-/// Triggers are not English once this part of them is not.
+/// A policy is not English once this part of its skills has no English text.
 const FOREIGN_SHARE: f32 = 0.05;
 
 /// Words that nearly any English request has one of, and that are no words in its neighbours.
 const ENGLISH_WORDS: &str = "the my you your what how can please and with for that this is are it of from at \
     have need want when where which why about does not get find show tell up any some would should";
 
-/// The scripts that a model knows.
+/// The commonest words of the other languages in Latin letters, less those that English has too.
+const FOREIGN_WORDS: &str = "der das den dem des ein eine einen einem einer und ist sind nicht ich mir mich mein \
+    meine meinen wie wird es zu zum zur mit auf im um von bitte alle kann sie wir heute morgen auch noch wo wann \
+    el los las una unos del por para que mi mis yo su es como donde hay quiero necesito puedo hoy tengo \
+    le les du une et je mon mes pour avec est pas sur dans qui quel quelle vous au aux ce \
+    il lo gli di che della alle alla nel mia mio miei sono ho ci tutte tutti oggi domani dammi quali quanto un la de en \
+    da na os uma meu minha não het een ik mijn niet van voor zijn wat hoe naar och att jag inte det og er jeg ikke til \
+    nie się jak czy jest bir ve bu için saya yang dan untuk apa ini ada tidak di je se za da li";
+/// Beyond this many words, more say nothing new of their language.
+const JUDGED_WORDS: usize = 32;
+
+/// What a model can read.
 #[derive(Debug, Clone, Default)]
-pub struct Literacy(Option<Vec<Script>>);
+pub struct Literacy {
+    /// `None` for a model that cannot be inspected, which is taken to read everything.
+    scripts: Option<Vec<Script>>,
+    /// The tokenizer of a model that reads only English.
+    english: Option<Arc<Tokenizer>>,
+}
 
 impl Literacy {
-    /// Judged by the tokenizer's vocabulary. The default, for a model that cannot be inspected, is
-    /// to read everything.
-    pub(crate) fn of(tokenizer: &Tokenizer) -> Self {
+    /// Judged by the tokenizer's vocabulary.
+    pub(crate) fn of(tokenizer: &Arc<Tokenizer>) -> Self {
         let mut tokens = HashMap::<Script, usize>::new();
         for token in
             (0..tokenizer.get_vocab_size(false) as u32).filter_map(|id| tokenizer.id_to_token(id))
@@ -36,20 +53,23 @@ impl Literacy {
         }
         // A byte-level vocabulary spells everything in Latin letters, and so says nothing.
         if tokenizer.token_to_id("Ġthe").is_some() {
-            return Self(None);
+            return Self::default();
         }
         tokens.retain(|_, count| *count >= TOKENS_OF_A_KNOWN_SCRIPT);
-        Self(Some(tokens.into_keys().collect()))
+        let scripts: Vec<Script> = tokens.into_keys().collect();
+        // To know only the Latin script and "the" means English in practice.
+        let is_english = scripts == [Script::Latin] && tokenizer.token_to_id("the").is_some();
+        Self { scripts: Some(scripts), english: is_english.then(|| Arc::clone(tokenizer)) }
     }
 
-    /// Whether the model knows only the Latin script, which in practice means English.
-    pub(crate) fn is_latin_only(&self) -> bool {
-        self.0.as_deref() == Some(&[Script::Latin])
+    /// The vocabulary of a model that reads only English.
+    pub(crate) fn english(&self) -> Option<&Arc<Tokenizer>> {
+        self.english.as_ref()
     }
 
     pub(crate) fn reads(&self, text: &str) -> bool {
         text.contains(char::is_alphabetic)
-            && self.0.as_ref().is_none_or(|known| is_mostly_in(text, known))
+            && self.scripts.as_ref().is_none_or(|known| is_mostly_in(text, known))
     }
 }
 
@@ -71,7 +91,50 @@ fn is_mostly_in(text: &str, scripts: &[Script]) -> bool {
     known >= 2 * unknown
 }
 
-/// Whether `text` is clearly not English. Short texts are hard to tell, so doubt counts as English.
+/// Whether a request is in another language than English, by which of its words `lexicon` knows.
+/// Detectors that go by letters alone need longer texts than most requests are.
+pub(crate) fn is_foreign_request(text: &str, lexicon: &Lexicon) -> bool {
+    if !is_mostly_in(text, &[Script::Latin]) {
+        return true;
+    }
+    let has_unspaced_word =
+        text.chars().filter(|c| c.is_alphabetic() && is_unspaced(*c)).count() >= 2;
+    let is_listed = |list: &str, word: &str| list.split(' ').any(|listed| listed == word);
+    let mut english = 0.0;
+    let mut foreign = 0.0;
+    let mut foreign_words = 0;
+    for word in words(text).take(JUDGED_WORDS) {
+        let lower = word.text.to_lowercase();
+        let stem = lower.split(['\'', '’']).max_by_key(|piece| piece.len()).unwrap_or_default();
+        // Above zero, it speaks for English.
+        let evidence: f32 = match stem {
+            _ if is_listed(ENGLISH_WORDS, stem) => 1.0,
+            _ if is_listed(FOREIGN_WORDS, stem) || !stem.is_ascii() => -1.0,
+            _ if stem.len() <= 2 => 0.0,
+            _ if lexicon.knows(stem) => {
+                if stem.len() > 3 {
+                    0.6
+                } else {
+                    0.3
+                }
+            }
+            _ if lexicon.is_compound(stem) || !stem.contains(['a', 'e', 'i', 'o', 'u']) => 0.0,
+            _ if lexicon.meant(stem).is_some() => -0.1,
+            _ => -0.7,
+        };
+        // Names come from any language, but German also gives its nouns capitals.
+        let weight = if word.is_name { 0.25 } else { 1.0 };
+        english += if word.is_name { 0.0 } else { evidence.max(0.0) };
+        foreign -= weight * evidence.min(0.0);
+        foreign_words += usize::from(evidence < 0.0);
+    }
+    match english > 0.0 {
+        true => foreign >= 0.9 && foreign > 1.2 * english && foreign_words >= 2,
+        false => foreign >= 0.9 || has_unspaced_word,
+    }
+}
+
+/// Whether `text` is clearly not English, with no vocabulary to go by. Doubt counts as English.
 pub(crate) fn is_foreign(text: &str) -> bool {
     if !is_mostly_in(text, &[Script::Latin]) {
         return true;
@@ -93,19 +156,37 @@ pub(crate) fn is_foreign(text: &str) -> bool {
         .is_some_and(|verdict| verdict.lang() != Lang::Eng && verdict.is_reliable())
 }
 
-/// Whether these skills' triggers are English. Each skill's are also read together, since more
-/// text is easier to tell.
-pub(crate) fn are_english<'a>(skills: impl Iterator<Item = Vec<&'a str>>) -> bool {
-    let (mut foreign, mut total) = (0, 0);
-    // A sample is enough to find a share, however large the policy.
-    for triggers in skills.map(|triggers| triggers[..triggers.len().min(10)].to_vec()).take(2000) {
-        total += triggers.len();
-        foreign += match is_foreign(&triggers.join(" ")) {
-            true => triggers.len(),
-            false => triggers.iter().filter(|trigger| is_foreign(trigger)).count(),
-        };
+/// The languages of a policy's triggers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Triggers {
+    English,
+    /// An English model can find each skill, and some skills have other triggers too.
+    Mixed,
+    Foreign,
+}
+
+impl Triggers {
+    /// Each skill's triggers are also read together, since more text is easier to tell.
+    pub(crate) fn of<'a>(skills: impl Iterator<Item = Vec<&'a str>>) -> Self {
+        let mut total = 0;
+        let mut wholly_foreign = 0;
+        let mut has_foreign = false;
+        // A sample is enough to find a share, however large the policy.
+        for triggers in skills.take(2000) {
+            let sample = &triggers[..triggers.len().min(10)];
+            let foreign = sample.iter().filter(|trigger| is_foreign(trigger)).count();
+            let in_latin = sample.iter().filter(|text| is_mostly_in(text, &[Script::Latin]));
+            let together = in_latin.copied().collect::<Vec<_>>().join(" ");
+            total += 1;
+            wholly_foreign += usize::from(foreign == sample.len() || is_foreign(&together));
+            has_foreign |= foreign > 0;
+        }
+        match wholly_foreign as f32 >= FOREIGN_SHARE * total as f32 {
+            true => Self::Foreign,
+            false if has_foreign => Self::Mixed,
+            false => Self::English,
+        }
     }
-    (foreign as f32) < FOREIGN_SHARE * total as f32
 }
 
 #[cfg(test)]

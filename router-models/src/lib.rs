@@ -30,6 +30,8 @@ mod fold;
 mod judge;
 mod keywords;
 mod language;
+mod lexicon;
+mod message;
 mod query;
 mod router;
 mod rules;

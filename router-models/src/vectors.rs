@@ -27,12 +27,21 @@ impl Vectors {
         &self.values[row * self.dimensions..][..self.dimensions]
     }
 
+    pub(crate) fn rows(&self) -> impl Iterator<Item = &[f32]> {
+        self.values.chunks_exact(self.dimensions.max(1))
+    }
+
+    pub(crate) fn sum(&self, rows: Range<usize>) -> Vec<f32> {
+        let mut sum = vec![0.0; self.dimensions];
+        for row in rows {
+            sum.iter_mut().zip(self.row(row)).for_each(|(sum, value)| *sum += value);
+        }
+        sum
+    }
+
     /// The unit vector in the middle of `rows`.
     pub(crate) fn centre(&self, rows: Range<usize>) -> Vec<f32> {
-        let mut centre = vec![0.0; self.dimensions];
-        for row in rows {
-            centre.iter_mut().zip(self.row(row)).for_each(|(sum, value)| *sum += value);
-        }
+        let mut centre = self.sum(rows);
         normalize(&mut centre);
         centre
     }

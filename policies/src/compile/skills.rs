@@ -39,7 +39,13 @@ impl Compiler<'_> {
                 tools: section.accepts.tools && protocol == Protocol::OpenAi,
                 images: section.accepts.images && protocol != Protocol::Mcp,
             };
-            agents.push(AgentSkills { name: name.clone(), skills, accepts });
+            let description = section.description.clone();
+            if description.is_some() && protocol == Protocol::Mcp && skills.is_empty() {
+                let cause =
+                    "requests are routed by this, so one of its tools needs a `text_argument`";
+                self.mistake(&["agents", name, "description"], cause);
+            }
+            agents.push(AgentSkills { name: name.clone(), description, skills, accepts });
         }
         agents
     }

@@ -25,6 +25,8 @@ use crate::{Usd, Wait};
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AgentSection {
+    /// What it does, in a sentence. Requests that fit this are routed to it.
+    pub description: Option<String>,
     /// How to call it, if it speaks OpenAI chat.
     pub openai: Option<OpenAiConfig>,
     /// How to call it, if it speaks A2A.
@@ -56,7 +58,8 @@ pub struct AgentSection {
     /// Whether a call is safe to run twice, and so is retried after any failure.
     #[serde(default)]
     pub idempotent: bool,
-    /// What it can do, by name. An agent with no skills is reached by name, rule or fallback.
+    /// What it can do, by name. An agent with no skills or description is reached by name, rule or
+    /// fallback.
     #[serde(default)]
     pub skills: IndexMap<String, SkillSection>,
     /// Folders, relative to the policy, that hold a `SKILL.md` or folders that do.

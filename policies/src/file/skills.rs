@@ -17,7 +17,7 @@ pub struct SkillSection {
     pub description: Option<String>,
     /// Requests that should reach the skill, worded as users word them.
     pub triggers: Vec<String>,
-    /// Requests that look like the triggers but must not reach the skill.
+    /// Requests that look like the triggers but should not reach the skill.
     pub counter_examples: Vec<String>,
     /// Among skills that fit about equally, the highest wins. The default is 0.
     pub priority: i32,

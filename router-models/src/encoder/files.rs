@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
-use super::EncoderError;
 use super::hub::HubModel;
+use super::{Downloads, EncoderError};
 
 /// The files of one model.
 pub struct ModelFiles {
@@ -23,12 +23,19 @@ enum Place {
 impl ModelFiles {
     /// Takes `name` as a folder, relative to `base`, if there is one, and else as a hub name.
     pub fn find(name: &str, base: &Path) -> Result<Self, EncoderError> {
+        Self::open(name, base, Downloads::Allowed)
+    }
+
+    pub(super) fn open(
+        name: &str,
+        base: &Path,
+        downloads: Downloads,
+    ) -> Result<Self, EncoderError> {
         let folder = base.join(name);
         let place = if folder.is_dir() {
             Place::Folder(folder)
         } else {
-            let model = HubModel::open(name);
-            Place::Hub(model.map_err(|cause| EncoderError::Load { model: name.to_owned(), cause })?)
+            Place::Hub(HubModel::open(name, downloads).map_err(|error| error.of_model(name))?)
         };
         Ok(Self { name: name.to_owned(), place })
     }
@@ -41,7 +48,7 @@ impl ModelFiles {
     pub(super) fn optional(&self, file: &str) -> Result<Option<PathBuf>, EncoderError> {
         match &self.place {
             Place::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.is_file())),
-            Place::Hub(model) => model.file(file).map_err(|cause| self.error(cause)),
+            Place::Hub(model) => model.file(file).map_err(|error| error.of_model(&self.name)),
         }
     }
 

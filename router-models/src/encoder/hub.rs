@@ -13,7 +13,7 @@ use reqwest::blocking::{Client, Response};
 use reqwest::redirect::Policy;
 use reqwest::{Method, StatusCode};
 
-use super::{http_client, root_cause};
+use super::{Downloads, EncoderError, http_client, root_cause};
 
 const BAR: &str = "{msg} {wide_bar} {bytes}/{total_bytes} ({eta})";
 
@@ -21,6 +21,28 @@ pub(super) struct HubModel {
     name: String,
     folder: PathBuf,
     revision: String,
+    downloads: Downloads,
+}
+
+pub(super) enum HubError {
+    /// A file is missing, and downloads are not allowed.
+    NotOnDisk,
+    Failed(String),
+}
+
+impl<T: Into<String>> From<T> for HubError {
+    fn from(cause: T) -> Self {
+        Self::Failed(cause.into())
+    }
+}
+
+impl HubError {
+    pub(super) fn of_model(self, model: &str) -> EncoderError {
+        match self {
+            Self::NotOnDisk => EncoderError::NotOnDisk,
+            Self::Failed(cause) => EncoderError::Load { model: model.to_owned(), cause },
+        }
+    }
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -50,7 +72,7 @@ fn is_plain(segment: &str) -> bool {
 }
 
 impl HubModel {
-    pub(super) fn open(name: &str) -> Result<Self, String> {
+    pub(super) fn open(name: &str, downloads: Downloads) -> Result<Self, HubError> {
         if name.split('/').count() > 2 || !name.split('/').all(is_plain) {
             return Err(
                 "there is no such folder, and it is not a hub name like `owner/model`".into()
@@ -58,18 +80,20 @@ impl HubModel {
         }
         let cache = cache_folder().ok_or("there is no home folder to keep it in; set HF_HOME")?;
         let folder = cache.join(format!("models--{}", name.replace('/', "--")));
-        let mut model = Self { name: name.to_owned(), folder, revision: "main".to_owned() };
+        let mut model =
+            Self { name: name.to_owned(), folder, revision: "main".to_owned(), downloads };
         let reference = model.folder.join("refs/main");
         if let Ok(revision) = fs::read_to_string(&reference) {
             model.revision = revision.trim().to_owned();
             return Ok(model);
         }
 
+        model.check_downloads()?;
         // Pinning the commit first keeps the files consistent if the model changes meanwhile.
         let response = model.request(Method::HEAD, "config.json", Policy::none())?;
         if response.status().is_client_error() || response.status().is_server_error() {
             let status = response.status();
-            return Err(format!("there is no such folder, and the hub answered {status}"));
+            return Err(format!("there is no such folder, and the hub answered {status}").into());
         }
         let commit = response.headers().get("x-repo-commit").and_then(|value| value.to_str().ok());
         model.revision = commit.filter(|commit| is_plain(commit)).unwrap_or("main").to_owned();
@@ -79,11 +103,12 @@ impl HubModel {
     }
 
     /// The file's path in the cache, or `None` if the model has no such file.
-    pub(super) fn file(&self, file: &str) -> Result<Option<PathBuf>, String> {
+    pub(super) fn file(&self, file: &str) -> Result<Option<PathBuf>, HubError> {
         let [path, absence] = ["snapshots", ".no_exist"]
             .map(|kind| self.folder.join(kind).join(&self.revision).join(file));
         let is_known = || path.is_file() || absence.is_file();
         if !is_known() {
+            self.check_downloads()?;
             // Processes that start together download once.
             let _lock = File::open(&self.folder).and_then(|folder| folder.lock().map(|()| folder));
             if !is_known() {
@@ -91,6 +116,14 @@ impl HubModel {
             }
         }
         Ok(path.is_file().then_some(path))
+    }
+
+    /// When the hub is ruled out, waiting would not help, and a request says why.
+    fn check_downloads(&self) -> Result<(), HubError> {
+        match self.downloads {
+            Downloads::Refused if !is_offline() => Err(HubError::NotOnDisk),
+            _ => Ok(()),
+        }
     }
 
     fn download(&self, file: &str, path: &Path, absence: &Path) -> Result<(), String> {

@@ -22,7 +22,7 @@ pub(crate) use self::metering::Metered;
 pub use self::metering::{Charge, IndexMeter, Meter, RemoteCall, RemoteOutcome};
 pub use crate::language::Literacy;
 use crate::semantic::workers;
-use crate::{Engine, RoutingConfig};
+use crate::{Engine, RemoteConfig, RoutingConfig};
 
 /// Texts embedded in one call while indexing.
 const BATCH: usize = 16;
@@ -80,6 +80,9 @@ pub enum EncoderError {
         /// What is wrong with it.
         cause: String,
     },
+    /// The model would have to be downloaded, and the caller cannot wait for that.
+    #[error("the model has not been downloaded yet")]
+    NotOnDisk,
     /// A remote encoder is not answering, for now.
     #[error("the embeddings endpoint failed: {0}")]
     Down(String),
@@ -89,6 +92,13 @@ pub enum EncoderError {
     /// A loaded model failed on some text.
     #[error("the encoder failed: {0}")]
     Failed(String),
+}
+
+/// Whether loading a model may wait for the hub.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Downloads {
+    Allowed,
+    Refused,
 }
 
 /// All that decides which encoder a policy gets.
@@ -123,15 +133,31 @@ impl Source {
         }
     }
 
+    /// The engine's usual multilingual model.
+    pub(crate) fn multilingual(config: &RoutingConfig, base_folder: Option<&Path>) -> Self {
+        let unnamed = RoutingConfig { engine: config.engine, ..RoutingConfig::default() };
+        Self::new(&unnamed, base_folder, false)
+    }
+
     pub(crate) fn is_remote(&self) -> bool {
         self.engine == Engine::Remote
     }
 
-    pub(crate) fn load(&self, config: &RoutingConfig) -> Result<Arc<dyn Encoder>, EncoderError> {
-        Ok(match (self.engine, &config.remote) {
+    pub(crate) fn load(
+        &self,
+        remote: Option<&RemoteConfig>,
+        downloads: Downloads,
+    ) -> Result<Arc<dyn Encoder>, EncoderError> {
+        Ok(match (self.engine, remote) {
             (Engine::Remote, Some(remote)) => Arc::new(remote::Remote::new(&self.model, remote)?),
-            (Engine::Fastembed, _) => Arc::new(onnx::Onnx::load(&self.model, &self.base_folder)?),
-            _ => Arc::new(Builtin::load(&ModelFiles::find(&self.model, &self.base_folder)?)?),
+            (Engine::Fastembed, _) => {
+                Arc::new(onnx::Onnx::load(&self.model, &self.base_folder, downloads)?)
+            }
+            _ => Arc::new(Builtin::load(&ModelFiles::open(
+                &self.model,
+                &self.base_folder,
+                downloads,
+            )?)?),
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use fastembed::{
     InitOptionsUserDefined, Pooling, TextEmbedding, TokenizerFiles, UserDefinedEmbeddingModel,
@@ -9,7 +10,7 @@ use fastembed::{
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
-use super::{Embedding, Encoder, EncoderError, Literacy, ModelFiles, builtin};
+use super::{Downloads, Embedding, Encoder, EncoderError, Literacy, ModelFiles, builtin};
 
 const MAX_TOKENS: usize = 256;
 
@@ -20,14 +21,21 @@ pub(super) struct Onnx {
 }
 
 impl Onnx {
-    pub(super) fn load(name: &str, base_folder: &Path) -> Result<Self, EncoderError> {
+    pub(super) fn load(
+        name: &str,
+        base_folder: &Path,
+        downloads: Downloads,
+    ) -> Result<Self, EncoderError> {
         load_runtime().map_err(|cause| EncoderError::Load { model: name.to_owned(), cause })?;
         let listed = TextEmbedding::list_supported_models()
             .into_iter()
             .find(|info| format!("{:?}", info.model).eq_ignore_ascii_case(name));
         // fastembed's own downloader ignores the system's certificates, so the files come through ours.
-        let files =
-            ModelFiles::find(listed.as_ref().map_or(name, |info| &info.model_code), base_folder)?;
+        let files = ModelFiles::open(
+            listed.as_ref().map_or(name, |info| &info.model_code),
+            base_folder,
+            downloads,
+        )?;
         let read = |file: &str| {
             fs::read(files.required(file)?)
                 .map_err(|error| files.error(format_args!("{file}: {error}")))
@@ -63,7 +71,8 @@ impl Onnx {
         let options = InitOptionsUserDefined::new().with_max_length(MAX_TOKENS);
         let model = TextEmbedding::try_new_from_user_defined(model, options)
             .map_err(|error| files.error(error))?;
-        Ok(Self { literacy: Literacy::of(&model.tokenizer), model: Mutex::new(model), fingerprint })
+        let literacy = Literacy::of(&Arc::new(model.tokenizer.clone()));
+        Ok(Self { literacy, model: Mutex::new(model), fingerprint })
     }
 }
 

@@ -1,13 +1,18 @@
 //! Measures a router on labelled cases, and finds the settings that meet an error rate.
 
+mod calibration;
+mod outcome;
 mod tally;
 
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use indexmap::IndexMap;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+pub use self::calibration::{Bin, Calibration};
+pub use self::outcome::{Comparison, Difference, Outcome};
 pub use self::tally::Tally;
 use self::tally::Verdict;
 use crate::{Decision, Query, RouteError, Router, Settings, Stage, Target};
@@ -22,13 +27,14 @@ pub struct Case {
     pub turns: Vec<String>,
     /// The right answers. An agent stands for any of its skills. With none, the case is out of scope.
     pub expected: Vec<Target>,
+    /// Any word by which cases are grouped, such as `email`.
+    pub kind: Option<String>,
 }
 
 impl Case {
     fn accepts(&self, target: &Target) -> bool {
         let accepts = |right: &Target| {
-            right.agent_index == target.agent_index
-                && (right.skill.is_none() || right.skill == target.skill)
+            right.agent == target.agent && (right.skill.is_none() || right.skill == target.skill)
         };
         self.expected.iter().any(accepts)
     }
@@ -59,15 +65,23 @@ pub struct Evaluation {
     /// With the policy's own settings.
     #[serde(flatten)]
     pub overall: Tally,
+    /// For each kind of case that has a name.
+    pub kinds: IndexMap<String, Tally>,
     /// By the stage that decided.
     pub stages: Vec<StageRow>,
     /// The commonest mistakes.
     pub confusions: Vec<Confusion>,
+    /// Every case that did not go where it belongs.
+    pub misses: Vec<Outcome>,
+    /// Of the opening turns that the classifier scored.
+    pub calibration: Option<Calibration>,
     /// With the classifier's confidence varied or, where it is off, the threshold.
     pub curve: Vec<CurvePoint>,
     /// Every setting tried, with its tallies on the two halves of the cases.
     #[serde(skip)]
     halves: Vec<(Settings, [Tally; 2])>,
+    #[serde(skip)]
+    outcomes: Vec<Outcome>,
 }
 
 /// The cases that one stage decided.
@@ -175,6 +189,10 @@ impl Evaluation {
 
         let mut stages = BTreeMap::<Stage, (usize, usize)>::new();
         let mut confusions = BTreeMap::<_, (usize, &Case)>::new();
+        let mut kinds = IndexMap::<String, Tally>::new();
+        let mut outcomes = Vec::with_capacity(cases.len());
+        let mut scores = Vec::new();
+        let has_classifier = own.confidence.is_some();
         for case in cases {
             let Some((decision, verdicts)) = results.try_next().await? else { break };
             let own = verdicts[0];
@@ -183,7 +201,15 @@ impl Evaluation {
             }
             let (decided, correct) = stages.entry(decision.stage).or_default();
             *decided += 1;
-            *correct += usize::from(own.is_right || !(own.is_in_scope || own.is_routed));
+            *correct += usize::from(own.is_correct());
+            if let Some(kind) = &case.kind {
+                kinds.entry(kind.clone()).or_default().count(own);
+            }
+            outcomes.push(Outcome::of(case, &decision));
+            let scored = decision.candidates.first().filter(|best| best.nearest_trigger.is_some());
+            if let Some(best) = scored.filter(|_| has_classifier && case.turns.len() == 1) {
+                scores.push((best.score, own.is_first));
+            }
             if let Some(chosen) = decision.target.filter(|_| own.is_routed && !own.is_right) {
                 let pair = (case.expected.first().map(Target::to_string), chosen.to_string());
                 confusions.entry(pair).or_insert((0, case)).0 += 1;
@@ -212,8 +238,12 @@ impl Evaluation {
             curve: on_curve
                 .map(|(settings, [a, b])| CurvePoint { settings: *settings, tally: *a + *b })
                 .collect(),
+            misses: outcomes.iter().filter(|outcome| !outcome.correct).cloned().collect(),
+            calibration: Calibration::of(&scores),
+            kinds,
             confusions,
             halves,
+            outcomes,
         })
     }
 

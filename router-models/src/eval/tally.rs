@@ -13,6 +13,12 @@ pub(super) struct Verdict {
     pub(super) is_first: bool,
 }
 
+impl Verdict {
+    pub(super) fn is_correct(self) -> bool {
+        self.is_right || !(self.is_in_scope || self.is_routed)
+    }
+}
+
 /// How many cases went which way.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -63,6 +69,11 @@ impl Tally {
         percent(self.refused, self.out_of_scope)
     }
 
+    /// Of all cases, those sent where they belong. Refusing one that is out of scope is right.
+    pub fn correct_percent(&self) -> Option<f64> {
+        percent(self.right + self.refused, self.in_scope + self.out_of_scope)
+    }
+
     /// The upper end of Wilson's one-sided 90% interval for the percentage that goes wrong.
     pub(super) fn wrong_at_worst(&self) -> f64 {
         const Z: f64 = 1.28;
@@ -93,6 +104,7 @@ impl Serialize for Tally {
         map.serialize_entry("in_scope", &self.in_scope)?;
         map.serialize_entry("out_of_scope", &self.out_of_scope)?;
         for (name, percent) in [
+            ("correct", self.correct_percent()),
             ("top1", self.top1_percent()),
             ("right", self.right_percent()),
             ("wrong", self.wrong_percent()),

@@ -25,8 +25,11 @@ pub struct Setup<'a> {
     pub previous: Option<&'a Router>,
     /// Whether to build a router of rules alone when a remote encoder is down, rather than none.
     pub tolerates_outage: bool,
+    /// Whether a model that is not on disk is fetched in the background, so that the build need not
+    /// wait. Until it is there, the previous router's model stands in.
+    pub defers_downloads: bool,
     /// Whether a text waits for the encoder however long that takes, as suits a batch. Otherwise
-    /// it is shed after a second, as suits a server.
+    /// it is shed after a second, as suits a server. The same goes for the multilingual model.
     pub is_patient: bool,
     /// Is told what a remote encoder does for the triggers, even if the build then fails.
     pub meter: Option<IndexMeter<'a>>,
@@ -98,7 +101,15 @@ impl Router {
 
         let is_share = |share: Option<f32>| share.is_none_or(|share| (0.0..=1.0).contains(&share));
         let is_remote = config.engine == Engine::Remote;
+        let is_language = |tag: &String| {
+            tag.len() >= 2 && tag.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        };
         for (is_right, key, cause) in [
+            (
+                config.languages.0.iter().all(is_language),
+                "languages",
+                "give a list of language codes, such as [en, de]",
+            ),
             (is_share(config.threshold), "threshold", "a threshold is from 0 to 1"),
             (is_share(config.confidence), "confidence", "a confidence is from 0 to 1"),
             (
@@ -172,6 +183,11 @@ impl Router {
 
     /// Every skill, in the order given.
     pub fn skills(&self) -> impl Iterator<Item = &Target> {
+        self.targets().filter(|target| target.skill.is_some())
+    }
+
+    /// All that a text can be routed to by its meaning: the skills, and the described agents.
+    pub fn targets(&self) -> impl Iterator<Item = &Target> {
         self.catalog.skills.iter().map(|skill| &skill.target)
     }
 

@@ -6,12 +6,15 @@ use super::{Router, Settings};
 use crate::catalog::{Skill, Unresolved};
 use crate::conversation::{Belief, Turn, clear_choice};
 use crate::encoder::EncoderError;
-use crate::semantic::Ranking;
+use crate::message::Transition;
+use crate::semantic::{Ranked, Ranking};
 use crate::{AgentSet, Candidate, Decision, Query, RouteError, Stage, Target, judge, text};
 
 const SHOWN_CANDIDATES: usize = 5;
 /// However long a conversation is, only this many of its latest passages are read, and its opening.
 const MAX_HISTORY_PASSAGES: usize = 24;
+/// This much text to parse counts as one more passage.
+const PASSAGE_BYTES: usize = 4 << 10;
 const MAX_JUDGED_BYTES: usize = 2000;
 
 /// A query, once it is known which agents could take it.
@@ -72,6 +75,7 @@ impl Router {
         if let Stage::Explicit | Stage::Rule = decision.stage
             && let Ok((ranking, _)) = self.rank_turn(&self.case(query), 0, &mut 0).await
         {
+            decision.read.clone_from(&ranking.text);
             let others = undecided(&ranking, false).candidates.into_iter();
             decision
                 .candidates
@@ -137,12 +141,14 @@ impl Router {
                 .map(|likely| (Stage::Classifier, &likely.target)),
         };
 
-        if clear_choice(&ranking, case.settings).is_none() {
+        let stands_alone = ranking.transition == Transition::NewTopic
+            || clear_choice(&ranking, case.settings).is_some();
+        if !stands_alone {
             let mut belief = self.recall(case).await?;
             if belief.has_begun {
                 belief.observe(&Turn::Weighed(Arc::clone(&ranking)), case.settings);
                 let agrees = |leader: &&Target| {
-                    !ranking.is_follow_up
+                    !ranking.is_follow_up()
                         && own_choice.is_some_and(|(_, own)| own.agent_index == leader.agent_index)
                 };
                 if let Some(leader) = belief.leader().filter(|leader| !agrees(leader)) {
@@ -170,12 +176,10 @@ impl Router {
             *read += 1;
             return Ok(Default::default());
         };
-        let passages = text::passages(&case.query.conversation.user_turn(back));
-        *read += passages.texts.len();
-        Ok((
-            semantic.rank(passages.texts, case.query, &case.able, case.settings).await?,
-            passages.trimmed,
-        ))
+        let message = semantic.read(&case.query.conversation.user_turn(back));
+        *read += message.passages.len() + message.parsed_bytes / PASSAGE_BYTES;
+        let ranking = semantic.rank(&message, case.query, &case.able, case.settings).await?;
+        Ok((ranking, message.trimmed))
     }
 
     /// Reads earlier turns back to the last clear one, and then weighs them in order.
@@ -190,7 +194,7 @@ impl Router {
         let remembered = remembered.filter(|(_, target)| case.able.contains(target.agent_index));
 
         let (mut turns, mut read, mut back) = (Vec::new(), 0, 0);
-        while back < opening && !matches!(turns.last(), Some(Turn::Decided(_))) {
+        while back < opening && !turns.last().is_some_and(Turn::hides_earlier_ones) {
             back = if read < MAX_HISTORY_PASSAGES { back + 1 } else { opening };
             turns.push(match (&remembered, self.rules.first_match(case.query, &case.able, back)) {
                 (Some((at, target)), _) if *at <= back => Turn::Decided(target.clone()),
@@ -226,8 +230,11 @@ impl Router {
 }
 
 fn undecided(ranking: &Ranking, trimmed: bool) -> Decision {
-    let candidates: Vec<Candidate> =
-        ranking.ranked.iter().take(SHOWN_CANDIDATES).map(|r| r.candidate.clone()).collect();
+    // A skill that was ruled out or held back is always shown, so that nothing happens unseen.
+    let is_shown = |(position, r): &(usize, &Ranked)| *position < SHOWN_CANDIDATES || r.is_demoted;
+    let shown = ranking.ranked.iter().enumerate().filter(is_shown);
+    let candidates: Vec<Candidate> = shown.map(|(_, r)| r.candidate.clone()).collect();
     let score = candidates.first().map_or(0.0, |best| best.score);
-    Decision { target: None, stage: Stage::NoRoute, score, rule: None, candidates, trimmed }
+    let read = ranking.text.clone();
+    Decision { target: None, stage: Stage::NoRoute, score, rule: None, candidates, trimmed, read }
 }

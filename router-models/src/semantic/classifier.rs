@@ -9,7 +9,7 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 
 use super::index::{Index, Likeness, Probe};
-use super::vector_cache::{from_bytes, read_checked, to_bytes, write_checked};
+use super::vector_cache::{file_stem, from_bytes, read_checked, to_bytes, write_checked};
 use super::workers::give_way;
 use crate::vectors::dot;
 
@@ -49,7 +49,8 @@ pub(super) struct Classifier {
 pub(super) struct Suitability {
     pub(super) skill: usize,
     pub(super) fit: f32,
-    pub(super) nearest: f32,
+    /// The regression's part of the fit.
+    pub(super) regression: f32,
 }
 
 impl Classifier {
@@ -85,7 +86,7 @@ impl Classifier {
             "{VERSION} {encoder} {:?} {:?} {:?}",
             index.texts, self.rows, self.skills
         ));
-        let path = folder.join("classifier.fit");
+        let path = folder.join(format!("{}.fit", file_stem(encoder)));
         if let Some(saved) =
             read_checked(&path).as_ref().and_then(|saved| saved.strip_prefix(&inputs[..]))
         {
@@ -146,8 +147,11 @@ impl Classifier {
             let regression = dot(&kernel, &parameters[1..]);
             let centre = own().map(|likeness| likeness.plain()).sum::<f32>() / parameters[0];
             let closest = own().map(|likeness| likeness.plain()).fold(f32::MIN, f32::max);
-            let nearest = own().map(|likeness| likeness.meaning).fold(f32::MIN, f32::max);
-            Suitability { skill: *skill, fit: dot(&MIX, &[regression, centre, closest]), nearest }
+            Suitability {
+                skill: *skill,
+                fit: dot(&MIX, &[regression, centre, closest]),
+                regression,
+            }
         };
         self.skills
             .iter()

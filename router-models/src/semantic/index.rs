@@ -11,9 +11,13 @@ use crate::encoder::{Embedding, Encoder, EncoderError};
 use crate::vectors::{CompactVectors, Vectors, compact, compact_dot, dot, normalize};
 
 /// What people say that belongs to no skill. It teaches the classifier what to ignore, even in a
-/// policy with a single skill. Both lists were written by a language model.
+/// policy with a single skill. These lists were written by a language model.
 const FOLLOW_UPS: &str = include_str!("follow_ups.txt");
 const SMALL_TALK: &str = include_str!("small_talk.txt");
+const REMARKS: &str = include_str!("remarks.txt");
+/// Everyday subjects, also listed by a language model. A text that is nearer to one of them than to
+/// its best skill is probably a lookalike, as "Book me a haircut" is for flights.
+const TOPICS: &str = include_str!("topics.txt");
 
 /// The weights of the detail's mean and maximum, whose squares add up to 1.
 const DETAIL_WEIGHTS: [f32; 2] = [0.745, 0.667];
@@ -35,6 +39,7 @@ pub(super) struct Index {
     pub(super) background: Range<usize>,
     pub(super) follow_ups: Range<usize>,
     pub(super) meanings: Vectors,
+    topics: Vectors,
     details: CompactVectors,
     spellings: Vec<Sparse>,
     vocabulary: Vocabulary,
@@ -87,12 +92,19 @@ impl Index {
         }
         let follow_ups = add(&mut FOLLOW_UPS.lines().filter(|_| has_classifier));
         let small_talk = add(&mut SMALL_TALK.lines().filter(|_| has_classifier));
-        let background = follow_ups.start..small_talk.end;
+        let remarks = add(&mut REMARKS.lines().filter(|_| has_classifier));
+        let background = follow_ups.start..remarks.end;
 
         let all: Vec<&str> = texts.iter().map(AsRef::as_ref).collect();
-        let mut embeddings = vector_cache::embed(encoder, &all, cache)?;
-        let usual_detail =
-            mean(embeddings[background.clone()].iter().map(|embedding| &embedding.detail[..]));
+        let topics = TOPICS.lines().filter(|_| has_classifier);
+        let with_topics: Vec<&str> = all.iter().copied().chain(topics).collect();
+        let mut embeddings = vector_cache::embed(encoder, &with_topics, cache)?;
+        let topics = embeddings.split_off(all.len());
+        let usual_detail = mean(
+            embeddings[follow_ups.start..small_talk.end]
+                .iter()
+                .map(|embedding| &embedding.detail[..]),
+        );
         embeddings.iter_mut().for_each(|embedding| centre(&mut embedding.detail, &usual_detail));
         let unrelated =
             embeddings[small_talk].windows(4).map(|near| dot(&near[0].meaning, &near[3].meaning));
@@ -100,6 +112,7 @@ impl Index {
         let vocabulary = Vocabulary::of(if has_classifier { &all } else { &[] });
         Ok(Self {
             meanings: Vectors::from_rows(embeddings.iter().map(|embedding| &embedding.meaning[..])),
+            topics: Vectors::from_rows(topics.iter().map(|topic| &topic.meaning[..])),
             details: CompactVectors::from_rows(
                 embeddings.iter().map(|embedding| &embedding.detail[..]),
             ),
@@ -122,6 +135,22 @@ impl Index {
             .into_iter()
             .for_each(|(gram, weight)| spelling[gram as usize] = weight);
         Probe { meaning, detail: compact(&detail).collect(), spelling }
+    }
+
+    /// The text of `row`, as if it were a request.
+    pub(super) fn probe_of(&self, row: usize) -> Probe {
+        let mut spelling = vec![0.0; self.vocabulary.len()];
+        self.spellings[row].iter().for_each(|(gram, weight)| spelling[*gram as usize] = *weight);
+        Probe {
+            meaning: self.meanings.row(row).to_vec(),
+            detail: self.details.row(row).to_vec(),
+            spelling,
+        }
+    }
+
+    /// How near `meaning` is to the nearest everyday subject.
+    pub(super) fn nearest_topic(&self, meaning: &[f32]) -> f32 {
+        self.above_baseline(self.topics.rows().map(|topic| dot(meaning, topic)).fold(0.0, f32::max))
     }
 
     /// Calls `visit` with each of `rows` as a probe, and its position among them.
@@ -169,17 +198,21 @@ impl Index {
             } else {
                 compact_dot(&probe.detail, self.details.row(row))
             },
-            spelling: self.spellings[row]
-                .iter()
-                .map(|(gram, weight)| weight * probe.spelling[*gram as usize])
-                .sum(),
+            spelling: self.shared_spelling(probe, row),
         }
+    }
+
+    pub(super) fn shared_spelling(&self, probe: &Probe, row: usize) -> f32 {
+        self.spellings[row]
+            .iter()
+            .map(|(gram, weight)| weight * probe.spelling[*gram as usize])
+            .sum()
     }
 }
 
 /// A skill's name often says more than its one trigger does.
 fn name_texts(skill: &Skill) -> Vec<String> {
-    let name: Vec<char> = skill.target.skill.as_deref().unwrap_or_default().chars().collect();
+    let name: Vec<char> = skill.name().chars().collect();
     let mut words = String::new();
     for (index, c) in name.iter().enumerate() {
         let (before, after) = (name[..index].last(), name.get(index + 1));

@@ -12,25 +12,28 @@ const NEAR: f32 = 0.7;
 const NEARER_BY: f32 = 0.1;
 const STOCK_REPLY: f32 = 0.8;
 
-pub(super) fn warnings(ranker: &Ranker) -> Vec<Mistake> {
+/// With `has_multilingual`, another model reads the triggers that this one cannot.
+pub(super) fn warnings(ranker: &Ranker, has_multilingual: bool) -> Vec<Mistake> {
     let (index, skills) = (&ranker.index, &ranker.catalog.skills);
     let mut warnings = Vec::new();
     let mut warn = |skill: usize, message: String| {
         let target = &skills[skill].target;
-        warnings.push(Mistake::new(
-            &["agents", &target.agent, "skills", target.skill.as_deref().unwrap_or_default()],
-            message,
-        ));
+        warnings.push(match &target.skill {
+            Some(skill) => Mistake::new(&["agents", &target.agent, "skills", skill], message),
+            None => Mistake::new(&["agents", &target.agent, "description"], message),
+        });
     };
 
+    let are_rivals = |one: usize, other: usize| {
+        let [a, b] = [&skills[one], &skills[other]];
+        one != other && a.config.priority == b.config.priority && !a.target.overlaps(&b.target)
+    };
     let centre = |skill: usize| index.meanings.centre(index.skills[skill].triggers.clone());
     let centres: Vec<Vec<f32>> =
         (0..skills.len().min(MAX_COMPARISONS.isqrt())).map(centre).collect();
     for (skill, centre) in centres.iter().enumerate() {
         // Different priorities say that the overlap is known, and how to settle it.
-        for other in (0..skill)
-            .filter(|other| skills[*other].config.priority == skills[skill].config.priority)
-        {
+        for other in (0..skill).filter(|other| are_rivals(skill, *other)) {
             let cosine = dot(centre, &centres[other]);
             if index.above_baseline(cosine) >= OVERLAP {
                 let other = &skills[other].target;
@@ -56,12 +59,10 @@ pub(super) fn warnings(ranker: &Ranker) -> Vec<Mistake> {
             nearest.map_or(0.0, |(_, cosine)| index.above_baseline(cosine))
         };
         if !ranker.encoder.literacy().reads(text) {
-            warn(
-                skill,
-                format!(
-                    "the model cannot read {text:?}; set `routing.model` to a multilingual one"
-                ),
-            );
+            if !has_multilingual {
+                let advice = "add its language to `routing.languages`";
+                warn(skill, format!("the model cannot read {text:?}; {advice}"));
+            }
             continue;
         }
         if scaled(index.nearest(meaning, index.follow_ups.clone())) >= STOCK_REPLY {
@@ -70,10 +71,8 @@ pub(super) fn warnings(ranker: &Ranker) -> Vec<Mistake> {
                 format!("{text:?} could be said in any conversation, so it makes a poor trigger"),
             );
         }
-        let is_rival = |other: usize| {
-            other != skill && skills[other].config.priority == skills[skill].config.priority
-        };
-        let others = triggers.iter().filter(|(other, _)| is_rival(*other)).map(|(_, row)| *row);
+        let others =
+            triggers.iter().filter(|(other, _)| are_rivals(skill, *other)).map(|(_, row)| *row);
         let own = scaled(
             index.nearest(meaning, index.skills[skill].triggers.clone().filter(|own| *own != row)),
         );

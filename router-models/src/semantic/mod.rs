@@ -1,4 +1,4 @@
-//! Ranks skills by meaning: the encoder behind its queue, the index, the classifier, and a cache
+//! Ranks skills by meaning: the models behind their queues, the index, the classifier, and a cache
 //! of rankings.
 
 mod classifier;
@@ -6,39 +6,55 @@ mod confidence;
 mod index;
 mod lexical;
 mod lint;
+mod model;
 mod ranker;
+mod ranking;
+mod shape;
 mod shortlist;
 mod turns;
 mod vector_cache;
+mod weights;
 pub(crate) mod workers;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use quick_cache::sync::Cache;
 
 pub use self::confidence::Evidence;
-use self::ranker::Ranker;
-pub(crate) use self::ranker::Ranking;
-use self::workers::Workers;
+use self::model::{LazyRanker, Model};
+use self::ranker::Recipe;
+pub(crate) use self::ranking::{Ranked, Ranking};
 use crate::catalog::Catalog;
-use crate::encoder::{Encoder, EncoderError, Source};
-use crate::{AgentSet, Mistake, Query, RouteError, RoutingConfig, Settings, Setup, language};
+use crate::encoder::{Downloads, EncoderError, Source};
+use crate::language::Triggers;
+use crate::message::{Message, Passage, Reliance, Transition};
+use crate::{AgentSet, Engine, Mistake, Query, RouteError, RoutingConfig, Settings, Setup};
 
 /// Rankings kept for repeated texts and for a conversation's earlier turns. Each holds one bounded text.
 const CACHED_RANKINGS: usize = 8192;
 
-/// A loaded model, which outlives the routers that share it.
-struct Model {
-    source: Source,
-    encoder: Arc<dyn Encoder>,
-    workers: Workers,
+const LOADING: &str = "the multilingual model is still loading";
+const NOT_LOADED: &str = "the multilingual model could not be loaded";
+
+/// Which of a policy's rankers a ranking is from.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Origin {
+    Main,
+    Multilingual,
+    StandIn,
 }
 
 pub(crate) struct Semantic {
-    model: Arc<Model>,
-    ranker: Arc<Ranker>,
-    rankings: Cache<(String, AgentSet), Arc<Ranking>>,
+    main: Arc<LazyRanker>,
+    /// For texts that an English main model cannot read.
+    multilingual: Option<Arc<LazyRanker>>,
+    /// On the last policy's model, while the main one is being downloaded.
+    stand_in: Option<Arc<LazyRanker>>,
+    /// Triggers that would not be read as they are written, and so would not match themselves.
+    verbatim: HashSet<String>,
+    rankings: Cache<(Origin, String, AgentSet), Arc<Ranking>>,
 }
 
 impl Semantic {
@@ -49,78 +65,216 @@ impl Semantic {
         setup: &Setup<'_>,
         previous: Option<&Self>,
     ) -> Result<Self, EncoderError> {
-        let is_english =
-            language::are_english(catalog.skills.iter().map(|skill| skill.triggers().collect()));
-        let source = Source::new(config, setup.base_folder, is_english);
-        let model = match previous.filter(|previous| previous.model.source == source) {
-            Some(previous) => Arc::clone(&previous.model),
-            None => {
-                if config.model.is_none() && !is_english {
-                    tracing::warn!(
-                        model = source.model,
-                        "the triggers are not English, so the multilingual model is used; set `routing.model` to choose"
-                    );
-                }
-                let encoder = source.load(config)?;
-                Arc::new(Model {
-                    workers: Workers::start(encoder.concurrency(), setup.is_patient)?,
-                    source,
-                    encoder,
-                })
-            }
+        let triggers = match config.expects_other_languages() {
+            Some(false) => Triggers::English,
+            _ => Triggers::of(catalog.skills.iter().map(|skill| skill.triggers().collect())),
         };
-        let ranker =
-            Ranker::build(catalog, Arc::clone(&model.encoder), has_classifier, is_english, setup)?;
-        Ok(Self { model, ranker: Arc::new(ranker), rankings: Cache::new(CACHED_RANKINGS) })
+        let recipe = Recipe {
+            catalog: Arc::clone(&catalog),
+            has_classifier,
+            has_english_triggers: triggers != Triggers::Foreign,
+            is_for_foreign_text: false,
+            cache_folder: setup.cache_folder.map(Into::into),
+        };
+        let model = |source: Source| {
+            let mut known = previous.iter().flat_map(|previous| previous.rankers());
+            known.find(|known| known.model.source == source).map_or_else(
+                || Model::new(source.clone(), config.remote.clone(), setup.is_patient),
+                |known| Arc::clone(&known.model),
+            )
+        };
+        let downloads =
+            if setup.defers_downloads { Downloads::Refused } else { Downloads::Allowed };
+        let build = |lazy: &Arc<LazyRanker>| match lazy.build(downloads, setup.meter) {
+            Err(EncoderError::NotOnDisk) => {
+                lazy.build_in_background();
+                Ok(())
+            }
+            built => built,
+        };
+
+        let source = Source::new(config, setup.base_folder, recipe.has_english_triggers);
+        let main = LazyRanker::new(model(source), recipe.clone());
+        if config.model.is_none() && triggers == Triggers::Foreign && !main.model.is_in_use() {
+            tracing::warn!(
+                model = main.model.source.model,
+                "the triggers are not English, so the multilingual model is used; set `routing.model` to choose"
+            );
+        }
+        build(&main)?;
+        let last_model = previous.filter(|_| main.get().is_none()).and_then(Self::ready);
+        let last_model = last_model.filter(|(_, last)| !last.model.source.is_remote());
+        let stand_in =
+            last_model.map(|(_, last)| LazyRanker::new(Arc::clone(&last.model), recipe.clone()));
+        stand_in.iter().try_for_each(build)?;
+
+        let source = Source::multilingual(config, setup.base_folder);
+        let reads_more =
+            main.get().is_some_and(|(main, _)| main.encoder.literacy().english().is_none());
+        // Whoever names a model may have no hub to reach, so no other is fetched unasked.
+        let is_wanted = config.expects_other_languages().unwrap_or(config.model.is_none());
+        let is_of_use =
+            config.engine != Engine::Remote && source != main.model.source && !reads_more;
+        let multilingual = (is_wanted && is_of_use).then(|| {
+            let is_for_foreign_text = recipe.has_english_triggers;
+            LazyRanker::new(model(source), Recipe { is_for_foreign_text, ..recipe })
+        });
+        match &multilingual {
+            Some(lazy) if config.expects_other_languages().is_some() || lazy.model.is_in_use() => {
+                build(lazy)?
+            }
+            Some(lazy) if triggers == Triggers::Mixed && setup.defers_downloads => {
+                lazy.build_in_background()
+            }
+            _ => {}
+        }
+
+        let is_altered =
+            |trigger: &&str| Message::read(&[(*trigger).into()]).passages[0].text != *trigger;
+        let triggers = catalog.skills.iter().flat_map(|skill| skill.triggers());
+        let verbatim = triggers.filter(is_altered).map(str::to_owned).collect();
+        Ok(Self { main, multilingual, stand_in, verbatim, rankings: Cache::new(CACHED_RANKINGS) })
+    }
+
+    fn rankers(&self) -> impl Iterator<Item = &Arc<LazyRanker>> {
+        [&self.main].into_iter().chain(&self.multilingual).chain(&self.stand_in)
+    }
+
+    /// The ranker that every text goes to first.
+    fn ready(&self) -> Option<(Origin, &Arc<LazyRanker>)> {
+        let stand_in = self.stand_in.iter().map(|lazy| (Origin::StandIn, lazy));
+        [(Origin::Main, &self.main)]
+            .into_iter()
+            .chain(stand_in)
+            .find(|(_, lazy)| lazy.get().is_some())
     }
 
     pub(crate) fn model_name(&self) -> &str {
-        &self.model.source.model
+        &self.main.model.source.model
     }
 
     pub(crate) fn queued(&self) -> usize {
-        self.model.workers.queued()
+        self.rankers().filter_map(|lazy| lazy.get()).map(|(_, workers)| workers.queued()).sum()
     }
 
     pub(crate) fn warnings(&self) -> Vec<Mistake> {
-        lint::warnings(&self.ranker)
+        let warnings =
+            |(ranker, _): (&Arc<_>, _)| lint::warnings(ranker, self.multilingual.is_some());
+        self.main.get().map(warnings).unwrap_or_default()
     }
 
-    /// The ranking of whichever passage is most clearly a request for some skill.
+    pub(crate) fn read(&self, parts: &[std::borrow::Cow<'_, str>]) -> Message {
+        match parts {
+            [text] if text.len() <= 1000 && self.verbatim.contains(text.trim()) => {
+                Message::verbatim(text.trim())
+            }
+            _ => Message::read(parts),
+        }
+    }
+
+    /// The ranking of whichever of the user's own passages is most clearly a request for some skill.
+    /// Where those say too little, what the message quotes may decide.
     pub(crate) async fn rank(
         &self,
-        passages: Vec<String>,
+        message: &Message,
         query: &Query<'_>,
         allowed: &AgentSet,
         settings: Settings,
     ) -> Result<Arc<Ranking>, RouteError> {
-        let rankings =
-            try_join_all(passages.into_iter().map(|text| self.rank_one(text, query, allowed)))
-                .await?;
+        let mut best = self.clearest(&message.passages, query, allowed, settings).await?;
+        let is_too_little = match message.reliance {
+            Reliance::None => false,
+            Reliance::Partial => best.choice(settings).is_none(),
+            Reliance::Whole => true,
+        };
+        if is_too_little {
+            let other = self.clearest(&message.other_passages(), query, allowed, settings).await?;
+            let score = |ranking: &Ranking| ranking.choice(settings).map(|chosen| chosen.score);
+            if score(&other) > score(&best) {
+                best = other;
+            }
+        }
+        if let Some(passage) =
+            message.last_resort.as_ref().filter(|_| best.choice(settings).is_none())
+        {
+            let last = self.rank_text(&passage.text, query, allowed).await?;
+            if last.choice(settings).is_some() {
+                best = last;
+            }
+        }
+        // A stock reply stays one, unless it says outright that it starts afresh.
+        let is_settled = best.is_follow_up() && message.transition != Transition::NewTopic;
+        if !is_settled && message.transition != best.transition {
+            Arc::make_mut(&mut best).transition = message.transition;
+        }
+        Ok(best)
+    }
+
+    async fn clearest(
+        &self,
+        passages: &[Passage],
+        query: &Query<'_>,
+        allowed: &AgentSet,
+        settings: Settings,
+    ) -> Result<Arc<Ranking>, RouteError> {
+        let rank = async |passage: &Passage| {
+            let ranking = self.rank_text(&passage.text, query, allowed).await?;
+            Ok::<_, RouteError>(match passage.doubt > 0.0 && settings.confidence.is_some() {
+                true => Arc::new(Ranking::clone(&ranking).doubted(passage.doubt)),
+                false => ranking,
+            })
+        };
+        let rankings = try_join_all(passages.iter().map(rank)).await?;
         let clarity = |ranking: &Ranking| {
             let score = ranking.ranked.first().map_or(0.0, |best| best.candidate.score);
-            (!ranking.is_follow_up, ranking.by_similarity(settings).is_some(), (score * 1e6) as u32)
+            (!ranking.is_follow_up(), ranking.choice(settings).is_some(), (score * 1e6) as u32)
         };
         Ok(rankings.into_iter().rev().max_by_key(|ranking| clarity(ranking)).unwrap_or_default())
     }
 
-    async fn rank_one(
+    async fn rank_text(
         &self,
-        text: String,
+        text: &str,
         query: &Query<'_>,
         allowed: &AgentSet,
     ) -> Result<Arc<Ranking>, RouteError> {
-        let key = (text, allowed.clone());
+        self.main.request().await;
+        let (origin, first) = self.ready().ok_or(EncoderError::NotOnDisk)?;
+        let ranking =
+            self.rank_with(first, (origin, text.to_owned(), allowed.clone()), query).await?;
+        let Some(multilingual) = self.multilingual.as_ref().filter(|_| ranking.is_foreign) else {
+            return Ok(ranking);
+        };
+        multilingual.request().await;
+        if multilingual.get().is_none() {
+            let cause = if multilingual.model.has_failed() { NOT_LOADED } else { LOADING };
+            return Ok(Arc::new(Ranking::clone(&ranking).barred(cause)));
+        }
+        self.rank_with(
+            multilingual,
+            (Origin::Multilingual, text.to_owned(), allowed.clone()),
+            query,
+        )
+        .await
+    }
+
+    async fn rank_with(
+        &self,
+        lazy: &LazyRanker,
+        key: (Origin, String, AgentSet),
+        query: &Query<'_>,
+    ) -> Result<Arc<Ranking>, RouteError> {
         if let Some(ranking) = self.rankings.get(&key) {
             return Ok(ranking);
         }
-        let charge = match query.meter.filter(|_| self.model.source.is_remote()) {
-            Some(meter) => Some(meter.admit(&key.0).await.ok_or(EncoderError::Refused)?),
+        let (ranker, workers) = lazy.get().ok_or(EncoderError::NotOnDisk)?;
+        let charge = match query.meter.filter(|_| lazy.model.source.is_remote()) {
+            Some(meter) => Some(meter.admit(&key.1).await.ok_or(EncoderError::Refused)?),
             None => None,
         };
-        let ranker = Arc::clone(&self.ranker);
-        let work = move || Ok((Arc::new(ranker.rank(&key.0, &key.1, charge)?), key));
-        let (ranking, key) = self.model.workers.run(query.caller.unwrap_or_default(), work).await?;
+        let ranker = Arc::clone(ranker);
+        let work = move || Ok((Arc::new(ranker.rank(&key.1, &key.2, charge)?), key));
+        let (ranking, key) = workers.run(query.caller.unwrap_or_default(), work).await?;
         self.rankings.insert(key, Arc::clone(&ranking));
         Ok(ranking)
     }

@@ -1,6 +1,8 @@
 //! Ranks the allowed skills for one text.
 
-use std::path::Path;
+use std::borrow::Cow;
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use quick_cache::sync::Cache;
@@ -8,10 +10,15 @@ use quick_cache::sync::Cache;
 use super::Evidence;
 use super::classifier::{Classifier, Suitability};
 use super::index::{Index, Probe};
+use super::ranking::{Ranked, Ranking, TIE};
+use super::shape::{Shape, cohesion};
 use super::shortlist::{Shortlister, nearest_rows};
 use crate::catalog::Catalog;
-use crate::encoder::{Charge, Encoder, EncoderError, Metered};
-use crate::{AgentSet, Candidate, Settings, Setup, language};
+use crate::encoder::{Charge, Encoder, EncoderError, IndexMeter, Metered};
+use crate::lexicon::Lexicon;
+use crate::message::Transition;
+use crate::vectors::dot;
+use crate::{AgentSet, Candidate, language};
 
 /// Up to this many rows, one classifier is fitted to them all. Beyond it, each text gets a small
 /// one, fitted to the skills nearest to it, so that a decision's cost stays level.
@@ -23,49 +30,28 @@ const CACHED_CLASSIFIERS: usize = 64;
 const KEPT_CANDIDATES: usize = 8;
 /// With no classifier, a ranking may be a search, whose whole list is wanted.
 const KEPT_BY_COSINE: usize = 10;
-/// Skills this close count as equal, so that `priority` settles between them.
-const TIE: f32 = 0.05;
 /// A text this near to a stock reply, such as "yes, the second one", has no topic of its own.
 const FOLLOW_UP: f32 = 0.62;
+/// A counter-example starts to count when it is within this of the nearest trigger, and counts in
+/// full when it is twice as much nearer.
+const COUNTER_MARGIN: f32 = 0.05;
+/// A skill that keeps less of its fit than this is ruled out.
+const LEAST_KEPT_SHARE: f32 = 0.35;
 
-/// A skill's place in a ranking.
-#[derive(Debug, Clone)]
-pub(crate) struct Ranked {
-    pub(crate) candidate: Candidate,
-    pub(crate) skill: usize,
-    threshold: Option<f32>,
-    priority: i32,
-}
+const COUNTERED: &str = "it is nearer to a counter-example";
+const WEAKENED: &str = "a counter-example counts against it";
+const UNDER_THRESHOLD: &str = "it is under the skill's own threshold";
+pub(super) const UNREADABLE: &str = "the model cannot read this text";
 
-/// The best skills for a text, best first. It does not depend on the settings.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Ranking {
-    pub(crate) ranked: Vec<Ranked>,
-    pub(crate) is_follow_up: bool,
-}
-
-impl Ranking {
-    /// The `similarity` stage: the best ranked skill that passes, unless priority says otherwise.
-    pub(crate) fn by_similarity(&self, settings: Settings) -> Option<&Candidate> {
-        // Rounding must not keep a trigger from matching itself at a threshold of 1.
-        let passes = |r: &&Ranked| {
-            r.candidate.barred.is_none()
-                && r.candidate.similarity + 1e-5 >= r.threshold.unwrap_or(settings.threshold)
-        };
-        let best = self.ranked.iter().find(passes)?;
-        let tied = self
-            .ranked
-            .iter()
-            .filter(passes)
-            .filter(|r| r.candidate.similarity >= best.candidate.similarity - TIE);
-        tied.min_by_key(|r| std::cmp::Reverse(r.priority)).map(|r| &r.candidate)
-    }
-
-    /// The `classifier` stage.
-    pub(crate) fn by_classifier(&self, settings: Settings) -> Option<&Candidate> {
-        let best = &self.ranked.first()?.candidate;
-        (best.barred.is_none() && best.score >= settings.confidence?).then_some(best)
-    }
+/// All that a ranker is built from, besides its model.
+#[derive(Clone)]
+pub(super) struct Recipe {
+    pub(super) catalog: Arc<Catalog>,
+    pub(super) has_classifier: bool,
+    pub(super) has_english_triggers: bool,
+    /// Whether it is asked only about texts in other languages than the triggers'.
+    pub(super) is_for_foreign_text: bool,
+    pub(super) cache_folder: Option<PathBuf>,
 }
 
 pub(super) struct Ranker {
@@ -73,32 +59,37 @@ pub(super) struct Ranker {
     pub(super) catalog: Arc<Catalog>,
     pub(super) encoder: Arc<dyn Encoder>,
     has_classifier: bool,
-    /// Whether both the model and the triggers are English, so that no other language can match.
-    reads_only_english: bool,
+    is_for_foreign_text: bool,
+    /// Present when both the model and the triggers are English.
+    lexicon: Option<Lexicon>,
     shortlister: Shortlister,
-    /// By the skills that they know.
+    /// Both are kept by the skills that they are of.
     classifiers: Cache<Vec<usize>, Arc<Classifier>>,
+    shapes: Cache<Vec<usize>, Arc<Shape>>,
 }
 
 impl Ranker {
     pub(super) fn build(
-        catalog: Arc<Catalog>,
+        recipe: &Recipe,
         encoder: Arc<dyn Encoder>,
-        has_classifier: bool,
-        is_english: bool,
-        setup: &Setup<'_>,
+        meter: Option<IndexMeter<'_>>,
     ) -> Result<Self, EncoderError> {
-        let cache = setup.cache_folder;
-        let metered = Metered { encoder: &*encoder, meter: setup.meter };
-        let index = Index::build(&catalog, &metered, has_classifier, cache)?;
+        let Recipe { catalog, has_classifier, is_for_foreign_text, .. } = recipe.clone();
+        let cache = recipe.cache_folder.as_deref();
+        let index =
+            Index::build(&catalog, &Metered { encoder: &*encoder, meter }, has_classifier, cache)?;
+        let english = encoder.literacy().english().filter(|_| recipe.has_english_triggers);
+        let policy_texts = || index.texts[..index.background.start].iter().map(AsRef::as_ref);
         let ranker = Self {
             shortlister: Shortlister::new(&index),
             classifiers: Cache::new(CACHED_CLASSIFIERS),
-            reads_only_english: is_english && encoder.literacy().is_latin_only(),
+            shapes: Cache::new(CACHED_CLASSIFIERS),
+            lexicon: english.map(|tokenizer| Lexicon::new(Arc::clone(tokenizer), policy_texts())),
             index,
             catalog,
             encoder,
             has_classifier,
+            is_for_foreign_text,
         };
         let all: Vec<usize> = (0..ranker.catalog.skills.len()).collect();
         if has_classifier && ranker.is_small(&all) {
@@ -114,6 +105,40 @@ impl Ranker {
         allowed: &AgentSet,
         charge: Option<Box<dyn Charge>>,
     ) -> Result<Ranking, EncoderError> {
+        let has_letters = text.contains(char::is_alphabetic);
+        let is_foreign = has_letters
+            && (!self.encoder.literacy().reads(text)
+                || self
+                    .lexicon
+                    .as_ref()
+                    .is_some_and(|words| language::is_foreign_request(text, words)));
+        let text = match &self.lexicon {
+            Some(lexicon) if !is_foreign => lexicon.mend(text),
+            _ => Cow::Borrowed(text),
+        };
+        let probe = self.embed(&text, charge)?;
+        let is_allowed =
+            |skill: &usize| allowed.contains(self.catalog.skills[*skill].target.agent_index);
+        let skills: Vec<usize> = (0..self.catalog.skills.len()).filter(is_allowed).collect();
+
+        let (mut ranked, kept) = match self.has_classifier {
+            true => (self.by_classifier(&probe, &skills, text.len()), KEPT_CANDIDATES),
+            false => (self.by_cosine(&probe, skills), KEPT_BY_COSINE),
+        };
+        let mut position = 0;
+        ranked.retain(|r| {
+            position += 1;
+            position <= kept || r.is_demoted || r.candidate.similarity >= r.threshold.unwrap_or(0.6)
+        });
+        let stock_reply = self.index.nearest(&probe.meaning, self.index.follow_ups.clone());
+        let is_follow_up =
+            stock_reply.is_some_and(|(_, cosine)| self.index.above_baseline(cosine) >= FOLLOW_UP);
+        let transition = if is_follow_up { Transition::Refinement } else { Transition::None };
+        let ranking = Ranking { ranked, text: Some(text.into()), transition, is_foreign };
+        Ok(if is_foreign || !has_letters { ranking.barred(UNREADABLE) } else { ranking })
+    }
+
+    fn embed(&self, text: &str, charge: Option<Box<dyn Charge>>) -> Result<Probe, EncoderError> {
         let (embeddings, call) = self.encoder.embed_metered(&[text]);
         if let (Some(charge), Some(call)) = (charge, call) {
             charge.settle(call);
@@ -122,36 +147,7 @@ impl Ranker {
         if embedding.meaning.len() != self.index.meanings.row(0).len() {
             return Err(EncoderError::Failed("its vectors have changed in length".to_owned()));
         }
-        let probe = self.index.probe(text, embedding);
-        let is_allowed =
-            |skill: &usize| allowed.contains(self.catalog.skills[*skill].target.agent_index);
-        let skills: Vec<usize> = (0..self.catalog.skills.len()).filter(is_allowed).collect();
-        let is_readable = self.encoder.literacy().reads(text)
-            && !(self.reads_only_english && language::is_foreign(text));
-
-        let mut suited = self.suitabilities(&probe, skills);
-        suited.sort_by(|a, b| b.fit.total_cmp(&a.fit));
-        suited.truncate(2 * KEPT_CANDIDATES);
-        let mut ranked: Vec<Ranked> =
-            suited.into_iter().map(|suited| self.describe(suited, &probe, is_readable)).collect();
-        // A skill that its own counter-example rules out is no rival to the others.
-        ranked.sort_by_key(|r| r.candidate.barred == Some(COUNTERED));
-        if self.has_classifier {
-            score(&mut ranked);
-        }
-        if !is_readable {
-            ranked.iter_mut().for_each(|r| r.candidate.score = 0.0);
-        }
-        let (mut position, kept) =
-            (0, if self.has_classifier { KEPT_CANDIDATES } else { KEPT_BY_COSINE });
-        ranked.retain(|r| {
-            position += 1;
-            position <= kept || r.candidate.similarity >= r.threshold.unwrap_or(0.6)
-        });
-        let stock_reply = self.index.nearest(&probe.meaning, self.index.follow_ups.clone());
-        let is_follow_up =
-            stock_reply.is_some_and(|(_, cosine)| self.index.above_baseline(cosine) >= FOLLOW_UP);
-        Ok(Ranking { ranked, is_follow_up })
+        Ok(self.index.probe(text, embedding))
     }
 
     fn is_small(&self, skills: &[usize]) -> bool {
@@ -166,106 +162,189 @@ impl Ranker {
                 .iter()
                 .map(|skill| (*skill, self.index.skills[*skill].examples.clone().collect()));
             let cache = cache.map(|folder| (folder, self.encoder.fingerprint()));
-            Ok(Arc::new(Classifier::fit(
-                &self.index,
-                examples.collect(),
-                self.index.background.clone(),
-                cache,
-            )))
+            let background = self.index.background.clone();
+            Ok(Arc::new(Classifier::fit(&self.index, examples.collect(), background, cache)))
         };
-        let Ok::<_, std::convert::Infallible>(classifier) =
-            self.classifiers.get_or_insert_with(skills, fit);
+        let Ok::<_, Infallible>(classifier) = self.classifiers.get_or_insert_with(skills, fit);
         classifier
     }
 
-    fn suitabilities(&self, probe: &Probe, mut skills: Vec<usize>) -> Vec<Suitability> {
-        let (index, is_small) = (&self.index, self.is_small(&skills));
-        if !is_small {
-            skills = self.shortlister.skills(index, &probe.meaning, &skills);
-        }
-        if !self.has_classifier {
-            let by_cosine = |skill: usize| {
-                let (_, nearest) =
-                    index.nearest(&probe.meaning, index.skills[skill].triggers.clone())?;
-                Some(Suitability { skill, fit: nearest, nearest })
-            };
-            return skills.into_iter().filter_map(by_cosine).collect();
-        }
-        if is_small {
-            return self.classifier_of(&skills, None).classify(index, probe);
-        }
+    /// A classifier of only the skills and rows that are nearest to `probe`.
+    fn local_classifier(&self, probe: &Probe, skills: &[usize]) -> Classifier {
+        let index = &self.index;
         let nearest = |rows, count| nearest_rows(index, &probe.meaning, rows, count);
-        let examples = skills
-            .into_iter()
+        let examples = (self.shortlister.skills(index, &probe.meaning, skills).into_iter())
             .map(|skill| (skill, nearest(index.skills[skill].examples.clone(), LOCAL_EXAMPLES)));
         let background = nearest(index.background.clone(), LOCAL_BACKGROUND).into_iter();
-        Classifier::fit(index, examples.collect(), background, None).classify(index, probe)
+        Classifier::fit(index, examples.collect(), background, None)
     }
 
-    fn describe(&self, suited: Suitability, probe: &Probe, is_readable: bool) -> Ranked {
-        let (skill, rows) = (&self.catalog.skills[suited.skill], &self.index.skills[suited.skill]);
+    fn by_cosine(&self, probe: &Probe, mut skills: Vec<usize>) -> Vec<Ranked> {
+        if !self.is_small(&skills) {
+            skills = self.shortlister.skills(&self.index, &probe.meaning, &skills);
+        }
+        let mut ranked: Vec<Ranked> =
+            skills.into_iter().map(|skill| self.describe(skill, probe)).collect();
+        ranked.sort_by(|a, b| b.candidate.similarity.total_cmp(&a.candidate.similarity));
+        ranked.truncate(2 * KEPT_CANDIDATES);
+        // With nothing to weigh it against, a nearer counter-example rules its skill out.
+        for (position, r) in ranked.iter_mut().enumerate().filter(|(_, r)| r.is_contested) {
+            r.candidate.barred = Some(COUNTERED);
+            r.is_demoted = position < KEPT_CANDIDATES;
+        }
+        ranked.sort_by_key(|r| r.is_contested);
+        ranked
+    }
+
+    fn by_classifier(&self, probe: &Probe, skills: &[usize], bytes: usize) -> Vec<Ranked> {
+        let index = &self.index;
+        let classifier = match self.is_small(skills) {
+            true => self.classifier_of(skills, None),
+            false => Arc::new(self.local_classifier(probe, skills)),
+        };
+        let shape = || Ok(Arc::new(Shape::of(index, &self.catalog, skills)));
+        let Ok::<_, Infallible>(shape) = self.shapes.get_or_insert_with(skills, shape);
+        let mut suited = classifier.classify(index, probe);
+        let of_text = Evidence {
+            any_skill: suited.iter().map(|suited| suited.regression).sum(),
+            to_policy: index.above_baseline(dot(&probe.meaning, &shape.centre)),
+            to_topic: index.nearest_topic(&probe.meaning),
+            bytes,
+            is_foreign: self.is_for_foreign_text,
+            skills: shape.skills,
+            policy_cohesion: shape.cohesion,
+            density: shape.density,
+            ..Evidence::default()
+        };
+        suited.sort_by(|a, b| b.fit.total_cmp(&a.fit));
+        suited.truncate(2 * KEPT_CANDIDATES);
+
+        let mut ranked = Vec::with_capacity(suited.len());
+        for (position, suited) in suited.into_iter().enumerate() {
+            let mut r = self.describe(suited.skill, probe);
+            let share = self.share_left_by_counter_examples(&classifier, suited, probe, &r);
+            r.candidate.evidence = self.evidence(suited, probe, of_text).scaled(share);
+            if share < LEAST_KEPT_SHARE {
+                r.candidate.barred = Some(COUNTERED);
+            } else if share < 1.0 || r.is_contested {
+                r.candidate.weakened = Some(WEAKENED);
+            }
+            r.is_demoted = share < 1.0 && position < KEPT_CANDIDATES;
+            ranked.push(r);
+        }
+        let is_countered = |r: &Ranked| r.candidate.barred == Some(COUNTERED);
+        let fit = |r: &Ranked| r.candidate.evidence.fit;
+        ranked
+            .sort_by(|a, b| is_countered(a).cmp(&is_countered(b)).then(fit(b).total_cmp(&fit(a))));
+        score(&mut ranked);
+        ranked
+    }
+
+    /// A counter-example says that its own fit should have been nothing, so a text that is near it
+    /// loses as much. One that the classifier would not have given to the skill takes little.
+    fn share_left_by_counter_examples(
+        &self,
+        classifier: &Classifier,
+        suited: Suitability,
+        probe: &Probe,
+        ranked: &Ranked,
+    ) -> f32 {
+        let rows = self.index.skills[suited.skill].counter_examples.clone();
+        let Some((row, cosine)) = self.index.nearest(&probe.meaning, rows) else { return 1.0 };
+        let nearness = self.index.above_baseline(cosine);
+        let lead = nearness - self.index.above_baseline(ranked.candidate.similarity);
+        // Two texts that are far apart say nothing of each other, however far the triggers are.
+        let weight = ((lead + COUNTER_MARGIN) / (3.0 * COUNTER_MARGIN)).clamp(0.0, 1.0)
+            * (2.0 * nearness).clamp(0.0, 1.0);
+        if weight == 0.0 || suited.fit <= 0.0 {
+            return 1.0;
+        }
+        let counter = classifier.classify(&self.index, &self.index.probe_of(row));
+        let undeserved =
+            counter.iter().find(|of| of.skill == suited.skill).map_or(0.0, |of| of.fit);
+        (1.0 - weight * undeserved / suited.fit).clamp(0.0, 1.0)
+    }
+
+    fn evidence(&self, suited: Suitability, probe: &Probe, of_text: Evidence) -> Evidence {
+        let index = &self.index;
+        let config = &self.catalog.skills[suited.skill].config;
+        let examples = index.skills[suited.skill].examples.clone();
+        let summaries = examples.start + config.triggers.len()..examples.end;
+        let to_summary = index.nearest(&probe.meaning, summaries).map(|(_, cosine)| cosine);
+        let to_centre = dot(&probe.meaning, &index.meanings.centre(examples.clone()));
+        Evidence {
+            fit: suited.fit,
+            to_centre: index.above_baseline(to_centre),
+            to_summary: index.above_baseline(to_summary.unwrap_or(to_centre)),
+            spelling: examples.map(|row| index.shared_spelling(probe, row)).fold(0.0, f32::max),
+            triggers: config.triggers.len(),
+            is_described: config.description.is_some(),
+            cohesion: cohesion(index, &self.catalog, suited.skill).unwrap_or(0.0),
+            ..of_text
+        }
+    }
+
+    /// A skill by its cosines alone.
+    fn describe(&self, position: usize, probe: &Probe) -> Ranked {
+        let skill = &self.catalog.skills[position];
+        let rows = &self.index.skills[position];
         let (trigger, cosine) =
             self.index.nearest(&probe.meaning, rows.triggers.clone()).unwrap_or_default();
         let counter = self.index.nearest(&probe.meaning, rows.counter_examples.clone());
-        let bars = [
-            (!is_readable, "the model cannot read this text"),
-            (counter.is_some_and(|(_, counter)| counter >= cosine), COUNTERED),
-            (
-                skill.config.threshold.is_some_and(|floor| cosine + 1e-5 < floor),
-                "it is under the skill's own threshold",
-            ),
-        ];
+        let is_under = skill.config.threshold.is_some_and(|floor| cosine + 1e-5 < floor);
         let similarity = cosine.clamp(0.0, 1.0);
         let candidate = Candidate {
-            target: skill.target.clone(),
-            score: similarity,
             similarity,
             nearest_trigger: Some(Arc::clone(&self.index.texts[trigger])),
-            barred: bars.into_iter().find_map(|(applies, cause)| applies.then_some(cause)),
-            evidence: Evidence {
-                fit: suited.fit,
-                rival: 0.0,
-                nearest: suited.nearest,
-                triggers: skill.config.triggers.len(),
-            },
+            barred: is_under.then_some(UNDER_THRESHOLD),
+            evidence: Evidence { fit: cosine, ..Evidence::default() },
+            ..Candidate::given(skill.target.clone(), similarity)
         };
         Ranked {
             candidate,
-            skill: suited.skill,
+            skill: position,
             threshold: skill.config.threshold,
             priority: skill.config.priority,
+            is_contested: counter.is_some_and(|(_, counter)| counter >= cosine),
+            is_demoted: false,
         }
     }
 }
-
-const COUNTERED: &str = "it is nearer to a counter-example";
 
 /// Lets priority settle a tie for first place, and gives each candidate its confidence.
 fn score(ranked: &mut [Ranked]) {
     let fit = |r: &Ranked| r.candidate.evidence.fit;
     let Some(best_fit) = ranked.first().map(fit) else { return };
-    let tied = ranked
-        .iter()
-        .take_while(|r| best_fit - fit(r) <= TIE)
-        .enumerate()
-        .filter(|(_, r)| r.candidate.barred.is_none());
-    let winner =
-        tied.min_by_key(|(_, r)| std::cmp::Reverse(r.priority)).map_or(0, |(position, _)| position);
+    let best = &ranked[0].candidate.target;
+    // An agent's description yields to a skill of that agent which fits about as well.
+    let is_part = |r: &Ranked| {
+        r.candidate.target != *best
+            && r.candidate.target.skill.is_some()
+            && r.candidate.target.overlaps(best)
+    };
+    let is_tied = |r: &Ranked| best_fit - fit(r) <= if is_part(r) { 2.0 * TIE } else { TIE };
+    let tied =
+        ranked.iter().enumerate().filter(|(_, r)| is_tied(r) && r.candidate.barred.is_none());
+    let winner = tied.min_by_key(|(_, r)| std::cmp::Reverse((r.priority, is_part(r))));
+    let winner = winner.map_or(0, |(position, _)| position);
     ranked[..=winner].rotate_right(1);
 
     let is_rival = |r: &&Ranked| {
         let lost_the_tie = r.priority < ranked[0].priority && best_fit - fit(r) <= TIE;
-        r.candidate.barred != Some(COUNTERED) && !lost_the_tie
+        let Candidate { target, evidence, .. } = &ranked[0].candidate;
+        // A few triggers draw no sharp line between one agent's skills, and either reaches that agent.
+        let is_same_agent = match evidence.has_few_triggers() {
+            true => r.candidate.target.agent_index == target.agent_index,
+            false => r.candidate.target.overlaps(target),
+        };
+        r.candidate.barred != Some(COUNTERED) && !lost_the_tie && !is_same_agent
     };
     let runner_up = ranked[1..].iter().find(is_rival).map_or(0.0, fit);
     let mut ceiling = 1.0_f32;
     for (position, Ranked { candidate, .. }) in ranked.iter_mut().enumerate() {
         candidate.evidence.rival = if position == 0 { runner_up } else { best_fit };
-        ceiling = ceiling.min(if candidate.barred == Some(COUNTERED) {
-            0.0
-        } else {
-            candidate.evidence.confidence()
-        });
+        let is_countered = candidate.barred == Some(COUNTERED);
+        ceiling = ceiling.min(if is_countered { 0.0 } else { candidate.evidence.confidence() });
         candidate.score = ceiling;
     }
 }

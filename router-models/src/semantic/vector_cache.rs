@@ -15,13 +15,18 @@ use crate::encoder::{Embedding, Encoder, EncoderError, embed_all};
 type Hash = [u8; 32];
 type Cached = HashMap<Hash, Embedding>;
 
+/// Names the files of the encoder with this fingerprint.
+pub(super) fn file_stem(fingerprint: &str) -> String {
+    hex::encode(&Sha256::digest(fingerprint)[..8])
+}
+
 /// The vectors of `texts`, in order.
 pub(super) fn embed(
     encoder: &dyn Encoder,
     texts: &[&str],
     folder: Option<&Path>,
 ) -> Result<Vec<Embedding>, EncoderError> {
-    let name = hex::encode(&Sha256::digest(encoder.fingerprint())[..8]);
+    let name = file_stem(encoder.fingerprint());
     let path = folder.map(|folder| folder.join(format!("{name}.vectors")));
     let mut cached = path.as_deref().and_then(read).unwrap_or_default();
 

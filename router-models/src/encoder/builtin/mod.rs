@@ -7,6 +7,8 @@ mod linear;
 mod tests;
 mod weights;
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use tokenizers::{Tokenizer, TruncationParams};
 
@@ -20,7 +22,7 @@ const ARITHMETIC_VERSION: u32 = 3;
 
 /// A sentence-transformers model, read from its publisher's own files.
 pub struct Builtin {
-    tokenizer: Tokenizer,
+    tokenizer: Arc<Tokenizer>,
     bert: Bert,
     pooling: Pooling,
     fingerprint: String,
@@ -65,6 +67,7 @@ impl Builtin {
             tokenizer.get_vocab_size(false),
         );
         let bert = Bert::load(config, weights).map_err(bad_weights)?;
+        let tokenizer = Arc::new(tokenizer);
         Ok(Self { literacy: Literacy::of(&tokenizer), tokenizer, bert, pooling, fingerprint })
     }
 }

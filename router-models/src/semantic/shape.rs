@@ -1,0 +1,48 @@
+//! How broad a policy's skills are, and how close together. A loose fit is a fair paraphrase of a
+//! broad skill that stands alone, and a lookalike of a narrow one among neighbours.
+
+use super::index::Index;
+use crate::catalog::Catalog;
+use crate::vectors::dot;
+
+/// The shape of the skills that one request may use.
+pub(super) struct Shape {
+    pub(super) skills: usize,
+    /// The mean of the skills' [`cohesion`].
+    pub(super) cohesion: f32,
+    /// The mean likeness of two skills' centres.
+    pub(super) density: f32,
+    /// The mean of the skills' centres.
+    pub(super) centre: Vec<f32>,
+}
+
+impl Shape {
+    pub(super) fn of(index: &Index, catalog: &Catalog, skills: &[usize]) -> Self {
+        let mut sum = vec![0.0; index.meanings.row(0).len()];
+        for skill in skills {
+            let centre = index.meanings.centre(index.skills[*skill].examples.clone());
+            sum.iter_mut().zip(centre).for_each(|(sum, value)| *sum += value);
+        }
+        let cohesions: Vec<f32> =
+            skills.iter().filter_map(|skill| cohesion(index, catalog, *skill)).collect();
+        Self {
+            skills: skills.len(),
+            cohesion: cohesions.iter().sum::<f32>() / cohesions.len().max(1) as f32,
+            density: mean_likeness(index, &sum, skills.len()).unwrap_or(0.0),
+            centre: sum.iter().map(|value| value / skills.len().max(1) as f32).collect(),
+        }
+    }
+}
+
+/// The mean likeness of two triggers of `skill`, if it has two.
+pub(super) fn cohesion(index: &Index, catalog: &Catalog, skill: usize) -> Option<f32> {
+    let first = index.skills[skill].triggers.start;
+    let count = catalog.skills[skill].config.triggers.len();
+    mean_likeness(index, &index.meanings.sum(first..first + count), count)
+}
+
+/// The square of a sum of unit vectors is their count, plus the cosine of each pair twice.
+fn mean_likeness(index: &Index, sum: &[f32], count: usize) -> Option<f32> {
+    let count = count as f32;
+    (count > 1.0).then(|| index.above_baseline((dot(sum, sum) - count) / (count * (count - 1.0))))
+}
