@@ -59,7 +59,9 @@ impl Snapshot {
     /// For a gateway. This blocks.
     pub(crate) fn build(policy: Arc<Policy>, sources: Sources<'_>) -> Result<Self, BuildError> {
         // Rules alone are better than no gateway, but worse than the last good policy.
-        let setup = Setup { tolerates_outage: sources.previous.is_none(), ..Setup::default() };
+        let is_first = sources.previous.is_none();
+        let setup =
+            Setup { tolerates_outage: is_first, defers_downloads: !is_first, ..Setup::default() };
         // These agents seldom report usage, and the first call must not wait for the tokenizer.
         if policy.agents.iter().any(|agent| agent.protocol.describes_itself()) {
             usher_agents::tokens::load();

@@ -19,7 +19,7 @@ fn the_defaults_route_the_example_and_refuse_most_of_what_is_off_topic() {
     let report = project.json(&["eval", "cases.csv", "--min-right", "80%"]);
     assert_eq!([&report["in_scope"], &report["out_of_scope"]], [17, 10]);
     assert!(
-        report["wrong"].as_f64() <= Some(6.0) && report["refused"].as_f64() >= Some(70.0),
+        report["wrong"].as_f64() <= Some(6.0) && report["refused"].as_f64() >= Some(80.0),
         "{report}"
     );
     let printed = project.run(&["eval", "cases.csv"]);

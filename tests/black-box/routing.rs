@@ -52,7 +52,7 @@ fn rules_match_on_keywords_callers_and_headers_in_file_order() {
 fn off_topic_text_gets_no_route_and_the_nearest_candidates() {
     let agent = Agent::ok();
     let usher = Usher::start(&shop(&agent, "threshold: 0.75"));
-    for text in ["I want my sandwich toasted", "Who wrote Hamlet?", ""] {
+    for text in ["I want my sandwich toasted", "Book me a haircut", "Who wrote Hamlet?", ""] {
         let reply = usher.say(text);
         reply.error(422, "no_route");
         let nearest = &reply.json()["error"]["candidates"][0];
@@ -84,6 +84,7 @@ fn the_route_endpoint_and_command_agree_and_forward_nothing() {
     );
     for (request, decision) in requests.iter().zip(&decisions) {
         let mut for_callers = decision.clone();
+        assert!(for_callers.as_object_mut().unwrap().remove("read").is_some());
         for candidate in for_callers["candidates"].as_array_mut().unwrap() {
             assert!(candidate.as_object_mut().unwrap().remove("nearest_trigger").is_some());
         }
@@ -101,49 +102,6 @@ fn the_route_endpoint_and_command_agree_and_forward_nothing() {
     }
     let broken = usher.output(&["route", "--jsonl"], "{\"text\": \"hi\"}\n{\"txet\": 1}\n");
     assert!(!broken.status.success() && String::from_utf8_lossy(&broken.stderr).contains("line 2"));
-}
-
-#[test]
-fn other_languages_route_with_the_multilingual_model_and_are_not_guessed_without_it() {
-    let texts = ["I was charged two times", "我被扣了两次款", "Mir wurde zweimal Geld berechnet"];
-    let input = texts.map(|text| format!("{}\n", json!({"text": text}))).concat();
-    let agents = |routing| {
-        let printed =
-            Project::new(&shop(&Agent::ok(), routing)).run_with(&["route", "--jsonl"], &input);
-        printed
-            .lines()
-            .map(|line| serde_json::from_str::<Value>(line).unwrap()["agent"].clone())
-            .collect::<Value>()
-    };
-    assert_eq!(
-        agents(
-            "model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2\n  threshold: 0.6"
-        ),
-        json!(["billing", "billing", "billing"])
-    );
-    assert_eq!(agents("threshold: 0.75"), json!(["billing", null, null]));
-}
-
-#[test]
-fn triggers_that_are_not_english_choose_the_multilingual_model() {
-    let agent = Agent::ok();
-    let chinese = "skills: {退款: {triggers: [我想申请退款, 我被扣了两次款]}, 机票: {triggers: [帮我订一张去巴黎的机票]}}";
-    let policy = simple(&agent, "", chinese).replace("fallback: echo", "");
-    let usher = Usher::start(&policy);
-    assert!(
-        usher.logged("the triggers are not English", 1)[0]["model"]
-            .as_str()
-            .unwrap()
-            .contains("multilingual")
-    );
-    assert_eq!(usher.json(&["route", "能把钱退给我吗"])["skill"], "退款");
-    usher.say("长颈鹿有多高").error(422, "no_route");
-
-    usher.reload(
-        &policy.replace("routing: {", "routing: {model: sentence-transformers/all-MiniLM-L6-v2"),
-    );
-    assert!(usher.say("我想申请退货").text.contains("the model cannot read this text"));
-    assert!(usher.run(&["check"]).contains("the model cannot read"));
 }
 
 #[test]

@@ -51,12 +51,12 @@
 /**
  * @typedef {{
  *   agent: string, skill: string | null, score: number, similarity: number,
- *   nearest_trigger: string | null, barred?: string,
+ *   nearest_trigger: string | null, barred?: string, weakened?: string,
  * }} Candidate
  * @typedef {{
  *   agent: string | null, skill: string | null, stage: string | null, score: number | null,
  *   why: string | null, candidates: Candidate[],
- *   rule?: string, trimmed?: boolean, instead_of?: string,
+ *   rule?: string, trimmed?: boolean, read?: string | null, instead_of?: string,
  * }} Decision
  * @typedef {Decision & {
  *   id: string, time: string, endpoint: string, caller: string | null, team: string | null,

@@ -19,6 +19,7 @@ function candidateTable(decision) {
     targetName(candidate),
     targetName(candidate) === targetName(decision) && tag("chosen", "good"),
     candidate.barred && [tag("barred", "warn"), hint(sentence(candidate.barred))],
+    candidate.weakened && [tag("weakened", "warn"), hint(sentence(candidate.weakened))],
   ];
   return table(
     "Candidates",
@@ -48,7 +49,8 @@ export function explanation(decision) {
       Rule: decision.rule,
       "Instead of":
         replaced && `${replaced}, which was out of service or had no room in its budget`,
-      Text: decision.trimmed && "It was long, so only its start and end were compared.",
+      "Words read": decision.read,
+      Text: decision.trimmed && "Parts of it were left out, such as a signature or a quotation.",
     }),
     decision.candidates.length > 0 && candidateTable(decision),
   ];

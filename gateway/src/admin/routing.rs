@@ -32,6 +32,8 @@ pub(super) struct Routed {
     agent: Option<Arc<str>>,
     skill: Option<Arc<str>>,
     stage: &'static str,
+    /// The words that were compared, with their typos mended.
+    read: Option<Arc<str>>,
     #[serde(flatten)]
     reasons: Reasons,
 }
@@ -56,7 +58,13 @@ pub(super) async fn route(
     let reasons = Reasons::of(&decision, snapshot.router.settings())
         .shown_to(operator.role, Some(decision.stage.name()));
     let (agent, skill) = decision.target.map(|target| (target.agent, target.skill)).unzip();
-    Ok(Json(Routed { agent, skill: skill.flatten(), stage: decision.stage.name(), reasons }))
+    Ok(Json(Routed {
+        agent,
+        skill: skill.flatten(),
+        stage: decision.stage.name(),
+        read: decision.read,
+        reasons,
+    }))
 }
 
 /// Take a request off the review list

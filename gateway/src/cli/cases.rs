@@ -50,18 +50,19 @@ fn from_json(line: &str, router: &Router) -> anyhow::Result<Vec<Case>> {
         targets(agent?, skill?, router)
     };
     let case: Value = serde_json::from_str(line)?;
+    let kind = case["kind"].as_str().map(str::to_owned);
     let Some(turns) = case["turns"].as_array() else {
         let request = decode_query(line.to_owned().into())?;
         let turns = (0..Turns(&request).turns())
             .rev()
             .map(|back| Turns(&request).user_turn(back).join("\n"))
             .collect();
-        return Ok(vec![Case { turns, expected: expected(&case)? }]);
+        return Ok(vec![Case { turns, expected: expected(&case)?, kind }]);
     };
     let mut said = Vec::new();
     let case_of = |turn: &Value| {
         said.push(turn["user"].as_str().context("each turn needs `user`")?.to_owned());
-        Ok(Case { turns: said.clone(), expected: expected(turn)? })
+        Ok(Case { turns: said.clone(), expected: expected(turn)?, kind: kind.clone() })
     };
     turns.iter().map(case_of).collect()
 }
@@ -80,12 +81,12 @@ fn from_csv(text: &str, router: &Router) -> anyhow::Result<Vec<Case>> {
             };
             let (text, labels) =
                 (column(&TEXT_COLUMNS)?, [column(&["agent"]), column(&SKILL_COLUMNS)]);
-            (labels != [None, None]).then_some((text, labels, row.len()))
+            (labels != [None, None]).then_some((text, labels, column(&["kind"]), row.len()))
         });
-        let Some((text_column, labels, width)) = header else { continue };
+        let Some((text_column, labels, kind_column, width)) = header else { continue };
         let case = |row: csv::StringRecord| {
             let line = row.position().map_or(0, csv::Position::line);
-            let [text, agent, skill] = [Some(text_column), labels[0], labels[1]]
+            let [text, agent, skill, kind] = [Some(text_column), labels[0], labels[1], kind_column]
                 .map(|column| column.and_then(|c| row.get(c)).unwrap_or_default());
             ensure!(
                 row.iter().skip(width).all(str::is_empty),
@@ -94,6 +95,7 @@ fn from_csv(text: &str, router: &Router) -> anyhow::Result<Vec<Case>> {
             ensure!(!text.is_empty(), "line {line} has no text");
             Ok(Case {
                 turns: vec![text.to_owned()],
+                kind: (!kind.is_empty()).then(|| kind.to_owned()),
                 expected: targets(agent, skill, router).with_context(|| format!("line {line}"))?,
             })
         };
@@ -132,7 +134,7 @@ fn targets(agent: &str, skill: &str, router: &Router) -> anyhow::Result<Vec<Targ
         let hint = suggestion(
             &label,
             router
-                .skills()
+                .targets()
                 .flat_map(|target| [target.skill.as_deref().unwrap_or_default(), &target.agent]),
         );
         format!("the policy has no skill or agent `{label}`{hint}")

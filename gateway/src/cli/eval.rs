@@ -4,12 +4,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
-use usher_router::eval::{Evaluation, Recommendation, Tally};
+use usher_router::eval::{
+    Calibration, Case, Comparison, Evaluation, Outcome, Recommendation, Tally,
+};
 use usher_router::{Query, Settings};
 
-use super::output::{say, table};
+use super::output::{count, say, table};
 use super::{cases, load_snapshot};
 use crate::path::routing::{caller_named, choose};
+use crate::snapshot::Snapshot;
+
+const SHOWN_CHARACTERS: usize = 60;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -24,6 +29,9 @@ pub(super) struct Options {
     /// Exit with status 1 unless this share of in-scope cases is routed rightly
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     min_right: Option<f64>,
+    /// Also route the cases by this other policy file, and list those that go elsewhere
+    #[arg(long, value_name = "POLICY", visible_alias = "against")]
+    compare: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -34,6 +42,16 @@ struct JsonReport<'a> {
     #[serde(flatten)]
     evaluation: &'a Evaluation,
     recommendation: Option<Recommendation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    comparison: Option<Compared>,
+}
+
+#[derive(serde::Serialize)]
+struct Compared {
+    /// The other policy's rates.
+    other: Tally,
+    #[serde(flatten)]
+    cases: Comparison,
 }
 
 fn percent(text: &str) -> anyhow::Result<f64> {
@@ -53,22 +71,30 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     let text = std::fs::read_to_string(&options.cases).with_context(file)?;
     let snapshot = load_snapshot(config).await?;
     let router = &snapshot.router;
-    let sender = options.caller.as_ref().map(|name| caller_named(&snapshot.policy, name));
-    let sender = sender.transpose()?;
     let cases = cases::parse(&text, router).with_context(file)?;
 
-    let bar = ProgressBar::new(cases.len() as u64);
-    let route = async |query: Query<'_>| choose(&snapshot, sender.as_ref(), query).await;
-    let evaluation = Evaluation::run_with(route, router.settings(), &cases, || bar.inc(1)).await?;
-    bar.finish_and_clear();
+    let caller = options.caller.as_deref();
+    let evaluation = evaluate(&snapshot, caller, &cases).await?;
+    let mut comparison = None;
+    if let Some(path) = &options.compare {
+        let other = evaluate(&load_snapshot(path).await?, caller, &cases).await?;
+        comparison = Some(Compared { cases: evaluation.compare(&other), other: other.overall });
+    }
     let recommendation = options.max_wrong.and_then(|max_wrong| evaluation.recommend(max_wrong));
     if options.json {
         say!(
             "{}",
-            serde_json::to_string_pretty(&JsonReport { evaluation: &evaluation, recommendation })?
+            serde_json::to_string_pretty(&JsonReport {
+                evaluation: &evaluation,
+                recommendation,
+                comparison
+            })?
         )?;
     } else {
-        print_report(&evaluation, router.settings())?;
+        match &comparison {
+            Some(compared) => print_comparison(&evaluation.overall, compared)?,
+            None => print_report(&evaluation, router.settings())?,
+        }
         options
             .max_wrong
             .iter()
@@ -88,6 +114,85 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
+async fn evaluate(
+    snapshot: &Snapshot,
+    caller: Option<&str>,
+    cases: &[Case],
+) -> anyhow::Result<Evaluation> {
+    let sender = caller.map(|name| caller_named(&snapshot.policy, name)).transpose()?;
+    let bar = ProgressBar::new(cases.len() as u64);
+    let route = async |query: Query<'_>| choose(snapshot, sender.as_ref(), query).await;
+    let evaluation =
+        Evaluation::run_with(route, snapshot.router.settings(), cases, || bar.inc(1)).await?;
+    bar.finish_and_clear();
+    Ok(evaluation)
+}
+
+fn excerpt(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(SHOWN_CHARACTERS).collect()
+}
+
+fn place(target: Option<&String>) -> String {
+    target.map_or("(no route)", String::as_str).to_owned()
+}
+
+fn tally_row(name: &str, tally: &Tally) -> Vec<String> {
+    let cases = (tally.in_scope + tally.out_of_scope).to_string();
+    [name.to_owned(), cases, shown(tally.correct_percent())]
+        .into_iter()
+        .chain(rates(tally))
+        .collect()
+}
+
+fn tally_table<'a>(title: &str, tallies: impl IntoIterator<Item = (&'a str, &'a Tally)>) -> String {
+    let rows = tallies.into_iter().map(|(name, tally)| tally_row(name, tally));
+    table(&[title, ">Cases", ">Correct", ">Right", ">Wrong", ">Refused"], rows)
+}
+
+fn print_comparison(own: &Tally, Compared { other, cases }: &Compared) -> anyhow::Result<()> {
+    say!("{}\n", tally_table("Policy", [("This", own), ("The other", other)]))?;
+    say!(
+        "This policy is better on {}, and worse on {}.",
+        count(cases.better, "case"),
+        cases.worse
+    )?;
+    if cases.differences.is_empty() {
+        return Ok(());
+    }
+    let rows = cases.differences.iter().map(|case| {
+        let Outcome { expected, chosen, text, correct, .. } = &case.own;
+        let change = match (correct, case.other_correct) {
+            (true, false) => "better",
+            (false, true) => "worse",
+            _ => "",
+        };
+        let places = [expected, chosen, &case.other_chosen].map(|target| place(target.as_ref()));
+        [change.to_owned()].into_iter().chain(places).chain([excerpt(text)]).collect()
+    });
+    say!("\n{}", table(&["", "Should go to", "This", "The other", "Text"], rows))
+}
+
+fn print_misses(misses: &[Outcome]) -> anyhow::Result<()> {
+    let rows = misses.iter().map(|miss| {
+        vec![
+            place(miss.expected.as_ref()),
+            place(miss.chosen.as_ref()),
+            miss.nearest.clone().unwrap_or_default(),
+            format!("{:.2}", miss.score),
+            excerpt(&miss.text),
+        ]
+    });
+    say!("{}\n", table(&["Should go to", "Went to", "Nearest", ">Score", "Missed case"], rows))
+}
+
+fn print_calibration(calibration: &Calibration) -> anyhow::Result<()> {
+    let rows = calibration.bins.iter().map(|bin| {
+        vec![format!("{:.2}", bin.score), bin.cases.to_string(), shown(Some(bin.right))]
+    });
+    say!("{}", table(&["Mean score", ">Cases", ">Best was right"], rows))?;
+    say!("The calibration error is {:.1} points.\n", calibration.error)
+}
+
 fn shown(percent: Option<f64>) -> String {
     percent.map_or_else(|| "-".to_owned(), |percent| format!("{percent:.1}%"))
 }
@@ -101,6 +206,10 @@ fn print_report(evaluation: &Evaluation, own: Settings) -> anyhow::Result<()> {
     let [right, wrong, refused] = rates(overall);
     say!("Cases: {} in scope, {} out of scope\n", overall.in_scope, overall.out_of_scope)?;
     say!(
+        "Correct  {:>6}  sent where they belong, or rightly refused",
+        shown(overall.correct_percent())
+    )?;
+    say!(
         "Top-1    {:>6}  in scope, and the best candidate was right",
         shown(overall.top1_percent())
     )?;
@@ -108,6 +217,10 @@ fn print_report(evaluation: &Evaluation, own: Settings) -> anyhow::Result<()> {
     say!("Wrong    {wrong:>6}  in scope, and routed wrongly")?;
     say!("Refused  {refused:>6}  out of scope, and given no route\n")?;
 
+    if !evaluation.kinds.is_empty() {
+        let kinds = evaluation.kinds.iter().map(|(kind, tally)| (kind.as_str(), tally));
+        say!("{}\n", tally_table("Kind", kinds))?;
+    }
     let stages = evaluation.stages.iter().map(|row| {
         vec![
             row.stage.to_owned(),
@@ -119,15 +232,14 @@ fn print_report(evaluation: &Evaluation, own: Settings) -> anyhow::Result<()> {
     if !evaluation.confusions.is_empty() {
         let confusions = evaluation.confusions.iter().map(|row| {
             let expected = row.expected.clone().unwrap_or_else(|| "(out of scope)".to_owned());
-            vec![
-                expected,
-                row.chosen.clone(),
-                row.cases.to_string(),
-                row.example.chars().take(60).collect(),
-            ]
+            vec![expected, row.chosen.clone(), row.cases.to_string(), excerpt(&row.example)]
         });
         say!("{}\n", table(&["Should go to", "Went to", ">Cases", "For example"], confusions))?;
     }
+    if !evaluation.misses.is_empty() {
+        print_misses(&evaluation.misses)?;
+    }
+    evaluation.calibration.iter().try_for_each(print_calibration)?;
     let curve = evaluation.curve.iter().map(|point| {
         let setting =
             format!("{:.2}", point.settings.confidence.unwrap_or(point.settings.threshold));
@@ -149,19 +261,7 @@ fn print_advice(recommendation: Option<&Recommendation>, max_wrong: f64) -> anyh
         Some(confidence) => say!("  classifier: true\n  confidence: {confidence}\n")?,
         None => say!("  classifier: false\n")?,
     }
-    let row = |name: &str, tally: &Tally| {
-        [name.to_owned(), (tally.in_scope + tally.out_of_scope).to_string()]
-            .into_iter()
-            .chain(rates(tally))
-            .collect()
-    };
-    say!(
-        "{}",
-        table(
-            &["", ">Cases", ">Right", ">Wrong", ">Refused"],
-            [row("Tuned on", tuned_on), row("Held out", held_out)]
-        )
-    )?;
+    say!("{}", tally_table("", [("Tuned on", tuned_on), ("Held out", held_out)]))?;
     if !holds {
         say!(
             "\nThe held-out cases missed that rate, so do not rely on these settings without more cases."

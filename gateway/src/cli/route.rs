@@ -84,8 +84,18 @@ fn explain(decision: &Decision, snapshot: &Snapshot) -> anyhow::Result<()> {
     say!("Stage:  {}", decision.stage)?;
     say!("Score:  {:.3}", decision.score)?;
     say!("Why:    {}", printable(&decision.reason(snapshot.router.settings())))?;
-    if decision.trimmed {
-        say!("Note:   only the prose at the start and the end of the text was compared")?;
+    if let Some(read) = &decision.read {
+        say!("Read:   {}", printable(read))?;
+    }
+    for candidate in &decision.candidates {
+        if let Some(cause) = candidate.barred {
+            say!("Barred: {}, since {cause}", printable(&candidate.target.to_string()))?;
+        } else if let Some(cause) = candidate.weakened {
+            say!(
+                "Note:   {} scores lower, since {cause}",
+                printable(&candidate.target.to_string())
+            )?;
+        }
     }
     if let Some(judge) =
         snapshot.policy.routing.judge.as_ref().filter(|_| decision.stage > Stage::Judge)

@@ -122,10 +122,11 @@ impl Toolbox {
                 ..AgentSkills::default()
             }
         };
-        let RoutingConfig { engine, model, remote, .. } = policy.routing.clone();
+        let RoutingConfig { engine, model, languages, remote, .. } = policy.routing.clone();
         let config = RoutingConfig {
             engine,
             model,
+            languages,
             remote,
             classifier: Some(false),
             ..RoutingConfig::default()

@@ -315,6 +315,9 @@ impl From<RouteError> for Error {
             RouteError::Encoder(EncoderError::Down(_)) => Self::Unavailable(
                 "the router's encoder is down; name an agent in `model`, or try again",
             ),
+            RouteError::Encoder(EncoderError::NotOnDisk) => Self::Unavailable(
+                "the router's model is not loaded yet; name an agent in `model`, or try again",
+            ),
             // The meter that refused has the true cause, and gives that instead.
             RouteError::Encoder(EncoderError::Refused) => {
                 Self::Unavailable("the router's encoder may not be used")

@@ -192,10 +192,7 @@ impl Plan {
         }
         exchange.note_user(&sender.identity, self.user.as_deref());
         let work = self.work(context.snapshot, sender, request, attempt)?;
-        let Work { stage, score, .. } = work;
-        let (target, candidates) = (Some(work.target.clone()), Vec::new());
-        let decision = Decision { target, stage, score, rule: None, candidates, trimmed: false };
-        exchange.note_decision(&decision, None);
+        exchange.note_decision(&Decision::given(work.stage, work.target.clone(), work.score), None);
         exchange.progress.facts.step_of = self.is_step().then(|| work.stage_name());
         let memory = Memory::new(context, &sender.identity, &request.chat);
         dispatch(context, work, Some(&memory).filter(|_| !self.is_step()), listener, exchange).await

@@ -55,7 +55,7 @@ pub(crate) struct Reasons {
     /// The agent that was chosen, when another took over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) instead_of: Option<Arc<str>>,
-    /// Whether only the start and the end of the text were compared.
+    /// Whether parts of the message were left out, such as a signature, a quotation or a paste.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     trimmed: bool,
     /// The skills that its text was compared with, best first.
@@ -74,6 +74,9 @@ pub(crate) struct Candidate {
     /// Why it could not be chosen, whatever its score.
     #[serde(skip_serializing_if = "Option::is_none")]
     barred: Option<String>,
+    /// What lowered its score, without ruling it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    weakened: Option<String>,
 }
 
 /// A description may be a page long, and every request would store it.
@@ -110,6 +113,7 @@ impl Reasons {
                     trigger[..trigger.floor_char_boundary(MAX_TRIGGER_BYTES)].to_owned(),
                 ),
                 barred: candidate.barred.map(str::to_owned),
+                weakened: candidate.weakened.map(str::to_owned),
             })
         };
         Self {

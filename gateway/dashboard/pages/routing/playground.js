@@ -21,7 +21,13 @@ async function listCallers(control, signal) {
 
 /** @param {AbortSignal} pageSignal */
 export function playground(pageSignal) {
-  const text = h("input", { required: true, placeholder: "What a user might ask" });
+  const text = h("textarea", { required: true, rows: 2, placeholder: "What a user might ask" });
+  // A mail has lines, so this is a text area. Enter still routes, as in a chat.
+  text.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    text.form?.requestSubmit();
+  });
   const caller = select([["", "Anyone"]]);
   listCallers(caller, pageSignal);
 

@@ -72,8 +72,9 @@ pub(super) fn extended(
                 }),
             );
             skills.extend(
-                (agent.skills.is_empty() && is_wanted(index, None))
-                    .then(|| entry(&agent.name, None, None)),
+                ((agent.skills.is_empty() || agent.description.is_some())
+                    && is_wanted(index, None))
+                .then(|| entry(&agent.name, None, agent.description.as_deref())),
             );
         }
     }

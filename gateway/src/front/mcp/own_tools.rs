@@ -46,7 +46,7 @@ pub(super) fn ask_definition(view: &View<'_>) -> Value {
     };
     let skills: Vec<_> = snapshot
         .router
-        .skills()
+        .targets()
         .filter(is_shown)
         .take(NAMED_SKILLS)
         .map(ToString::to_string)

@@ -117,7 +117,7 @@ fn destinations(
     let ruled = routing.rules.iter().filter(|_| request.user_turns().len() > 1);
     let named = ruled.map(|rule| &rule.to).chain(&routing.fallback);
     let targets =
-        snapshot.router.skills().cloned().chain(named.filter_map(|to| snapshot.target(to)));
+        snapshot.router.targets().cloned().chain(named.filter_map(|to| snapshot.target(to)));
     let allowed = targets.filter(|target| caller.agents.contains(target.agent_index));
     allowed.map(|Target { agent_index, skill, .. }| (agent_index, skill)).collect()
 }

@@ -106,14 +106,7 @@ pub(crate) fn named_server(
 
 /// The decision for a request that names its target.
 pub(super) fn explicit(target: Target) -> Decision {
-    Decision {
-        target: Some(target),
-        stage: Stage::Explicit,
-        score: 1.0,
-        rule: None,
-        candidates: Vec::new(),
-        trimmed: false,
-    }
+    Decision::given(Stage::Explicit, target, 1.0)
 }
 
 /// The agents and tools that one sender may use.
