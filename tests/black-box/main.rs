@@ -30,6 +30,7 @@ mod evaluation;
 mod everyday;
 mod failed_calls;
 mod frozen;
+mod golden;
 mod judge;
 mod languages;
 mod ledger;

@@ -364,6 +364,9 @@ fn only_the_headers_that_an_agent_gets_are_stored_and_a_finished_task_expires() 
     assert!(!usher.stores("do-not-keep") && !usher.stores(KEY));
 
     eventually(|| usher.get(&format!("/v1/tasks/{id}")).status == 404);
-    assert_eq!(["tasks", "payloads", "payload_uses"].map(|table| stored(&usher, table)), [0; 3]);
+    // A task reads as gone once it expires, and its rows go at the next tidying.
+    eventually(|| {
+        ["tasks", "payloads", "payload_uses"].map(|table| stored(&usher, table)) == [0; 3]
+    });
     eventually(|| !usher.stores("some private words"));
 }
