@@ -90,7 +90,7 @@ test("the chart puts a call on its day in the chosen zone", async ({ page, start
     day: "numeric",
   });
   await open(page, gateway, "cost?range=30d&zone=Asia/Tokyo");
-  await expect((await hoverChart(page)).locator("text")).toHaveText([nextDay, "billing : $1.25"]);
+  await expect((await hoverChart(page)).locator("p")).toHaveText([nextDay, "billing $1.25"]);
 });
 
 test("each figure can be charted, and a legend entry hides its line", async ({ page, start }) => {

@@ -19,7 +19,6 @@ import {
 import { KEYS, PREAMBLE, RECORDING, SHOP } from "./support/policy.js";
 import { pastCall } from "./support/traffic.js";
 
-// The chart library has markup of its own: some tags, entities and `%{…}` templates.
 const AGENT_NAME = "<b>a<br>&amp;%{y}<img src=x>";
 const SKILL = "<i>skill";
 const CALLER = "<u>caller";
@@ -45,7 +44,7 @@ test("markup in a name is text in the chart's legend and hover", async ({ page, 
   await gateway.ask(PROMPT);
   await open(page, gateway, "cost");
   await expectAsText(page.getByLabel("Legend"), AGENT_NAME);
-  await expectAsText(await hoverChart(page), `${AGENT_NAME} : $1.00`);
+  await expectAsText(await hoverChart(page), `${AGENT_NAME} $1.00`);
   await expectAsText(table(page, "Usage"), AGENT_NAME);
   await expectAsText(table(page, "Budgets"), CALLER);
   await rows(page, "Usage").getByRole("link").click();

@@ -2,7 +2,9 @@
 
 /** @typedef {Node | string | false | null | undefined | Children} Child */
 /** @typedef {Child[]} Children */
-/** @typedef {Record<string, string | number | boolean | null | undefined | EventListener>} Attributes */
+/** @typedef {Record<string, string | number>} Style */
+/** @typedef {string | number | boolean | null | undefined | EventListener | Style} Attribute */
+/** @typedef {Record<string, Attribute> & {style?: Style}} Attributes */
 
 /**
  * @param {Child} child
@@ -14,21 +16,51 @@ function nodesOf(child) {
 }
 
 /**
- * Creates an element. A function such as `onclick` is a listener; `false` and `null` are left out.
+ * @template {HTMLElement | SVGElement} Built
+ * @param {Built} element
+ * @param {Attributes} attributes
+ * @param {Children} children
+ */
+function build(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value === false || value === null || value === undefined) continue;
+    if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
+    else if (typeof value === "object") setStyle(element, value);
+    else element.setAttribute(name, value === true ? "" : `${value}`);
+  }
+  element.append(...nodesOf(children));
+  return element;
+}
+
+/**
+ * Sets each property by itself, since a strict content policy refuses a `style` attribute.
+ * @param {ElementCSSInlineStyle} element
+ * @param {Style} style
+ */
+function setStyle(element, style) {
+  for (const [name, value] of Object.entries(style)) element.style.setProperty(name, `${value}`);
+}
+
+/**
+ * Creates an element. A function such as `onclick` is a listener, `style` is an object of CSS
+ * properties, and `false` and `null` are left out.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
  * @param {Attributes} [attributes]
  * @param {Children} children
  */
 export function h(tag, attributes = {}, ...children) {
-  const element = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
-    else if (value === true) element.setAttribute(name, "");
-    else if (value !== false && (value ?? null) !== null) element.setAttribute(name, `${value}`);
-  }
-  element.append(...nodesOf(children));
-  return element;
+  return build(document.createElement(tag), attributes, children);
+}
+
+/**
+ * Like `h`, for SVG.
+ * @param {keyof SVGElementTagNameMap} tag
+ * @param {Attributes} [attributes]
+ * @param {Children} children
+ */
+export function svg(tag, attributes = {}, ...children) {
+  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
 /**

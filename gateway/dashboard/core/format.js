@@ -2,7 +2,7 @@
 
 import { currentZone, isZone } from "./range.js";
 
-const LOCALE = "en-US";
+export const LOCALE = "en-US";
 export const ABSENT = "–";
 
 /** @param {number} value */

@@ -6,7 +6,6 @@ const systemTheme = () => (systemIsDark.matches ? "dark" : "light");
 
 function applyTheme() {
   document.documentElement.dataset.theme = localStorage.getItem(SLOT) ?? systemTheme();
-  dispatchEvent(new Event("themechange"));
 }
 
 export function restoreTheme() {

@@ -34,7 +34,7 @@ export function tag(text, tone, title) {
 export function money(amount, places = 0) {
   if (amount === null) return ABSENT;
   const [dollars, decimals] = exactUsd(amount).split(".");
-  const style = `--spare-places: ${Math.max(0, places - decimals.length)}`;
+  const style = { "--spare-places": Math.max(0, places - decimals.length) };
   const fine = h("span", { class: "muted" }, decimals.slice(2));
   return h("span", { class: "money", style }, `${dollars}.${decimals.slice(0, 2)}`, fine);
 }
@@ -82,7 +82,7 @@ export function relativeTime(time) {
  */
 export function meter(share, { label = percent(share), tone = "neutral", pending = 0 } = {}) {
   const parts = [share, pending].map((part) =>
-    h("span", { style: `width: ${Math.min(1, Math.max(0, part || 0)) * 100}%` }),
+    h("span", { style: { width: `${Math.min(1, Math.max(0, part || 0)) * 100}%` } }),
   );
   return h("span", { class: "gauge" }, h("span", { class: `meter ${tone}` }, parts), label);
 }

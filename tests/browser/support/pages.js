@@ -44,17 +44,12 @@ export async function editPolicy(page, from, to) {
   await editor.fill(text.replace(from, () => to));
 }
 
-/** Points at the middle of the chart's first bar, and resolves to the label that appears. */
+/** Points at the middle of the chart's first bar, and resolves to the tooltip that appears. */
 export async function hoverChart(page) {
-  const label = page.locator(".hoverlayer .legend");
-  // The chart is drawn again when its size settles, which drops a label.
-  await expect(async () => {
-    await page.mouse.move(0, 0);
-    const bars = page.locator(".bars .point").filter({ visible: true });
-    await bars.first().hover({ force: true });
-    await expect(label).toBeVisible({ timeout: 1000 });
-  }).toPass({ timeout: 30_000 });
-  return label;
+  const tooltip = page.locator(".tooltip");
+  await page.locator(".bars rect").first().hover();
+  await expect(tooltip).toBeVisible();
+  return tooltip;
 }
 
 export async function exportedCsv(page) {

@@ -5,6 +5,7 @@ import {
   compact,
   count,
   duration,
+  LOCALE,
   percent,
   plural,
   roundedUsd,
@@ -23,8 +24,16 @@ import { money } from "../../ui/values.js";
  * @property {(value: number) => string} format
  * @property {(value: number) => string} [brief] A shorter form, for the headline.
  * @property {(total: Figures) => import("../../core/dom.js").Child} detail
- * @property {object} axis
+ * @property {(value: number) => string} formatTick
  */
+
+/**
+ * A round number. The limit on digits drops the errors of floats, but keeps a tiny amount.
+ * @param {number} value
+ * @param {"standard" | "compact"} [notation]
+ */
+const round = (value, notation) =>
+  value.toLocaleString(LOCALE, { notation, maximumSignificantDigits: 6 });
 
 /**
  * @param {string} id
@@ -43,7 +52,7 @@ function counted(id, label, value, detail) {
     adds: true,
     format: count,
     brief: compact,
-    axis: {},
+    formatTick: (tick) => round(tick, "compact"),
   };
 }
 
@@ -61,7 +70,7 @@ function latency(id, meaning) {
     value: (figures) => figures[`${id}_ms`],
     format: duration,
     detail: () => meaning,
-    axis: { ticksuffix: " ms", tickformat: ",~r" },
+    formatTick: (tick) => `${round(tick)} ms`,
   };
 }
 
@@ -78,7 +87,7 @@ export const METRICS = [
     value: ({ cost_usd }) => (cost_usd === null ? null : Number(cost_usd)),
     format: roundedUsd,
     detail: ({ cost_usd }) => (cost_usd === null ? "No call had a price" : money(cost_usd)),
-    axis: { tickprefix: "$", tickformat: ",~r" },
+    formatTick: (tick) => `$${round(tick)}`,
   },
   counted("tokens", "Tokens", tokensOf, (total) => `${compact(total.output_tokens)} output`),
   counted(

@@ -36,7 +36,7 @@ function linesOf({ groups, total }, by) {
   const { value, adds } = currentMetric();
   const lines = groups.map((group) => ({
     name: groupName(group, by),
-    // A gap, unlike a zero, stays out of the hover label.
+    // A gap, unlike a zero, stays out of the tooltip.
     values: group.points.map((point) => value(point) || null),
   }));
   if (!adds) return [...lines, { name: "All", values: total.map(value), isRest: true }];
@@ -62,11 +62,11 @@ function splitPicker(by) {
  * @param {Dimension} by
  */
 export function trend(series, by) {
-  const { label, adds, format, axis } = currentMetric();
+  const { label, adds, format, formatTick } = currentMetric();
   const { times, step } = series;
   const title = `${label} by ${by}`;
   const about = `Each ${step === "quarter" ? "quarter of an hour" : step}, in ${currentZone()}`;
   const lines = linesOf(series, by);
-  const chart = timeChart({ label: title, times, step, lines, stacked: adds, format, axis });
+  const chart = timeChart({ label: title, times, step, lines, stacked: adds, format, formatTick });
   return card(title, { about, actions: splitPicker(by) }, chart);
 }

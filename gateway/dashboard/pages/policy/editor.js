@@ -71,7 +71,7 @@ export function codeEditor({ readOnly, onEdit }) {
     const attributes = {
       class: `mark ${tone}`,
       "data-line": line,
-      style: `--line-number: ${line}`,
+      style: { "--line-number": line },
     };
     return h("div", attributes, h("span", { class: "unseen" }, lines()[line - 1]), message);
   }

@@ -63,7 +63,7 @@ export function timeline(task) {
     const meaning = `${stateName(step.state)}, ${lengthOf(period)}${company}`;
     const bar = h("span", {
       class: `bar ${stateTone(step.state)}`,
-      style: `--from: ${place(period.from)}; --to: ${place(period.to)}`,
+      style: { "--from": place(period.from), "--to": place(period.to) },
       role: "img",
       title: meaning,
     });
