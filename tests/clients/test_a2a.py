@@ -3,16 +3,17 @@
 import json
 from contextlib import contextmanager
 
-from support.a2a import A2aError, answer, answer_data, answer_parts
-from support.case import A2A_AGENTS, A2A_VERSIONS, BOTH, Case, for_each
-from support.processes import eventually
-from support.world import ROUTED, SKILLS
+from harness.a2a_client import A2aError, answer, answer_data, answer_parts
+from harness.policy import key_of
+from harness.sdk_case import A2A_AGENTS, A2A_VERSIONS, BOTH, SdkCase, for_each
+from harness.waiting import eventually
+from harness.world import ROUTED, SKILLS
 
 NOT_FOUND, NOT_CANCELABLE, NO_PUSH = -32001, -32002, -32003
 TARGETS = ["chat", "new", "old", "handbook/echo"]
 
 
-class A2aCase(Case):
+class A2aCase(SdkCase):
     @contextmanager
     def assert_error(self, **expected):
         with self.assertRaises(A2aError) as raised:
@@ -38,7 +39,7 @@ class Cards(A2aCase):
         skills = self.skills(version)
         self.assertLessEqual(set(SKILLS), set(skills))
         self.assertEqual(skills["old/hotels"]["description"], "Finds hotels")
-        self.assertEqual(set(self.skills(version, key="traveller")), {"new/flights"})
+        self.assertEqual(set(self.skills(version, key=key_of("traveller"))), {"new/flights"})
         self.expect_charges()
 
     @for_each(version=A2A_VERSIONS, target=["", "new", "new/flights"])
@@ -128,9 +129,9 @@ class Messages(A2aCase):
 
     @for_each(version=A2A_VERSIONS)
     def test_refusals_keep_their_status(self, version):
-        for key, status in [("wrong", 401), ("broke", 402), ("traveller", 403)]:
+        for caller, status in [("wrong", 401), ("broke", 402), ("traveller", 403)]:
             with self.assert_error(status=status):
-                self.a2a(version, "old", key=key).send("one")
+                self.a2a(version, "old", key=key_of(caller)).send("one")
 
 
 class Tasks(A2aCase):
@@ -187,13 +188,13 @@ class Tasks(A2aCase):
     @for_each(version=A2A_VERSIONS)
     def test_another_callers_task_does_not_exist(self, version):
         [task] = self.a2a(version, "new").send("book")
-        other = self.a2a(version, "new", key="traveller")
+        other = self.a2a(version, "new", key=key_of("traveller"))
         for attempt in [other.get, other.cancel, lambda id: other.send("Monday", taskId=id)]:
             with self.assert_error(code=NOT_FOUND):
                 attempt(task.task)
 
     def test_list_pages_through_the_callers_own_tasks(self):
-        self.a2a("1.0", "new", key="traveller").send("one")
+        self.a2a("1.0", "new", key=key_of("traveller")).send("one")
         made = [self.a2a("0.3", target).send("one")[0] for target in TARGETS]
         [waiting] = self.a2a("1.0", "old").send("book")
         client = self.a2a("1.0")

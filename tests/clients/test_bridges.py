@@ -6,10 +6,10 @@ from contextlib import closing
 from http.client import HTTPConnection
 
 import openai
-from support.case import A2A_AGENTS, BOTH, Case, for_each
-from support.mcp import REVISIONS, result_text
-from support.processes import eventually
-from support.world import ROUTED
+from harness.mcp_client import REVISIONS, result_text
+from harness.sdk_case import A2A_AGENTS, BOTH, SdkCase, for_each
+from harness.waiting import eventually
+from harness.world import ROUTED
 
 POLLED = ["new-polled", "old-polled"]
 QUOTE = {"price": 12.5, "currency": "EUR"}
@@ -20,7 +20,7 @@ def turns(*texts):
     return [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
 
 
-class OpenAiCaller(Case):
+class OpenAiCaller(SdkCase):
     @for_each(agent=A2A_AGENTS, stream=BOTH)
     def test_the_next_turn_answers_a_question(self, agent, stream):
         named = {"extra_headers": {"x-usher-conversation-id": "trip"}}
@@ -78,7 +78,7 @@ class OpenAiCaller(Case):
         eventually(gate.cancelled, "the agent to be cancelled")
 
 
-class McpCaller(Case):
+class McpCaller(SdkCase):
     @for_each(revision=REVISIONS, agent=A2A_AGENTS)
     def test_ask_returns_the_id_to_answer_a_question_with(self, revision, agent):
         client = self.mcp(revision)

@@ -1,20 +1,18 @@
 """Runs each example's own policy and agents, as its README does."""
 
 import json
-import os
 import re
 import shutil
 import sys
-import tempfile
-import threading
-import unittest
-from contextlib import ExitStack
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import openai
-from support.processes import Gateway, start_peer
-from support.world import INSTALLED
+from harness.case import Case
+from harness.gateway import Gateway
+from harness.openai_agent import OpenAiAgent
+from harness.processes import start_peer
+from harness.waiting import PATIENCE
+from harness.world import INSTALLED
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # The examples take no key, and a wrong one would be refused.
@@ -22,32 +20,29 @@ ANONYMOUS = {"Authorization": openai.omit}
 TESTER_KEY = "a-key-that-only-these-tests-use-0123456789"
 
 
-class ExampleGateway(Gateway):
-    """Serves a copy of the example's folder, so that no database is left in the repository."""
+def serve_example(stack, name, tested_alone=(), **variables):
+    """Serves a copy of the example's folder, so that no database is left in the repository.
 
-    def __init__(self, stack, name, tested_alone=(), **variables):
-        """`tested_alone` names the internal agents that `TESTER_KEY` may call."""
-        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()), name)
-        leftovers = shutil.ignore_patterns("usher.db*", ".venv", "node_modules")
-        shutil.copytree(EXAMPLES / name, self.folder, ignore=leftovers)
-        if tested_alone:
-            policy = self.folder / "usher.yaml"
-            tester = json.dumps({"key": TESTER_KEY, "agents": tested_alone})
-            callers = f"callers:\n  tester: {tester}\n"
-            policy.write_text(policy.read_text().replace("callers:\n", callers))
-        self.serve(stack, os.environ | {"GATEWAY_ADDRESS": "127.0.0.1:0"} | variables)
+    `tested_alone` names the internal agents that `TESTER_KEY` may call.
+    """
+    gateway = Gateway(stack, {})
+    leftovers = shutil.ignore_patterns("usher.db*", ".venv", "node_modules")
+    shutil.copytree(EXAMPLES / name, gateway.folder, ignore=leftovers, dirs_exist_ok=True)
+    if tested_alone:
+        tester = json.dumps({"key": TESTER_KEY, "agents": tested_alone})
+        callers = f"callers:\n  tester: {tester}\n"
+        gateway.file.write_text(gateway.file.read_text().replace("callers:\n", callers))
+    return gateway.start(GATEWAY_ADDRESS="127.0.0.1:0", **variables)
 
 
-class Example(unittest.TestCase):
-    maxDiff = None
-
+class Example(Case):
     @classmethod
     def setUpClass(cls):
-        stack = cls.enterClassContext(ExitStack())
-        cls.gateway = cls.start(stack)
+        super().setUpClass()
+        cls.gateway = cls.start(cls.shared)
         url = f"{cls.gateway.url}/v1"
-        cls.client = stack.enter_context(
-            openai.OpenAI(base_url=url, api_key="-", max_retries=0, timeout=30)
+        cls.client = cls.shared.enter_context(
+            openai.OpenAI(base_url=url, api_key="-", max_retries=0, timeout=PATIENCE)
         )
 
     def chat(self, model, text):
@@ -80,7 +75,7 @@ class ContractReview(Example):
     def start(stack):
         command = [sys.executable, "contract_agents.py", "--port", "0"]
         url = start_peer(stack, command, EXAMPLES / "contract-review")()
-        return ExampleGateway(stack, "contract-review", ["checker"], AGENTS_URL=url)
+        return serve_example(stack, "contract-review", ["checker"], AGENTS_URL=url)
 
     def review(self, request, sample):
         contract = (self.gateway.folder / "samples" / sample).read_text()
@@ -151,7 +146,7 @@ class ContractReview(Example):
 class CodeReview(Example):
     @staticmethod
     def start(stack):
-        return ExampleGateway(
+        return serve_example(
             stack,
             "code-review",
             REVIEW_REPOSITORY="sample",
@@ -198,42 +193,30 @@ PLAIN = "def median(numbers): return sorted(numbers)[len(numbers) // 2]"
 CAREFUL = "from statistics import median"
 
 
-class ScriptedModel(BaseHTTPRequestHandler):
-    """Knows its part by its instructions. As the reviewer, it picks the server's `favourite`."""
+class ScriptedModel(OpenAiAgent):
+    """Knows its part by its instructions. As the reviewer, it picks its `favourite`."""
 
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        prompt = "\n".join(message["content"] for message in request["messages"])
+    def answer(self, call):
+        prompt = "\n".join(message["content"] for message in call.body["messages"])
         shown = sorted((code for code in (PLAIN, CAREFUL) if code in prompt), key=prompt.index)
         if shown:
-            part, answer = "reviewer", str(shown.index(self.server.favourite) + 1)
+            part, answer = "reviewer", str(shown.index(self.favourite) + 1)
         elif "simplest Python" in prompt:
             part, answer = "plain", PLAIN
         elif "every edge case" in prompt:
             part, answer = "careful", CAREFUL
         else:
             part, answer = "analyst", REQUIREMENTS
-        self.server.calls.append((part, request["model"], prompt))
-
-        message = {"role": "assistant", "content": answer}
-        choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
-        self.send_response(200)
-        self.send_header("content-type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps({"object": "chat.completion", "choices": choices}).encode())
-
-    def log_request(self, *_):
-        pass
+        self.parts.append((part, call.body["model"], prompt))
+        return [answer]
 
 
 class PairCoding(Example):
     @classmethod
     def start(cls, stack):
-        cls.model = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), ScriptedModel))
-        threading.Thread(target=cls.model.serve_forever, daemon=True).start()
-        stack.callback(cls.model.shutdown)
-        url = f"http://127.0.0.1:{cls.model.server_port}/v1"
-        return ExampleGateway(
+        cls.model = ScriptedModel(stack)
+        url = f"{cls.model.url}/v1"
+        return serve_example(
             stack, "pair-coding", MODEL_URL=url, MODEL_NAME="scripted", MODEL_KEY="none"
         )
 
@@ -241,14 +224,14 @@ class PairCoding(Example):
         request = (self.gateway.folder / "request.txt").read_text().strip()
         for favourite in [PLAIN, CAREFUL]:
             with self.subTest(favourite):
-                self.model.favourite, self.model.calls = favourite, []
+                self.model.favourite, self.model.parts = favourite, []
                 answer, _ = self.chat("pair-coding", request)
                 self.assertEqual(
                     answer, f"## Requirements\n\n{REQUIREMENTS}\n\n## Code\n\n{favourite}"
                 )
-                parts = [part for part, _, _ in self.model.calls]
+                parts = [part for part, _, _ in self.model.parts]
                 self.assertCountEqual(parts, ["analyst", "plain", "careful", "reviewer"])
-                for part, model, prompt in self.model.calls:
+                for part, model, prompt in self.model.parts:
                     self.assertEqual(model, "scripted")
                     self.assertIn(request, prompt)
                     self.assertEqual(REQUIREMENTS in prompt, part != "analyst")

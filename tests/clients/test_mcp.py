@@ -4,10 +4,11 @@ import base64
 import json
 import logging
 
+from harness.a2a_client import answer
+from harness.mcp_client import REVISIONS, result_text
+from harness.policy import key_of
+from harness.sdk_case import SdkCase, for_each
 from mcp import MCPError, types
-from support.a2a import answer
-from support.case import Case, for_each
-from support.mcp import REVISIONS, result_text
 
 INVALID_PARAMS = -32602
 NOON_IN_TOKYO = {"source_timezone": "UTC", "time": "03:00", "target_timezone": "Asia/Tokyo"}
@@ -20,7 +21,7 @@ def accept(**content):
     return elicit
 
 
-class OverHttp(Case):
+class OverHttp(SdkCase):
     @for_each(revision=REVISIONS)
     def test_a_servers_own_endpoint_shows_it_as_it_is(self, revision):
         client = self.mcp(revision, "handbook")
@@ -60,12 +61,12 @@ class OverHttp(Case):
     @for_each(revision=REVISIONS)
     def test_a_refusal_has_the_gateways_code(self, revision):
         with self.assertRaises(MCPError) as raised:
-            self.mcp(revision, key="broke").call_tool("handbook__echo", {"text": "one"})
+            self.mcp(revision, key=key_of("broke")).call_tool("handbook__echo", {"text": "one"})
         self.assertEqual(raised.exception.code, -31402)
         self.assertIn("budget_exceeded", json.dumps(raised.exception.data))
 
 
-class OverStdio(Case):
+class OverStdio(SdkCase):
     @for_each(revision=REVISIONS)
     def test_one_list_holds_every_servers_tools(self, revision):
         names = self.mcp(revision).tool_names()
@@ -142,7 +143,7 @@ class OverStdio(Case):
         self.expect_charges("time", "everything")
 
 
-class ToolSearch(Case):
+class ToolSearch(SdkCase):
     def setUp(self):
         super().setUp()
         # The client warns of each use of call_tool by a caller whose list leaves it out.
@@ -167,13 +168,13 @@ class ToolSearch(Case):
 
     @for_each(revision=REVISIONS)
     def test_tool_search_lists_two_tools(self, revision):
-        client = self.mcp(revision, key="searcher")
+        client = self.mcp(revision, key=key_of("searcher"))
         self.assertEqual(client.tool_names(), {"find_tools", "call_tool"})
         self.assertEqual(self.find(client, "add two numbers")[0]["name"], "everything__get-sum")
 
     @for_each(revision=REVISIONS)
     def test_an_allow_list_holds_on_lists_searches_and_calls(self, revision):
-        client, path = self.mcp(revision, key="reader"), self.world.files / "forbidden.txt"
+        client, path = self.mcp(revision, key=key_of("reader")), self.world.files / "forbidden.txt"
         found = [tool["name"] for tool in self.find(client, "write a text file")]
         self.assertIn("files__read_text_file", found)
         for name in [*found, *client.tool_names()]:

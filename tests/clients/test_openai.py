@@ -1,106 +1,53 @@
 """The official OpenAI client against the usher binary."""
 
 import json
-import os
-import subprocess
-import tempfile
-import threading
 import time
-import unittest
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import jwt
 import openai
 from cryptography.hazmat.primitives.asymmetric import rsa
+from harness.bodies import user
+from harness.case import Case
+from harness.gateway import Gateway
+from harness.server import Peer
 
-USAGE = {"prompt_tokens": 20, "completion_tokens": 10, "total_tokens": 30}
 TOOL = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
 SIGNING_KEY = rsa.generate_private_key(public_exponent=65537, key_size=2048)
-received = []
 
 
-class Agent(BaseHTTPRequestHandler):
-    """Greets, or calls a tool when it is given one. It also publishes the signing key."""
+class Issuer(Peer):
+    """Publishes the signing key."""
 
-    def log_message(self, *_):
-        pass
-
-    def reply(self, content_type, body):
-        self.send_response(200)
-        self.send_header("content-type", content_type)
-        self.end_headers()
-        self.wfile.write(body.encode())
-
-    def do_GET(self):
+    def get(self, wire):
         key = jwt.algorithms.RSAAlgorithm.to_jwk(SIGNING_KEY.public_key(), as_dict=True)
-        self.reply("application/json", json.dumps({"keys": [key | {"kid": "k1"}]}))
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        received.append(request)
-        envelope = {"id": "c", "created": 1, "model": "m"}
-        if not request.get("stream"):
-            message = {"role": "assistant", "content": "Hello 你好"}
-            choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
-            body = envelope | {"object": "chat.completion", "choices": choices, "usage": USAGE}
-            return self.reply("application/json", json.dumps(body))
-
-        deltas = [{"role": "assistant", "content": "Hello "}, {"content": "你好"}]
-        finish_reason = "stop"
-        if "tools" in request and request["messages"][-1]["role"] != "tool":
-            start = {"id": "t1", "type": "function", "function": {"name": "weather"}}
-            pieces = [start] + [{"function": {"arguments": a}} for a in ['{"city":', '"Oslo"}']]
-            deltas = [{"role": "assistant"}] + [{"tool_calls": [p | {"index": 0}]} for p in pieces]
-            finish_reason = "tool_calls"
-        chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-        if request["messages"][-1]["content"] == "cut":
-            return self.reply("text/event-stream", f"data: {json.dumps(chunks[0])}\n\n")
-        chunks.append({"choices": [{"index": 0, "delta": {}, "finish_reason": finish_reason}]})
-        chunks.append({"choices": [], "usage": USAGE})
-        events = [json.dumps(envelope | {"object": "chat.completion.chunk"} | c) for c in chunks]
-        self.reply("text/event-stream", "".join(f"data: {e}\n\n" for e in [*events, "[DONE]"]))
+        wire.reply({"keys": [key | {"kid": "k1"}]})
 
 
-def user(content):
-    return [{"role": "user", "content": content}]
-
-
-class OpenAiClient(unittest.TestCase):
+class OpenAiClient(Case):
     @classmethod
     def setUpClass(cls):
-        agent = ThreadingHTTPServer(("127.0.0.1", 0), Agent)
-        threading.Thread(target=agent.serve_forever, daemon=True).start()
-        cls.addClassCleanup(agent.server_close)
-        url = f"http://127.0.0.1:{agent.server_port}"
+        super().setUpClass()
+        keys = Issuer(cls.shared).url
         policy = {
-            "version": 1,
-            "listen": "127.0.0.1:0",
             "callers": {
                 "app": {"key": "app"},
                 "paced": {"key": "paced", "rate": {"requests": "1/s"}},
                 "broke": {"key": "broke", "budget": {"usd": 0, "per": "day"}},
                 "outsider": {"key": "outsider", "agents": []},
             },
-            "jwt": {"issuer": "idp", "audience": "usher", "jwks_url": url, "caller": "app"},
+            "jwt": {"issuer": "idp", "audience": "usher", "jwks_url": keys, "caller": "app"},
             "agents": {
                 "billing": {
-                    "openai": {"url": url, "model": "m"},
+                    "openai": {"url": cls.agent.url, "model": "m"},
                     "price": {"input_per_million": 2.5, "output_per_million": 10},
                     "skills": {"refund": {"triggers": ["I was charged twice"]}},
                 }
             },
         }
-        folder = cls.enterClassContext(tempfile.TemporaryDirectory())
-        Path(folder, "usher.yaml").write_text(json.dumps(policy))
-        command = [os.environ["USHER"], "serve"]
-        usher = cls.enterClassContext(subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE))
-        cls.addClassCleanup(usher.terminate)
-        lines = map(json.loads, usher.stderr)
-        cls.address = next(line["address"] for line in lines if line["message"] == "listening")
+        cls.url = Gateway(cls.shared, policy).start().url
 
     def client(self, key="app"):
-        return self.enterContext(openai.OpenAI(base_url=f"http://{self.address}/v1", api_key=key))
+        return self.enterContext(openai.OpenAI(base_url=f"{self.url}/v1", api_key=key))
 
     def chat(self, key="app", content="hi", model="billing", **options):
         completions = self.client(key).chat.completions
@@ -110,17 +57,19 @@ class OpenAiClient(unittest.TestCase):
         raw = self.client().chat.completions.with_raw_response.create(
             model="gpt-4o", messages=user("I got charged twice"), extra_body={"top_k": 3}
         )
-        self.assertEqual(raw.parse().choices[0].message.content, "Hello 你好")
+        self.assertEqual(raw.parse().choices[0].message.content, "echo: I got charged twice")
         self.assertEqual(raw.headers["x-usher-skill"], "refund")
-        self.assertEqual(raw.headers["x-usher-cost-usd"], "0.00015")
+        self.assertEqual(raw.headers["x-usher-cost-usd"], "0.0000775")
         self.assertEqual(raw.request_id, raw.headers["x-usher-request-id"])
-        self.assertEqual((received[-1]["model"], received[-1]["top_k"]), ("m", 3))
+        sent = self.agent.calls[-1].body
+        self.assertEqual((sent["model"], sent["top_k"]), ("m", 3))
 
     def test_every_chunk_has_a_choice_unless_usage_was_asked_for(self):
-        text = "".join(chunk.choices[0].delta.content or "" for chunk in self.chat(stream=True))
-        self.assertEqual(text, "Hello 你好")
+        chunks = self.chat(content="你好", stream=True)
+        text = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+        self.assertEqual(text, "echo: 你好")
         chunks = list(self.chat(stream=True, stream_options={"include_usage": True}))
-        self.assertEqual(chunks[-1].usage.total_tokens, 30)
+        self.assertEqual(chunks[-1].usage.total_tokens, 10)
 
     def test_a_streamed_tool_call_and_its_result(self):
         completions = self.client().chat.completions
@@ -133,7 +82,7 @@ class OpenAiClient(unittest.TestCase):
         messages.append({"role": "assistant", "content": None, "tool_calls": [call.to_dict()]})
         messages.append({"role": "tool", "tool_call_id": call.id, "content": "rain"})
         completions.create(model="auto", messages=messages, tools=[TOOL])
-        self.assertEqual(received[-1]["messages"], messages)
+        self.assertEqual(self.agent.calls[-1].body["messages"], messages)
 
     def test_models(self):
         ids = [model.id for model in self.client().models.list()]
@@ -164,4 +113,4 @@ class OpenAiClient(unittest.TestCase):
     def test_an_rs256_token_from_another_library_serves_as_the_key(self):
         claims = {"iss": "idp", "aud": "usher", "sub": "u1", "exp": time.time() + 60}
         token = jwt.encode(claims, SIGNING_KEY, "RS256", headers={"kid": "k1"})
-        self.assertEqual(self.chat(key=token).usage.total_tokens, 30)
+        self.assertEqual(self.chat(key=token).usage.total_tokens, 10)

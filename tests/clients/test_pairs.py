@@ -2,10 +2,11 @@
 
 import queue
 
-from support.a2a import answer
-from support.case import A2A_VERSIONS, BOTH, Case, for_each
-from support.mcp import REVISIONS, result_text
-from support.world import ROUTED
+from harness.a2a_client import answer
+from harness.mcp_client import REVISIONS, result_text
+from harness.sdk_case import A2A_VERSIONS, BOTH, SdkCase, for_each
+from harness.waiting import PATIENCE
+from harness.world import ROUTED
 
 TARGETS = ["chat", "new", "old", "handbook/echo"]
 TEXT = 'Oslo, "Å" and 東京'
@@ -15,7 +16,7 @@ def agent_of(target):
     return target.partition("/")[0]
 
 
-class OpenAiCaller(Case):
+class OpenAiCaller(SdkCase):
     @for_each(target=TARGETS, stream=BOTH)
     def test_a_named_agent(self, target, stream):
         text, headers = self.chat(target, TEXT, stream)
@@ -53,7 +54,7 @@ class OpenAiCaller(Case):
         self.assertEqual(usage.total_tokens, usage.prompt_tokens + usage.completion_tokens)
 
 
-class A2aCaller(Case):
+class A2aCaller(SdkCase):
     @for_each(version=A2A_VERSIONS, target=TARGETS, stream=BOTH)
     def test_a_named_agent(self, version, target, stream):
         events = self.a2a(version, target, stream).send(TEXT)
@@ -83,7 +84,7 @@ class A2aCaller(Case):
         self.assertEqual(answer(seen), f"echo: {gate.text}")
 
 
-class McpCaller(Case):
+class McpCaller(SdkCase):
     @staticmethod
     def request(target, text):
         if target == "handbook/echo":
@@ -112,7 +113,7 @@ class McpCaller(Case):
 
         request = self.request(target, gate.text)
         call = self.mcp(revision).start("call_tool", *request, progress_callback=report)
-        self.assertEqual(messages.get(timeout=10), "echo: ")
+        self.assertEqual(messages.get(timeout=PATIENCE), "echo: ")
         gate.open()
         self.assertEqual(result_text(call.result()), f"echo: {gate.text}")
         self.expect_charges(agent_of(target))

@@ -13,7 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from support.processes import Gateway, start_peer
+from harness.gateway import Gateway
+from harness.processes import start_peer
 
 HERE = Path(__file__).parent
 SUITE = Path(sys.prefix, "npm/node_modules/@modelcontextprotocol/conformance")
@@ -86,11 +87,11 @@ def main():
         # One each, since a run changes its fixture's lists and listens for such changes.
         starting = [start_peer(stack, [sys.executable, "-m", "fixture"], HERE) for _ in range(2)]
         alone, behind = (f"{url()}/mcp" for url in starting)
-        gateway = Gateway(
-            stack,
-            callers={"suite": {"anonymous": True}},
-            agents={"fixture": {"mcp": {"url": behind}, "price": "free"}},
-        )
+        policy = {
+            "callers": {"suite": {"anonymous": True}},
+            "agents": {"fixture": {"mcp": {"url": behind}, "price": "free"}},
+        }
+        gateway = Gateway(stack, policy).start()
         gateway.wait_for_skills(["fixture/test_simple_text"])
         for revision in EXCEPTIONS:
             runs = pool.map(run_suite, [alone, f"{gateway.url}/mcp/fixture"], [revision] * 2)

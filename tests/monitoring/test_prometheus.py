@@ -1,34 +1,33 @@
 """A real Prometheus scrapes the demo, and must find data for every shipped query."""
 
 import json
-import os
 import re
-import socket
 import subprocess
-import tempfile
-import time
-import unittest
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlencode
-from urllib.request import ProxyHandler, Request, build_opener
+
+from harness import web
+from harness.case import Case
+from harness.gateway import USHER
+from harness.processes import reserve_port, temporary_folder
+from harness.waiting import eventually
 
 MONITORING = Path(__file__).resolve().parents[2] / "monitoring"
-PATIENCE = 120
-DIRECT = build_opener(ProxyHandler({}))
 
 
-class Prometheus(unittest.TestCase):
+class Prometheus(Case):
     @classmethod
     def start(cls, command, **options):
-        process = cls.enterClassContext(subprocess.Popen(command, text=True, **options))
-        cls.addClassCleanup(process.terminate)
+        process = cls.shared.enter_context(subprocess.Popen(command, text=True, **options))
+        cls.shared.callback(process.terminate)
         return process
 
     @classmethod
     def setUpClass(cls):
-        folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
-        demo = cls.start([os.environ["USHER"], "demo", "--port", "0"], stdout=subprocess.PIPE)
+        super().setUpClass()
+        folder = temporary_folder(cls.shared)
+        demo = cls.start([USHER, "demo", "--port", "0"], stdout=subprocess.PIPE)
         link = next(line for line in demo.stdout if "#key=" in line)
         cls.admin, cls.key = link.strip().removeprefix("http://").split("/#key=")
         job = {
@@ -38,8 +37,7 @@ class Prometheus(unittest.TestCase):
             "static_configs": [{"targets": [cls.admin]}],
         }
         (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            cls.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        cls.address = f"127.0.0.1:{reserve_port(cls.shared)}"
         flags = [
             f"--config.file={folder}/prometheus.yml",
             f"--storage.tsdb.path={folder}/data",
@@ -48,24 +46,22 @@ class Prometheus(unittest.TestCase):
         ]
         cls.start(["prometheus", *flags])
 
-        deadline = time.monotonic() + PATIENCE
-        while time.monotonic() < deadline:
-            with suppress(OSError):
-                if cls.query("count_over_time(usher_ready[1m]) > 2"):
-                    return
-            time.sleep(0.2)
-        raise AssertionError("Prometheus never scraped Usher")
+        def has_scraped():
+            # It refuses connections, and then requests, until it is ready.
+            with suppress(OSError, AssertionError):
+                return cls.query("count_over_time(usher_ready[1m]) > 2")
+
+        eventually(has_scraped, "Prometheus to scrape Usher", seconds=120)
 
     @classmethod
     def query(cls, expression):
-        url = f"http://{cls.address}/api/v1/query?{urlencode({'query': expression})}"
-        with DIRECT.open(url) as response:
-            return json.load(response)["data"]["result"]
+        path = f"/api/v1/query?{urlencode({'query': expression})}"
+        return web.request(f"http://{cls.address}", "GET", path).expect(200)["data"]["result"]
 
     def test_the_metrics_follow_the_conventions(self):
-        headers = {"Authorization": f"Bearer {self.key}"}
-        with DIRECT.open(Request(f"http://{self.admin}/metrics", headers=headers)) as response:
-            checked = subprocess.run(["promtool", "check", "metrics"], input=response.read())
+        reply = web.request(f"http://{self.admin}", "GET", "/metrics", self.key)
+        self.assertEqual(reply.status, 200, reply.text)
+        checked = subprocess.run(["promtool", "check", "metrics"], input=reply.text, text=True)
         self.assertEqual(checked.returncode, 0)
 
     def test_every_panel_has_data(self):

@@ -10,15 +10,16 @@ import subprocess
 import sys
 from contextlib import ExitStack, closing, contextmanager
 
-from support import web
-from support.agents import ChatAgent
-from support.frozen import FIXTURES, Gateway, Rooms, Travel, chat, endpoint_ids, message
-from support.replica import BACKGROUND, key_of
-from support.stores import Postgres, dump, new_database, postgres_program, reserve_port, sql
-from support.waiting import becomes, eventually
+from harness.api import BACKGROUND
+from harness.bodies import CHAT, chat, message, rpc
+from harness.frozen import FIXTURES, Rooms, Travel, endpoint_ids
+from harness.openai_agent import OpenAiAgent
+from harness.policy import APP_KEY, key_of
+from harness.processes import reserve_port
+from harness.replica_case import make_replica
+from harness.stores import Postgres, dump, new_database, postgres_program, sql
+from harness.waiting import becomes, eventually
 
-APP = key_of("app")
-CHAT = "/v1/chat/completions"
 TOKEN_SECRET = b"a-secret-for-tokens-of-32-bytes-or-more"
 CENTURY_MS = 36500 * 24 * 3600 * 1000
 # An erased note is one that expires as it is written.
@@ -44,7 +45,7 @@ def token(user):
     return (signed + b"." + encode(hmac.digest(TOKEN_SECRET, signed, "sha256"))).decode()
 
 
-class Silent(ChatAgent):
+class Silent(OpenAiAgent):
     """Never answers."""
 
     def post(self, wire, body):
@@ -57,8 +58,10 @@ class Scene:
     """A gateway that is given some of everything, and the manifest of what that was."""
 
     def __init__(self, stack, release, **own):
-        self.echo, self.slow, self.travel = ChatAgent(stack), Silent(stack), Travel(stack)
-        self.gateway = Gateway(stack, (release / "policy.yaml").read_text(), **own)
+        self.echo, self.slow, self.travel = OpenAiAgent(stack), Silent(stack), Travel(stack)
+        self.gateway = make_replica(
+            stack, (release / "policy.yaml").read_text(), audit_key=None, **own
+        )
         self.gateway.environment |= {
             "ECHO_URL": f"{self.echo.url}/v1",
             "SLOW_URL": f"{self.slow.url}/v1",
@@ -79,8 +82,8 @@ class Scene:
         self.ask_people()
         self.leave_running()
 
-    def submit(self, agent, text, key=APP, headers=None):
-        reply = self.gateway.post(key, CHAT, chat(agent, text), BACKGROUND | (headers or {}))
+    def submit(self, agent, text, key=APP_KEY, headers=None):
+        reply = self.gateway.post(key, CHAT, chat(text, agent), BACKGROUND | (headers or {}))
         self.tasks[text] = reply.expect(202)["id"]
         return self.tasks[text]
 
@@ -126,22 +129,22 @@ class Scene:
 
     def spend(self):
         for key in [key_of("thrifty")] * 3 + [self.keys["bob"]] * 10:
-            self.gateway.post(key, CHAT, chat("echo", "hello")).expect(200)
+            self.gateway.post(key, CHAT, chat("hello")).expect(200)
         dear = self.gateway.chat("app")
         self.gateway.run("usage", "correct", dear.id, "--cost", "0.25", "--reason", "a discount")
-        for key in (APP, self.keys["alice"]):
+        for key in (APP_KEY, self.keys["alice"]):
             booking = {"name": "rooms__book", "arguments": {"room": "the attic"}}
-            self.keyed(key, CHAT, chat("echo", "keyed"), "chat")
-            self.keyed(key, "/a2a/echo", web.rpc("SendMessage", message("by its id")))
-            self.keyed(key, "/mcp", web.rpc("tools/call", booking), "tool")
-        self.keyed(APP, CHAT, chat("echo", "keyed stream", stream=True), "stream")
+            self.keyed(key, CHAT, chat("keyed"), "chat")
+            self.keyed(key, "/a2a/echo", rpc("SendMessage", message("by its id")))
+            self.keyed(key, "/mcp", rpc("tools/call", booking), "tool")
+        self.keyed(APP_KEY, CHAT, chat("keyed stream", stream=True), "stream")
 
     def converse(self):
-        for name, key in {"app": APP, "alice": self.keys["alice"]}.items():
+        for name, key in {"app": APP_KEY, "alice": self.keys["alice"]}.items():
             self.gateway.send(key, "echo", f"I am {name}", contextId="talk")
         named = {"x-usher-conversation-id": "trip"}
-        self.gateway.post(APP, CHAT, chat("travel", "book a train"), named).expect(200)
-        self.tasks["book a ferry"] = self.gateway.send(APP, "travel", "book a ferry")["id"]
+        self.gateway.post(APP_KEY, CHAT, chat("book a train", "travel"), named).expect(200)
+        self.tasks["book a ferry"] = self.gateway.send(APP_KEY, "travel", "book a ferry")["id"]
 
     def end_tasks(self):
         self.gateway.settled(self.submit("echo", "completed"), "completed")
@@ -163,7 +166,7 @@ class Scene:
 
     def leave_running(self):
         self.submit("down", "queued")
-        later = self.gateway.send(APP, "down", "queued over A2A", {"returnImmediately": True})
+        later = self.gateway.send(APP_KEY, "down", "queued over A2A", {"returnImmediately": True})
         self.tasks["queued over A2A"] = later["id"]
         self.gateway.chat("app", model="limited").expect(200)
         self.wait_for_calls(self.submit("with-limited", "fan-out queued"), "completed", "queued")
@@ -185,7 +188,7 @@ class Scene:
         for _ in range(3):
             self.gateway.chat("app", "journalled").expect(200)
         if with_notes:
-            self.keyed(APP, CHAT, chat("echo", "keyed in the journal"), "journalled")
+            self.keyed(APP_KEY, CHAT, chat("keyed in the journal"), "journalled")
         self.gateway.kill()
 
     def save_state(self, name, folder):

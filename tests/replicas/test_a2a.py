@@ -2,11 +2,12 @@
 
 from itertools import pairwise
 
-from support import web
-from support.agents import A2aAgent
-from support.case import Case
-from support.replica import callers, key_of
-from support.waiting import becomes, together
+from harness import web
+from harness.a2a_agent import A2aAgent
+from harness.bodies import rpc
+from harness.policy import callers, key_of
+from harness.replica_case import ReplicaCase
+from harness.waiting import becomes, together
 
 SOON = {"returnImmediately": True}
 
@@ -19,11 +20,11 @@ def answer(task):
     return "".join(part["text"] for each in task["artifacts"] for part in each["parts"])
 
 
-class A2a(Case):
+class A2a(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.travel = A2aAgent(cls.stack)
+        cls.travel = A2aAgent(cls.shared)
         agents = {"travel": cls.travel.section()}
         cls.start_replicas({"callers": callers("app", "stranger"), "agents": agents})
 
@@ -58,7 +59,7 @@ class A2a(Case):
         for number, replica in enumerate(self.in_turn(5)):
             message = {"messageId": f"m{number}", "role": "ROLE_USER", "contextId": "history"}
             message["parts"] = [{"text": f"line {number}"}]
-            body = web.rpc("SendMessage", {"message": message})
+            body = rpc("SendMessage", {"message": message})
             task = replica.request("app", "POST", "/a2a/echo", body).result["task"]
             self.assertEqual(state(task), "COMPLETED")
         [last] = self.agent.got("line 4")
@@ -86,8 +87,8 @@ class A2a(Case):
         a, b, c = self.replicas
         task = a.a2a_send("app", "work late", SOON)["id"]
         self.travel.wait_for("work late")
-        body = web.rpc("SubscribeToTask", {"id": task})
-        with web.opened(b.port, "POST", "/a2a/travel", key_of("app"), body) as stream:
+        body = rpc("SubscribeToTask", {"id": task})
+        with web.opened(b.url, "POST", "/a2a/travel", key_of("app"), body) as stream:
             events = web.events(stream)
             self.assertEqual(next(events)["result"]["task"]["id"], task)
             self.travel.finish("work late")
@@ -104,8 +105,8 @@ class A2a(Case):
     def test_a_streamed_task_is_read_and_cancelled_on_another_replica(self):
         a, _, c = self.replicas
         message = {"messageId": "streamed", "role": "ROLE_USER", "parts": [{"text": "work aloud"}]}
-        body = web.rpc("SendStreamingMessage", {"message": message})
-        with web.opened(a.port, "POST", "/a2a/travel", key_of("app"), body) as stream:
+        body = rpc("SendStreamingMessage", {"message": message})
+        with web.opened(a.url, "POST", "/a2a/travel", key_of("app"), body) as stream:
             events = web.events(stream)
             task = next(events)["result"]["task"]["id"]
             read = c.a2a("app", "GetTask", id=task).result

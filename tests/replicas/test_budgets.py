@@ -1,8 +1,8 @@
 """Budgets are as strict over three replicas as in one process, and can be spent to their end."""
 
-from support.case import Case, statuses
-from support.replica import callers, room_for
-from support.waiting import becomes, meanwhile, start_together, together
+from harness.policy import callers, room_for
+from harness.replica_case import ReplicaCase, statuses
+from harness.waiting import becomes, meanwhile, start_together, together
 
 # A fiftieth of this is enough calls for a slice.
 LARGE = 300
@@ -11,7 +11,7 @@ HASTY = {"x-usher-timeout-ms": "2000"}
 DEAR = {"input_per_million": 15, "output_per_million": 75}
 
 
-class Budgets(Case):
+class Budgets(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()

@@ -1,12 +1,13 @@
 """A caller that is renamed or removed on one replica is so on all."""
 
-from support.case import Case
-from support.replica import callers, key_of, room_for
-from support.waiting import becomes
+from harness.policy import callers, key_of, room_for
+from harness.replica_case import ReplicaCase
+from harness.waiting import becomes
 
 
-class Callers(Case):
+class Callers(ReplicaCase):
     def setUp(self):
+        super().setUp()
         self.policy = {"callers": callers(app=room_for(10), leaver={}, idle={})}
         self.a, self.b, self.c = self.start_replicas(self.policy, with_redis=False)
         for replica in self.replicas:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from http.client import HTTPException
 from itertools import count
 
-from support.agents import USAGE
-from support.case import Case
-from support.replica import callers, room_for
-from support.stores import Postgres
-from support.waiting import becomes, eventually, meanwhile
+from harness.openai_agent import USAGE
+from harness.policy import callers, room_for
+from harness.replica_case import ReplicaCase
+from harness.stores import Postgres
+from harness.waiting import becomes, eventually, meanwhile
 
 # In calls. All but the first run out; `scarce` has no slices, and the others start with some.
 BUDGETS = {"roomy": 100_000, "scarce": 60, "middling": 220, "ample": 320}
@@ -86,11 +86,11 @@ class Load:
             worker.result()
 
 
-class Chaos(Case):
+class Chaos(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.postgres = Postgres(cls.stack)
+        cls.postgres = Postgres(cls.shared)
         limited = callers(
             "free",
             paced={"rate": {"requests": "20/s", "tokens": "2000/s", "concurrent": 6}},

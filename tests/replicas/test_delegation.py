@@ -1,11 +1,11 @@
 """An agent's own calls stay in their tree when they reach another replica than its root did."""
 
-from support.case import Case
-from support.replica import callers, room_for
-from support.waiting import becomes, meanwhile
+from harness.policy import callers, room_for
+from harness.replica_case import ReplicaCase
+from harness.waiting import becomes, meanwhile
 
 
-class Delegation(Case):
+class Delegation(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()

@@ -6,9 +6,9 @@ import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from support.case import Case, statuses
-from support.replica import callers, room_for
-from support.waiting import becomes, eventually, meanwhile
+from harness.policy import callers, room_for
+from harness.replica_case import ReplicaCase, statuses
+from harness.waiting import becomes, eventually, meanwhile
 
 # A fiftieth of this is enough calls for a slice.
 BUDGET = 250
@@ -38,7 +38,7 @@ class Relay:
             sink.shutdown(socket.SHUT_RDWR)
 
 
-class Fencing(Case):
+class Fencing(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
@@ -101,7 +101,7 @@ class Fencing(Case):
         self.assertEqual(sorted(self.survivor.outcomes("late")), ["interrupted", "ok"])
 
     def test_one_that_is_cut_off_stops_using_its_slice(self):
-        relay = Relay(self.stack, self.stores["storage"])
+        relay = Relay(self.shared, self.stores["storage"])
         replica, id = self.join_and_lease("severed", storage=relay.url)
         relay.is_cut.set()
         self.release_and_spend_the_rest(id, "severed")

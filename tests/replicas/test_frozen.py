@@ -4,27 +4,25 @@ import json
 import shutil
 import subprocess
 
-from support import web
-from support.case import Case
-from support.frozen import FIXTURES, Gateway, Rooms, Travel, chat, endpoint_ids
-from support.replica import key_of
-from support.stores import dump, new_database, postgres_program, sql
+from harness.bodies import CHAT, chat, rpc
+from harness.frozen import FIXTURES, Rooms, Travel, endpoint_ids
+from harness.policy import APP_KEY
+from harness.replica_case import ReplicaCase, make_replica
+from harness.stores import dump, new_database, postgres_program, sql
 
 RELEASE = FIXTURES / "9caa2e2"
 MANIFEST = json.loads((RELEASE / "postgres/manifest.json").read_text())
 KEYS, TASKS = MANIFEST["keys"], MANIFEST["tasks"]
-APP = key_of("app")
-CHAT = "/v1/chat/completions"
 
 
-class Thawed(Case):
+class Thawed(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         """A gateway that has not started, on a copy of the store. Every agent is up now."""
         super().setUpClass()
-        cls.travel, cls.rooms, cls.database = Travel(cls.stack), Rooms(cls.stack), new_database()
-        cls.gateway = Gateway(
-            cls.stack, (RELEASE / "policy.yaml").read_text(), storage=cls.database
+        cls.travel, cls.rooms, cls.database = Travel(cls.shared), Rooms(cls.shared), new_database()
+        cls.gateway = make_replica(
+            cls.shared, (RELEASE / "policy.yaml").read_text(), audit_key=None, storage=cls.database
         )
         cls.everyone.append(cls.gateway)
         agents = {"ECHO": cls.agent, "SLOW": cls.agent, "DOWN": cls.agent}
@@ -46,7 +44,7 @@ class Thawed(Case):
     def recipients(self, text):
         return [call.body["model"] for call in self.agent.got(text)]
 
-    def answer(self, text, answer, key=APP):
+    def answer(self, text, answer, key=APP_KEY):
         return self.gateway.post(key, f"/v1/tasks/{TASKS[text]}/input", {"text": answer})
 
     def result(self, text):
@@ -100,9 +98,7 @@ class Serving(Thawed):
 
     def test_keys_budgets_registrations_and_the_policy_hold(self):
         gateway = self.gateway
-        statuses = {
-            name: gateway.post(key, CHAT, chat("echo", "hi")).status for name, key in KEYS.items()
-        }
+        statuses = {name: gateway.post(key, CHAT, chat("hi")).status for name, key in KEYS.items()}
         self.assertEqual(statuses, {"active": 200, "revoked": 401, "alice": 200, "bob": 402})
         self.assertEqual(self.spend_all(gateway, "thrifty"), 2)
         self.assertEqual(
@@ -125,7 +121,7 @@ class Serving(Thawed):
         self.assertEqual(self.rooms.calls, [])
 
     def test_conversations_go_on(self):
-        for name, key in {"app": APP, "alice": KEYS["alice"]}.items():
+        for name, key in {"app": APP_KEY, "alice": KEYS["alice"]}.items():
             self.gateway.send(key, "echo", question := f"Is this {name}?", contextId="talk")
             [sent] = self.agent.got(question)
             history = [turn["content"] for turn in sent.body["messages"]]
@@ -135,7 +131,7 @@ class Serving(Thawed):
         self.assertEqual(
             self.gateway.chat("app", "Monday", named, model="auto").content, "echo: Monday"
         )
-        self.gateway.send(APP, "travel", "Tuesday", taskId=TASKS["book a ferry"])
+        self.gateway.send(APP_KEY, "travel", "Tuesday", taskId=TASKS["book a ferry"])
         self.assertEqual(self.travel.task_of["Monday"], "task: book a train")
         self.assertEqual(self.travel.task_of["Tuesday"], "task: book a ferry")
 
@@ -156,8 +152,8 @@ class Serving(Thawed):
             self.result("fan-out queued"), "echo: fan-out queued and echo: fan-out queued"
         )
         self.assertEqual(self.recipients("fan-out queued"), ["limited"])
-        get = web.rpc("GetTask", {"id": TASKS["queued over A2A"]})
-        mirrored = self.gateway.post(APP, "/a2a", get).result
+        get = rpc("GetTask", {"id": TASKS["queued over A2A"]})
+        mirrored = self.gateway.post(APP_KEY, "/a2a", get).result
         self.assertEqual(mirrored["status"]["state"], "TASK_STATE_COMPLETED")
 
     def test_work_that_may_have_run_waits_for_a_decision(self):

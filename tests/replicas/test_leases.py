@@ -2,14 +2,14 @@
 
 import shutil
 
-from support.case import Case
-from support.replica import callers, room_for
-from support.waiting import becomes, eventually, meanwhile
+from harness.policy import callers, room_for
+from harness.replica_case import ReplicaCase
+from harness.waiting import becomes, eventually, meanwhile
 
 BUDGET = 250
 
 
-class Leases(Case):
+class Leases(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         """Three replicas die at once, each with a slice of its own caller's budget."""

@@ -2,11 +2,12 @@
 
 from contextlib import contextmanager
 
-from support import web
-from support.agents import McpServer
-from support.case import Case
-from support.replica import callers, key_of
-from support.waiting import becomes, eventually
+from harness import web
+from harness.bodies import rpc
+from harness.mcp_server import McpServer
+from harness.policy import callers, key_of
+from harness.replica_case import ReplicaCase
+from harness.waiting import becomes, eventually
 
 CLIENT = {"name": "test", "version": "1"}
 CAPABILITIES = {"elicitation": {"form": {}}}
@@ -20,11 +21,11 @@ def booking(room):
     return {"name": "rooms__book", "arguments": {"room": room}}
 
 
-class Mcp(Case):
+class Mcp(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.rooms = McpServer(cls.stack)
+        cls.rooms = McpServer(cls.shared)
         known = callers("app", "earlier", "modern", "stranger")
         cls.start_replicas({"callers": known, "agents": {"rooms": cls.rooms.section()}})
 
@@ -35,7 +36,7 @@ class Mcp(Case):
             "capabilities": CAPABILITIES,
             "clientInfo": CLIENT,
         }
-        reply = self.replicas[2].request(caller, "POST", "/mcp", web.rpc("initialize", hello))
+        reply = self.replicas[2].request(caller, "POST", "/mcp", rpc("initialize", hello))
         return {
             "mcp-protocol-version": reply.result["protocolVersion"],
             "mcp-session-id": reply.headers["mcp-session-id"],
@@ -44,9 +45,9 @@ class Mcp(Case):
     @contextmanager
     def asked(self, caller, session, room):
         """The id of the question that a call on the first replica gets, and its later events."""
-        call = web.rpc("tools/call", booking(room), id=7)
-        port = self.replicas[0].port
-        with web.opened(port, "POST", "/mcp", key_of(caller), call, session) as stream:
+        call = rpc("tools/call", booking(room), id=7)
+        url = self.replicas[0].url
+        with web.opened(url, "POST", "/mcp", key_of(caller), call, session) as stream:
             events = web.events(stream)
             question = next(events)
             self.assertEqual(question["params"]["message"], "Which day?")
@@ -63,7 +64,7 @@ class Mcp(Case):
             "mcp-method": "tools/call",
             "mcp-name": "rooms__book",
         }
-        call = web.rpc("tools/call", booking(room) | {"_meta": meta} | params, id)
+        call = rpc("tools/call", booking(room) | {"_meta": meta} | params, id)
         return replica.request(caller, "POST", "/mcp", call, headers)
 
     def test_in_an_earlier_revision_the_answer_finds_the_open_stream(self):

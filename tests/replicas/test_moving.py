@@ -3,10 +3,10 @@
 import shutil
 import threading
 
-from support.case import Case
-from support.replica import AUDIT_KEY, callers, room_for
-from support.stores import dump, new_database
-from support.waiting import becomes, eventually, meanwhile
+from harness.policy import AUDIT_KEY, callers, room_for
+from harness.replica_case import ReplicaCase
+from harness.stores import dump, new_database
+from harness.waiting import becomes, eventually, meanwhile
 
 POLICY = {"callers": callers("app", "other", thrifty=room_for(5))}
 KEYED = {"idempotency-key": "before the move"}
@@ -21,7 +21,7 @@ def own_key(replica):
     return (replica.folder / "usher.db.state/audit.key").read_text().strip()
 
 
-class Migrate(Case):
+class Migrate(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         """A gateway on SQLite that has some of everything, and has stopped."""
@@ -92,7 +92,7 @@ class Migrate(Case):
         self.assertCountEqual([row["root"] for row in new.ledger()], served)
 
 
-class Backup(Case):
+class Backup(ReplicaCase):
     def back_up_under_load(self, replicas):
         """The copy, the ids of the calls that it must have, and a key."""
         source, served, done = replicas[0], [], threading.Event()

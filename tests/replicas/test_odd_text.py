@@ -2,15 +2,15 @@
 
 import secrets
 
-from support import web
-from support.case import Case
-from support.replica import callers, room_for
-from support.waiting import becomes
+from harness.bodies import rpc
+from harness.policy import callers, room_for
+from harness.replica_case import ReplicaCase
+from harness.waiting import becomes
 
 NUL = "before\0after"
 
 
-class OddText(Case):
+class OddText(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
@@ -51,9 +51,9 @@ class OddText(Case):
         for id in (NUL, secrets.token_hex(5000)):
             message = {"messageId": id, "role": "ROLE_USER", "parts": [{"text": NUL}]}
             for body in (
-                web.rpc("SendMessage", {"message": message | {"contextId": id}}),
-                web.rpc("GetTask", {"id": id}),
-                web.rpc("ListTasks", {"contextId": id}),
+                rpc("SendMessage", {"message": message | {"contextId": id}}),
+                rpc("GetTask", {"id": id}),
+                rpc("ListTasks", {"contextId": id}),
             ):
                 reply = self.a.request("app", "POST", "/a2a/echo", body)
                 self.assertLess(reply.status, 500, reply.text)

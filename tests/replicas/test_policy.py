@@ -2,16 +2,18 @@
 
 import json
 
-from support.case import Case
-from support.replica import Replica, callers, key_of, room_for
-from support.stores import dump
-from support.waiting import becomes, eventually, together
+from harness.gateway import Gateway
+from harness.policy import callers, key_of, room_for
+from harness.replica_case import ReplicaCase
+from harness.stores import dump
+from harness.waiting import becomes, eventually, together
 
 
-class Policy(Case):
+class Policy(ReplicaCase):
     """Each version of the policy has an agent of a name of its own, by which it is known."""
 
     def setUp(self):
+        super().setUp()
         self.a, self.b, self.c = self.start_replicas(self.version("first"), with_redis=False)
         for replica in self.replicas:
             self.addCleanup(replica.kill)
@@ -49,8 +51,8 @@ class Policy(Case):
         self.assertEqual(self.in_force(self.b), "edited")
         self.everywhere(self.in_force, "edited")
         self.assertEqual([replica.file.read_text() for replica in self.replicas], files)
-        together(Replica.stop, self.replicas)
-        together(Replica.start, self.replicas)
+        together(Gateway.stop, self.replicas)
+        together(Gateway.start, self.replicas)
         self.assertEqual([self.in_force(replica) for replica in self.replicas], ["edited"] * 3)
 
     def test_of_edits_to_one_version_on_all_replicas_at_once_one_wins(self):

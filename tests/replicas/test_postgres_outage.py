@@ -2,10 +2,11 @@
 
 import time
 
-from support.case import Case, statuses
-from support.replica import BACKGROUND, callers, room_for
-from support.stores import Postgres
-from support.waiting import becomes, meanwhile
+from harness.api import BACKGROUND
+from harness.policy import callers, room_for
+from harness.replica_case import ReplicaCase, statuses
+from harness.stores import Postgres
+from harness.waiting import becomes, meanwhile
 
 BUDGET = 300
 SLICE = BUDGET // 50
@@ -13,11 +14,11 @@ SLICE = BUDGET // 50
 SILENCE = 10
 
 
-class Outage(Case):
+class Outage(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.postgres = Postgres(cls.stack)
+        cls.postgres = Postgres(cls.shared)
         limited = callers("free", "patient", large=room_for(BUDGET), small=room_for(5))
         cls.start_replicas({"callers": limited}, postgres=cls.postgres)
 

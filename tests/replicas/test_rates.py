@@ -2,9 +2,9 @@
 
 import signal
 
-from support.case import Case, statuses
-from support.replica import callers
-from support.waiting import becomes, meanwhile, together
+from harness.policy import callers
+from harness.replica_case import ReplicaCase, statuses
+from harness.waiting import becomes, meanwhile, together
 
 # These refill too slowly to matter.
 THIRTY = {"rate": {"requests": "30/day"}}
@@ -16,7 +16,7 @@ def served(replica, caller, tries):
     return statuses(replica.chat(caller) for _ in range(tries)).get(200, 0)
 
 
-class SharedRates(Case):
+class SharedRates(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
@@ -79,7 +79,7 @@ class SharedRates(Case):
         self.everywhere(lambda replica: replica.chat("pair").status, 200)
 
 
-class RedisOutage(Case):
+class RedisOutage(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
@@ -139,7 +139,7 @@ class RedisOutage(Case):
         self.assertEqual(statuses(call.result() for call in calls), {200: 3, 429: 6})
 
 
-class NoRedis(Case):
+class NoRedis(ReplicaCase):
     def test_the_share_follows_the_number_of_live_replicas(self):
         policy = {"callers": callers(before=TEN, after=TEN)}
         a, b, c = self.start_replicas(policy, with_redis=False)

@@ -2,12 +2,12 @@
 
 import time
 
-from support.case import Case
-from support.replica import callers
-from support.waiting import becomes, together
+from harness.policy import callers
+from harness.replica_case import ReplicaCase
+from harness.waiting import becomes, together
 
 
-class Registry(Case):
+class Registry(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()

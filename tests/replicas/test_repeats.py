@@ -2,12 +2,12 @@
 
 from uuid import uuid4
 
-from support.case import Case
-from support.replica import callers, room_for
-from support.waiting import start_together, together
+from harness.policy import callers, room_for
+from harness.replica_case import ReplicaCase
+from harness.waiting import start_together, together
 
 
-class Repeats(Case):
+class Repeats(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
@@ -15,6 +15,7 @@ class Repeats(Case):
         cls.start_replicas({"callers": callers("app", "other"), "agents": agents})
 
     def setUp(self):
+        super().setUp()
         self.text = str(uuid4())
         self.keyed = {"idempotency-key": str(uuid4())}
 

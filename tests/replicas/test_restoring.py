@@ -1,15 +1,16 @@
 """`usher restore` on PostgreSQL."""
 
-from support.case import Case
-from support.replica import Replica, callers, room_for
-from support.stores import dump, new_database
-from support.waiting import together
+from harness.gateway import Gateway
+from harness.policy import callers, room_for
+from harness.replica_case import ReplicaCase
+from harness.stores import dump, new_database
+from harness.waiting import together
 
 POLICY = {"callers": callers("app", thrifty=room_for(5))}
 KEYED = {"idempotency-key": "after the backup"}
 
 
-class Restoring(Case):
+class Restoring(ReplicaCase):
     def back_up_and_go_on(self):
         """Two running replicas that have moved on from their backup."""
         a, b = self.start_replicas(POLICY, count=2, with_redis=False)
@@ -47,7 +48,7 @@ class Restoring(Case):
         self.assertEqual(
             self.new_replica(POLICY, storage=str(kept)).outcomes("thrifty"), ["ok"] * 5
         )
-        together(Replica.start, [a, b])
+        together(Gateway.start, [a, b])
         self.check_parked(b)
         b.chat("app", key=self.key).expect(401)
         self.assertEqual(b.chat("app", "keyed", KEYED).headers["x-usher-repeat"], "true")
@@ -57,7 +58,7 @@ class Restoring(Case):
 
     def test_an_empty_database_takes_a_backup_though_replicas_saved_later_heads(self):
         a, b = self.back_up_and_go_on()
-        together(Replica.stop, [a, b])
+        together(Gateway.stop, [a, b])
         database = new_database()
         for replica in (a, b):
             replica.own["storage"] = database

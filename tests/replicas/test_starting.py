@@ -1,15 +1,17 @@
 """What a replica makes of the stores that it is pointed at."""
 
-from support.case import Case
-from support.replica import AUDIT_KEY, Replica, callers, room_for
-from support.stores import PASSWORD, Redis, dump, new_database, sql, temporary_folder
-from support.waiting import becomes, together
+from harness.gateway import Gateway
+from harness.policy import AUDIT_KEY, callers, room_for
+from harness.processes import temporary_folder
+from harness.replica_case import ReplicaCase
+from harness.stores import PASSWORD, Redis, dump, new_database, sql
+from harness.waiting import becomes, together
 
 POLICY = {"callers": callers("app", thrifty=room_for(5))}
 WRONG = "wrong-horse-c41d07"
 
 
-class Starting(Case):
+class Starting(ReplicaCase):
     def test_replicas_that_start_together_make_one_store(self):
         a, *_ = self.start_replicas(POLICY, count=5, with_redis=False)
         self.everywhere(lambda replica: replica.chat("app").status, 200)
@@ -17,12 +19,12 @@ class Starting(Case):
         self.assertEqual(len(a.read("policy/versions")["versions"]), 1)
         self.assertEqual([replica.complaints() for replica in self.replicas], [[]] * 5)
         a.run("audit", "verify")
-        together(Replica.stop, self.replicas)
+        together(Gateway.stop, self.replicas)
 
     def test_replicas_may_share_their_folder(self):
-        own = {"storage": new_database(), "state": str(temporary_folder(self.stack))}
+        own = {"storage": new_database(), "state": str(temporary_folder(self.shared))}
         a, b, c = [self.new_replica(POLICY, **own) for _ in range(3)]
-        together(Replica.start, [a, b])
+        together(Gateway.start, [a, b])
         for replica in (a, b, a):
             replica.chat("thrifty").expect(200)
         a.kill()
@@ -33,7 +35,7 @@ class Starting(Case):
         becomes(lambda: c.outcomes("thrifty"), ["ok"] * 5)
 
     def test_two_stores_that_share_a_folder_keep_their_own_calls(self):
-        state = str(temporary_folder(self.stack))
+        state = str(temporary_folder(self.shared))
         real, trial = [self.new_replica(POLICY, storage=new_database(), state=state) for _ in "ab"]
         real.start().chat("app").expect(200)
         real.kill()
@@ -66,12 +68,12 @@ class Starting(Case):
         self.assertIn(database.rpartition("/")[2], replica.fail_to_start())
 
 
-class Passwords(Case):
+class Passwords(ReplicaCase):
     def guarded(self, password):
         return new_database(owner="guarded").replace("usher@", f"guarded:{password}@")
 
     def redis_url(self, password):
-        return Redis(self.stack, password=PASSWORD).url.replace("//", f"//:{password}@")
+        return Redis(self.shared, password=PASSWORD).url.replace("//", f"//:{password}@")
 
     def check_refusal(self, said):
         self.assertRegex(said.lower(), "password|authentication")

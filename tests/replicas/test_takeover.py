@@ -2,19 +2,20 @@
 
 import signal
 
-from support.agents import A2aAgent, Receiver
-from support.case import Case
-from support.replica import callers
-from support.stores import sql
-from support.waiting import becomes, eventually, meanwhile
+from harness.a2a_agent import A2aAgent
+from harness.policy import callers
+from harness.receiver import Receiver
+from harness.replica_case import ReplicaCase
+from harness.stores import sql
+from harness.waiting import becomes, eventually, meanwhile
 
 
-class Takeover(Case):
+class Takeover(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         """One replica is killed, and one frozen, in the middle of all their work."""
         super().setUpClass()
-        cls.travel, cls.receiver = A2aAgent(cls.stack), Receiver(cls.stack)
+        cls.travel, cls.receiver = A2aAgent(cls.shared), Receiver(cls.shared)
         one_at_once = {"rate": {"concurrent": 1}}
         first = {"agent": "echo", "input": "first step"}
         second = {"agent": "safe", "input": "{{input.text}}", "needs": ["first"]}

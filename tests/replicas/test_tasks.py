@@ -1,17 +1,17 @@
 """Any replica serves any background task or workflow run."""
 
-from support import web
-from support.agents import Receiver
-from support.case import Case
-from support.replica import callers, key_of
-from support.waiting import becomes, eventually, together
+from harness import web
+from harness.policy import callers, key_of
+from harness.receiver import Receiver
+from harness.replica_case import ReplicaCase
+from harness.waiting import becomes, eventually, together
 
 
-class Tasks(Case):
+class Tasks(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.receiver = Receiver(cls.stack)
+        cls.receiver = Receiver(cls.shared)
         step = {"agent": "echo", "input": "{{input.text}}"}
         approved = {"ask": {"approval": "Go on?"}, "act": step | {"needs": ["ask"]}}
         policy = {
@@ -47,7 +47,7 @@ class Tasks(Case):
     def test_a_stream_on_another_replica_follows_a_task_to_its_result(self):
         task, text = self.start_task()
         path = f"/v1/tasks/{task}/events"
-        with web.opened(self.replicas[1].port, "GET", path, key_of("app")) as stream:
+        with web.opened(self.replicas[1].url, "GET", path, key_of("app")) as stream:
             events = web.events(stream)
             self.assertEqual(next(events)["state"], "working")
             self.agent.release(text)

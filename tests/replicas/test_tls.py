@@ -3,23 +3,24 @@
 import shutil
 from urllib.parse import urlencode
 
-from support.authority import Authority
-from support.case import Case
-from support.replica import callers, room_for
-from support.stores import Postgres, Redis, new_database
-from support.waiting import becomes
+from harness.certificates import Authority
+from harness.policy import callers, room_for
+from harness.replica_case import ReplicaCase
+from harness.stores import Postgres, Redis, new_database
+from harness.waiting import becomes
 
 POLICY = {"callers": callers(app=room_for(5) | {"rate": {"requests": "100/day"}})}
 
 
-class Tls(Case):
+class Tls(ReplicaCase):
     @classmethod
     def setUpClass(cls):
         """Neither server takes a connection in the clear."""
         super().setUpClass()
-        ours, theirs = Authority(cls.stack, "ours"), Authority(cls.stack, "theirs")
-        cls.files = [ours.file, theirs.file, *ours.issue("certified")]
-        cls.postgres, cls.redis = Postgres(cls.stack, tls=ours), Redis(cls.stack, tls=ours)
+        ours, theirs = Authority("ours"), Authority("theirs")
+        cls.files = ours.issue(subject="/CN=certified").files("certified")
+        cls.files |= {"ours.pem": ours.file.read_bytes(), "theirs.pem": theirs.file.read_bytes()}
+        cls.postgres, cls.redis = Postgres(cls.shared, tls=ours), Redis(cls.shared, tls=ours)
 
     def replica(self, role="usher", host="127.0.0.1", redis_ca=None, **query):
         storage = new_database(self.postgres.url, owner=role)
@@ -29,8 +30,7 @@ class Tls(Case):
             client = "ssl_certfile=certified.pem&ssl_keyfile=certified.key"
             own["redis"] = f"{self.redis.url}?ssl_ca_certs={redis_ca}&{client}"
         replica = self.new_replica(POLICY, **own)
-        for file in self.files:
-            shutil.copy(file, replica.folder)
+        replica.write_files(self.files)
         self.addCleanup(replica.kill)
         return replica
 

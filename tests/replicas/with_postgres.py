@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from support.stores import Postgres
+from harness.stores import Postgres
 
 
 def main(command):

@@ -2,17 +2,21 @@
 
 import json
 
-from support.agent import Agent
-from support.case import Case
-from support.certificates import CLIENTS, FOREIGN, SERVERS, TLS, der, pair, server_context
-from support.gateway import ADMIN, CHAT, Gateway, chat
+from harness.a2a_agent import A2aAgent
+from harness.bodies import CHAT, chat
+from harness.httpx_client import client_for
+from harness.mcp_server import McpServer
+from harness.openai_agent import OpenAiAgent
+from harness.policy import ADMIN
+from harness.tls import CLIENTS, FOREIGN, SERVERS, TLS, server_context
+from harness.transport_case import TransportCase
 
-PATHS = {"openai": "/v1", "a2a": "", "mcp": "/mcp"}
-IDENTITY = CLIENTS.issue_cert("usher.example.org")
+KINDS = {"openai": OpenAiAgent, "a2a": A2aAgent, "mcp": McpServer}
+IDENTITY = CLIENTS.issue("usher.example.org")
 FILES = (
-    pair("usher", IDENTITY)
-    | pair("renewed", IDENTITY)
-    | pair("stranger", FOREIGN.issue_cert("usher.example.org"))
+    IDENTITY.files("usher")
+    | IDENTITY.files("renewed")
+    | FOREIGN.issue("usher.example.org").files("stranger")
 )
 TRUST = {"ca_file": "servers.pem"}
 
@@ -21,14 +25,14 @@ def showing(name):
     return TRUST | {"cert_file": f"{name}.pem", "key_file": f"{name}.key"}
 
 
-class ToAgents(Case):
+class ToAgents(TransportCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.private = Agent(cls.shared, server_context())
-        cls.mutual = Agent(cls.shared, server_context(clients=CLIENTS))
-        cls.misnamed = Agent(cls.shared, server_context(SERVERS.issue_cert("other.example.org")))
-        cls.public = Agent(cls.shared, server_context(FOREIGN.issue_cert("127.0.0.1")))
+        cls.private = cls.agents_with(server_context())
+        cls.mutual = cls.agents_with(server_context(clients=CLIENTS))
+        cls.misnamed = cls.agents_with(server_context(SERVERS.issue("other.example.org")))
+        cls.public = cls.agents_with(server_context(FOREIGN.issue("127.0.0.1")))
         cases = {
             "private": (cls.private, TRUST),
             "mutual": (cls.mutual, showing("usher")),
@@ -41,16 +45,23 @@ class ToAgents(Case):
             "stranger": (cls.mutual, showing("stranger")),
         }
         agents = {
-            f"{case}-{protocol}": {protocol: {"url": agent.url + path}, "price": "free"}
+            f"{case}-{protocol}": agent.section()
+            | {"price": "free"}
             | ({"tls": tls} if tls else {})
             | ({"skills": {"echo": {"text_argument": "text"}}} if protocol == "mcp" else {})
-            for case, (agent, tls) in cases.items()
-            for protocol, path in PATHS.items()
+            for case, (group, tls) in cases.items()
+            for protocol, agent in group.items()
         }
         routing = {"engine": "remote", "model": "m", "remote": {"url": f"{cls.agent.url}/v1"}}
-        cls.gateway = Gateway(cls.shared, None, FILES, agents=agents, routing=routing, admin=ADMIN)
+        cls.gateway = cls.new_gateway(
+            cls.shared, FILES, agents=agents, routing=routing, admin=ADMIN
+        )
         # The foreign authority stands in for the system's.
-        cls.client = cls.gateway.start(SSL_CERT_FILE="foreign.pem").client()
+        cls.client = client_for(cls.gateway.start(SSL_CERT_FILE="foreign.pem"))
+
+    @classmethod
+    def agents_with(cls, tls):
+        return {protocol: kind(cls.shared, tls) for protocol, kind in KINDS.items()}
 
     def ask(self, case, protocol):
         name = f"{case}-{protocol}"
@@ -59,22 +70,22 @@ class ToAgents(Case):
         )
 
     def assert_served(self, case):
-        for protocol in PATHS:
+        for protocol in KINDS:
             with self.subTest(case=case, protocol=protocol):
                 self.assert_echo(self.ask(case, protocol), f"{case}-{protocol}")
 
-    def assert_refused(self, case, agent, cause):
-        for protocol in PATHS:
+    def assert_refused(self, case, agents, cause):
+        for protocol in KINDS:
             with self.subTest(case=case, protocol=protocol):
                 reply = self.ask(case, protocol)
                 self.assertIn(reply.status_code, [502, 503], reply.text)
-                self.assertEqual(agent.heard(f"{case}-{protocol}"), [])
+                self.assertEqual(agents[protocol].got(f"{case}-{protocol}"), [])
                 # The request never arrived, so nothing is charged for it.
                 self.assertNotIn("x-usher-estimated", reply.headers)
                 self.assertNotIn("127.0.0.1", reply.text)
                 # An agent that is out of service gave its cause to the log.
                 name = f"{case}-{protocol}"
-                logged = [entry for entry in self.gateway.complaints() if name in str(entry)]
+                logged = [line for line in self.gateway.complaints() if name in line]
                 self.assertIn(cause, reply.text if reply.status_code == 502 else str(logged))
 
     def test_a_private_authority_holds_for_its_agent_alone(self):
@@ -90,41 +101,45 @@ class ToAgents(Case):
 
     def test_mutual_tls(self):
         self.assert_served("mutual")
-        for protocol in PATHS:
-            self.assertEqual(self.mutual.heard(f"mutual-{protocol}")[0].certificate, der(IDENTITY))
+        for protocol in KINDS:
+            self.assertEqual(
+                self.mutual[protocol].got(f"mutual-{protocol}")[0].certificate, IDENTITY.der
+            )
         # Neither may use the connections that are open to that same address by now.
         self.assert_refused("no-certificate", self.mutual, "requires a client certificate")
         self.assert_refused("stranger", self.mutual, "did not accept")
 
     def test_a_renewed_certificate_is_used(self):
         self.assert_served("renewed")
-        renewed = CLIENTS.issue_cert("usher.example.org")
-        self.gateway.write(pair("renewed", renewed))
-        for protocol in PATHS:
+        renewed = CLIENTS.issue("usher.example.org")
+        self.gateway.write_files(renewed.files("renewed"))
+        for protocol in KINDS:
 
             def is_shown(protocol=protocol):
                 self.assert_echo(self.ask("renewed", protocol), f"renewed-{protocol}")
-                return self.mutual.calls[-1].certificate == der(renewed)
+                return self.mutual[protocol].calls[-1].certificate == renewed.der
 
             with self.subTest(protocol):
                 self.gateway.wait_for(is_shown, "the new certificate")
 
     def test_a_registered_agent_cannot_name_files(self):
-        admin = self.gateway.client(admin=True)
-        reply = admin.put("/api/agents/new", json=self.mutual.section | {"tls": showing("usher")})
+        admin = client_for(self.gateway, admin=True)
+        reply = admin.put(
+            "/api/agents/new", json=self.mutual["openai"].section(tls=showing("usher"))
+        )
         self.assert_error(reply, 422, "invalid_policy")
         self.assertRegex(reply.text, "tls|file")
 
 
-class Editing(Case):
+class Editing(TransportCase):
     def setUp(self):
         super().setUp()
         self.agents = {
             "plain": {"openai": {"url": "https://127.0.0.1:1/v1"}},
             "mutual": {"openai": {"url": "https://127.0.0.1:1/v1"}, "tls": showing("usher")},
         }
-        gateway = Gateway(self.stack, None, FILES, agents=self.agents, tls=TLS, admin=ADMIN)
-        self.admin = gateway.start().client(admin=True)
+        gateway = self.new_gateway(self.stack, FILES, agents=self.agents, tls=TLS, admin=ADMIN)
+        self.admin = client_for(gateway.start(), admin=True)
 
     def put(self, **sections):
         shown = self.admin.get("/api/policy").json()

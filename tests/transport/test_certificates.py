@@ -4,18 +4,19 @@ import http.client
 import ssl
 from contextlib import closing
 
-import trustme
-from support.case import Case
-from support.certificates import SERVER, SERVERS, TLS, client_context, der, pair
-from support.connections import Http1, connect
-from support.gateway import ADMIN, CHAT, Gateway, chat
+from harness.bodies import CHAT, chat
+from harness.connections import Http1, connect
+from harness.httpx_client import client_for
+from harness.policy import ADMIN
+from harness.tls import SERVER, SERVERS, TLS, client_context
+from harness.transport_case import TransportCase
 
 
-class Listeners(Case):
+class Listeners(TransportCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.gateway = Gateway(cls.shared, cls.agent, tls=TLS, admin=ADMIN | {"tls": TLS}).start()
+        cls.gateway = cls.new_gateway(cls.shared, tls=TLS, admin=ADMIN | {"tls": TLS}).start()
         cls.urls = [cls.gateway.url, cls.gateway.admin_url]
 
     def presented(self):
@@ -23,8 +24,8 @@ class Listeners(Case):
         return {peer.getpeercert(binary_form=True) for peer in peers}
 
     def renew(self, certificate):
-        self.gateway.write(pair("server", certificate))
-        self.gateway.wait_for(lambda: self.presented() == {der(certificate)}, "the renewal")
+        self.gateway.write_files(certificate.files("server"))
+        self.gateway.wait_for(lambda: self.presented() == {certificate.der}, "the renewal")
 
     def test_versions_and_alpn(self):
         for url in self.urls:
@@ -49,40 +50,40 @@ class Listeners(Case):
     def test_a_silent_peer_delays_no_other(self):
         for url in self.urls:
             self.enterContext(connect(url.replace("https", "http")))
-        self.assert_echo(self.gateway.client().post(CHAT, json=chat("hello")), "hello")
-        self.assertEqual(self.gateway.client(admin=True).get("/api/session").status_code, 200)
+        self.assert_echo(client_for(self.gateway).post(CHAT, json=chat("hello")), "hello")
+        self.assertEqual(client_for(self.gateway, admin=True).get("/api/session").status_code, 200)
 
     def test_a_renewal_keeps_open_connections(self):
         connection = self.enterContext(closing(Http1(self.gateway.url)))
         connection.call("/healthz")
         peer = connection.sock
-        self.renew(SERVERS.issue_cert("127.0.0.1", key_type=trustme.KeyType.RSA))
+        self.renew(SERVERS.issue("127.0.0.1", key="rsa"))
         self.assertEqual(connection.call(CHAT, chat("hello"))[0], 200)
         self.assertIs(connection.sock, peer)
 
     def test_a_broken_pair_leaves_the_last_good_one(self):
-        good, renewed = self.presented(), SERVERS.issue_cert("127.0.0.1")
+        good, renewed = self.presented(), SERVERS.issue("127.0.0.1")
         before = len(self.gateway.complaints())
         # Half of a renewal: the new certificate beside the old key.
-        self.gateway.write({"server.pem": pair("server", renewed)["server.pem"]})
+        self.gateway.write_files({"server.pem": renewed.file.read_bytes()})
         logged = self.gateway.wait_for(lambda: self.gateway.complaints()[before:], "a complaint")
         self.assertRegex(str(logged), r"server\.(pem|key)")
         self.assertEqual(self.presented(), good)
         self.renew(renewed)
 
 
-class BadFiles(Case):
+class BadFiles(TransportCase):
     def refusal(self, command="check", **sections):
-        other = pair("other", SERVERS.issue_cert("127.0.0.1"))
+        other = SERVERS.issue("127.0.0.1").files("other")
         files = other | {"empty.pem": b"", "cut.pem": other["other.pem"][:200]}
-        result = Gateway(self.stack, self.agent, files, **sections).run(command)
+        result = self.new_gateway(self.stack, files, **sections).command(command)
         self.assertEqual(result.returncode, 1, result.stdout + result.stderr)
-        for key in [other["other.key"], SERVER.private_key_pem.bytes()]:
+        for key in [other["other.key"], SERVER.key_file.read_bytes()]:
             self.assertNotIn(key.decode().splitlines()[1], result.stderr)
         return result.stderr
 
     def test_good_files_pass(self):
-        Gateway(self.stack, self.agent, tls=TLS, admin=ADMIN | {"tls": TLS}).output("check")
+        self.new_gateway(self.stack, tls=TLS, admin=ADMIN | {"tls": TLS}).run("check")
 
     def test_check_names_the_file_and_the_fault(self):
         for key, file, fault in [

@@ -1,7 +1,9 @@
 """What a browser needs before it lets a page of another origin call the gateway."""
 
-from support.case import Case
-from support.gateway import ADMIN, CHAT, KEY, Gateway, answer, chat
+from harness.bodies import CHAT, answer, chat
+from harness.httpx_client import client_for
+from harness.policy import ADMIN, APP_KEY
+from harness.transport_case import TransportCase
 
 PAGE = "https://app.example.org"
 ASKED = {"authorization", "content-type", "idempotency-key", "mcp-session-id", "x-stainless-os"}
@@ -24,20 +26,20 @@ def preflight(client, path=CHAT, method="POST", origin=PAGE):
     return client.options(path, headers=headers)
 
 
-class Cors(Case):
+class Cors(TransportCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
         callers = {
-            "app": {"key": KEY, "rate": {"requests": "600/min"}},
+            "app": {"key": APP_KEY, "rate": {"requests": "600/min"}},
             "slow": {"key": "slow", "rate": {"requests": "1/hour"}},
         }
-        cls.gateway = Gateway(
-            cls.shared, cls.agent, admin=ADMIN, callers=callers, allowed_origins=[PAGE]
+        cls.gateway = cls.new_gateway(
+            cls.shared, admin=ADMIN, callers=callers, allowed_origins=[PAGE]
         ).start()
 
     def page(self, version="1.1", origin=PAGE, **options):
-        client = self.gateway.client(version, **options)
+        client = client_for(self.gateway, version, **options)
         client.headers["origin"] = origin
         return client
 
@@ -53,8 +55,8 @@ class Cors(Case):
             self.assertLessEqual(sent, exposed)
 
     def test_it_is_off_until_an_origin_is_listed(self):
-        gateway = Gateway(self.stack, self.agent).start()
-        client = gateway.client()
+        gateway = self.new_gateway(self.stack).start()
+        client = client_for(gateway)
         reply = client.post(CHAT, json=chat("hello"), headers={"origin": PAGE})
         self.assertEqual(cors_headers(reply) + cors_headers(preflight(client)), [])
         gateway.edit(allowed_origins=[PAGE])
@@ -62,7 +64,7 @@ class Cors(Case):
 
     def test_a_preflight_needs_no_key(self):
         for version in ["1.1", "2"]:
-            client = self.gateway.client(version, key="")
+            client = client_for(self.gateway, version, key="")
             for method, path in [
                 ("POST", CHAT),
                 ("GET", "/v1/models"),
@@ -117,7 +119,7 @@ class Cors(Case):
 
         self.assert_readable(send(self.page()))
         self.assert_readable(send(self.page()), "x-usher-repeat")
-        self.assertEqual(cors_headers(send(self.gateway.client())), [])
+        self.assertEqual(cors_headers(send(client_for(self.gateway))), [])
 
     def test_no_other_origin_is_allowed(self):
         for origin in [f"{PAGE}.example.net", f"{PAGE}:8443", "http://app.example.org", "null"]:
@@ -127,11 +129,11 @@ class Cors(Case):
                 self.assertEqual(cors_headers(page.get("/v1/models")), [])
 
     def test_a_public_url_alone_does_not_turn_it_on(self):
-        client = Gateway(self.stack, self.agent, public_url=PAGE).start().client()
+        client = client_for(self.new_gateway(self.stack, public_url=PAGE).start())
         self.assertEqual(cors_headers(preflight(client)), [])
 
     def test_a_cache_is_told_that_the_card_depends_on_the_origin(self):
-        card = self.gateway.client().get("/.well-known/agent-card.json")
+        card = client_for(self.gateway).get("/.well-known/agent-card.json")
         self.assertEqual(listed(card, "vary"), {"a2a-version", "origin"})
 
     def test_the_admin_listener_allows_none(self):

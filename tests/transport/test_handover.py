@@ -2,10 +2,11 @@
 
 from contextlib import closing
 
-from support.case import Case
-from support.certificates import TLS, client_context
-from support.connections import Http1, Http2, connect
-from support.gateway import ADMIN, ADMIN_KEY, CHAT, KEY, Gateway, answer, chat
+from harness.bodies import CHAT, answer, chat
+from harness.connections import Http1, Http2, connect
+from harness.policy import ADMIN, ADMIN_KEY, APP_KEY
+from harness.tls import TLS, client_context
+from harness.transport_case import TransportCase
 
 
 class Both:
@@ -14,13 +15,13 @@ class Both:
     def setUp(self):
         super().setUp()
         tls = {"tls": TLS} if self.has_tls else {}
-        self.gateway = Gateway(self.stack, self.agent, **tls, admin=ADMIN | tls).start()
+        self.gateway = self.new_gateway(self.stack, **tls, admin=ADMIN | tls).start()
         self.listeners = [
-            (self.gateway.url, KEY, "/v1/models"),
+            (self.gateway.url, APP_KEY, "/v1/models"),
             (self.gateway.admin_url, ADMIN_KEY, "/api/session"),
         ]
 
-    def open(self, kind, url, key=KEY):
+    def open(self, kind, url, key=APP_KEY):
         return self.enterContext(closing(kind(url, key)))
 
     def upgrade(self):
@@ -71,16 +72,16 @@ class Both:
         crossed = late.send(CHAT, chat("late"))
         self.assertEqual(answer(late.finish(crossed)[1]), "echo: late")
         busy.read_until(lambda: busy.h2.last_stream is not None)
-        self.agent.release.set()
+        self.agent.release_all()
         self.assertEqual(answer(busy.finish(number)[1]), "echo: wait")
         for connection in [busy, late]:
             connection.close()
         old.wait()
 
 
-class Encrypted(Both, Case):
+class Encrypted(Both, TransportCase):
     has_tls = True
 
 
-class Plain(Both, Case):
+class Plain(Both, TransportCase):
     has_tls = False

@@ -7,11 +7,13 @@ from contextlib import closing, suppress
 from unittest.mock import patch
 
 from h2.errors import ErrorCodes
-from support.case import Case
-from support.certificates import TLS
-from support.connections import GoneAway, Http2, connect
-from support.gateway import ADMIN, ADMIN_KEY, CHAT, KEY, Gateway, answer, chat
-from support.waiting import PATIENCE, eventually
+from harness.bodies import CHAT, answer, chat
+from harness.connections import GoneAway, Http2, connect
+from harness.httpx_client import client_for
+from harness.policy import ADMIN, ADMIN_KEY, APP_KEY
+from harness.tls import TLS
+from harness.transport_case import TransportCase
+from harness.waiting import PATIENCE, eventually
 
 VERSIONS = ["1.1", "2"]
 LIMITS = {"max_body": "4MiB"}
@@ -36,25 +38,25 @@ class Both:
     def test_a_whole_reply(self):
         for version in VERSIONS:
             with self.subTest(version):
-                reply = self.gateway.client(version).post(CHAT, json=chat("hello"))
+                reply = client_for(self.gateway, version).post(CHAT, json=chat("hello"))
                 self.assert_echo(reply, "hello")
                 self.assertEqual(reply.http_version, f"HTTP/{version}")
-                self.assertEqual(reply.headers["x-usher-cost-usd"], "0.01")
+                self.assertEqual(reply.headers["x-usher-cost-usd"], "1")
 
     def test_a_stream_arrives_piece_by_piece(self):
         for version in VERSIONS:
-            self.agent.release.clear()
-            request = self.gateway.client(version).stream(
+            self.agent.reset()
+            request = client_for(self.gateway, version).stream(
                 "POST", CHAT, json=chat("wait", stream=True)
             )
             with self.subTest(version), request as reply:
                 pieces = reply.iter_text()
                 first = next(pieces)
-                self.agent.release.set()
+                self.agent.release_all()
                 self.assertEqual(answer(first + "".join(pieces)), "echo: wait")
 
     def test_errors_leave_the_connection_usable(self):
-        client = self.gateway.client("2")
+        client = client_for(self.gateway, "2")
         wrong = {"authorization": "Bearer wrong"}
         self.assert_error(client.post(CHAT, json=chat("a"), headers=wrong), 401, "unauthenticated")
         self.assert_error(client.post(CHAT, content="{"), 400, "invalid_request")
@@ -65,7 +67,7 @@ class Both:
         self.assertEqual(reply.extensions["stream_id"], 9)
 
     def test_a2a_and_mcp_callers(self):
-        client = self.gateway.client("2")
+        client = client_for(self.gateway, "2")
         message = {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "hello"}]}
         for path, method, params in [
             ("/a2a/echo", "SendMessage", {"message": message}),
@@ -79,14 +81,14 @@ class Both:
     def test_three_megabytes_each_way(self):
         text = "0123456789" * 300_000
         version, status, body = self.curl(
-            self.gateway.url + CHAT, KEY, "--json", "@-", body=json.dumps(chat(text))
+            self.gateway.url + CHAT, APP_KEY, "--json", "@-", body=json.dumps(chat(text))
         )
         self.assertEqual((version, status), ("2", 200))
         self.assertTrue(answer(body) == f"echo: {text}")
 
     def test_three_megabytes_each_way_in_http1(self):
         text = "0123456789" * 300_000
-        reply = self.gateway.client().post(CHAT, json=chat(text))
+        reply = client_for(self.gateway).post(CHAT, json=chat(text))
         self.assertTrue(answer(reply.text) == f"echo: {text}")
 
     def test_a_body_over_the_limit(self):
@@ -96,7 +98,9 @@ class Both:
             ("unknown", ["--request", "POST", "--upload-file", "-"]),
         ]:
             with self.subTest(length):
-                _, status, body = self.curl(self.gateway.url + CHAT, KEY, *arguments, body=large)
+                _, status, body = self.curl(
+                    self.gateway.url + CHAT, APP_KEY, *arguments, body=large
+                )
                 self.assertEqual((status, json.loads(body)["error"]["code"]), (413, "too_large"))
         self.assertEqual(self.agent.calls, [])
 
@@ -106,7 +110,7 @@ class Both:
         numbers = [connection.send(CHAT, chat(text, stream=True)) for text in texts]
         connection.read_until(lambda: all(connection.streams[number].body for number in numbers))
         self.assertEqual(connection.h2.remote_settings.max_concurrent_streams, 100)
-        self.agent.release.set()
+        self.agent.release_all()
         answers = [answer(connection.finish(number)[1]) for number in numbers]
         self.assertEqual(answers, [f"echo: {text}" for text in texts])
 
@@ -120,18 +124,18 @@ class Both:
         eventually(lambda: len(self.agent.calls) == 3, "the calls")
         connection.reset(whole)
         connection.reset(streamed)
-        calls = [self.agent.heard(text)[0] for text in texts]
-        eventually(lambda: calls[1].cancelled, "the stream's cancellation")
+        calls = [self.agent.got(text)[0] for text in texts]
+        eventually(lambda: calls[1].was_abandoned, "the stream's cancellation")
         # An answer that is not streamed is awaited for its usage.
-        self.assertFalse(calls[0].cancelled)
-        self.agent.release.set()
+        self.assertFalse(calls[0].was_abandoned)
+        self.agent.release_all()
         self.assertEqual(answer(connection.finish(kept)[1]), "echo: wait on")
 
         def outcomes():
             logged = {
-                line["request_id"]: line.get("outcome") for line in self.gateway.log("request")
+                line["request_id"]: line.get("outcome") for line in self.gateway.entries("request")
             }
-            found = [logged.get(call.request_id) for call in calls]
+            found = [logged.get(call.id) for call in calls]
             return all(found) and found
 
         self.assertEqual(eventually(outcomes, "the log"), ["aborted", "aborted", "ok"])
@@ -139,9 +143,9 @@ class Both:
     def test_a_closed_connection_cancels_its_streams(self):
         connection = self.http2()
         connection.send(CHAT, chat("wait", stream=True))
-        [call] = eventually(lambda: self.agent.heard("wait"), "the call")
+        [call] = eventually(lambda: self.agent.got("wait"), "the call")
         connection.close()
-        eventually(lambda: call.cancelled, "the cancellation")
+        eventually(lambda: call.was_abandoned, "the cancellation")
 
     def test_headers_over_the_limit(self):
         for url in [self.gateway.url, self.gateway.admin_url]:
@@ -153,7 +157,7 @@ class Both:
 
     def test_a_caller_that_stalls_is_cut_off(self):
         tls = {"tls": TLS} if "tls" in self.gateway.policy else {}
-        gateway = Gateway(self.stack, self.agent, **tls, timeouts={"caller": "300ms"})
+        gateway = self.new_gateway(self.stack, **tls, timeouts={"caller": "300ms"})
         url = gateway.start().url
         silent, halfway = connect(url.replace("https", "http")), connect(url, alpn=["h2"])
         halfway.sendall(b"PRI * HTTP/2.0\r\n")
@@ -164,12 +168,12 @@ class Both:
             with peer, suppress(ConnectionError):
                 while peer.recv(4096):
                     pass
-        self.assert_echo(gateway.client("2").post(CHAT, json=chat("hello")), "hello")
+        self.assert_echo(client_for(gateway, "2").post(CHAT, json=chat("hello")), "hello")
 
     def test_the_admin_listener(self):
         for version in VERSIONS:
             with self.subTest(version):
-                client = self.gateway.client(version, admin=True)
+                client = client_for(self.gateway, version, admin=True)
                 for path in ["/", "/api/usage", "/metrics"]:
                     reply = client.get(path)
                     self.assertEqual(reply.status_code, 200, path)
@@ -178,33 +182,33 @@ class Both:
         self.assertEqual((version, status), ("2", 200))
 
 
-class Encrypted(Both, Case):
+class Encrypted(Both, TransportCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
         admin = ADMIN | {"tls": TLS}
-        cls.gateway = Gateway(cls.shared, cls.agent, tls=TLS, admin=admin, limits=LIMITS).start()
+        cls.gateway = cls.new_gateway(cls.shared, tls=TLS, admin=admin, limits=LIMITS).start()
 
     def test_the_card_has_an_https_address(self):
-        card = self.gateway.client().get("/.well-known/agent-card.json").json()
+        card = client_for(self.gateway).get("/.well-known/agent-card.json").json()
         self.assertEqual(card["url"], f"{self.gateway.url}/a2a")
 
 
-class Plain(Both, Case):
+class Plain(Both, TransportCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.gateway = Gateway(cls.shared, cls.agent, admin=ADMIN, limits=LIMITS).start()
+        cls.gateway = cls.new_gateway(cls.shared, admin=ADMIN, limits=LIMITS).start()
 
     def test_streams_count_towards_max_connections(self):
-        gateway = Gateway(self.stack, self.agent, limits={"max_connections": 4}).start()
+        gateway = self.new_gateway(self.stack, limits={"max_connections": 4}).start()
         connection = self.http2(gateway)
         numbers = [connection.send(CHAT, chat("wait", stream=True)) for _ in range(10)]
         streams = [connection.streams[number] for number in numbers]
         connection.read_until(lambda: all(stream.status for stream in streams))
         self.assertLessEqual(len(self.agent.calls), 4)
         self.assertEqual({stream.status for stream in streams}, {200, 503})
-        self.agent.release.set()
+        self.agent.release_all()
         for number in numbers:
             connection.finish(number)
         eventually(lambda: connection.call(CHAT, chat("hello"))[0] == 200, "room")
@@ -223,7 +227,7 @@ class Plain(Both, Case):
         self.assertEqual(self.http2().call(CHAT, chat("hello"))[0], 200)
 
     def test_a_connection_with_one_request_counts_once(self):
-        gateway = Gateway(self.stack, self.agent, limits={"max_connections": 1}).start()
+        gateway = self.new_gateway(self.stack, limits={"max_connections": 1}).start()
         first = self.http2(gateway)
         self.assertEqual(first.call(CHAT, chat("hello"))[0], 200)
         second = self.http2(gateway)
@@ -231,14 +235,14 @@ class Plain(Both, Case):
         second.read_until(lambda: second.h2.last_stream is not None)
 
     def test_a_drain_finishes_streams_and_waits_for_no_idle_connection(self):
-        gateway = Gateway(self.stack, self.agent, admin=ADMIN, timeouts={"drain": "1h"}).start()
+        gateway = self.new_gateway(self.stack, admin=ADMIN, timeouts={"drain": "1h"}).start()
         idle, busy = self.http2(gateway), self.http2(gateway)
         self.enterContext(closing(Http2(gateway.admin_url))).call("/")
         idle.call("/healthz")
         number = busy.send(CHAT, chat("wait", stream=True))
         busy.read_until(lambda: busy.streams[number].body)
-        gateway.process.signal(signal.SIGTERM)
+        gateway.process.send_signal(signal.SIGTERM)
         busy.read_until(lambda: busy.h2.last_stream is not None)
-        self.agent.release.set()
+        self.agent.release_all()
         self.assertEqual(answer(busy.finish(number)[1]), "echo: wait")
         gateway.process.wait()

@@ -7,14 +7,16 @@ import tempfile
 from pathlib import Path
 
 import httpx
-from support.case import Case
-from support.gateway import CHAT, USHER, Gateway, chat
-from support.waiting import PATIENCE, eventually
+from harness.bodies import CHAT, chat
+from harness.gateway import USHER
+from harness.httpx_client import client_for
+from harness.transport_case import TransportCase
+from harness.waiting import PATIENCE, eventually
 
 BUILD = Path(__file__).resolve().parents[2] / "packaging/build"
 
 
-class Package(Case):
+class Package(TransportCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
@@ -43,7 +45,7 @@ class Package(Case):
 
     def test_the_sample_policy_serves_under_the_units_command(self):
         subprocess.check_output(["./usher", "check"], cwd=self.unpacked)
-        gateway = Gateway(self.stack)
+        gateway = self.new_gateway(self.stack)
         policy = (self.unpacked / "usher.yaml").read_text()
         for sample, ours in [
             ("127.0.0.1:8080", "127.0.0.1:0"),
@@ -52,11 +54,11 @@ class Package(Case):
         ]:
             self.assertIn(sample, policy)
             policy = policy.replace(sample, ours)
-        gateway.write({"usher.yaml": policy.encode()})
-        key = re.search(r"usk_\w+", gateway.output("keys", "create", "my-app"))[0]
+        gateway.write_files({"usher.yaml": policy.encode()})
+        key = re.search(r"usk_\w+", gateway.run("keys", "create", "my-app"))[0]
         unit = (self.unpacked / "usher.service").read_text().replace("/etc/usher/", "")
         arguments = re.search(r"^ExecStart=\S+ (.*)", unit, re.MULTILINE)[1].split()
-        client = gateway.start(arguments).client(key=key)
+        client = client_for(gateway.start(arguments), key=key)
         self.assert_echo(client.post(CHAT, json=chat("hello", "auto")), "hello")
 
     def test_the_demo_runs(self):

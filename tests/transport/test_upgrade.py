@@ -7,17 +7,19 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from support.case import Case
-from support.certificates import TLS
-from support.connections import Http1, Http2
-from support.gateway import ADMIN, ADMIN_KEY, CHAT, KEY, Gateway, answer, chat
-from support.load import Load
-from support.waiting import PATIENCE, eventually
+from harness.bodies import CHAT, answer, chat
+from harness.connections import Http1, Http2
+from harness.httpx_client import client_for
+from harness.load import Load
+from harness.policy import ADMIN, ADMIN_KEY, callers, room_for
+from harness.tls import TLS
+from harness.transport_case import TransportCase
+from harness.waiting import PATIENCE, eventually
 
 
-class Upgrade(Case):
+class Upgrade(TransportCase):
     def gateway(self, **sections):
-        return Gateway(self.stack, self.agent, **sections).install()
+        return self.new_gateway(self.stack, **sections).install()
 
     def senders(self, gateway):
         """Kept-alive connections of both versions, and a client that connects for each request."""
@@ -39,7 +41,7 @@ class Upgrade(Case):
         threads = ThreadPoolExecutor(1)
         reply = threads.submit(connection.call, CHAT, chat(text, stream=True))
         threads.shutdown(wait=False)
-        eventually(lambda: self.agent.heard(text), "the stream")
+        eventually(lambda: self.agent.got(text), "the stream")
 
         def finish():
             with closing(connection):
@@ -50,12 +52,12 @@ class Upgrade(Case):
     def assert_ledger_is_what_was_served(self, gateway):
         gateway.stop()
         rows = [(row["root"], row["outcome"], row["cost_usd"]) for row in gateway.ledger()]
-        served = [(call.request_id, "ok", "0.01") for call in self.agent.calls]
+        served = [(call.id, "ok", "1") for call in self.agent.calls]
         self.assertEqual(sorted(rows), sorted(served))
 
     def test_two_upgrades_under_load_lose_nothing(self):
-        callers = {"app": {"key": KEY, "budget": {"usd": 1000, "per": "lifetime"}}}
-        gateway = self.gateway(tls=TLS, admin=ADMIN | {"tls": TLS}, callers=callers).start()
+        limited = callers(app=room_for(100_000))
+        gateway = self.gateway(tls=TLS, admin=ADMIN | {"tls": TLS}, callers=limited).start()
         admin = self.enterContext(closing(Http1(gateway.admin_url, ADMIN_KEY)))
         watching = Load([lambda _: admin.call("/api/session")])
         old, streams = [], []
@@ -72,7 +74,7 @@ class Upgrade(Case):
                 )
                 load.wait_for(100)
             self.assertEqual([process.has_exited() for process in old], [False, False])
-            self.agent.release.set()
+            self.agent.release_all()
             for finish in streams:
                 finish()
             for process in old:
@@ -84,14 +86,14 @@ class Upgrade(Case):
             self.assertEqual(answer(result.body), f"echo: {result.text}")
         self.assertEqual(len(self.agent.calls), len(load.results) + len(streams))
         self.assert_ledger_is_what_was_served(gateway)
-        gateway.output("audit", "verify")
+        gateway.run("audit", "verify")
         self.assertEqual(gateway.complaints(), [])
         slowest = max(result.seconds for result in load.results)
         print(f"{len(load.results)} requests, the slowest {slowest:.2f} s", file=sys.stderr)
 
     def test_a_budget_holds_across_the_handover(self):
-        callers = {"app": {"key": KEY, "budget": {"usd": 0.20, "per": "lifetime"}}}
-        gateway = self.gateway(callers=callers).start()
+        limited = callers(app=room_for(20))
+        gateway = self.gateway(callers=limited).start()
         idle = [self.enterContext(closing(Http1(gateway.url))) for _ in range(8)]
         for connection in idle:
             self.assertEqual(connection.call(CHAT, chat("before"))[0], 200)
@@ -102,7 +104,7 @@ class Upgrade(Case):
         with Load(self.senders(gateway)) as load, ThreadPoolExecutor(len(idle)) as threads:
             last = threads.map(lambda connection: connection.call(CHAT, chat("late"))[0], idle)
             eventually(lambda: len(self.agent.calls) >= 20, "the other 9 calls")
-            self.agent.release.set()
+            self.agent.release_all()
             self.assertLessEqual(set(last), {200, 402})
             load.wait_for(50)
             for finish in streams:
@@ -116,18 +118,18 @@ class Upgrade(Case):
         self.assert_ledger_is_what_was_served(gateway)
 
     def test_a_budget_that_is_all_held_stays_so(self):
-        callers = {"app": {"key": KEY, "budget": {"usd": 0.03, "per": "lifetime"}}}
-        gateway = self.gateway(callers=callers).start()
+        limited = callers(app=room_for(3))
+        gateway = self.gateway(callers=limited).start()
         streams = [self.hold(gateway, Http1, f"wait {number}") for number in range(3)]
         with Load(self.senders(gateway)) as load:
             old = gateway.upgrade()
             # The load waits in the old process, and this call in the new one, for half of its time.
-            with closing(gateway.client()) as client:
+            with closing(client_for(gateway)) as client:
                 hasty = client.post(
                     CHAT, json=chat("hasty"), headers={"x-usher-timeout-ms": "4000"}
                 )
             self.assertEqual((hasty.status_code, load.results), (429, []))
-            self.agent.release.set()
+            self.agent.release_all()
             for finish in streams:
                 finish()
             gateway.wait_for(old.has_exited, "the old process to exit")
@@ -137,11 +139,11 @@ class Upgrade(Case):
 
     def test_tasks_and_keyed_requests_run_once(self):
         # One call at a time, so that the second task is still queued at the handover.
-        agents = {"echo": self.agent.section, "narrow": self.agent.section | {"max_concurrent": 1}}
+        agents = {"echo": self.agent.section(), "narrow": self.agent.section(max_concurrent=1)}
         gateway = self.gateway(agents=agents).start()
 
         def post(text, model, headers):
-            with closing(gateway.client()) as client:
+            with closing(client_for(gateway)) as client:
                 return client.post(CHAT, json=chat(text, model), headers=headers)
 
         texts, background = ["wait first", "wait second"], {"prefer": "respond-async"}
@@ -154,16 +156,16 @@ class Upgrade(Case):
             repeat = threads.submit(*keyed)
             with Load([lambda _: (post("hello", "echo", {}).status_code, "")]) as load:
                 load.wait_for(10)
-            self.agent.release.set()
+            self.agent.release_all()
         self.assert_echo(first.result(), "wait keyed")
         self.assert_echo(repeat.result(), "wait keyed")
         gateway.wait_for(old.has_exited, "the old process to exit")
 
-        client = gateway.client()
+        client = client_for(gateway)
         for task, text in zip(tasks, texts, strict=True):
             gateway.wait_for(lambda t=task: client.get(t).json()["state"] == "completed", text)
             self.assertEqual(client.get(task).json()["text"], f"echo: {text}")
-        self.assertEqual([len(self.agent.heard(text)) for text in [*texts, "wait keyed"]], [1] * 3)
+        self.assertEqual([len(self.agent.got(text)) for text in [*texts, "wait keyed"]], [1] * 3)
 
     def test_a_failed_upgrade_leaves_the_old_process_serving(self):
         gateway = self.gateway().start()
@@ -176,12 +178,13 @@ class Upgrade(Case):
         }
 
         def failures():
-            return [entry for entry in gateway.complaints() if "upgrade" in entry["message"]]
+            serious = [entry for entry in gateway.entries() if entry["level"] in ("WARN", "ERROR")]
+            return [entry for entry in serious if "upgrade" in entry["message"]]
 
         with Load(self.senders(gateway)) as load:
             for seen, (fault, cause) in enumerate(faults.items()):
                 cause()
-                gateway.process.signal(signal.SIGUSR2)
+                gateway.process.send_signal(signal.SIGUSR2)
                 gateway.wait_for(lambda seen=seen: failures()[seen:], f"word of one that {fault}")
                 load.wait_for(10)
             gateway.edit(version=1)
@@ -214,6 +217,6 @@ class Upgrade(Case):
     def test_the_store_still_takes_only_one_gateway(self):
         gateway = self.gateway().start()
         gateway.upgrade().wait()
-        second = gateway.run("serve")
+        second = gateway.command("serve")
         self.assertEqual(second.returncode, 1)
         self.assertIn("already serving", second.stderr)

@@ -6,7 +6,7 @@ from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import BaseModel
 
-from .gate import pass_gate
+from ..gate import pass_gate
 from .loopback import serve
 
 server = MCPServer("handbook", version="1.0.0", log_level="ERROR")

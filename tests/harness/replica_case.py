@@ -1,36 +1,37 @@
-"""The base of the tests: replicas that last as long as their class."""
+"""The base of the tests of replicas, which last as long as their class."""
 
-import atexit
-import signal
 import time
-import unittest
 from collections import Counter
-from contextlib import ExitStack
 from itertools import cycle, islice
 
-from .agents import ChatAgent
-from .replica import Replica
+from .case import Case
+from .gateway import Gateway
+from .policy import ADMIN, AUDIT_KEY
+from .processes import reserve_port
 from .stores import Redis, new_database
 from .waiting import PATIENCE, becomes, together
 
-signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+def make_replica(stack, policy, audit_key=AUDIT_KEY, **own):
+    """A gateway that keeps its ports over a restart. With a `storage`, it gets `audit_key` as its
+    `audit.key_file`, unless that is None."""
+    listen, admin = (f"127.0.0.1:{reserve_port(stack)}" for _ in range(2))
+    own, files = {"listen": listen, "admin": ADMIN | {"listen": admin}} | own, {}
+    if audit_key and "storage" in own:
+        own["audit"], files["audit.key"] = {"key_file": "audit.key"}, audit_key.encode()
+    return Gateway(stack, policy, files, **own)
 
 
-class Case(unittest.TestCase):
-    maxDiff = None
-
+class ReplicaCase(Case):
     @classmethod
     def setUpClass(cls):
-        cls.stack = cls.enterClassContext(ExitStack())
-        # unittest cleans nothing up when it is interrupted.
-        atexit.register(cls.stack.close)
-        cls.agent = ChatAgent(cls.stack)
+        super().setUpClass()
         cls.everyone = []
 
     @classmethod
     def new_replica(cls, policy, **own):
         """One that has not started. The agent `echo` is added to its policy."""
-        cls.everyone.append(replica := Replica(cls.stack, cls.with_echo(policy), **own))
+        cls.everyone.append(replica := make_replica(cls.shared, cls.with_echo(policy), **own))
         return replica
 
     @classmethod
@@ -42,10 +43,10 @@ class Case(unittest.TestCase):
         """Starts them together on an empty database, and waits until they know of each other."""
         cls.stores = {"storage": new_database(postgres and postgres.url)}
         if with_redis:
-            cls.redis = Redis(cls.stack)
+            cls.redis = Redis(cls.shared)
             cls.stores["redis"] = cls.redis.url
         cls.replicas = [cls.new_replica(policy, **cls.stores) for _ in range(count)]
-        together(Replica.start, cls.replicas)
+        together(Gateway.start, cls.replicas)
         for replica in cls.replicas:
             becomes(lambda replica=replica: replica.count("live"), count)
             if with_redis:

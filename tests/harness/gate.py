@@ -1,4 +1,4 @@
-"""Lets a test stop an agent in the middle of its answer, so that no test depends on timing."""
+"""Stops an agent of any process in the middle of its answer, so that no test depends on timing."""
 
 import asyncio
 from pathlib import Path
@@ -11,8 +11,18 @@ class Gate:
         self.folder = Path(folder)
         self.text = f"wait at {folder}"
 
+    @classmethod
+    def named_in(cls, text):
+        return cls(text.removeprefix("wait at ")) if text.startswith("wait at ") else None
+
+    def mark(self, event):
+        (self.folder / event).touch()
+
     def open(self):
-        (self.folder / "open").touch()
+        self.mark("open")
+
+    def is_open(self):
+        return (self.folder / "open").exists() or not self.folder.exists()
 
     def reached(self):
         return (self.folder / "reached").exists()
@@ -23,13 +33,12 @@ class Gate:
 
 async def pass_gate(text):
     """Returns at once unless `text` names a gate."""
-    if not text.startswith("wait at "):
+    if not (gate := Gate.named_in(text)):
         return
-    folder = Path(text.removeprefix("wait at "))
-    (folder / "reached").touch()
+    gate.mark("reached")
     try:
-        while folder.exists() and not (folder / "open").exists():
+        while not gate.is_open():
             await asyncio.sleep(0.01)
     except asyncio.CancelledError:
-        (folder / "cancelled").touch()
+        gate.mark("cancelled")
         raise

@@ -8,6 +8,8 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from .waiting import PATIENCE
+
 MODERN, LEGACY = "2026-07-28", "2025-11-25"
 REVISIONS = [MODERN, LEGACY]
 # Loading the certificates anew for each client would take longer than its calls.
@@ -40,9 +42,9 @@ async def _session(url, key, revision, options):
     # The modern client is left to find its revision unaided.
     mode = "legacy" if revision == LEGACY else "auto"
     headers = {"authorization": f"Bearer {key}"}
-    async with httpx2.AsyncClient(headers=headers, timeout=30, verify=TLS) as http:
+    async with httpx2.AsyncClient(headers=headers, timeout=2 * PATIENCE, verify=TLS) as http:
         transport = streamable_http_client(url, http_client=http)
-        async with Client(transport, mode=mode, read_timeout_seconds=10, **options) as client:
+        async with Client(transport, mode=mode, read_timeout_seconds=PATIENCE, **options) as client:
             yield client
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.tasks import TaskUpdater
 
-from .gate import pass_gate
+from ..gate import pass_gate
 
 
 class Executor(AgentExecutor):

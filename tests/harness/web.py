@@ -52,13 +52,13 @@ def events(lines):
 
 
 @contextmanager
-def opened(port, method, path, key=None, body=None, headers=None):
+def opened(url, method, path, key=None, body=None, headers=None):
     """A response whose body has not been read."""
     sent = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
     if key:
         sent["authorization"] = f"Bearer {key}"
     content = None if body is None else json.dumps(body).encode()
-    with closing(HTTPConnection("127.0.0.1", port, timeout=2 * PATIENCE)) as connection:
+    with closing(HTTPConnection(url.removeprefix("http://"), timeout=2 * PATIENCE)) as connection:
         connection.request(method, path, content, sent | (headers or {}))
         with connection.getresponse() as response:
             yield response
@@ -67,7 +67,3 @@ def opened(port, method, path, key=None, body=None, headers=None):
 def request(*arguments, **options):
     with opened(*arguments, **options) as response:
         return Reply(response.status, response.headers, response.read().decode())
-
-
-def rpc(method, params, id=1):
-    return {"jsonrpc": "2.0", "id": id, "method": method, "params": params}

@@ -8,6 +8,7 @@ from starlette.applications import Starlette
 from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
+from ..waiting import PATIENCE
 from .loopback import serve
 
 # Loading the certificates anew for each client would take longer than its call.
@@ -20,7 +21,7 @@ def relay(connect, operations, describe_error):
     async def lines(operation, url, key, stream, arguments):
         headers = {"authorization": f"Bearer {key}"} if key else {}
         try:
-            async with httpx.AsyncClient(headers=headers, timeout=10, verify=TLS) as http:
+            async with httpx.AsyncClient(headers=headers, timeout=PATIENCE, verify=TLS) as http:
                 client = await connect(url, http, stream)
                 async with aclosing(operations[operation](client, **arguments)) as results:
                     async for result in results:

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 from h2 import events
 from h2.connection import H2Connection
 
-from .certificates import client_context
-from .gateway import KEY
+from .policy import APP_KEY
+from .tls import client_context
 from .waiting import PATIENCE
 
 
@@ -29,7 +29,7 @@ def connect(url, context=None, alpn=()):
 class Http1(http.client.HTTPConnection):
     """Connects anew only after a reply has said `Connection: close`."""
 
-    def __init__(self, url, key=KEY):
+    def __init__(self, url, key=APP_KEY):
         super().__init__(urlsplit(url).netloc)
         self.url, self.key = url, key
 
@@ -73,7 +73,7 @@ class Graceful(H2Connection):
 class Http2:
     """Connects anew only after a GOAWAY, and repeats only what that says was never begun."""
 
-    def __init__(self, url, key=KEY):
+    def __init__(self, url, key=APP_KEY):
         self.url, self.key = url, key
         self.connect()
 

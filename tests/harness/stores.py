@@ -4,12 +4,11 @@ import os
 import pwd
 import shutil
 import signal
-import socket
 import subprocess
-import tempfile
 from pathlib import Path
 from uuid import uuid4
 
+from .processes import reserve_port, temporary_folder
 from .waiting import eventually
 
 # That of the role `guarded`. The role `usher` needs none, and `certified` needs a certificate.
@@ -18,18 +17,6 @@ ROLES = f"""CREATE ROLE guarded LOGIN PASSWORD '{PASSWORD}'
 CREATE ROLE certified LOGIN
 CREATE ROLE usher LOGIN CREATEDB IN ROLE guarded, certified
 """
-
-
-def temporary_folder(stack):
-    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="usher-replicas-")))
-
-
-def reserve_port(stack):
-    """A port that a server can take, leave and take again, and that nothing else is given."""
-    holder = stack.enter_context(socket.socket())
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
-    return holder.getsockname()[1]
 
 
 def postgres_program(name):
@@ -116,8 +103,12 @@ class Postgres(Server):
         }
         methods = {"usher": "trust", "guarded": "scram-sha-256"}
         if tls:
-            certificate, key = tls.issue("postgres")
-            files = {"ssl_cert_file": certificate, "ssl_key_file": key, "ssl_ca_file": tls.file}
+            own = tls.issue("127.0.0.1", subject="/CN=postgres")
+            files = {
+                "ssl_cert_file": own.file,
+                "ssl_key_file": own.key_file,
+                "ssl_ca_file": tls.file,
+            }
             for setting, file in files.items():
                 settings[setting] = shutil.copy(file, self.data)
                 self.hand_over(settings[setting])
@@ -153,12 +144,12 @@ class Redis(Server):
         if password:
             self.settings["requirepass"] = password
         if tls:
-            certificate, key = tls.issue("redis")
+            own = tls.issue("127.0.0.1", subject="/CN=redis")
             self.settings |= {
                 "port": 0,
                 "tls-port": self.port,
-                "tls-cert-file": certificate,
-                "tls-key-file": key,
+                "tls-cert-file": own.file,
+                "tls-key-file": own.key_file,
                 "tls-ca-cert-file": tls.file,
             }
         self.start()

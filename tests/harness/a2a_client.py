@@ -5,6 +5,8 @@ import urllib.request
 from dataclasses import dataclass
 from uuid import uuid4
 
+from .waiting import PATIENCE
+
 
 class A2aError(Exception):
     """What the official client raised, with the JSON-RPC code or HTTP status that it saw."""
@@ -75,7 +77,7 @@ class A2aClient:
 
     def results(self, operation, **arguments):
         body = json.dumps(self.settings | {"operation": operation, "arguments": arguments})
-        with urllib.request.urlopen(self.relay, body.encode(), timeout=15) as reply:
+        with urllib.request.urlopen(self.relay, body.encode(), timeout=2 * PATIENCE) as reply:
             for line in map(json.loads, reply):
                 if "error" in line:
                     raise A2aError(**line["error"])

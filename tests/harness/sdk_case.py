@@ -1,14 +1,15 @@
-"""The base of the tests that use the shared gateway."""
+"""The base of the tests that call the shared gateway with the official SDKs."""
 
-import tempfile
-import unittest
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from itertools import product
 
-from peers.gate import Gate
-
-from . import mcp
-from .a2a import A2aClient
+from . import mcp_client
+from .a2a_client import A2aClient
+from .bodies import user
+from .case import Case, new_stack
+from .gate import Gate
+from .policy import key_of
+from .processes import temporary_folder
 from .world import world
 
 A2A_VERSIONS = ["1.0", "0.3"]
@@ -31,39 +32,39 @@ def for_each(**choices):
     return decorate
 
 
-class Case(unittest.TestCase):
-    maxDiff = None
-
+class SdkCase(Case):
     @classmethod
     def setUpClass(cls):
+        super().setUpClass()
         cls.world = world()
         cls.url = cls.world.gateway.url
         cls.charges = {}
 
     def setUp(self):
-        self.stack = None
+        super().setUp()
         self.enterContext(self.new_caller())
 
     @contextmanager
     def new_caller(self, case=""):
         self.label = f"{self.id()} {case}"
-        self.key = next(self.world.unused_callers)
+        self.caller = next(self.world.unused_callers)
+        self.key = key_of(self.caller)
         outer = self.stack
-        with ExitStack() as self.stack:
+        with new_stack() as self.stack:
             try:
                 yield
             finally:
                 self.stack = outer
 
     def gate(self):
-        return Gate(self.stack.enter_context(tempfile.TemporaryDirectory()))
+        return Gate(temporary_folder(self.stack))
 
     def openai(self, key=None):
-        return self.world.openai.with_options(api_key=key or self.key)
+        return self.world.openai.with_options(base_url=f"{self.url}/v1", api_key=key or self.key)
 
     def chat(self, model, content, stream=False, **options):
         """Returns the answer's text and the reply's headers."""
-        messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
+        messages = user(content) if isinstance(content, str) else content
         raw = self.openai().chat.completions.with_raw_response.create(
             model=model, messages=messages, stream=stream, **options
         )
@@ -83,23 +84,25 @@ class Case(unittest.TestCase):
 
     def mcp(self, revision, agent="", key=None, **options):
         url = f"{self.url}/mcp/{agent}".rstrip("/")
-        return self.stack.enter_context(mcp.connect(url, key or self.key, revision, **options))
+        return self.stack.enter_context(
+            mcp_client.connect(url, key or self.key, revision, **options)
+        )
 
     def expect_charges(self, *agents, outcome="ok"):
         """This caller must have just these ledger rows when the class's tests end."""
-        self.charges[self.key] = (self.label, [(agent, outcome, "0.01") for agent in agents])
+        self.charges[self.caller] = (self.label, [(agent, outcome, "0.01") for agent in agents])
 
     @classmethod
     def tearDownClass(cls):
         """Reads the ledger once for all the tests, since that takes longer than most of them."""
-        found = {key: [] for key in cls.charges}
+        found = {caller: [] for caller in cls.charges}
         for call in cls.world.settled_calls() if found else []:
             if call["caller"] in found:
                 found[call["caller"]].append((call["agent"], call["outcome"], call["cost_usd"]))
         wrong = [
-            f"{label} was charged {found[key]}, not {expected}"
-            for key, (label, expected) in cls.charges.items()
-            if found[key] != expected
+            f"{label} was charged {found[caller]}, not {expected}"
+            for caller, (label, expected) in cls.charges.items()
+            if found[caller] != expected
         ]
         if wrong:
             raise AssertionError("\n".join(wrong))

@@ -1,16 +1,18 @@
 """One gateway and one set of agents, started when first needed and shared by every test."""
 
-import atexit
 import sys
-import tempfile
 import time
-from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
 import openai
 
-from .processes import Gateway, eventually, start_peer
+from .bodies import user
+from .gateway import Gateway
+from .openai_agent import OpenAiAgent
+from .policy import callers, key_of
+from .processes import WHOLE_RUN, start_peer, temporary_folder
+from .waiting import PATIENCE, eventually
 
 INSTALLED = Path(sys.prefix)
 NPM = INSTALLED / "npm/node_modules/@modelcontextprotocol"
@@ -33,6 +35,16 @@ SKILLS = [
     "files/read_text_file",
     "time/convert_time",
 ]
+# Each case takes a caller of its own, which tells its tasks and ledger rows from others'.
+NUMBERED = [f"caller-{number}" for number in range(400)]
+CALLERS = callers(
+    *NUMBERED,
+    "marker",
+    traveller={"agents": ["new"]},
+    reader={"tools": ["files/read_*", "time/*"]},
+    searcher={"tool_search": True},
+    broke={"budget": {"usd": 0, "per": "day"}},
+)
 
 
 def agents(urls, files):
@@ -72,49 +84,43 @@ class World:
     def __init__(self, stack):
         starting = {}
         for python, peers in [
-            (sys.executable, ["mcp_server", "a2a_agent_1", "a2a_client_1", "openai_agent"]),
+            (sys.executable, ["mcp_server", "a2a_agent_1", "a2a_client_1"]),
             (INSTALLED / "a2a-0.3/bin/python", ["a2a_agent_0_3", "a2a_client_0_3"]),
         ]:
             for peer in peers:
-                command = [python, "-m", f"peers.{peer}"]
-                starting[peer] = start_peer(stack, command, Path(__file__).parents[1])
+                command = [python, "-m", f"harness.peers.{peer}"]
+                starting[peer] = start_peer(stack, command)
         self.urls = {peer: url() for peer, url in starting.items()}
-        self.files = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
-
-        # Each case takes a caller of its own, which tells its tasks and ledger rows from others'.
-        names = [f"caller-{number}" for number in range(400)]
-        self.unused_callers = iter(names)
-        callers = {name: {} for name in names} | {
-            "marker": {},
-            "traveller": {"agents": ["new"]},
-            "reader": {"tools": ["files/read_*", "time/*"]},
-            "searcher": {"tool_search": True},
-            "broke": {"budget": {"usd": 0, "per": "day"}},
-        }
-        self.gateway = Gateway(
-            stack,
-            card={"name": "Test agents", "description": "Travel and more"},
-            callers={name: caller | {"key": name} for name, caller in callers.items()},
-            agents={
+        self.urls["openai_agent"] = OpenAiAgent(stack).url
+        self.files = temporary_folder(stack).resolve()
+        self.unused_callers = iter(NUMBERED)
+        policy = {
+            "card": {"name": "Test agents", "description": "Travel and more"},
+            "callers": CALLERS,
+            "agents": {
                 name: agent | {"price": PER_CALL}
                 for name, agent in agents(self.urls, str(self.files)).items()
             },
-        )
-        self.gateway.wait_for_skills(SKILLS, key="marker")
+        }
+        self.gateway = Gateway(stack, policy).start()
+        self.gateway.wait_for_skills(SKILLS, "marker")
         self.openai = stack.enter_context(
-            openai.OpenAI(base_url=f"{self.gateway.url}/v1", api_key="-", max_retries=0, timeout=10)
+            openai.OpenAI(
+                base_url=f"{self.gateway.url}/v1", api_key="-", max_retries=0, timeout=PATIENCE
+            )
         )
 
     def settled_calls(self):
         """The ledger is written in order, so once a last call shows, every earlier row does."""
-        completions = self.openai.with_options(api_key="marker").chat.completions
-        messages = [{"role": "user", "content": "marker"}]
-        last = completions.with_raw_response.create(model="chat", messages=messages).request_id
+        completions = self.openai.with_options(api_key=key_of("marker")).chat.completions
+        last = completions.with_raw_response.create(
+            model="chat", messages=user("marker")
+        ).request_id
 
         def settled():
             # Rows are stored in batches, and each look starts a process.
             time.sleep(0.2)
-            calls = self.gateway.calls()
+            calls = self.gateway.ledger()
             return any(call["root"] == last for call in calls) and calls
 
         return eventually(settled, "the ledger")
@@ -122,10 +128,8 @@ class World:
 
 @cache
 def _start():
-    stack = ExitStack()
-    atexit.register(stack.close)
     try:
-        return World(stack)
+        return World(WHOLE_RUN)
     except Exception as error:
         # Kept, so that each later test fails at once instead of starting everything again.
         return error

@@ -1,1 +1,0 @@
-"""What the tests of A2A and MCP share: the gateway, its peers, and ways to call them."""

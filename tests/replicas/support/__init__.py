@@ -1,1 +1,0 @@
-"""What the tests of replicas share: the stores, the replicas, and scripted agents."""
