@@ -52,13 +52,20 @@ class Takeover(ReplicaCase):
         cls.tasks["waiter"] = cls.b.submit("app", "after the lock", model="locked")
         cls.b.chat("orphaned").expect(429)
         # A dead replica stays listed only if the store knows of a call that it has in flight.
-        with_open_calls = "SELECT count(DISTINCT replica) FROM open_attempts"
-        becomes(lambda: sql(cls.stores["storage"], with_open_calls), "3")
+        for text in texts.values():
+            cls.wait_until_stored("open_attempts", "id", cls.agent.got(text)[0].id)
+        # Another replica can follow the A2A agent's task only if the store has its id.
+        cls.wait_until_stored("tasks", "record", cls.travel.task_of["work on"])
 
         victim.kill()
         cls.frozen.process.send_signal(signal.SIGSTOP)
         cls.early_repeat = meanwhile(cls.b.chat, "app", texts["key"], {"idempotency-key": "lost"})
         becomes(lambda: cls.a.count("dead"), 2)
+
+    @classmethod
+    def wait_until_stored(cls, table, column, id):
+        query = f"SELECT 1 FROM {table} WHERE {column} LIKE '%{id}%'"
+        eventually(lambda: sql(cls.stores["storage"], query), f"{id} to be in {table}")
 
     def finish(self, name):
         """Lets the agent answer, and checks that the task ends with that answer."""
