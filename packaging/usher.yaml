@@ -18,7 +18,7 @@ callers:
     rate: {requests: 600/min, concurrent: 20}
     budget: {usd: 50, per: month}
 
-# Replace this with your own: any server that speaks OpenAI chat, A2A or MCP.
+# Replace this with your own: any server that speaks OpenAI chat, Anthropic's Messages, A2A or MCP.
 agents:
   general:
     openai:

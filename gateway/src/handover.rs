@@ -20,8 +20,7 @@ use rustix::net::{
 };
 use sd_notify::NotifyState;
 use tokio::io::AsyncReadExt;
-
-use crate::store::Ownership;
+use usher_store::Ownership;
 
 const VARIABLE: &str = "USHER_HANDOVER";
 /// Long enough to download a model.
@@ -34,7 +33,7 @@ const MOST_DESCRIPTORS: usize = 8;
 
 /// What a process has that its successor needs.
 #[derive(Default)]
-pub(crate) struct Estate {
+pub(crate) struct InheritedFds {
     pub(crate) edge: Option<TcpListener>,
     pub(crate) admin: Option<TcpListener>,
     pub(crate) ownership: Option<Ownership>,
@@ -56,12 +55,12 @@ fn is_successor() -> bool {
     std::env::var_os(VARIABLE).is_some()
 }
 
-impl Estate {
+impl InheritedFds {
     /// It is empty unless another process has started this one.
     pub(crate) fn inherit() -> Result<Self> {
-        let mut estate = Self::default();
+        let mut inherited_fds = Self::default();
         if !is_successor() {
-            return Ok(estate);
+            return Ok(inherited_fds);
         }
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
         let (mut kinds, mut control) =
@@ -75,13 +74,13 @@ impl Estate {
             // Otherwise MCP servers' processes would keep the port and the store.
             fcntl_setfd(&descriptor, FdFlags::CLOEXEC)?;
             match kind {
-                EDGE => estate.edge = Some(descriptor.into()),
-                ADMIN => estate.admin = Some(descriptor.into()),
-                OWNERSHIP => estate.ownership = Some(Ownership(File::from(descriptor))),
+                EDGE => inherited_fds.edge = Some(descriptor.into()),
+                ADMIN => inherited_fds.admin = Some(descriptor.into()),
+                OWNERSHIP => inherited_fds.ownership = Some(Ownership(File::from(descriptor))),
                 _ => {}
             }
         }
-        Ok(estate)
+        Ok(inherited_fds)
     }
 
     /// Returns the new process's id once it serves. It is safe to cancel.

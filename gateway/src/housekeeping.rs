@@ -2,19 +2,14 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
-use crate::gateway::Gateway;
-use crate::store::Cutoffs;
+use usher_ledger::LedgerStore;
+use usher_pipeline::Services;
+use usher_store::Cutoffs;
+use usher_store::time::ago_ms;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 /// With a backlog, the ledger's writer still gets its turns.
 const PAUSE: Duration = Duration::from_millis(20);
-
-/// The time, in milliseconds since 1970, that was `age` ago.
-pub(crate) fn ago_ms(age: Duration) -> i64 {
-    Timestamp::now().as_millisecond().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX))
-}
 
 /// The allocator gives freed memory back to the system only while more is being freed, so a gateway
 /// would otherwise keep what its start or its last burst needed.
@@ -25,10 +20,10 @@ pub(crate) async fn keep_small() {
     }
 }
 
-pub(crate) async fn keep_tidy(gateway: &Gateway) {
+pub(crate) async fn keep_tidy(services: &Services) {
     let mut was_failing = false;
     loop {
-        let result = tidy(gateway).await;
+        let result = tidy(services).await;
         if let Err(error) = &result
             && !was_failing
         {
@@ -39,13 +34,13 @@ pub(crate) async fn keep_tidy(gateway: &Gateway) {
     }
 }
 
-async fn tidy(gateway: &Gateway) -> anyhow::Result<bool> {
-    if !gateway.peers.is_leader() {
+async fn tidy(services: &Services) -> anyhow::Result<bool> {
+    if !services.peers.is_leader() {
         return Ok(false);
     }
-    let retention = gateway.snapshot().policy.retention;
-    gateway.audit.prune(retention.audit).await?;
+    let retention = services.snapshot().policy.retention;
+    services.audit.prune(retention.audit).await?;
     let [now_ms, ledger_ms, text_ms] =
         [Duration::ZERO, retention.ledger, retention.text].map(ago_ms);
-    gateway.store.tidy(Cutoffs { now_ms, ledger_ms, text_ms }).await
+    services.store.tidy(Cutoffs { now_ms, ledger_ms, text_ms }).await
 }

@@ -11,20 +11,19 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
+use usher_admin::changes::{PolicyKeeper, first_policy, with_keyed_version};
+use usher_frontends::{Frontends, transport};
+use usher_ledger::audit::Audit;
+use usher_ledger::{Ledger, recovery};
+use usher_pipeline::fleet::{HealthChecker, Registry};
+use usher_pipeline::{IndexSpend, Services, Snapshot, Sources, heartbeat};
 use usher_policies::{Inputs, Policy};
+use usher_store::{Journals, Ownership, StateFolder, Store};
+use usher_tasks::Tasks;
 use uuid::Uuid;
 
-use crate::audit::Audit;
-use crate::changes::{PolicyKeeper, first_policy, with_keyed_version};
-use crate::fleet::{Registry, Scout};
-use crate::gateway::Gateway;
-use crate::handover::{self, Estate, listen};
-use crate::ledger::{Ledger, recovery};
-use crate::path::routing::IndexSpend;
-use crate::snapshot::{Snapshot, Sources};
-use crate::store::{Journals, Ownership, SqlStore, StateFolder, Store};
-use crate::telemetry::alerts;
-use crate::{admin, edge, housekeeping, replicas, tasks, transport};
+use crate::handover::{self, InheritedFds, listen};
+use crate::{alerts, housekeeping};
 
 /// `usher usage` owns the store for a moment when no gateway does.
 const OWNERSHIP_WAIT: Duration = Duration::from_secs(2);
@@ -52,12 +51,13 @@ impl StopSignals {
 pub(crate) struct Server {
     pub(crate) address: SocketAddr,
     pub(crate) admin_address: Option<SocketAddr>,
-    pub(crate) gateway: Arc<Gateway>,
+    pub(crate) services: Arc<Services>,
+    tasks: Tasks,
     keeper: Arc<PolicyKeeper>,
     /// The listeners and their connections.
     serving: TaskTracker,
     background: JoinSet<()>,
-    estate: Estate,
+    inherited_fds: InheritedFds,
     upgrades: Signal,
 }
 
@@ -65,7 +65,7 @@ impl Server {
     pub(crate) async fn start(path: &Path) -> anyhow::Result<Self> {
         let (hangups, upgrades) =
             (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
-        let (inherited, mut inputs) = (Estate::inherit()?, Inputs::default());
+        let (inherited, mut inputs) = (InheritedFds::inherit()?, Inputs::default());
         let policy = usher_policies::load(path, &mut inputs)?;
         let (process, storage) = (policy.process.clone(), policy.storage());
         let tls = transport::Listeners::load(&process)?;
@@ -73,38 +73,40 @@ impl Server {
         drop(rlimit::increase_nofile_limit(u64::MAX));
 
         // The file must exist before a link to it can be followed to its folder.
-        let store: Arc<dyn Store> = Arc::new(SqlStore::open(&storage).await?);
+        let store: Arc<Store> = Arc::new(Store::open(&storage).await?);
         let state = StateFolder::of(&storage);
         let (ownership, is_alone) = match inherited.ownership {
             _ if store.is_shared() => (None, false),
             Some(ownership) if ownership.is_of(&storage.path) => (Some(ownership), false),
             _ => (Some(own(&storage.path).await?), true),
         };
-        let journals = Journals::of(&*store, &storage).await?;
+        let journals = Journals::of(&store, &storage).await?;
         match is_alone {
-            true => recovery::settle_all(&*store, &journals).await?,
-            false => recovery::replay_left(&*store, &journals).await?,
+            true => recovery::settle_all(&store, &journals).await?,
+            false => recovery::replay_left(&store, &journals).await?,
         }
         let ledger =
             Ledger::open_in(journals, &Uuid::now_v7().to_string(), Arc::clone(&store)).await?;
         let audit = Audit::open(Arc::clone(&store), &state, storage.audit_key.as_deref()).await?;
-        let (policy, origin) = first_policy(policy, (path, &mut inputs), &*store, &audit).await?;
-        let (scout, registry) =
-            (Scout::new(&state)?, Registry::open(Arc::clone(&store), &audit).await?);
+        let (policy, origin) = first_policy(policy, (path, &mut inputs), &store, &audit).await?;
+        let (health_checker, registry) =
+            (HealthChecker::new(&state)?, Registry::open(Arc::clone(&store), &audit).await?);
         let sections = registry.sections();
         let policy = if sections.is_empty() { policy } else { policy.with(path, &sections)? };
         let policy = Policy { process: process.clone(), ..policy };
         let (policy, folder) = (Arc::new(with_keyed_version(policy, &audit)), state);
-        let scouting = Arc::clone(&scout);
+        let checker = Arc::clone(&health_checker);
         let build = move || {
-            let spend = Some(IndexSpend::Starting(&ledger));
-            let sources = Sources { state: &folder, previous: None, scout: Some(&scouting), spend };
+            let spend = Some(&ledger as &dyn IndexSpend);
+            let sources =
+                Sources { state: &folder, previous: None, health_checker: Some(&checker), spend };
             let snapshot = Snapshot::build(policy, sources);
             snapshot.map(|snapshot| (snapshot, ledger))
         };
         let (snapshot, ledger) = spawn_blocking(build).await??;
-        let gateway =
-            Arc::new(Gateway::new(snapshot, store, ledger, audit, scout, registry).await?);
+        let services = Arc::new(
+            Services::new(snapshot, store, ledger, audit, health_checker, registry).await?,
+        );
         // Bound after all that is slow, so that an open port means a gateway that can answer, and
         // before other replicas hear of this one or its policy, since it may fail.
         let listener = listen(inherited.edge, process.listen, "listen")?;
@@ -113,49 +115,62 @@ impl Server {
             .map(|address| listen(inherited.admin, address, "admin.listen"))
             .transpose()?;
         let address = listener.local_addr()?;
-        gateway.address.get_or_init(|| address);
+        let scheme = if tls.edge.is_some() { "https" } else { "http" };
+        services.origin.get_or_init(|| format!("{scheme}://{address}"));
         let admin_address = admin_listener.as_ref().map(TcpListener::local_addr).transpose()?;
         let admin = admin_listener.as_ref().map(TcpListener::try_clone).transpose()?;
-        let estate = Estate { edge: Some(listener.try_clone()?), admin, ownership };
+        let inherited_fds = InheritedFds { edge: Some(listener.try_clone()?), admin, ownership };
 
+        let frontends = Arc::new(Frontends::new(&services)?);
+        let tasks = frontends.tasks.clone();
         let mut background = JoinSet::new();
-        background.spawn(keep_books(Arc::clone(&gateway)));
-        if let Some(redis) = &gateway.limiter.redis {
+        background.spawn(keep_books(Arc::clone(&frontends)));
+        if let Some(redis) = &services.limiter.redis {
             redis.start().await;
         }
         if !is_alone {
-            drop(replicas::join(&gateway).await.context("cannot join the other processes")?);
+            drop(heartbeat::join(&services).await.context("cannot join the other processes")?);
         }
-        gateway.load_spend(&gateway.snapshot()).await;
+        services.load_spend(&services.snapshot()).await;
         let keeper =
-            PolicyKeeper::new(Arc::clone(&gateway), path.to_owned(), inputs, origin).await?;
+            PolicyKeeper::new(Arc::clone(&services), path.to_owned(), inputs, origin).await?;
 
         let serving = TaskTracker::new();
-        serving.spawn(edge::serve(listener, tls.edge, Arc::clone(&gateway), serving.clone()));
+        serving.spawn(usher_frontends::serve(listener, tls.edge, frontends, serving.clone()));
         if let Some(listener) = admin_listener {
             let listener = tokio::net::TcpListener::from_std(listener)?;
-            serving.spawn(admin::serve(
+            serving.spawn(usher_admin::serve(
                 listener,
                 tls.admin,
-                Arc::clone(&gateway),
+                tasks.clone(),
                 Arc::clone(&keeper),
                 serving.clone(),
             ));
         }
 
         background.spawn(Arc::clone(&keeper).keep_reloading(hangups));
-        background.spawn(keep_house(Arc::clone(&gateway), Arc::clone(&keeper)));
+        background.spawn(keep_house(tasks.clone(), Arc::clone(&keeper)));
 
-        let version = &*gateway.snapshot().policy.version;
+        let version = &*services.snapshot().policy.version;
         tracing::info!(%address, admin = admin_address.map(|address| address.to_string()), version, pid = std::process::id(), "listening");
         handover::announce_readiness();
-        Ok(Self { address, admin_address, gateway, keeper, serving, background, estate, upgrades })
+        Ok(Self {
+            address,
+            admin_address,
+            services,
+            tasks,
+            keeper,
+            serving,
+            background,
+            inherited_fds,
+            upgrades,
+        })
     }
 
     /// Serves until a signal, then drains. A second signal cuts the drain short.
     pub(crate) async fn run(mut self, mut stop: StopSignals) -> anyhow::Result<()> {
-        let gateway = Arc::clone(&self.gateway);
-        let trackers = [&self.serving, &gateway.detached, &gateway.tasks.runners];
+        let services = Arc::clone(&self.services);
+        let trackers = [&self.serving, &services.shutdown.detached, self.tasks.runners()];
         let idle = async || {
             for tracker in trackers {
                 tracker.close();
@@ -163,9 +178,9 @@ impl Server {
             }
         };
         let succeeded = async {
-            await_successor(&gateway, &self.estate, &mut self.upgrades).await;
-            gateway.leaving.cancel();
-            (self.estate.edge, self.estate.admin) = (None, None);
+            await_successor(&services, &self.inherited_fds, &mut self.upgrades).await;
+            services.shutdown.leaving.cancel();
+            (self.inherited_fds.edge, self.inherited_fds.admin) = (None, None);
             idle().await;
         };
         let has_failed = tokio::select! {
@@ -175,27 +190,27 @@ impl Server {
             _ = self.background.join_next() => true,
         };
         tracing::info!("draining");
-        self.gateway.draining.cancel();
-        (self.estate.edge, self.estate.admin) = (None, None);
+        self.services.shutdown.draining.cancel();
+        (self.inherited_fds.edge, self.inherited_fds.admin) = (None, None);
         tokio::select! {
-            _ = timeout(self.gateway.snapshot().policy.edge.drain, idle()) => {}
+            _ = timeout(self.services.snapshot().policy.edge.drain, idle()) => {}
             () = stop.next() => {}
         }
-        self.gateway.aborting.cancel();
+        self.services.shutdown.aborting.cancel();
         drop(timeout(ABORT_WAIT, idle()).await);
 
         self.keeper.history_stored().await;
         // Flushed while its writer still runs, since stopping that in mid-write could count a batch twice.
-        let listed = self.gateway.requests.flush().await;
+        let listed = self.services.requests.flush().await;
         self.background.shutdown().await;
-        drop(timeout(ABORT_WAIT, self.gateway.snapshot().close()).await);
-        let audited = self.gateway.audit.close().await;
-        self.gateway
+        drop(timeout(ABORT_WAIT, self.services.snapshot().close()).await);
+        let audited = self.services.audit.close().await;
+        self.services
             .ledger
             .retire()
             .await
             .context("the last records stay in the journal until the next start")?;
-        spawn_blocking(move || gateway.traces.close()).await?;
+        spawn_blocking(move || services.traces.close()).await?;
         listed.and(audited).context("the last requests or audit entries were not stored")?;
         anyhow::ensure!(!has_failed, "a background task crashed");
         tracing::info!("stopped");
@@ -204,12 +219,12 @@ impl Server {
 }
 
 /// Returns once an upgrade has brought a new process that is serving.
-async fn await_successor(gateway: &Gateway, estate: &Estate, upgrades: &mut Signal) {
+async fn await_successor(services: &Services, inherited_fds: &InheritedFds, upgrades: &mut Signal) {
     loop {
         upgrades.recv().await;
         let upgrade = async {
-            let _company = replicas::join(gateway).await?;
-            estate.hand_over().await
+            let _membership = heartbeat::join(services).await?;
+            inherited_fds.hand_over().await
         };
         match upgrade.await {
             Ok(pid) => return tracing::info!(pid, "a new process has taken over"),
@@ -221,33 +236,36 @@ async fn await_successor(gateway: &Gateway, estate: &Estate, upgrades: &mut Sign
 }
 
 /// What limits depend on, and so must run before the first request. None of it ever ends.
-async fn keep_books(gateway: Arc<Gateway>) {
+async fn keep_books(frontends: Arc<Frontends>) {
+    let services = &frontends.tasks.services;
+    let deliver = |message| frontends.deliver(message);
     tokio::join!(
-        gateway.ledger.keep_folding(),
-        gateway.limiter.local.keep_leasing(&*gateway.ledger),
-        OptionFuture::from(gateway.limiter.redis.as_ref().map(|redis| redis.keep_in_touch())),
-        replicas::keep_in_touch(&gateway),
+        services.ledger.keep_folding(),
+        services.limiter.local.keep_leasing(&*services.ledger),
+        OptionFuture::from(services.limiter.redis.as_ref().map(|redis| redis.keep_in_touch())),
+        heartbeat::keep_in_touch(services, &deliver),
     );
 }
 
 /// All else that runs beside the requests. None of it ever ends.
-async fn keep_house(gateway: Arc<Gateway>, keeper: Arc<PolicyKeeper>) {
+async fn keep_house(tasks: Tasks, keeper: Arc<PolicyKeeper>) {
+    let services = &tasks.services;
     tokio::join!(
-        gateway.requests.keep_flushing(),
-        gateway.audit.keep_flushing(),
-        gateway.keep_up_with_store(),
-        gateway.keep_key_sets_fresh(),
-        gateway.notes.keep_releasing(),
+        services.requests.keep_flushing(),
+        services.audit.keep_flushing(),
+        services.keep_up_with_store(),
+        services.keep_key_sets_fresh(),
+        services.kv.keep_releasing(),
         keeper.keep_history(),
         keeper.keep_looking(),
         keeper.keep_up_with_agents(),
         keeper.keep_following(),
-        tasks::keep_resuming(&gateway),
-        tasks::keep_handing_on(&gateway),
-        tasks::keep_calling_back(&gateway),
-        housekeeping::keep_tidy(&gateway),
+        tasks.keep_resuming(),
+        tasks.keep_handing_on(),
+        tasks.keep_calling_back(),
+        housekeeping::keep_tidy(services),
         housekeeping::keep_small(),
-        alerts::keep_announcing(&gateway),
+        alerts::keep_announcing(services),
     );
 }
 

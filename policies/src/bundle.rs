@@ -11,7 +11,7 @@ use crate::edit::fields;
 use crate::yaml::Document;
 use crate::{Inputs, Policy, PolicyError, Registrations, parse_with};
 
-/// It may hold secrets. Its paths are relative to the policy's folder. The store keeps it as JSON.
+/// A policy's text and files. It may hold secrets. Its paths are relative to the policy's folder. The store keeps it as JSON.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bundle {
     pub(crate) text: String,
@@ -24,7 +24,8 @@ impl Bundle {
     pub fn of(policy: &Policy) -> Self {
         Self {
             text: policy.text.expose_secret().to_owned(),
-            ..policy.inputs.bundle(&policy.folder)
+            files: policy.inputs.shared_files(&policy.folder),
+            folders: policy.inputs.listings(&policy.folder),
         }
     }
 
@@ -41,11 +42,11 @@ impl Bundle {
         inputs: &mut Inputs,
         registrations: &Registrations,
     ) -> Result<Policy, PolicyError> {
-        inputs.stand_in(self, path.parent().unwrap_or(Path::new("")));
+        inputs.preload(&self.files, &self.folders, path.parent().unwrap_or(Path::new("")));
         parse_with(&self.text, path, inputs, registrations)
     }
 
-    /// A hash of what it means to all replicas. Comments, layout, the order of keys and local keys
+    /// A hash of the content that all replicas share. Comments, layout, the order of keys and local keys
     /// play no part.
     pub fn fingerprint(&self) -> String {
         let document = Document::parse(&self.text).ok();

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use usher_agents::mcp::Patterns;
-use usher_router::AgentSet;
+use usher_protocol::mcp::Patterns;
+use usher_router_config::AgentSet;
 
 use crate::{Account, Limits, Scope};
 
@@ -97,7 +97,7 @@ pub struct Token {
 }
 
 impl Token {
-    /// One that names its end user.
+    /// A token that names its end user.
     pub fn from_issuer(issuer: &str) -> Self {
         Self { issuer: issuer.into(), subject: None, is_from_first_issuer: false }
     }
@@ -129,7 +129,7 @@ impl Identity {
         self.caller.name()
     }
 
-    /// The end user. A credential's word outranks the request's.
+    /// The end user. One named by the credential overrides one named by the request.
     pub fn user<'a>(&'a self, claimed: Option<&'a str>) -> Option<&'a str> {
         self.verified_user.as_deref().or(claimed)
     }

@@ -1,6 +1,6 @@
 //! The files behind a policy.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
@@ -9,8 +9,6 @@ use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::Bundle;
-
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// The files that a policy was read from, as they were then.
@@ -18,7 +16,7 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 pub struct Inputs {
     stamps: Vec<(PathBuf, Option<[i64; 6]>)>,
     contents: Arc<Contents>,
-    /// Whether `contents` stand in for the disk.
+    /// Whether reads are served from `contents` before the disk.
     is_replay: bool,
 }
 
@@ -26,8 +24,8 @@ pub struct Inputs {
 struct Contents {
     files: HashMap<PathBuf, SecretString>,
     folders: HashMap<PathBuf, Vec<PathBuf>>,
-    /// The files that go into no [`Bundle`].
-    own: HashSet<PathBuf>,
+    /// The files that are local to this replica, and so are not shared with the others.
+    local: HashSet<PathBuf>,
 }
 
 impl PartialEq for Inputs {
@@ -39,7 +37,7 @@ impl PartialEq for Inputs {
 impl Eq for Inputs {}
 
 impl Inputs {
-    /// Inputs that give each file as it was read for these, whatever has become of it.
+    /// Inputs that serve each file as it was first read, even if it has changed since.
     pub(crate) fn replay(&self) -> Self {
         Self { stamps: Vec::new(), contents: Arc::clone(&self.contents), is_replay: true }
     }
@@ -62,38 +60,44 @@ impl Inputs {
         self.stamps.extend(other.stamps.iter().filter(|stamp| !known.contains(stamp)).cloned());
     }
 
-    pub(crate) fn bundle(&self, folder: &Path) -> Bundle {
-        let relative = |path: &PathBuf| path.strip_prefix(folder).unwrap_or(path).to_owned();
-        let Contents { files, folders, own } = &*self.contents;
-        let files = files.iter().filter(|(path, _)| !own.contains(*path));
-        let listing = |(path, entries): (_, &Vec<_>)| {
-            (relative(path), entries.iter().map(relative).collect())
-        };
-        Bundle {
-            text: String::new(),
-            files: files
-                .map(|(path, text)| (relative(path), text.expose_secret().to_owned()))
-                .collect(),
-            folders: folders.iter().map(listing).collect(),
-        }
+    /// The text of each file that replicas share, by its path relative to `folder`.
+    pub(crate) fn shared_files(&self, folder: &Path) -> BTreeMap<PathBuf, String> {
+        let Contents { files, local, .. } = &*self.contents;
+        let shared = files.iter().filter(|(path, _)| !local.contains(*path));
+        shared
+            .map(|(path, text)| (relative(path, folder), text.expose_secret().to_owned()))
+            .collect()
     }
 
-    /// Has a bundle's files stand in for those in `folder`.
-    pub(crate) fn stand_in(&mut self, bundle: &Bundle, folder: &Path) {
-        let (contents, place) =
-            (Arc::make_mut(&mut self.contents), |path: &PathBuf| folder.join(path));
+    /// The entries of each folder that was listed, with all paths relative to `folder`.
+    pub(crate) fn listings(&self, folder: &Path) -> BTreeMap<PathBuf, Vec<PathBuf>> {
+        let listing = |(path, entries): (&PathBuf, &Vec<PathBuf>)| {
+            (relative(path, folder), entries.iter().map(|entry| relative(entry, folder)).collect())
+        };
+        self.contents.folders.iter().map(listing).collect()
+    }
+
+    /// Serves these files and listings, whose paths are relative to `folder`, in place of the disk.
+    pub(crate) fn preload(
+        &mut self,
+        files: &BTreeMap<PathBuf, String>,
+        listings: &BTreeMap<PathBuf, Vec<PathBuf>>,
+        folder: &Path,
+    ) {
+        let contents = Arc::make_mut(&mut self.contents);
+        let resolve = |path: &PathBuf| folder.join(path);
         contents
             .files
-            .extend(bundle.files.iter().map(|(path, text)| (place(path), text.as_str().into())));
+            .extend(files.iter().map(|(path, text)| (resolve(path), text.as_str().into())));
         let listing =
-            |(path, entries): (_, &Vec<_>)| (place(path), entries.iter().map(place).collect());
-        contents.folders.extend(bundle.folders.iter().map(listing));
+            |(path, entries): (_, &Vec<_>)| (resolve(path), entries.iter().map(resolve).collect());
+        contents.folders.extend(listings.iter().map(listing));
         self.is_replay = true;
     }
 
-    /// Reads a file of which each replica has its own.
-    pub(crate) fn read_own(&mut self, path: &Path) -> io::Result<String> {
-        Arc::make_mut(&mut self.contents).own.insert(path.to_owned());
+    /// Reads a file that is local to this replica.
+    pub(crate) fn read_local(&mut self, path: &Path) -> io::Result<String> {
+        Arc::make_mut(&mut self.contents).local.insert(path.to_owned());
         self.read(path)
     }
 
@@ -126,6 +130,10 @@ impl Inputs {
         Arc::make_mut(&mut self.contents).files.insert(path.to_owned(), text.as_str().into());
         Ok(text)
     }
+}
+
+fn relative(path: &Path, folder: &Path) -> PathBuf {
+    path.strip_prefix(folder).unwrap_or(path).to_owned()
 }
 
 fn stamp(path: &Path) -> Option<[i64; 6]> {

@@ -1,15 +1,16 @@
 //! Usher's policy: who may call, what they may reach, and how much they may spend.
 //!
 //! [`file`] is the policy as people write it. [`load`] checks it whole and compiles it into a
-//! [`Policy`], which never changes. The counters that outlive a policy are in [`limiter`].
+//! [`Policy`], which never changes. It is plain data, and builds no client.
 
+pub mod backend;
 pub mod edit;
 pub mod file;
 pub mod jwt;
-pub mod limiter;
 pub mod workflow;
 
 mod bundle;
+mod claims;
 mod compile;
 mod identity;
 mod inputs;
@@ -24,11 +25,13 @@ mod price;
 mod problem;
 mod public;
 mod registered;
+mod role;
 mod roster;
 mod skill_file;
 mod skills;
 mod storage;
 mod tasks;
+mod terms;
 mod units;
 mod window;
 mod yaml;
@@ -39,7 +42,7 @@ pub use inputs::Inputs;
 pub use limits::{Account, Budget, Limits, Scope, ScopeKind, Spend};
 pub use load::{load, load_storage, load_with, parse, parse_with};
 pub use money::Usd;
-pub use operator::{Operator, Operators, Role};
+pub use operator::{Operator, Operators};
 pub use outline::Outline;
 pub use oversight::{Alerts, Collector, Retention};
 pub use policy::{Agent, EdgeLimits, ListenerTls, Policy, ProcessSettings};
@@ -47,10 +50,11 @@ pub use price::{Model, Price};
 pub use problem::{PolicyError, Problem};
 pub use public::Public;
 pub use registered::Registrations;
+pub use role::Role;
 pub use roster::{CallerChange, CallerRef, Credentials, Roster};
-pub use skills::{Schemas, Terms};
 pub use storage::{Storage, StoreUrl};
 pub use tasks::{Callbacks, HostPattern, TaskCapacity, TaskSettings};
+pub use terms::{Schemas, Terms};
 pub use units::{Address, Age, ByteCount, Percent, Rate, Wait, Zone};
 pub use window::{Calendar, Period, Window};
 

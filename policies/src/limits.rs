@@ -55,7 +55,7 @@ impl Budget {
             && self.usd.is_none_or(|_| amount.usd <= left.usd)
     }
 
-    /// What `used` leaves. A unit with no limit reads as zero.
+    /// What remains after `used`. A unit with no limit reads as zero.
     pub fn left(&self, used: Spend) -> Spend {
         self.limit() - used
     }
@@ -99,7 +99,7 @@ pub struct Limits {
 
 impl Limits {
     /// Whether `amount` has any of a unit that a budget limits.
-    pub(crate) fn counts(&self, amount: Spend) -> bool {
+    pub fn counts(&self, amount: Spend) -> bool {
         self.budgets.iter().any(|budget| !budget.has_room(budget.limit(), amount))
     }
 }
@@ -154,7 +154,7 @@ impl ScopeKind {
     }
 }
 
-/// Whose counters. They survive any change of policy that keeps the scope's kind and name.
+/// Identifies a set of counters. They survive any change of policy that keeps the scope's kind and name.
 #[derive(Debug, Clone)]
 pub struct Scope {
     /// What kind of thing it is.
@@ -201,7 +201,7 @@ impl Scope {
 
     /// One caller's end user. Requests that name no user share one scope.
     pub fn user(caller: &str, user: Option<&str>) -> Self {
-        // No name may pass for that of an issuer's user.
+        // A claimed name must not collide with that of an issuer's user.
         let user = user.unwrap_or_default().replace(" (issuer:", " ((issuer:");
         Self::new(ScopeKind::User, format!("{caller}/{user}"))
     }
@@ -218,7 +218,7 @@ impl Scope {
     }
 
     /// The caller whose end user this is, if it is one.
-    pub(crate) fn caller_of_user(&self) -> Option<&str> {
+    pub fn caller_of_user(&self) -> Option<&str> {
         self.name.split('/').next().filter(|_| self.kind == ScopeKind::User)
     }
 }

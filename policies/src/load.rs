@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use secrecy::ExposeSecret;
 use serde::Deserialize;
-use usher_router::Mistake;
+use usher_router_config::Mistake;
 
 use crate::compile::Compiler;
 use crate::edit::pasted_tokens;
@@ -88,7 +88,8 @@ pub fn load_storage(path: &Path) -> Result<Storage, PolicyError> {
     }
 
     let refuse = |problems| PolicyError { file: path.to_owned(), problems };
-    let (folder, inputs) = (path.parent().unwrap_or(Path::new("")), &mut Inputs::default());
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let inputs = &mut Inputs::default();
     let document =
         Document::parse(&read_policy(path, inputs)?).map_err(|problem| refuse(vec![problem]))?;
     let from_file = env_file(&document, folder, inputs).unwrap_or_default();
@@ -107,7 +108,7 @@ pub fn load_storage(path: &Path) -> Result<Storage, PolicyError> {
 }
 
 fn read_policy(path: &Path, inputs: &mut Inputs) -> Result<String, PolicyError> {
-    inputs.read_own(path).map_err(|error| {
+    inputs.read_local(path).map_err(|error| {
         let message = match error.kind() {
             io::ErrorKind::NotFound => "there is no such file; `usher init` writes one".to_owned(),
             io::ErrorKind::InvalidData => "this is not UTF-8 text; save it as UTF-8".to_owned(),
@@ -139,8 +140,8 @@ fn env_file(
             format_args!("{}: {cause}", path.display()),
         )])
     };
-    let text = inputs.read_own(&path).map_err(|error| refuse(error.to_string()))?;
-    // The library would expand `$name` to nothing, and so shorten a key without a word.
+    let text = inputs.read_local(&path).map_err(|error| refuse(error.to_string()))?;
+    // The library would expand `$name` to nothing, and so silently shorten a key.
     let has_bare_dollar = |line: &str| {
         let value = line
             .split_once('=')

@@ -2,23 +2,11 @@
 
 use std::collections::HashMap;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::KeyHash;
 use crate::file::RolesSection;
 use crate::jwt::{Issuer, TokenError, names};
-
-/// What an operator may do.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    /// Everything.
-    Admin,
-    /// Read all but recorded text, and change nothing.
-    ReadOnly,
-}
+use crate::{KeyHash, Role};
 
 /// The sender of a request to the admin listener.
 #[derive(Debug, Clone)]
@@ -34,13 +22,13 @@ pub struct Operator {
 pub struct Operators {
     /// Those who have a key.
     pub keys: HashMap<KeyHash, Operator>,
-    /// The issuers of the others' tokens. A caller's issuer is not one of them.
+    /// The issuers of operators' tokens. Callers' issuers are not trusted here.
     pub issuers: Vec<Issuer>,
     pub(crate) roles: RolesSection,
 }
 
 impl Operators {
-    /// Who the verified `claims` of `issuer` say this is.
+    /// The operator that verified `claims` from `issuer` name.
     pub fn identify(&self, issuer: &Issuer, claims: &Value) -> Result<Operator, TokenError> {
         let held = names(claims, Some(self.roles.claim.as_deref().unwrap_or("groups")));
         let mut roles =

@@ -1,13 +1,13 @@
-//! What is kept, and who is told.
+//! Settings for retention, tracing and budget alerts.
 
 use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
 
 use secrecy::SecretString;
-use usher_agents::http::AgentUrl;
 
 use crate::Percent;
+use crate::backend::AgentUrl;
 
 /// How long each kind of record is kept.
 #[derive(Debug, Clone, Copy)]

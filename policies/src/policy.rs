@@ -9,13 +9,11 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 use secrecy::SecretString;
-use usher_agents::Protocol;
-use usher_agents::buffer::BufferLimits;
-use usher_agents::http::Timeouts;
-use usher_agents::http::tls::ClientTls;
-use usher_agents::pool::{HealthSettings, PoolConfig};
-use usher_router::{AgentSet, AgentSkills, RoutingConfig};
+use usher_protocol::Protocol;
+use usher_protocol::buffer::BufferLimits;
+use usher_router_config::{AgentSet, AgentSkills, RoutingConfig};
 
+use crate::backend::{HealthSettings, PoolConfig, Timeouts};
 use crate::jwt::Issuer;
 use crate::workflow::Workflow;
 use crate::{
@@ -62,11 +60,11 @@ pub struct Policy {
     pub teams: IndexMap<String, Account>,
     /// The agents, in file order. The router refers to them by position.
     pub agents: Vec<Agent>,
-    /// Those that are not internal.
+    /// The agents that are not internal.
     pub open_agents: AgentSet,
     /// The registered agents that do not fit this policy, and why.
     pub left_out: BTreeMap<String, Vec<Problem>>,
-    /// When an endpoint is taken out, and how often agents are looked at.
+    /// When an endpoint is ejected, and how often agents are probed.
     pub health: HealthSettings,
     /// The most agents in a chain of calls.
     pub max_call_depth: usize,
@@ -128,7 +126,7 @@ pub struct ProcessSettings {
     pub admin_listen: Option<SocketAddr>,
     /// The certificate of `listen`.
     pub tls: Option<ListenerTls>,
-    /// That of `admin_listen`.
+    /// The certificate of `admin_listen`.
     pub admin_tls: Option<ListenerTls>,
     /// The SQLite file, unless there is `postgres`.
     pub storage: PathBuf,
@@ -197,13 +195,11 @@ pub struct Agent {
     pub protocol: Protocol,
     /// Its endpoints.
     pub pool: PoolConfig,
-    /// Its own certificates.
-    pub tls: Option<ClientTls>,
     /// Its steps, if it is a workflow.
     pub workflow: Option<Arc<Workflow>>,
     /// What the policy says of its skills, by name.
     pub terms: HashMap<String, Terms>,
-    /// The position of the agent that takes over while this one is out.
+    /// The position of the agent that takes over while this one is unavailable.
     pub fallback: Option<usize>,
     /// Whether its calls are safe to run twice.
     pub is_idempotent: bool,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use usher_agents::Usage;
+use usher_protocol::Usage;
 
 use crate::Usd;
 
@@ -23,7 +23,7 @@ pub struct Price {
     pub per_call: Usd,
 }
 
-/// A model that callers may ask an agent for. What it leaves unsaid is as for the agent.
+/// A model that callers may ask an agent for. Unset fields fall back to the agent's.
 #[derive(Debug, Default)]
 pub struct Model {
     /// What it charges.

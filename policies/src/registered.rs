@@ -20,7 +20,8 @@ pub(crate) fn add(
     folder: &Path,
     registrations: &Registrations,
 ) -> Policy {
-    let (stated, mut left_out) = (file.agents.len(), BTreeMap::<String, Vec<Problem>>::new());
+    let stated = file.agents.len();
+    let mut left_out = BTreeMap::<String, Vec<Problem>>::new();
     for (name, text) in registrations {
         let taken = || vec![Problem::with_file("the policy has an agent of this name")];
         match if file.agents.contains_key(name) { Err(taken()) } else { read(name, text) } {
@@ -39,10 +40,11 @@ pub(crate) fn add(
         }
         let is_registered = |name: &&String| file.agents.get_index_of(*name) >= Some(stated);
         for mistake in compiler.mistakes {
-            let culprit = mistake.path.get(1).filter(is_registered).or(file.agents.keys().last());
+            let agent_at_fault =
+                mistake.path.get(1).filter(is_registered).or(file.agents.keys().last());
             let path = mistake.path.get(2..).unwrap_or_default().join(".");
             let problem = Problem { path, ..Problem::with_file(mistake.message) };
-            left_out.entry(culprit.cloned().unwrap_or_default()).or_default().push(problem);
+            left_out.entry(agent_at_fault.cloned().unwrap_or_default()).or_default().push(problem);
         }
         let mut position = 0;
         file.agents.retain(|name, _| {
@@ -53,16 +55,16 @@ pub(crate) fn add(
     Policy { left_out, ..policy }
 }
 
-/// Whoever registers an agent may not run a program, or read the machine's files or variables.
+/// Parses a registered agent's section, which may not name a command, a file or a variable.
 fn read(name: &str, text: &str) -> Result<AgentSection, Vec<Problem>> {
     let not_keys = |_| vec![Problem::with_file("expected an agent's keys, such as `a2a`")];
     let mut document = Document::parse(text).map_err(not_keys)?;
     let leaves = document.leaves();
-    let reaching = leaves.iter().find(|leaf| {
+    let forbidden = leaves.iter().find(|leaf| {
         let path = [&["agents", name], &leaf.keys()[..]].concat();
         has_reference(&leaf.value) || fields::names_a_file(&path) || fields::is_fixed(&path)
     });
-    match reaching {
+    match forbidden {
         Some(leaf) => {
             Err(vec![leaf.problem("only the policy can name a command, a variable or a file")])
         }

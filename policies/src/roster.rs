@@ -13,7 +13,7 @@ use crate::{Account, Caller, Policy, Scope, ScopeKind};
 /// The callers of one policy, by name, each with a fingerprint of every credential that it holds.
 pub type Credentials = BTreeMap<String, BTreeSet<String>>;
 
-/// Every caller that there has been. The store keeps it as JSON.
+/// Every caller, past and present. The store keeps it as JSON.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Roster {
     /// Oldest first.
@@ -58,7 +58,7 @@ pub enum CallerChange {
     Inherited {
         /// Whose past spend is copied. It keeps its own.
         from: CallerRef,
-        /// Who takes that spend on.
+        /// The caller that inherits that spend.
         to: CallerRef,
         /// Whether the two have some spend in common already, so that a sum would count it twice.
         overlaps: bool,
@@ -85,7 +85,7 @@ impl Roster {
         present.map(|entry| (entry.name.as_str(), entry.id.as_str())).collect()
     }
 
-    /// Moves on to a policy with these callers. Doing so again changes nothing.
+    /// Updates the roster for a policy with these callers. It is idempotent.
     pub fn follow(&mut self, callers: &Credentials) -> Vec<CallerChange> {
         let mut donors = self.previous_holders(callers);
         let mut matches = self.match_callers(callers, &donors);
@@ -207,7 +207,7 @@ fn unused_id(name: &str, ids: &mut HashSet<String>) -> String {
 }
 
 impl Policy {
-    /// What each caller is known by. `fingerprint` must be keyed, since a key may be a weak one.
+    /// Each caller's credentials. `fingerprint` must be a keyed hash, since an API key may be guessable.
     pub fn credentials(&self, fingerprint: impl Fn(&str) -> String) -> Credentials {
         let keys = self
             .keys

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use jiff::tz::TimeZone;
 use secrecy::{ExposeSecret, SecretString};
 use url::form_urlencoded;
-use usher_router::Mistake;
+use usher_router_config::Mistake;
 
 const POSTGRES: [&str; 2] = ["postgres", "postgresql"];
 pub(crate) const REDIS: [&str; 4] = ["redis", "rediss", "valkey", "valkeys"];

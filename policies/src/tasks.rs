@@ -150,7 +150,8 @@ mod tests {
 
         #[test]
         fn a_name_that_only_ends_like_a_host_is_another(host in "[a-w]{1,8}\\.example", start in "[a-w]{1,4}") {
-            let (own, longer) = (format!("https://{host}/"), format!("https://{start}{host}/"));
+            let own = format!("https://{host}/");
+            let longer = format!("https://{start}{host}/");
             let under = format!("*.{host}");
             prop_assert!(allows(&host, &own) && !allows(&host, &longer) && !allows(&under, &longer));
         }

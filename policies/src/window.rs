@@ -54,7 +54,7 @@ impl fmt::Display for Period {
 pub struct Calendar {
     /// The length of a window.
     pub period: Period,
-    /// Whose midnight counts.
+    /// The zone whose midnight starts a day.
     pub zone: TimeZone,
 }
 

@@ -11,27 +11,36 @@ use crate::message::Transition;
 use crate::semantic::Ranking;
 use crate::{Candidate, Settings, Target};
 
-/// The weight, beside the leader's, with which any other agent enters each turn.
+/// The least weight that any agent has at the start of a turn, relative to the leader's.
 const LEAK: f32 = 0.002;
 const SHARPNESS: f32 = 24.0;
 /// A fit below this is noise.
 const NOISE: f32 = 0.1;
 /// The classifier's confidence at which a turn needs no history.
 const SURE: f32 = 0.97;
-/// The confidence that a turn needs to leave its agent, and the cosine to that agent's triggers
-/// under which it shares no topic with them.
-const LEAVING: (f32, f32) = (0.5, 0.3);
-const LEAVING_WITH_REFERENCE: (f32, f32) = (0.85, 0.25);
+const TOPIC_CHANGE: TopicChange = TopicChange { min_confidence: 0.5, max_similarity: 0.3 };
+/// The stricter test, for a turn with a word that may refer to an earlier one.
+const TOPIC_CHANGE_WITH_REFERENCE: TopicChange =
+    TopicChange { min_confidence: 0.85, max_similarity: 0.25 };
+
+/// What a turn needs in order to leave the conversation's agent.
+struct TopicChange {
+    /// The confidence that its new skill must reach.
+    min_confidence: f32,
+    /// Its cosine to the current agent's triggers must be below this.
+    max_similarity: f32,
+}
 
 /// What one user turn says about the agent.
-pub(crate) enum Turn {
-    /// It went there, whatever came before.
+pub(crate) enum Observation {
+    /// The turn went to this target, whatever came before.
     Decided(Target),
+    /// The turn is ambiguous, so its ranking is weighed against the earlier turns.
     Weighed(Arc<Ranking>),
 }
 
-impl Turn {
-    pub(crate) fn hides_earlier_ones(&self) -> bool {
+impl Observation {
+    pub(crate) fn resets_history(&self) -> bool {
         match self {
             Self::Decided(_) => true,
             Self::Weighed(ranking) => ranking.transition == Transition::NewTopic,
@@ -56,23 +65,23 @@ pub(crate) struct Belief {
 }
 
 impl Belief {
-    pub(crate) fn observe(&mut self, turn: &Turn, settings: Settings) {
+    pub(crate) fn observe(&mut self, turn: &Observation, settings: Settings) {
         let ranking = match turn {
-            Turn::Decided(target) => {
+            Observation::Decided(target) => {
                 return *self = Self { weights: vec![(target.clone(), 1.0)], has_begun: true };
             }
-            Turn::Weighed(ranking) => ranking,
+            Observation::Weighed(ranking) => ranking,
         };
         let chosen = ranking.choice(settings);
         match (chosen, self.has_begun) {
             (_, true) if ranking.is_follow_up() => return,
             (Some(chosen), false) if ranking.is_follow_up() => {
-                return self.observe(&Turn::Decided(chosen.target.clone()), settings);
+                return self.observe(&Observation::Decided(chosen.target.clone()), settings);
             }
             // With the classifier off, fits are cosines, which are no measure of odds.
             _ if settings.confidence.is_none() => return,
-            (Some(chosen), true) if self.is_left_behind(ranking, chosen) => {
-                return self.observe(&Turn::Decided(chosen.target.clone()), settings);
+            (Some(chosen), true) if self.changes_topic(ranking, chosen) => {
+                return self.observe(&Observation::Decided(chosen.target.clone()), settings);
             }
             _ => {}
         }
@@ -113,21 +122,21 @@ impl Belief {
 
     /// Whether a likely request has nothing to do with the conversation's agent. A skill with few
     /// triggers fits even its own requests too loosely to outweigh that agent.
-    fn is_left_behind(&self, ranking: &Ranking, chosen: &Candidate) -> bool {
+    fn changes_topic(&self, ranking: &Ranking, chosen: &Candidate) -> bool {
         let leader = self.leader().map(|leader| leader.agent_index);
         let mut leaders_skills = ranking
             .ranked
             .iter()
             .map(|r| &r.candidate)
             .filter(|c| Some(c.target.agent_index) == leader);
-        let (likely, unrelated) = match ranking.transition {
+        let needed = match ranking.transition {
             Transition::Addition => return leaders_skills.all(|skill| skill.score < chosen.score),
-            Transition::Reference => LEAVING_WITH_REFERENCE,
-            _ => LEAVING,
+            Transition::Reference => TOPIC_CHANGE_WITH_REFERENCE,
+            _ => TOPIC_CHANGE,
         };
-        chosen.score >= likely
+        chosen.score >= needed.min_confidence
             && chosen.evidence.has_few_triggers()
-            && leaders_skills.all(|skill| skill.similarity < unrelated)
+            && leaders_skills.all(|skill| skill.similarity < needed.max_similarity)
     }
 
     pub(crate) fn leader(&self) -> Option<&Target> {

@@ -51,7 +51,7 @@ impl fmt::Display for Stage {
     }
 }
 
-/// A place that the request could go.
+/// A target that the request could go to.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Candidate {
     /// The agent and skill.
@@ -71,7 +71,7 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// One that no comparison of texts led to.
+    /// A candidate that was chosen without comparing texts.
     pub(crate) fn given(target: Target, score: f32) -> Self {
         Self {
             target,
@@ -97,11 +97,11 @@ pub struct Decision {
     pub score: f32,
     /// The rule that matched.
     pub rule: Option<Arc<str>>,
-    /// The best few places among the allowed agents, best first.
+    /// The best few targets among the allowed agents, best first.
     pub candidates: Vec<Candidate>,
     /// Whether parts of the message were left out, such as a signature, a quotation or a paste.
     pub trimmed: bool,
-    /// The words that were compared, with their typos mended.
+    /// The words that were compared, with their typos corrected.
     pub read: Option<Arc<str>>,
 }
 
@@ -178,7 +178,7 @@ impl Decision {
     }
 }
 
-/// Four places are more than the encoder can vouch for, and read better than seven.
+/// Rounds to four decimal places, which is already more than the encoder's precision.
 fn rounded(score: f32) -> f64 {
     (f64::from(score) * 1e4).round() / 1e4
 }
@@ -196,7 +196,7 @@ struct View<'a, T> {
 
 impl Decision {
     /// Its JSON with `read` and each candidate's `nearest_trigger`. Those are otherwise left out,
-    /// since a trigger may have been some user's message, and a mended word may be a trigger's.
+    /// since a trigger may have been some user's message, and a corrected word may be a trigger's.
     pub fn with_triggers(&self) -> impl Serialize {
         View { of: self, has_triggers: true }
     }

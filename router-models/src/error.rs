@@ -1,38 +1,8 @@
 //! What can go wrong in building a router, and in asking it.
 
-use std::fmt::Display;
+use usher_router_config::Mistake;
 
 use crate::encoder::EncoderError;
-
-/// A mistake in a policy, and where it is.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{}: {message}", path.join("."))]
-pub struct Mistake {
-    /// The keys and list positions that lead to the value at fault.
-    pub path: Vec<String>,
-    /// What is wrong.
-    pub message: String,
-}
-
-impl Mistake {
-    /// A mistake at `path`.
-    pub fn new(path: &[&str], message: impl Display) -> Self {
-        Self {
-            path: path.iter().map(|&key| key.to_owned()).collect(),
-            message: message.to_string(),
-        }
-    }
-}
-
-/// `"; did you mean `x`?"` for the known name that is nearest to `name`, if one is near.
-pub fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let name = name.to_lowercase();
-    let likeness = |other: &'a str| (strsim::jaro_winkler(&name, &other.to_lowercase()), other);
-    match known.into_iter().map(likeness).max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((likeness, nearest)) if likeness >= 0.7 => format!("; did you mean `{nearest}`?"),
-        _ => String::new(),
-    }
-}
 
 /// Why a router could not be built.
 #[derive(Debug, thiserror::Error)]

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use async_trait::async_trait;
 use serde_json::Value;
+use usher_router_config::Skill;
 
-use crate::catalog::Skill;
 use crate::text;
 
 const EXAMPLES_SHOWN: usize = 3;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use tokenizers::Tokenizer;
 use unicode_script::{Script, UnicodeScript};
+use usher_router_config::is_unspaced;
 use whatlang::{Detector, Lang};
 
-use crate::keywords::is_unspaced;
 use crate::lexicon::{Lexicon, words};
 
 /// English vocabularies hold a few hundred stray characters of other scripts. A model that was
@@ -16,7 +16,7 @@ const TOKENS_OF_A_KNOWN_SCRIPT: usize = 1000;
 /// A policy is not English once this part of its skills has no English text.
 const FOREIGN_SHARE: f32 = 0.05;
 
-/// Words that nearly any English request has one of, and that are no words in its neighbours.
+/// Words that nearly any English request has one of, and that related languages do not have.
 const ENGLISH_WORDS: &str = "the my you your what how can please and with for that this is are it of from at \
     have need want when where which why about does not get find show tell up any some would should";
 
@@ -28,20 +28,20 @@ const FOREIGN_WORDS: &str = "der das den dem des ein eine einen einem einer und 
     il lo gli di che della alle alla nel mia mio miei sono ho ci tutte tutti oggi domani dammi quali quanto un la de en \
     da na os uma meu minha não het een ik mijn niet van voor zijn wat hoe naar och att jag inte det og er jeg ikke til \
     nie się jak czy jest bir ve bu için saya yang dan untuk apa ini ada tidak di je se za da li";
-/// Beyond this many words, more say nothing new of their language.
+/// Only this many words of a request are used to detect its language.
 const JUDGED_WORDS: usize = 32;
 
-/// What a model can read.
+/// The scripts and languages that a model supports.
 #[derive(Debug, Clone, Default)]
-pub struct Literacy {
+pub struct LanguageSupport {
     /// `None` for a model that cannot be inspected, which is taken to read everything.
     scripts: Option<Vec<Script>>,
     /// The tokenizer of a model that reads only English.
     english: Option<Arc<Tokenizer>>,
 }
 
-impl Literacy {
-    /// Judged by the tokenizer's vocabulary.
+impl LanguageSupport {
+    /// Inferred from the tokenizer's vocabulary.
     pub(crate) fn of(tokenizer: &Arc<Tokenizer>) -> Self {
         let mut tokens = HashMap::<Script, usize>::new();
         for token in
@@ -73,7 +73,7 @@ impl Literacy {
     }
 }
 
-/// Japanese mixes three scripts, which stand or fall together.
+/// Japanese mixes three scripts, so they count as one.
 fn script(letter: char) -> Script {
     match letter.script() {
         Script::Hiragana | Script::Katakana => Script::Han,
@@ -83,7 +83,8 @@ fn script(letter: char) -> Script {
 
 /// A name or a quoted word in another script does not count against a sentence.
 fn is_mostly_in(text: &str, scripts: &[Script]) -> bool {
-    let (mut known, mut unknown) = (0, 0);
+    let mut known = 0;
+    let mut unknown = 0;
     for letter in text.chars().filter(|c| c.is_alphabetic() && c.script() != Script::Common) {
         let weight = if is_unspaced(letter) { 3 } else { 1 };
         *(if scripts.contains(&script(letter)) { &mut known } else { &mut unknown }) += weight;
@@ -106,7 +107,7 @@ pub(crate) fn is_foreign_request(text: &str, lexicon: &Lexicon) -> bool {
     for word in words(text).take(JUDGED_WORDS) {
         let lower = word.text.to_lowercase();
         let stem = lower.split(['\'', '’']).max_by_key(|piece| piece.len()).unwrap_or_default();
-        // Above zero, it speaks for English.
+        // A positive value is evidence for English.
         let evidence: f32 = match stem {
             _ if is_listed(ENGLISH_WORDS, stem) => 1.0,
             _ if is_listed(FOREIGN_WORDS, stem) || !stem.is_ascii() => -1.0,
@@ -119,7 +120,7 @@ pub(crate) fn is_foreign_request(text: &str, lexicon: &Lexicon) -> bool {
                 }
             }
             _ if lexicon.is_compound(stem) || !stem.contains(['a', 'e', 'i', 'o', 'u']) => 0.0,
-            _ if lexicon.meant(stem).is_some() => -0.1,
+            _ if lexicon.correction(stem).is_some() => -0.1,
             _ => -0.7,
         };
         // Names come from any language, but German also gives its nouns capitals.
@@ -134,7 +135,7 @@ pub(crate) fn is_foreign_request(text: &str, lexicon: &Lexicon) -> bool {
     }
 }
 
-/// Whether `text` is clearly not English, with no vocabulary to go by. Doubt counts as English.
+/// Whether `text` is clearly not English, with no vocabulary to go by. An unclear text counts as English.
 pub(crate) fn is_foreign(text: &str) -> bool {
     if !is_mostly_in(text, &[Script::Latin]) {
         return true;

@@ -8,21 +8,21 @@ use tokenizers::Tokenizer;
 
 /// A longer word is no typo of one in the vocabulary.
 const MAX_WORD_BYTES: usize = 20;
-/// Each costs some hundred look-ups.
-const MAX_MENDED_WORDS: usize = 16;
+/// Correcting one word costs a few hundred look-ups.
+const MAX_CORRECTED_WORDS: usize = 16;
 /// BERT's vocabulary is in order of frequency. Up to this token, its words are everyday ones.
 const LAST_EVERYDAY_TOKEN: u32 = 6000;
 /// Its first thousand or so words.
 const LAST_BASIC_TOKEN: u32 = 3000;
 const SUFFIXES: [&str; 13] =
     ["s", "es", "d", "r", "ed", "ing", "er", "ers", "ly", "able", "ment", "ness", "less"];
-/// People leave out their apostrophes, and mean no other word.
+/// Contractions that are often typed without the apostrophe. They are not typos of other words.
 const CONTRACTIONS: [&str; 12] = [
     "cant", "wont", "dont", "isnt", "hasnt", "wasnt", "didnt", "doesnt", "havent", "arent", "ive",
     "im",
 ];
 /// In a shorter word, a changed or added letter more often makes another real word than a typo.
-const MIN_LETTERS_FOR_ANY_SLIP: usize = 7;
+const MIN_LETTERS_FOR_ANY_EDIT: usize = 7;
 const KEYBOARD: [&str; 3] = ["qwertyuiop", "asdfghjkl", "zxcvbnm"];
 const VOWELS: &[u8] = b"aeiouy";
 
@@ -96,23 +96,23 @@ impl Lexicon {
         word.len() <= MAX_WORD_BYTES && (3..word.len().saturating_sub(3)).any(is_seam)
     }
 
-    /// `text` with its typos mended.
-    pub(crate) fn mend<'a>(&self, text: &'a str) -> Cow<'a, str> {
+    /// `text` with its typos corrected.
+    pub(crate) fn correct_typos<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let is_typo = |word: &Word<'_>| !word.is_name && !self.knows(&word.text.to_lowercase());
-        let mut mended = String::new();
+        let mut corrected = String::new();
         let mut copied = 0;
-        for word in words(text).filter(is_typo).take(MAX_MENDED_WORDS) {
-            if let Some(meant) = self.meant(word.text) {
+        for word in words(text).filter(is_typo).take(MAX_CORRECTED_WORDS) {
+            if let Some(correction) = self.correction(word.text) {
                 let start = word.text.as_ptr().addr() - text.as_ptr().addr();
-                mended.extend([&text[copied..start], &meant]);
+                corrected.extend([&text[copied..start], &correction]);
                 copied = start + word.text.len();
             }
         }
-        if copied == 0 { text.into() } else { (mended + &text[copied..]).into() }
+        if copied == 0 { text.into() } else { (corrected + &text[copied..]).into() }
     }
 
-    /// The word that an unknown one is a slip of: one of the policy's, or else a common one.
-    pub(crate) fn meant(&self, word: &str) -> Option<String> {
+    /// The word that an unknown one is a typo of: one of the policy's, or else a common one.
+    pub(crate) fn correction(&self, word: &str) -> Option<String> {
         let may_be_name = word.starts_with(char::is_uppercase);
         let word = &word.to_lowercase();
         let letters = word.as_bytes();
@@ -144,11 +144,11 @@ impl Lexicon {
                 best = Some((rank, edited.to_owned()));
             }
         });
-        best.map(|(_, meant)| meant)
+        best.map(|(_, correction)| correction)
     }
 }
 
-/// Calls `visit` with each word that is one edit from `word`, and whether people often slip that way.
+/// Calls `visit` with each word that is one edit from `word`, and whether that edit is a common typo.
 fn for_each_edit(word: &[u8], mut visit: impl FnMut(&[u8], bool)) {
     let mut edited = Vec::with_capacity(word.len() + 1);
     let mut splice = |at: usize, removed: usize, added: &[u8], is_likely: bool| {
@@ -160,7 +160,7 @@ fn for_each_edit(word: &[u8], mut visit: impl FnMut(&[u8], bool)) {
         if let Some(&next) = word.get(at + 1) {
             splice(at, 2, &[next, letter], true);
         }
-        let is_long = word.len() >= MIN_LETTERS_FOR_ANY_SLIP;
+        let is_long = word.len() >= MIN_LETTERS_FOR_ANY_EDIT;
         if word.len() > 3 {
             let mut neighbours =
                 word[at.saturating_sub(1)..].iter().take(if at == 0 { 2 } else { 3 });
@@ -207,10 +207,10 @@ mod tests {
     }
 
     #[test]
-    fn mends_slips_and_leaves_names_codes_and_rare_words() {
+    fn corrects_typos_and_leaves_names_codes_and_rare_words() {
         let lexicon = lexicon();
         assert_eq!(
-            lexicon.mend("Plaese refnd teh invioce, thnaks!"),
+            lexicon.correct_typos("Plaese refnd teh invioce, thnaks!"),
             "please refund the invoice, thanks!"
         );
         for text in [
@@ -218,7 +218,7 @@ mod tests {
             "see INV-refnd, refnd_id, ./refnd and refnd@example.com",
             "deactivate my login, cron job and payslips",
         ] {
-            assert_eq!(lexicon.mend(text), text);
+            assert_eq!(lexicon.correct_typos(text), text);
         }
     }
 

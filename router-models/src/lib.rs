@@ -17,38 +17,36 @@
 //! assert_eq!(&*decision.target.unwrap().agent, "billing");
 //! # });
 //! ```
+//!
+//! The `fastembed` engine is compiled only with the `onnx` feature.
 
 pub mod encoder;
 pub mod eval;
 
-mod catalog;
-mod config;
 mod conversation;
 mod decision;
 mod error;
-mod fold;
+mod evidence;
 mod judge;
-mod keywords;
 mod language;
 mod lexicon;
 mod message;
 mod query;
 mod router;
-mod rules;
 mod semantic;
 mod text;
 mod vectors;
 
-pub use catalog::{AgentSet, AgentSkills, Target, check_name};
-pub use config::{
-    Abilities, Engine, JudgeConfig, OneOrMany, RemoteConfig, RoutingConfig, RuleConfig, SkillConfig,
-};
 pub use decision::{Candidate, Decision, Stage};
-pub use error::{BuildError, Mistake, RouteError, suggestion};
+pub use error::{BuildError, RouteError};
+pub use evidence::Evidence;
 pub use judge::{Judge, JudgePrompt};
 pub use query::{Conversation, Query};
-pub use router::{Router, Settings, Setup};
-pub use semantic::Evidence;
+pub use router::{Router, Setup};
+pub use usher_router_config::{
+    Abilities, AgentSet, AgentSkills, Engine, JudgeConfig, Mistake, OneOrMany, RemoteConfig,
+    RoutingConfig, RuleConfig, Settings, SkillConfig, Target, check_name, suggestion,
+};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

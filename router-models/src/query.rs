@@ -18,8 +18,8 @@ pub trait Conversation: Sync {
     /// One turn's text parts.
     fn user_turn(&self, back: usize) -> Vec<Cow<'_, str>>;
 
-    /// The latest of the `within` turns before this one whose choice was remembered because text
-    /// alone cannot repeat it, and that choice, as `agent` or `agent/skill`.
+    /// The most recent stored choice among the previous `within` turns: how many turns back it is,
+    /// and its `agent` or `agent/skill`. A choice is stored when the text alone cannot reproduce it.
     async fn remembered(&self, _within: usize) -> Option<(usize, String)> {
         None
     }
@@ -55,9 +55,9 @@ pub struct Query<'a> {
     pub model: Option<&'a str>,
     /// The agent, or `agent/skill`, whose tool call the request answers.
     pub owner: Option<&'a str>,
-    /// Whether it is no part of its conversation, so that only rules with `sticky: false` apply.
+    /// Whether it is separate from its conversation, so that only rules with `sticky: false` apply.
     pub is_aside: bool,
-    /// Who sent it, for rules on `caller`. Callers also take turns at the encoder.
+    /// Who sent it, for rules on `caller`. The encoder also serves callers round-robin.
     pub caller: Option<&'a str>,
     /// Its headers, for rules on `header`.
     pub headers: Option<&'a HeaderMap>,

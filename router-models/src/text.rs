@@ -19,8 +19,8 @@ pub(crate) fn ends(text: &str, max_bytes: usize) -> Cow<'_, str> {
         head.rsplit_once(char::is_whitespace).filter(|(_, cut)| cut.len() < LONGEST_WORD);
     let whole_tail =
         tail.split_once(char::is_whitespace).filter(|(cut, _)| cut.len() < LONGEST_WORD);
-    let (head, tail) =
-        (whole_head.map_or(head, |(kept, _)| kept), whole_tail.map_or(tail, |(_, kept)| kept));
+    let head = whole_head.map_or(head, |(kept, _)| kept);
+    let tail = whole_tail.map_or(tail, |(_, kept)| kept);
     format!("{head}\n{tail}").into()
 }
 
@@ -28,6 +28,9 @@ pub(crate) fn ends(text: &str, max_bytes: usize) -> Cow<'_, str> {
 /// for a sentence.
 pub(crate) fn outer_lines(text: &str, max_bytes: usize) -> Cow<'_, str> {
     let Some((head, tail)) = both_ends(text, max_bytes) else { return text.into() };
+    if !head.contains('\n') && !tail.contains('\n') {
+        return format!("{head} {tail}").into();
+    }
     let head = head.rsplit_once('\n').map_or(head, |(kept, _)| kept);
     let tail = tail.split_once('\n').map_or(tail, |(_, kept)| kept);
     format!("{head}\n{tail}").into()

@@ -125,11 +125,13 @@ impl SimdOp for Dot<'_> {
 
         let ops = isa.f32();
         // Four running sums keep the multiplier busy while each waits for its last result.
-        let (a, b) = (self.0.chunks_exact(4 * ops.len()), self.1.chunks_exact(4 * ops.len()));
+        let a = self.0.chunks_exact(4 * ops.len());
+        let b = self.1.chunks_exact(4 * ops.len());
         let rest: f32 = a.remainder().iter().zip(b.remainder()).map(|(a, b)| a * b).sum();
         let mut sums = [ops.zero(); 4];
         for (a, b) in a.zip(b) {
-            let (a, b) = (ops.load_many::<4>(a), ops.load_many::<4>(b));
+            let a = ops.load_many::<4>(a);
+            let b = ops.load_many::<4>(b);
             for lane in 0..4 {
                 sums[lane] = ops.mul_add(a[lane], b[lane], sums[lane]);
             }

@@ -96,7 +96,8 @@ fn a_gateway_that_starts_in_an_outage_serves_rules_and_catches_up() {
 fn a_missing_onnx_runtime_is_a_message() {
     let project = Project::new(&shop(&Agent::ok(), "engine: fastembed"))
         .with_variable("ORT_DYLIB_PATH", "/no/such/library.so");
-    assert!(project.fail(&["check"]).contains("needs ONNX Runtime"));
+    let remedy = if cfg!(feature = "onnx") { "needs ONNX Runtime" } else { "`--features onnx`" };
+    assert!(project.fail(&["check"]).contains(remedy));
 }
 
 /// The real model would take a minute over this many triggers, so each word gets a random vector.

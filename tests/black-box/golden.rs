@@ -10,8 +10,8 @@ use regex::Regex;
 use crate::support::*;
 
 const TEXT: &str = "Two seats to Paris";
-const FRONTENDS: [&str; 3] = ["openai", "a2a", "mcp"];
-const BACKENDS: [&str; 3] = ["openai", "a2a", "mcp"];
+const FRONTENDS: [&str; 4] = ["openai", "anthropic", "a2a", "mcp"];
+const BACKENDS: [&str; 4] = ["openai", "anthropic", "a2a", "mcp"];
 const SHOWN_HEADERS: [&str; 5] =
     ["content-type", "x-usher-agent", "x-usher-skill", "x-usher-cost-usd", "x-usher-estimated"];
 
@@ -19,6 +19,7 @@ const SHOWN_HEADERS: [&str; 5] =
 fn backend(protocol: &str) -> (Agent, String) {
     let agent = match protocol {
         "openai" => Agent::ok(),
+        "anthropic" => Agent::anthropic(json!({"input_tokens": 10, "output_tokens": 5})),
         "a2a" => Agent::a2a(true, |_, _, wire| {
             wire.start_stream("");
             wire.update(json!({"task": task("WORKING", "")}));
@@ -44,6 +45,10 @@ fn request(frontend: &str, backend: &str, streams: bool) -> (&'static str, Value
         "openai" => {
             let fields = json!({"model": "agent", "stream": streams});
             ("/v1/chat/completions", ask_with(TEXT, fields))
+        }
+        "anthropic" => {
+            let fields = json!({"model": "agent", "max_tokens": 100, "stream": streams});
+            ("/v1/messages", ask_with(TEXT, fields))
         }
         "a2a" => {
             let method = if streams { "SendStreamingMessage" } else { "SendMessage" };
@@ -88,6 +93,7 @@ fn transcript(frontend: &str, protocol: &str) -> String {
 fn without_ids_and_times(text: &str) -> String {
     let replacements = [
         (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "<id>"),
+        (r"msg_[0-9a-f]{32}", "msg_<id>"),
         (r"\d{4}-\d\d-\d\dT[\d:.]+Z", "<time>"),
         (r#""created":\d+"#, r#""created":<time>"#),
     ];

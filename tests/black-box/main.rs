@@ -6,6 +6,7 @@
 
 mod a2a;
 mod admin;
+mod anthropic;
 mod asides;
 mod audit;
 mod bill;

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::support::*;
 
-const MIGRATIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/store/sql/migrations/sqlite");
+const MIGRATIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/store/src/migrations/sqlite");
 const FROZEN: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/9caa2e2/sqlite/usher.db");
 

@@ -2,28 +2,29 @@
 
 use std::sync::Arc;
 
-use jsonwebtoken::jwk::Jwk;
-use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use parking_lot::Mutex;
+use ring::rand::SystemRandom;
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 
 use crate::support::*;
 
 const SECRET: &str = "0123456789abcdef0123456789abcdef";
 const ISSUER: &str = "issuer: https://issuer.test, audience: usher";
 
-/// A good token, but for `changes`. A null removes its claim.
-fn token(header: &Header, key: &EncodingKey, changes: Value) -> String {
+/// Valid claims, with `changes` applied. A null removes its claim.
+fn claims(changes: Value) -> Value {
     let expiry = jiff::Timestamp::now().as_second() + 600;
     let mut claims =
         json!({"iss": "https://issuer.test", "aud": "usher", "sub": "u1", "exp": expiry});
     let fields = claims.as_object_mut().unwrap();
     fields.extend(changes.as_object().unwrap().clone());
     fields.retain(|_, value| !value.is_null());
-    jsonwebtoken::encode(header, &claims, key).unwrap()
+    claims
 }
 
 fn shared(changes: Value) -> String {
-    token(&Header::default(), &EncodingKey::from_secret(SECRET.as_bytes()).unwrap(), changes)
+    hmac_token("HS256", SECRET, &claims(changes))
 }
 
 struct Signer {
@@ -36,22 +37,20 @@ impl Signer {
         Self { id, pair: rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap() }
     }
 
-    fn key(&self) -> EncodingKey {
-        EncodingKey::from_ec_pem(self.pair.serialize_pem().as_bytes()).unwrap()
-    }
-
     fn token(&self) -> String {
-        token(
-            &Header { kid: Some(self.id.to_owned()), ..Header::new(Algorithm::ES256) },
-            &self.key(),
-            json!({}),
-        )
+        let random = SystemRandom::new();
+        let pkcs8 = self.pair.serialized_der();
+        let key =
+            EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, pkcs8, &random).unwrap();
+        let header = json!({"alg": "ES256", "kid": self.id});
+        signed_token(header, &claims(json!({})), |message| key.sign(&random, message).unwrap())
     }
 
     fn jwk(&self) -> Value {
-        let mut jwk = json!(Jwk::from_encoding_key(&self.key(), Algorithm::ES256).unwrap());
-        jwk["kid"] = self.id.into();
-        jwk
+        // An uncompressed point is one tag byte, and then its two coordinates.
+        let (x, y) = self.pair.public_key_raw()[1..].split_at(32);
+        let [x, y] = [x, y].map(|coordinate| BASE64_URL_SAFE_NO_PAD.encode(coordinate));
+        json!({"kty": "EC", "crv": "P-256", "alg": "ES256", "kid": self.id, "x": x, "y": y})
     }
 }
 
@@ -63,8 +62,7 @@ fn issuer_audience_times_and_algorithm_are_all_checked() {
     usher.chat_as(&shared(json!({"aud": ["other", "usher"]})), &ask("hi")).ok();
     assert!(!agent.last_call().headers.contains_key("authorization"));
 
-    let [right_key, wrong_key] = [SECRET, &SECRET.replace('0', "1")]
-        .map(|s| EncodingKey::from_secret(s.as_bytes()).unwrap());
+    let wrong_secret = SECRET.replace('0', "1");
     let unsigned = format!("eyJhbGciOiJub25lIn0.{}.", shared(json!({})).split('.').nth(1).unwrap());
     for (token, cause) in [
         (shared(json!({"iss": "https://other.test"})), "not trusted"),
@@ -73,8 +71,8 @@ fn issuer_audience_times_and_algorithm_are_all_checked() {
         (shared(json!({"exp": 1_700_000_000})), "expired"),
         (shared(json!({"exp": null})), "`exp`"),
         (shared(json!({"nbf": 4_000_000_000_u64})), "not valid yet"),
-        (token(&Header::new(Algorithm::HS512), &right_key, json!({})), "algorithm"),
-        (token(&Header::default(), &wrong_key, json!({})), "wrong signature"),
+        (hmac_token("HS512", SECRET, &claims(json!({}))), "algorithm"),
+        (hmac_token("HS256", &wrong_secret, &claims(json!({}))), "wrong signature"),
         (unsigned, "not known"),
     ] {
         let message = usher.chat_as(&token, &ask("hi")).error(401, "unauthenticated");
@@ -109,7 +107,8 @@ fn claims_choose_the_caller_the_team_and_the_user_whose_limits_apply() {
 
 #[test]
 fn a_public_key_checks_signatures_and_never_serves_as_a_secret() {
-    let (agent, signer) = (Agent::ok(), Signer::new("a"));
+    let agent = Agent::ok();
+    let signer = Signer::new("a");
     let project = Project::new(
         &(simple(&agent, "", "")
             + &format!("jwt: {{{ISSUER}, public_key_file: issuer.pem, caller: app}}")),
@@ -119,15 +118,14 @@ fn a_public_key_checks_signatures_and_never_serves_as_a_secret() {
 
     usher.chat_as(&signer.token(), &ask("hi")).ok();
     usher.chat_as(&Signer::new("a").token(), &ask("hi")).error(401, "unauthenticated");
-    let as_secret = EncodingKey::from_secret(signer.pair.public_key_pem().as_bytes()).unwrap();
-    usher
-        .chat_as(&token(&Header::default(), &as_secret, json!({})), &ask("hi"))
-        .error(401, "unauthenticated");
+    let as_secret = hmac_token("HS256", &signer.pair.public_key_pem(), &claims(json!({})));
+    usher.chat_as(&as_secret, &ask("hi")).error(401, "unauthenticated");
 }
 
 #[test]
 fn a_key_set_follows_rotation_and_outlasts_an_outage() {
-    let (agent, [old, new, forged]) = (Agent::ok(), ["old", "new", "forged"].map(Signer::new));
+    let agent = Agent::ok();
+    let [old, new, forged] = ["old", "new", "forged"].map(Signer::new);
     let published = Arc::new(Mutex::new(Some(json!({"keys": [{"kty": "unheard-of"}, old.jwk()]}))));
     let served = Arc::clone(&published);
     let issuer = Agent::new(move |_, wire| match served.lock().clone() {
@@ -155,7 +153,8 @@ fn a_key_set_follows_rotation_and_outlasts_an_outage() {
 
 #[test]
 fn operators_get_their_role_from_their_own_issuer_and_never_from_a_callers() {
-    let (agent, project) = (Agent::ok(), Project::empty());
+    let agent = Agent::ok();
+    let project = Project::empty();
     let admin = format!(
         "admin:\n  listen: 127.0.0.1:0\n  roles: {{admin: platform, read_only: [finance]}}\n  \
          jwt: {{issuer: https://issuer.test, audience: console, secret: {SECRET}, claims: {{user: email}}}}"

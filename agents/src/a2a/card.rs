@@ -1,11 +1,12 @@
 //! Reads an agent's card: how to call it, and what it can do.
 
 use serde_json::Value;
+use usher_policies::backend::AgentUrl;
+use usher_protocol::a2a::Dialect;
+use usher_protocol::value::Edit;
+use usher_protocol::{DeclaredSkill, Manifest};
 
-use super::Dialect;
-use crate::http::{AgentUrl, Endpoint};
-use crate::offer::{Offer, OfferedSkill};
-use crate::value::Edit;
+use crate::http::HttpTarget;
 
 const WELL_KNOWN: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
 const MAX_SKILLS: usize = 1000;
@@ -13,11 +14,11 @@ const MAX_EXAMPLES: usize = 100;
 
 /// How an agent is called.
 #[derive(Debug)]
-pub struct Interface {
+pub(super) struct Interface {
     /// Where.
-    pub endpoint: Endpoint,
+    pub(super) endpoint: HttpTarget,
     /// Whether it streams.
-    pub streams: bool,
+    pub(super) streams: bool,
     pub(super) dialect: Dialect,
     pub(super) tenant: Option<String>,
 }
@@ -50,7 +51,7 @@ pub(super) fn interface(card: &Value, url: &AgentUrl) -> Option<Interface> {
         .min_by_key(|(_, dialect)| *dialect != Dialect::V1)?;
     let stated = url.expose().join(entry.text("url")?).ok()?;
     Some(Interface {
-        endpoint: Endpoint::new(url.with_path(stated.path())),
+        endpoint: HttpTarget::new(url.with_path(stated.path())),
         streams: card["capabilities"]["streaming"] == true,
         dialect,
         tenant: entry.text("tenant").map(str::to_owned),
@@ -62,17 +63,17 @@ pub(super) fn has_extended_card(card: &Value) -> bool {
         || card["supportsAuthenticatedExtendedCard"] == true
 }
 
-pub(super) fn offer(card: &Value) -> Offer {
+pub(super) fn manifest(card: &Value) -> Manifest {
     let skill = |skill: &Value| {
         let name = skill.text("id").or(skill.text("name"))?;
         let description = skill.text("description").or(skill.text("name"));
         let examples = skill.each("examples").iter().filter_map(Value::as_str).take(MAX_EXAMPLES);
-        Some(OfferedSkill::new(name, description, examples))
+        Some(DeclaredSkill::new(name, description, examples))
     };
     let mut skills: Vec<_> =
         card.each("skills").iter().filter_map(skill).take(MAX_SKILLS).collect();
     if skills.is_empty() {
         skills.extend(skill(card));
     }
-    Offer { version: card.text("version").map(str::to_owned), skills, ..Offer::default() }
+    Manifest { version: card.text("version").map(str::to_owned), skills, ..Manifest::default() }
 }

@@ -1,46 +1,60 @@
-//! A2A over JSON-RPC. Within Usher everything is JSON in the shape of 1.0, unknown fields and all;
-//! [`Dialect`] translates at the edges.
+//! Agents that speak A2A 1.0 or 0.3, over JSON-RPC.
 
-mod agent;
+mod call;
 mod card;
-mod codec;
-mod dialect;
-mod push;
-mod reader;
-mod task;
-mod usage;
+mod client;
+mod prepare;
 
-pub use agent::{A2aAgent, A2aConfig, Updates};
-pub use card::Interface;
-pub use codec::{AGENT, USER, message, read_parts, transcript, write_part};
-pub use dialect::{Dialect, Method};
-pub use push::PushConfig;
-pub use reader::{Reader, Told};
-pub use task::{Task, TaskState, rename_ids};
+use std::borrow::Cow;
+use std::sync::Arc;
 
-/// The task does not exist, or is not the caller's.
-pub const TASK_NOT_FOUND: i64 = -32001;
-/// The task has ended.
-pub const TASK_NOT_CANCELABLE: i64 = -32002;
-/// Push notifications are not offered.
-pub const PUSH_NOT_SUPPORTED: i64 = -32003;
-/// The task's state does not allow this.
-pub const UNSUPPORTED_OPERATION: i64 = -32004;
-/// The version is not offered.
-pub const VERSION_NOT_SUPPORTED: i64 = -32009;
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use usher_policies::backend::{AgentCredentials, AgentUrl};
+use usher_protocol::a2a::{Method, Task};
+use usher_protocol::{AgentError, InvalidRequest, Manifest, Request};
 
-/// The `reason` that 1.0 gives one of its own error codes.
-pub fn reason(code: i64) -> Option<&'static str> {
-    let reasons = [
-        "TASK_NOT_FOUND",
-        "TASK_NOT_CANCELABLE",
-        "PUSH_NOTIFICATION_NOT_SUPPORTED",
-        "UNSUPPORTED_OPERATION",
-        "CONTENT_TYPE_NOT_SUPPORTED",
-        "INVALID_AGENT_RESPONSE",
-        "EXTENDED_AGENT_CARD_NOT_CONFIGURED",
-        "EXTENSION_SUPPORT_REQUIRED",
-        "VERSION_NOT_SUPPORTED",
-    ];
-    reasons.get(usize::try_from(TASK_NOT_FOUND.checked_sub(code)?).ok()?).copied()
+use self::card::Interface;
+use crate::http::CallOptions;
+use crate::{Backend, Call, CallError, Preparation, Response};
+
+pub(crate) struct A2aBackend {
+    url: AgentUrl,
+    credentials: Arc<AgentCredentials>,
+    /// What its card last said of how to call it.
+    interface: Mutex<Option<Arc<Interface>>>,
+}
+
+impl A2aBackend {
+    pub(crate) fn new(url: &AgentUrl, credentials: Arc<AgentCredentials>) -> Self {
+        Self { url: url.clone(), credentials, interface: Mutex::default() }
+    }
+}
+
+#[async_trait]
+impl Backend for A2aBackend {
+    fn prepare<'a>(
+        &self,
+        request: &'a Request,
+        preparation: &Preparation<'_>,
+    ) -> Result<Cow<'a, Request>, InvalidRequest> {
+        prepare::prepare(request, preparation).map(Cow::Owned)
+    }
+
+    async fn call(&self, call: &mut Call<'_>) -> Result<Response, CallError> {
+        call::take_turn(self, call).await.map(Response::from)
+    }
+
+    async fn discover(&self, options: CallOptions<'_>) -> Result<Option<Manifest>, AgentError> {
+        self.read_manifest(options).await.map(Some)
+    }
+
+    async fn task(
+        &self,
+        options: CallOptions<'_>,
+        method: Method,
+        id: &str,
+    ) -> Option<Result<Task, AgentError>> {
+        Some(self.ask_after(options, method, id).await)
+    }
 }

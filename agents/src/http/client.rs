@@ -2,6 +2,7 @@
 
 use std::io::{IoSlice, Write};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,14 +12,18 @@ use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_core::tls::{RootCertStore, load_platform_certs_incl_env_into_store};
 use pingora_core::upstreams::peer::HttpPeer;
+use pingora_core::utils::tls::{CertKey, WrappedX509, parse_x509};
 use pingora_core::{Error, ErrorType};
+use rustls::pki_types::CertificateDer;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, timeout, timeout_at};
+use usher_policies::backend::Timeouts;
+use usher_policies::backend::tls::ClientTls;
+use usher_protocol::{AgentError, Wait};
 
 use super::idle::{Destination, IdleConnections};
-use super::tls::ClientTls;
-use super::{Endpoint, Response, Timeouts, certificate_fault};
-use crate::{AgentError, Wait};
+use super::{HttpResponse, HttpTarget, certificate_fault};
+use crate::http::next_timeout;
 
 /// Node and uvicorn close an idle connection after five seconds. Closing first means that a
 /// request is never written to a connection that the agent is about to drop.
@@ -37,13 +42,14 @@ pub struct NoTrustRoots(String);
 /// The pool of connections to all agents.
 pub struct Client {
     connector: TransportConnector,
-    idle: IdleConnections,
+    idle: Arc<IdleConnections>,
 }
 
 /// A connection on which nothing has been sent for this call yet.
 pub struct Connection<'a> {
+    client: &'a Client,
     lease: Lease<'a>,
-    endpoint: &'a Endpoint,
+    endpoint: &'a HttpTarget,
     tls: Option<&'a ClientTls>,
     timeouts: Timeouts,
     stream: Stream,
@@ -52,8 +58,8 @@ pub struct Connection<'a> {
 
 /// Where a connection goes back to.
 pub(super) struct Lease<'a> {
-    client: &'a Client,
-    destination: Destination,
+    pub(super) idle: &'a Arc<IdleConnections>,
+    pub(super) destination: Destination,
 }
 
 impl Lease<'_> {
@@ -61,7 +67,7 @@ impl Lease<'_> {
     pub(super) async fn release(self, mut session: Box<HttpSession>) {
         session.respect_keepalive();
         if let Some(stream) = Box::pin(session.reuse()).await {
-            self.client.idle.put(self.destination, stream);
+            self.idle.put(self.destination, stream);
         }
     }
 }
@@ -72,7 +78,7 @@ impl Client {
         // The connector panics if this fails, so find out first.
         load_platform_certs_incl_env_into_store(&mut RootCertStore::empty())
             .map_err(|error| NoTrustRoots(error.root_cause().to_string()))?;
-        Ok(Self { connector: TransportConnector::new(None), idle: IdleConnections::default() })
+        Ok(Self { connector: TransportConnector::new(None), idle: Arc::default() })
     }
 
     /// Closes the connections that have been idle for too long. It should be called now and then.
@@ -83,7 +89,7 @@ impl Client {
     /// Takes a pooled connection to `endpoint`, or opens one.
     pub async fn connect<'a>(
         &'a self,
-        endpoint: &'a Endpoint,
+        endpoint: &'a HttpTarget,
         timeouts: Timeouts,
     ) -> Result<Connection<'a>, AgentError> {
         self.connect_with(endpoint, None, timeouts).await
@@ -91,18 +97,18 @@ impl Client {
 
     pub(super) async fn connect_with<'a>(
         &'a self,
-        endpoint: &'a Endpoint,
+        endpoint: &'a HttpTarget,
         tls: Option<&'a ClientTls>,
         timeouts: Timeouts,
     ) -> Result<Connection<'a>, AgentError> {
         let destination = |address| Destination {
             address,
             tls_name: endpoint.tls_name(),
-            certificates: tls.map(ClientTls::id),
+            certificates: tls.map(|tls| tls.id),
         };
         let connection = |stream, destination, is_reused| {
-            let lease = Lease { client: self, destination };
-            Connection { lease, endpoint, tls, timeouts, stream, is_reused }
+            let lease = Lease { idle: &self.idle, destination };
+            Connection { client: self, lease, endpoint, tls, timeouts, stream, is_reused }
         };
         if let Some(known) = endpoint.fresh_address().map(destination)
             && let Some(stream) = self.idle.take(&known)
@@ -118,7 +124,7 @@ impl Client {
 
     async fn open(
         &self,
-        endpoint: &Endpoint,
+        endpoint: &HttpTarget,
         tls: Option<&ClientTls>,
         timeouts: Timeouts,
     ) -> Result<(Stream, SocketAddr), AgentError> {
@@ -143,11 +149,18 @@ impl Client {
     }
 }
 
-fn peer(endpoint: &Endpoint, tls: Option<&ClientTls>, address: SocketAddr) -> Box<HttpPeer> {
+fn peer(endpoint: &HttpTarget, tls: Option<&ClientTls>, address: SocketAddr) -> Box<HttpPeer> {
     let tls_name = endpoint.tls_name();
     let mut peer =
         Box::new(HttpPeer::new(address, tls_name.is_some(), tls_name.unwrap_or_default()));
-    tls.inspect(|tls| tls.apply_to(&mut peer));
+    if let Some(ClientTls { authorities, identity, .. }) = tls {
+        let wrap = |one: &CertificateDer<'_>| WrappedX509::new(one.to_vec(), parse_x509);
+        peer.options.ca = authorities.as_ref().map(|all| all.iter().map(wrap).collect());
+        peer.client_cert_key = identity.as_ref().map(|(chain, key)| {
+            let chain = chain.iter().map(|one| one.to_vec()).collect();
+            Arc::new(CertKey::new(chain, key.secret_der().to_vec()))
+        });
+    }
     peer
 }
 
@@ -173,12 +186,12 @@ impl<'a> Connection<'a> {
         self,
         headers: HeaderMap,
         body: &[Bytes],
-    ) -> Result<Response<'a>, AgentError> {
+    ) -> Result<HttpResponse<'a>, AgentError> {
         self.send("POST", headers, body).await
     }
 
     /// Asks for the endpoint's resource, and waits for the head of the answer.
-    pub async fn get(self, headers: HeaderMap) -> Result<Response<'a>, AgentError> {
+    pub async fn get(self, headers: HeaderMap) -> Result<HttpResponse<'a>, AgentError> {
         self.send("GET", headers, &[]).await
     }
 
@@ -187,12 +200,12 @@ impl<'a> Connection<'a> {
         method: &str,
         headers: HeaderMap,
         body: &[Bytes],
-    ) -> Result<Response<'a>, AgentError> {
+    ) -> Result<HttpResponse<'a>, AgentError> {
         let (started, timeouts) = (Instant::now(), self.timeouts);
-        let (deadline, wait, allowed) = timeouts.next(started, false);
+        let (deadline, wait, allowed) = next_timeout(timeouts, started, false);
         let answered = timeout_at(deadline, self.exchange(method, &headers, body)).await;
         let (session, lease) = answered.map_err(|_| AgentError::TimedOut(wait, allowed))??;
-        Response::new(session, lease, timeouts, started)
+        HttpResponse::new(session, lease, timeouts, started)
     }
 
     /// The request is sent again only when it provably did not arrive whole.
@@ -217,12 +230,9 @@ impl<'a> Connection<'a> {
                     ));
                 }
                 _ => {
-                    self = Box::pin(self.lease.client.connect_with(
-                        self.endpoint,
-                        self.tls,
-                        self.timeouts,
-                    ))
-                    .await?
+                    self =
+                        Box::pin(self.client.connect_with(self.endpoint, self.tls, self.timeouts))
+                            .await?
                 }
             }
         }

@@ -1,26 +1,32 @@
 //! Reads an agent's answer. Dropping it closes the connection, which cancels the call.
 
 use std::io::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use flate2::write::MultiGzDecoder;
+use futures_util::FutureExt;
 use http::{HeaderName, HeaderValue, StatusCode, header};
 use pingora_core::protocols::http::v1::client::HttpSession;
 use tokio::time::{Instant, timeout, timeout_at};
+use usher_policies::backend::Timeouts;
+use usher_protocol::buffer::Buffer;
+use usher_protocol::{AgentError, Refusal, SHOULD_RETRY, Secrets, as_error_object};
 
-use super::Timeouts;
 use super::client::Lease;
-use crate::AgentError;
-use crate::buffer::Buffer;
+use crate::http::next_timeout;
 
 /// Deflate expands a thousandfold at most, so one step of this size yields about a megabyte.
 const GZIP_STEP: usize = 1024;
 /// How long the end of a body may trail its last event before the connection is given up.
 const TRAILER_WAIT: Duration = Duration::from_millis(50);
+const MAX_TRAILING_PIECES: usize = 4;
+
+pub(crate) const RETRY_HEADERS: [&str; 3] = ["retry-after", "retry-after-ms", SHOULD_RETRY];
 
 /// An answer whose head has arrived.
-pub struct Response<'a> {
+pub struct HttpResponse<'a> {
     session: Box<HttpSession>,
     lease: Lease<'a>,
     timeouts: Timeouts,
@@ -35,7 +41,7 @@ struct Gzip {
     undecoded: Bytes,
 }
 
-impl<'a> Response<'a> {
+impl<'a> HttpResponse<'a> {
     pub(super) fn new(
         session: Box<HttpSession>,
         lease: Lease<'a>,
@@ -97,7 +103,8 @@ impl<'a> Response<'a> {
 
     async fn raw_chunk(&mut self) -> Result<Option<Bytes>, AgentError> {
         let now = Instant::now();
-        let (deadline, wait, allowed) = self.timeouts.next(self.started, self.body_started);
+        let (deadline, wait, allowed) =
+            next_timeout(self.timeouts, self.started, self.body_started);
         self.body_started = true;
         match timeout_at(deadline, self.session.read_body_bytes()).await {
             // An agent that never pauses would never let the timer fire.
@@ -115,14 +122,42 @@ impl<'a> Response<'a> {
         Ok(buffer.finish())
     }
 
-    /// Frees the connection for another call, if the rest of the body comes at once.
-    pub async fn recycle(mut self) {
-        for _ in 0..4 {
-            match timeout(TRAILER_WAIT, self.session.read_body_ref()).await {
-                Ok(Ok(Some(_))) => {}
-                Ok(Ok(None)) => return self.lease.release(self.session).await,
-                _ => return,
+    /// Reads an answer with an error status. Also returns its body as it came.
+    pub(crate) async fn refusal(self, secrets: &Secrets, buffer: Buffer) -> (AgentError, Bytes) {
+        let status = self.status();
+        let names = RETRY_HEADERS.map(HeaderName::from_static).into_iter();
+        let retry_headers =
+            names.filter_map(|name| Some((name.clone(), self.header(&name)?.clone()))).collect();
+        // The status is the answer; a body that fails to arrive only makes it less clear.
+        let sent = self.collect(buffer).await.unwrap_or_default();
+        let body = as_error_object(secrets.blank_out(&String::from_utf8_lossy(&sent))).into();
+        (AgentError::Refused(Box::new(Refusal { status, retry_headers, body })), sent)
+    }
+
+    /// Frees the connection for another call, if the rest of the body comes soon. No caller waits
+    /// for that.
+    pub(crate) fn recycle(self) {
+        let Self { mut session, lease, .. } = self;
+        let idle = Arc::clone(lease.idle);
+        let mut draining = Box::pin(async move {
+            for _ in 0..MAX_TRAILING_PIECES {
+                match timeout(TRAILER_WAIT, session.read_body_ref()).await {
+                    Ok(Ok(Some(_))) => {}
+                    Ok(Ok(None)) => {
+                        return Lease { idle: &idle, destination: lease.destination }
+                            .release(session)
+                            .await;
+                    }
+                    _ => return,
+                }
             }
+        });
+        if draining.as_mut().now_or_never().is_none() {
+            #[expect(
+                clippy::disallowed_methods,
+                reason = "a shutdown has no use for the connection"
+            )]
+            tokio::spawn(draining);
         }
     }
 }

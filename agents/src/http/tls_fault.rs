@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::iter::successors;
 
-use crate::AgentError;
+use usher_protocol::AgentError;
 
 const REFUSED: &str = "it did not accept Usher's certificate";
 

@@ -1,159 +1,106 @@
-//! One request to a server, from its sending to its result.
+//! A call to an MCP server, through as many rounds of questions as it takes.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
-
-use http::HeaderMap;
-use rmcp::model::{CustomRequest, ServerResult};
-use rmcp::service::{PeerRequestOptions, RequestHandle, RoleClient, ServiceError};
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::sync::oneshot;
+use usher_protocol::mcp::{CLIENT_CAPABILITIES, check_result, read_result};
+use usher_protocol::value::Edit;
+use usher_protocol::{AgentError, AnswerState, McpCall, Wire};
 
-use super::tap::Tap;
-use super::{CLIENT_CAPABILITIES, LOG_LEVEL, Session};
-use crate::AgentError;
-use crate::http::Timeouts;
-use crate::value::Edit;
+use super::request::PendingRequest;
+use super::{ServerMessage, Session};
+use crate::{Call, CallError, Frame, Question, Response};
 
-/// Notices beyond this many are dropped, so that one slow caller cannot stall a session.
-const MAX_WAITING_STEPS: usize = 256;
-const CANCEL_WAIT: Duration = Duration::from_secs(1);
+/// How often a server may ask for more input within one call.
+const MAX_ROUNDS: usize = 10;
+/// What MCP carries in `_meta`, since a child process gets no headers.
+const PROPAGATED: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 
-/// What a server says of a call.
-#[derive(Debug)]
-pub enum Step {
-    /// The parameters of a progress notification.
-    Progress(Value),
-    /// The parameters of a log message.
-    Log(Value),
-    /// A request of its own, as revisions before 2026-07-28 make them.
-    Question(Question),
-    /// The result.
-    Done(Value),
-}
-
-/// A server's request to its client. Dropping it answers with an error.
-#[derive(Debug)]
-pub struct Question {
-    /// Its `method` and `params`.
-    pub request: Value,
-    /// Takes the result.
-    pub answer: oneshot::Sender<Value>,
-}
-
-/// A request in flight.
-pub struct Call<'a> {
-    session: &'a Session,
-    handle: RequestHandle<RoleClient>,
-    steps: mpsc::Receiver<Step>,
-    result: Option<Result<ServerResult, ServiceError>>,
-    timeouts: Timeouts,
-    started: Instant,
-    has_spoken: bool,
-}
-
-impl Session {
-    /// Sends a request for `owner`. Over HTTP, it also gets `headers`.
-    pub async fn call(
-        &self,
-        owner: &str,
-        method: &str,
-        mut params: Value,
-        headers: HeaderMap,
-        timeouts: Timeouts,
-    ) -> Result<Call<'_>, AgentError> {
-        let mut meta = params.remove("_meta");
-        if let Some(meta) = meta.as_object_mut() {
-            // The rest of MCP's own keys describe one hop, and rmcp writes them for this one.
-            let is_kept =
-                |key: &str| self.is_modern() && [CLIENT_CAPABILITIES, LOG_LEVEL].contains(&key);
-            meta.retain(|key, _| !key.starts_with("io.modelcontextprotocol/") || is_kept(key));
-        }
-        let options = PeerRequestOptions::no_options()
-            .with_meta(serde_json::from_value(meta).unwrap_or_default());
-        let (sender, steps) = mpsc::channel(MAX_WAITING_STEPS);
-        let mut request = CustomRequest::new(method, Some(params));
-        request.extensions.insert(Tap { steps: sender, headers, owner: owner.into() });
-        let sent = self.service.send_cancellable_request(request.into(), options).await;
-        let handle = sent.map_err(|_| AgentError::Unreachable("its session ended".to_owned()))?;
-        let started = Instant::now();
-        Ok(Call {
-            session: self,
-            handle,
-            steps,
-            result: None,
-            timeouts,
-            started,
-            has_spoken: false,
-        })
+pub(super) async fn call(session: &Session, call: &mut Call<'_>) -> Result<Response, CallError> {
+    let Wire::Mcp(McpCall { method, params, is_modern }) = &call.request.wire else {
+        return Err(
+            AgentError::Unreachable("the request was not prepared for MCP".to_owned()).into()
+        );
+    };
+    call.open(false).await?;
+    let mut params = params.clone();
+    let mut meta = params.remove("_meta");
+    for name in PROPAGATED {
+        meta.set(name, call.headers.get(name).and_then(|value| value.to_str().ok()));
     }
-
-    fn error(&self, error: ServiceError) -> AgentError {
-        let error = match error {
-            ServiceError::McpError(error) => match serde_json::from_value(json!(error)) {
-                Ok(error) => return self.credentials.secrets.rpc_error(&error),
-                Err(_) => AgentError::Cut,
-            },
-            ServiceError::TransportSend(error) => super::http::error(error),
-            error @ ServiceError::ResponseTooLarge { .. } => {
-                AgentError::Unusable(error.to_string())
-            }
-            _ => AgentError::Cut,
-        };
-        // The server that comes back may be another version, or speak another revision.
-        if matches!(error, AgentError::Unreachable(_)) {
-            self.retire();
-        }
-        error
+    if meta[CLIENT_CAPABILITIES].is_null() {
+        meta.set(CLIENT_CAPABILITIES, json!({}));
     }
-}
+    params.set("_meta", meta);
 
-impl Call<'_> {
-    /// The next step. It is safe to cancel, and must not be called after the last.
-    pub async fn next(&mut self) -> Result<Step, AgentError> {
-        let (deadline, wait, allowed) = self.timeouts.next(self.started, self.has_spoken);
-        self.has_spoken = true;
-        if self.result.is_none() {
-            tokio::select! {
-                biased;
-                () = sleep_until(deadline) => {
-                    self.session.has_timed_out.store(true, Relaxed);
-                    return Err(AgentError::TimedOut(wait, allowed));
-                }
-                Some(step) = self.steps.recv() => return Ok(step),
-                result = &mut self.handle.rx => {
-                    self.result = Some(result.unwrap_or(Err(ServiceError::TransportClosed)));
-                }
+    for _ in 0..MAX_ROUNDS {
+        let mut result = round(session, call, method, params.clone()).await?;
+        match result.text("resultType") {
+            Some("input_required") if !is_modern => {}
+            None | Some("complete" | "input_required") => return respond(result, call).await,
+            _ => {
+                return Err(AgentError::Unusable("its `resultType` is not known".to_owned()).into());
             }
         }
-        // What was said before the result goes out before it.
-        if let Ok(step) = self.steps.try_recv() {
-            return Ok(step);
+        let mut responses = json!({});
+        for (name, request) in result["inputRequests"].as_object().into_iter().flatten() {
+            responses.set(name, ask(request.clone(), call).await?);
         }
-        let result = self.result.replace(Err(ServiceError::TransportClosed));
-        let result = result.unwrap_or(Err(ServiceError::TransportClosed));
-        result.map(|result| Step::Done(json!(result))).map_err(|error| self.session.error(error))
+        params.set("inputResponses", responses);
+        params.set("requestState", result.remove("requestState"));
     }
+    Err(AgentError::Reported(format!("it asked for input {MAX_ROUNDS} times")).into())
+}
 
-    /// Tells the server to stop, unless it has.
-    pub async fn cancel(self) {
-        if self.result.is_none() {
-            drop(timeout(CANCEL_WAIT, self.handle.cancel(None)).await);
-        }
-    }
+async fn round(
+    session: &Session,
+    call: &Call<'_>,
+    method: &str,
+    params: Value,
+) -> Result<Value, CallError> {
+    let owner = call.owner.unwrap_or_default().user;
+    let sending =
+        session.request(owner, method, params, call.headers.clone(), call.options.timeouts);
+    let mut request = call.wait(sending).await?;
+    let result = await_result(&mut request, call).await;
+    request.cancel().await;
+    result
+}
 
-    /// The result, for a request that nobody follows.
-    pub(super) async fn result(mut self) -> Result<Value, AgentError> {
-        loop {
-            match self.next().await {
-                Ok(Step::Done(result)) => return Ok(result),
-                Ok(_) => {}
-                Err(error) => {
-                    self.cancel().await;
-                    return Err(error);
-                }
+async fn await_result(
+    request: &mut PendingRequest<'_>,
+    call: &Call<'_>,
+) -> Result<Value, CallError> {
+    loop {
+        match call.wait(request.next()).await? {
+            ServerMessage::Done(result) => return Ok(result),
+            ServerMessage::Question(question) => {
+                call.frames.send(Frame::Question(question)).await?
             }
+            ServerMessage::Notice(notice) if call.original.stream => {
+                call.frames.send(Frame::Notice(notice)).await?;
+            }
+            ServerMessage::Notice(_) => {}
         }
     }
+}
+
+async fn ask(request: Value, call: &Call<'_>) -> Result<Value, CallError> {
+    let (answer, mut answered) = oneshot::channel();
+    call.frames.send(Frame::Question(Question { request, answer })).await?;
+    let unanswered = "it needs input that this caller did not give";
+    answered.try_recv().map_err(|_| AgentError::Reported(unanswered.to_owned()).into())
+}
+
+async fn respond(result: Value, call: &mut Call<'_>) -> Result<Response, CallError> {
+    let answer = read_result(&result, call.meter);
+    if call.is_native() {
+        return Ok(Response::Decoded(answer, Some(result)));
+    }
+    check_result(&result)?;
+    if call.original.stream && answer.state != AnswerState::Failed {
+        for delta in answer.deltas() {
+            call.frames.send(Frame::Delta(delta)).await?;
+        }
+    }
+    Ok(answer.into())
 }

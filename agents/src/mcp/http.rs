@@ -16,12 +16,13 @@ use rmcp::transport::streamable_http_client::{
 };
 use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
 use sse_stream::Sse;
+use usher_policies::backend::{AgentCredentials, AgentUrl};
+use usher_protocol::AgentError;
 
-use super::McpAgent;
+use super::McpBackend;
 use super::post::Post;
 use super::tap::Tap;
-use crate::AgentError;
-use crate::http::{AgentUrl, Credentials, Line, POOL_IDLE_TIME, certificate_fault};
+use crate::http::{CallOptions, POOL_IDLE_TIME, certificate_fault};
 
 pub(super) type Error = StreamableHttpError<reqwest::Error>;
 type Headers = HashMap<HeaderName, HeaderValue>;
@@ -37,22 +38,25 @@ pub(super) struct ClientCache(Mutex<Option<(Duration, reqwest::Client)>>);
 impl ClientCache {
     fn get(
         &self,
-        credentials: &Credentials,
-        line: Line<'_>,
+        credentials: &AgentCredentials,
+        options: CallOptions<'_>,
     ) -> Result<reqwest::Client, AgentError> {
         let mut cached = self.0.lock();
         if let Some((_, client)) =
-            cached.as_ref().filter(|(wait, _)| *wait == line.timeouts.connect)
+            cached.as_ref().filter(|(wait, _)| *wait == options.timeouts.connect)
         {
             return Ok(client.clone());
         }
-        let client = new_client(credentials, line)?;
-        *cached = Some((line.timeouts.connect, client.clone()));
+        let client = new_client(credentials, options)?;
+        *cached = Some((options.timeouts.connect, client.clone()));
         Ok(client)
     }
 }
 
-fn new_client(credentials: &Credentials, line: Line<'_>) -> Result<reqwest::Client, AgentError> {
+fn new_client(
+    credentials: &AgentCredentials,
+    options: CallOptions<'_>,
+) -> Result<reqwest::Client, AgentError> {
     // Starlette adds or drops a final slash this way.
     let within_origin = |attempt: Attempt<'_>| {
         let is_near =
@@ -66,13 +70,13 @@ fn new_client(credentials: &Credentials, line: Line<'_>) -> Result<reqwest::Clie
     let mut headers = credentials.headers(&HeaderMap::new());
     headers.remove(header::CONTENT_TYPE);
     let mut builder = reqwest::Client::builder();
-    if let Some(tls) = line.tls {
+    if let Some(tls) = options.tls {
         builder = builder.tls_backend_preconfigured(tls.config().map_err(AgentError::Unreachable)?);
     }
     builder
         .no_proxy()
         .default_headers(headers)
-        .connect_timeout(line.timeouts.connect)
+        .connect_timeout(options.timeouts.connect)
         .pool_idle_timeout(POOL_IDLE_TIME)
         .redirect(Policy::custom(within_origin))
         .build()
@@ -81,15 +85,15 @@ fn new_client(credentials: &Credentials, line: Line<'_>) -> Result<reqwest::Clie
 
 pub(super) fn transport(
     url: &AgentUrl,
-    agent: &McpAgent,
-    line: Line<'_>,
+    agent: &McpBackend,
+    options: CallOptions<'_>,
 ) -> Result<StreamableHttpClientTransport<Http>, AgentError> {
-    let client = agent.http_client.get(&agent.credentials, line)?;
+    let client = agent.http_client.get(&agent.credentials, options)?;
     let http = Http { client, credentials: Arc::clone(&agent.credentials) };
     let config = StreamableHttpClientTransportConfig::with_uri(url.expose().as_str())
         .max_concurrent_requests(MAX_POSTS)
-        .max_sse_event_size(line.limits.body as usize)
-        .max_json_response_size(line.limits.body as usize);
+        .max_sse_event_size(options.limits.body as usize)
+        .max_json_response_size(options.limits.body as usize);
     Ok(StreamableHttpClientTransport::with_client(http, config))
 }
 
@@ -132,7 +136,7 @@ pub(super) fn error(error: DynamicTransportError) -> AgentError {
 #[derive(Clone)]
 pub(super) struct Http {
     client: reqwest::Client,
-    credentials: Arc<Credentials>,
+    credentials: Arc<AgentCredentials>,
 }
 
 impl StreamableHttpClient for Http {

@@ -6,12 +6,12 @@ use std::time::Duration;
 use http::HeaderMap;
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use usher_policies::backend::Timeouts;
+use usher_protocol::mcp::Patterns;
+use usher_protocol::value::Edit;
+use usher_protocol::{AgentError, DeclaredSkill, Manifest};
 
-use super::{Patterns, Session};
-use crate::AgentError;
-use crate::http::Timeouts;
-use crate::offer::{Offer, OfferedSkill};
-use crate::value::Edit;
+use super::Session;
 
 const MAX_PAGES: usize = 200;
 const MAX_ITEMS: usize = 10_000;
@@ -21,7 +21,7 @@ pub(super) async fn read(
     session: &Session,
     allowed: &Patterns,
     patience: Duration,
-) -> Result<Offer, AgentError> {
+) -> Result<Manifest, AgentError> {
     let (server, deadline) = (session.server(), Instant::now() + patience);
     let capabilities = json!(server.as_ref().map(|server| &server.capabilities));
     let list = async |capability: &str, method, key, id| {
@@ -42,8 +42,8 @@ pub(super) async fn read(
     let mut tools = list("tools", "tools/list", "tools", "name").await?;
     tools.retain(|tool| tool.text("name").is_some_and(|name| allowed.allows(name)));
     let skill =
-        |tool: &Value| Some(OfferedSkill::new(tool.text("name")?, tool.text("description"), []));
-    Ok(Offer {
+        |tool: &Value| Some(DeclaredSkill::new(tool.text("name")?, tool.text("description"), []));
+    Ok(Manifest {
         version: session.version(),
         asks_in_mid_call: !session.is_modern(),
         skills: tools.iter().filter_map(skill).collect(),
@@ -74,7 +74,7 @@ async fn pages(
     loop {
         let timeouts = Timeouts::all(deadline.saturating_duration_since(Instant::now()));
         let page =
-            session.call("", method, params, HeaderMap::new(), timeouts).await?.result().await?;
+            session.request("", method, params, HeaderMap::new(), timeouts).await?.result().await?;
         let is_new = |item: &&Value| item.text(id).is_some_and(|id| ids.insert(id.to_owned()));
         items.extend(page.each(key).iter().filter(is_new).cloned());
         bytes += page.to_string().len();

@@ -3,7 +3,8 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, stream};
@@ -13,14 +14,15 @@ use rmcp::model::{ErrorData, JsonRpcMessage, RequestId, ServerJsonRpcMessage};
 use rmcp::transport::streamable_http_client::{SseError, StreamableHttpPostResponse as Posted};
 use serde_json::Value;
 use sse_stream::{Sse, SseStream};
+use usher_policies::backend::AgentCredentials;
+use usher_protocol::value::Edit;
+use usher_protocol::{AgentError, Refusal, as_error_object};
 
-use super::Step;
+use super::ServerMessage;
 use super::http::{Error, carry};
 use super::tap::Tap;
-use crate::http::{Credentials, RETRY_HEADERS};
-use crate::openai::as_error_object;
-use crate::value::Edit;
-use crate::{AgentError, Refusal};
+use crate::Notice;
+use crate::http::RETRY_HEADERS;
 
 const SESSION_HEADER: &str = "mcp-session-id";
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -29,7 +31,7 @@ pub(super) struct Post<'a> {
     pub(super) id: RequestId,
     pub(super) tap: Tap,
     pub(super) session: Option<Arc<str>>,
-    pub(super) credentials: &'a Credentials,
+    pub(super) credentials: &'a AgentCredentials,
     /// The most that a whole reply, or one event of a stream, may hold.
     pub(super) max_bytes: usize,
 }
@@ -185,6 +187,6 @@ fn pass_on_log(event: &Result<Sse, SseError>, tap: &Tap) {
     if let Some(Ok(mut message)) = message
         && message["method"] == METHOD
     {
-        drop(tap.steps.try_send(Step::Log(message.remove("params"))));
+        drop(tap.messages.try_send(ServerMessage::Notice(Notice::Log(message.remove("params")))));
     }
 }

@@ -2,7 +2,8 @@
 
 use std::process::Stdio;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ::http::HeaderMap;
@@ -17,12 +18,12 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, Command};
 use tokio::task::JoinSet;
+use usher_policies::backend::{AgentCredentials, McpTransport, Program, Timeouts};
+use usher_protocol::AgentError;
 
-use super::agent::{Place, Program};
 use super::tap::{Client, Tapped};
-use super::{McpAgent, http};
-use crate::AgentError;
-use crate::http::{Credentials, Line, Timeouts};
+use super::{McpBackend, http};
+use crate::http::CallOptions;
 
 /// All that a child gets of Usher's own environment, which holds other agents' keys.
 const INHERITED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
@@ -32,9 +33,9 @@ const EXIT_WAIT: Duration = Duration::from_secs(1);
 const TERM_WAIT: Duration = Duration::from_millis(500);
 
 /// An open session. Dropping it stops a child process.
-pub struct Session {
+pub(super) struct Session {
     pub(super) service: RunningService<RoleClient, Client>,
-    pub(super) credentials: Arc<Credentials>,
+    pub(super) credentials: Arc<AgentCredentials>,
     is_retired: AtomicBool,
     /// Set when a call times out, since the server may be stuck.
     pub(super) has_timed_out: AtomicBool,
@@ -53,18 +54,20 @@ impl std::fmt::Debug for Session {
 impl Session {
     /// With `is_legacy`, the server is not asked whether it speaks 2026-07-28. Some never answer that.
     pub(super) async fn open(
-        agent: &McpAgent,
-        line: Line<'_>,
+        agent: &McpBackend,
+        options: CallOptions<'_>,
         is_legacy: bool,
     ) -> Result<Self, AgentError> {
         let credentials = Arc::clone(&agent.credentials);
         let is_stale = Arc::clone(&agent.is_stale);
         let mut background = JoinSet::new();
         let mut process_group = None;
-        let service = match &agent.place {
-            Place::Url(url) => greet(http::transport(url, agent, line)?, is_stale, is_legacy).await,
-            Place::Child(program) => {
-                let (child, errors) = spawn(program, line.limits.body as usize)?;
+        let service = match &agent.server.transport {
+            McpTransport::Http(url) => {
+                greet(http::transport(url, agent, options)?, is_stale, is_legacy).await
+            }
+            McpTransport::Child(program) => {
+                let (child, errors) = spawn(program, options.limits.body as usize)?;
                 // rmcp makes each child the leader of a new group.
                 process_group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
                 let credentials = Arc::clone(&credentials);
@@ -113,7 +116,10 @@ impl Session {
         }
         let probe = async {
             let timeouts = Timeouts::all(patience);
-            self.call("", "tools/list", json!({}), HeaderMap::new(), timeouts).await?.result().await
+            self.request("", "tools/list", json!({}), HeaderMap::new(), timeouts)
+                .await?
+                .result()
+                .await
         };
         match probe.await {
             Err(AgentError::TimedOut(..)) => self.retire(),
@@ -200,11 +206,11 @@ fn spawn(
 }
 
 /// A server's own log may quote requests, so it shows only at the debug level.
-async fn log_errors(errors: ChildStderr, credentials: Arc<Credentials>) {
-    let (mut errors, mut line) = (BufReader::new(errors), Vec::new());
-    while let Ok(1..) = (&mut errors).take(MAX_LOGGED_BYTES).read_until(b'\n', &mut line).await {
-        let text = credentials.secrets.blank_out(String::from_utf8_lossy(&line).trim_end());
+async fn log_errors(errors: ChildStderr, credentials: Arc<AgentCredentials>) {
+    let (mut errors, mut options) = (BufReader::new(errors), Vec::new());
+    while let Ok(1..) = (&mut errors).take(MAX_LOGGED_BYTES).read_until(b'\n', &mut options).await {
+        let text = credentials.secrets.blank_out(String::from_utf8_lossy(&options).trim_end());
         tracing::debug!(text, "an MCP server wrote to its standard error");
-        line.clear();
+        options.clear();
     }
 }

@@ -2,7 +2,8 @@
 //! cannot be traced to one call reaches none.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use http::HeaderMap;
@@ -19,7 +20,8 @@ use rmcp::transport::Transport;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Question, Step};
+use super::ServerMessage;
+use crate::{Notice, Question};
 
 /// A server need not honour a cancellation, so for this long an abandoned call may still ask.
 const AFTERLIFE: Duration = Duration::from_secs(120);
@@ -29,7 +31,7 @@ const MAX_OPEN: usize = 1000;
 /// Rides on a request through rmcp.
 #[derive(Clone)]
 pub(super) struct Tap {
-    pub(super) steps: mpsc::Sender<Step>,
+    pub(super) messages: mpsc::Sender<ServerMessage>,
     /// For this request alone.
     pub(super) headers: HeaderMap,
     /// Whose call it is.
@@ -61,7 +63,11 @@ impl<T> Tapped<T> {
             ServerNotification::ProgressNotification(progress) => {
                 let token = Some(&progress.params.progress_token);
                 if let Some(call) = self.calls.iter().find(|call| call.token.as_ref() == token) {
-                    drop(call.tap.steps.try_send(Step::Progress(json!(progress.params))));
+                    drop(
+                        call.tap.messages.try_send(ServerMessage::Notice(Notice::Progress(json!(
+                            progress.params
+                        )))),
+                    );
                 }
             }
             ServerNotification::ToolListChangedNotification(_)
@@ -96,7 +102,7 @@ impl<T> Tapped<T> {
 
     fn forget_abandoned(&mut self) {
         self.calls.retain_mut(|call| {
-            !call.tap.steps.is_closed()
+            !call.tap.messages.is_closed()
                 || call.abandoned.get_or_insert_with(Instant::now).elapsed() < AFTERLIFE
         });
         if self.calls.len() > MAX_OPEN {
@@ -160,8 +166,8 @@ impl Service<RoleClient> for Client {
             return Ok(ClientResult::empty(()));
         }
         let (answer, answered) = oneshot::channel();
-        let question = Step::Question(Question { request: json!(request), answer });
-        drop(context.extensions.get::<Tap>().map(move |tap| tap.steps.try_send(question)));
+        let question = ServerMessage::Question(Question { request: json!(request), answer });
+        drop(context.extensions.get::<Tap>().map(move |tap| tap.messages.try_send(question)));
         let unanswered = |_| ErrorData::invalid_request("the caller cannot be asked this", None);
         answered.await.map(|result| CustomResult(result).into()).map_err(unanswered)
     }

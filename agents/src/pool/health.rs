@@ -1,34 +1,23 @@
-//! Whether an endpoint takes calls, and when it is next looked at.
+//! Whether an endpoint takes calls, and when it is next probed.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use usher_policies::backend::HealthSettings;
+use usher_protocol::{AgentError, Manifest};
 
-use crate::offer::Offer;
-use crate::{AgentError, Link, Protocol};
-
-/// After a look that failed, the next comes this soon, and then twice as late each time.
+/// After a probe that failed, the next comes this soon, and then twice as late each time.
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
-
-/// The policy's `health` section.
-#[derive(Debug, Clone, Copy)]
-pub struct HealthSettings {
-    /// How many failures in a row take an endpoint out.
-    pub failures: u32,
-    /// How often one that is out is probed.
-    pub probe_every: Duration,
-    /// How often a card or a list of tools is read again.
-    pub refresh_every: Duration,
-}
 
 /// How an endpoint is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     /// Nothing is known against it.
     Healthy,
-    /// Its last call or look failed, but it still gets calls.
+    /// Its last call or probe failed, but it still gets calls.
     Failing,
     /// It gets no calls until a probe succeeds.
     Out,
@@ -46,11 +35,11 @@ impl Standing {
     }
 }
 
-/// What a look found that was not known.
+/// What a probe found that was not known.
 #[derive(Debug, Default)]
 pub struct Change {
     /// It offers something else now.
-    pub has_new_offer: bool,
+    pub has_new_manifest: bool,
     /// It was out, and is back.
     pub has_returned: bool,
     /// It has a problem that it did not have.
@@ -62,18 +51,18 @@ pub struct Change {
 pub struct Health {
     is_out: AtomicBool,
     failures: AtomicU32,
-    looks: Mutex<Looks>,
+    probes: Mutex<Probes>,
 }
 
 #[derive(Default)]
-struct Looks {
+struct Probes {
     /// When the last one ended, or when the endpoint was taken out.
     last: Option<Instant>,
     is_under_way: bool,
     failures: u32,
     is_unsupported: bool,
     problem: Option<String>,
-    offer: Option<Arc<Offer>>,
+    manifest: Option<Arc<Manifest>>,
 }
 
 impl Health {
@@ -84,19 +73,19 @@ impl Health {
 
     /// How it is doing, and the last thing that went wrong with it.
     pub fn standing(&self) -> (Standing, Option<String>) {
-        let looks = self.looks.lock();
+        let probes = self.probes.lock();
         let standing = match self.is_out() {
-            true if looks.is_unsupported => Standing::Unsupported,
+            true if probes.is_unsupported => Standing::Unsupported,
             true => Standing::Out,
-            false if looks.failures + self.failures.load(Relaxed) > 0 => Standing::Failing,
+            false if probes.failures + self.failures.load(Relaxed) > 0 => Standing::Failing,
             false => return (Standing::Healthy, None),
         };
-        (standing, looks.problem.clone())
+        (standing, probes.problem.clone())
     }
 
     /// What it last said that it offers.
-    pub fn offer(&self) -> Option<Arc<Offer>> {
-        self.looks.lock().offer.clone()
+    pub fn manifest(&self) -> Option<Arc<Manifest>> {
+        self.probes.lock().manifest.clone()
     }
 
     /// Notes a call that it answered.
@@ -106,71 +95,76 @@ impl Health {
 
     /// Notes a call that it failed. Returns true if that takes it out.
     pub fn fail(&self, error: &AgentError, settings: HealthSettings) -> bool {
-        let mut looks = self.looks.lock();
-        looks.problem = Some(error.for_log());
+        let mut probes = self.probes.lock();
+        probes.problem = Some(error.for_log());
         let failures = self.failures.fetch_add(1, Relaxed).saturating_add(1);
         let is_taken_out = failures >= settings.failures && !self.is_out.swap(true, Relaxed);
         if is_taken_out {
-            looks.last = Some(Instant::now());
+            probes.last = Some(Instant::now());
         }
         is_taken_out
     }
 
-    /// Whether it is time for [`Link::probe`]. If so, [`Health::end_look`] must follow.
-    pub fn begin_look(&self, link: &Link, settings: HealthSettings) -> bool {
-        let mut looks = self.looks.lock();
-        let interval = match link {
-            _ if looks.is_under_way => return false,
-            _ if looks.is_unsupported => settings.probe_every,
+    pub(super) fn begin_probe(
+        &self,
+        has_manifest: bool,
+        take_staleness: impl FnOnce() -> bool,
+        settings: HealthSettings,
+    ) -> bool {
+        let mut probes = self.probes.lock();
+        let interval = match has_manifest {
+            _ if probes.is_under_way => return false,
+            _ if probes.is_unsupported => settings.probe_every,
             // An agent that starts after Usher should not have to wait for long.
-            _ if looks.failures > 0 && link.protocol() != Protocol::OpenAi => {
-                settings.probe_every.min(FIRST_PAUSE * (1 << (looks.failures - 1).min(16)))
+            true if probes.failures > 0 => {
+                settings.probe_every.min(FIRST_PAUSE * (1 << (probes.failures - 1).min(16)))
             }
             _ if self.is_out() => settings.probe_every,
-            Link::OpenAi(_) => return false,
-            Link::Mcp(server) if server.take_staleness() => Duration::ZERO,
-            _ => settings.refresh_every,
+            false => return false,
+            true if take_staleness() => Duration::ZERO,
+            true => settings.refresh_every,
         };
-        looks.is_under_way = looks.last.is_none_or(|last| last.elapsed() >= interval);
-        looks.is_under_way
+        probes.is_under_way = probes.last.is_none_or(|last| last.elapsed() >= interval);
+        probes.is_under_way
     }
 
-    /// Whether a look is under way and none has ended yet.
+    /// Whether a probe is under way and none has ended yet.
     pub fn is_unseen(&self) -> bool {
-        let looks = self.looks.lock();
-        looks.is_under_way && looks.last.is_none()
+        let probes = self.probes.lock();
+        probes.is_under_way && probes.last.is_none()
     }
 
-    /// Notes what [`Link::probe`] found.
-    pub fn end_look(&self, found: Result<Option<Offer>, AgentError>) -> Change {
-        let (mut looks, mut change) = (self.looks.lock(), Change::default());
-        (looks.last, looks.is_under_way) = (Some(Instant::now()), false);
-        let offer = match found {
-            Ok(offer) => {
+    /// Notes what a probe found.
+    pub fn end_probe(&self, found: Result<Option<Manifest>, AgentError>) -> Change {
+        let (mut probes, mut change) = (self.probes.lock(), Change::default());
+        (probes.last, probes.is_under_way) = (Some(Instant::now()), false);
+        let manifest = match found {
+            Ok(manifest) => {
                 change.has_returned = self.is_out.swap(false, Relaxed);
                 if change.has_returned {
                     self.succeed();
                 }
-                (looks.failures, looks.is_unsupported) = (0, false);
-                offer
+                (probes.failures, probes.is_unsupported) = (0, false);
+                manifest
             }
             Err(error) => {
                 let problem = Some(error.for_log());
                 change.problem =
-                    problem.clone().filter(|_| looks.failures == 0 || problem != looks.problem);
-                (looks.failures, looks.problem) = (looks.failures.saturating_add(1), problem);
-                looks.is_unsupported = matches!(error, AgentError::Unsupported { .. });
-                self.is_out.fetch_or(looks.is_unsupported, Relaxed);
+                    problem.clone().filter(|_| probes.failures == 0 || problem != probes.problem);
+                (probes.failures, probes.problem) = (probes.failures.saturating_add(1), problem);
+                probes.is_unsupported = matches!(error, AgentError::Unsupported { .. });
+                self.is_out.fetch_or(probes.is_unsupported, Relaxed);
                 match error {
                     AgentError::Unsupported { version, .. } => {
-                        Some(Offer { version: Some(version), ..Offer::default() })
+                        Some(Manifest { version: Some(version), ..Manifest::default() })
                     }
                     _ => None,
                 }
             }
         };
-        if let Some(offer) = offer.filter(|offer| looks.offer.as_deref() != Some(offer)) {
-            (looks.offer, change.has_new_offer) = (Some(Arc::new(offer)), true);
+        if let Some(manifest) = manifest.filter(|found| probes.manifest.as_deref() != Some(found)) {
+            probes.manifest = Some(Arc::new(manifest));
+            change.has_new_manifest = true;
         }
         change
     }

@@ -10,13 +10,15 @@
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 
 use crate::http::Connection;
+use crate::system::{now_us, small_thread};
 
 const EVENTS: usize = 80;
 const EVENT_GAP: Duration = Duration::from_millis(2);
@@ -38,7 +40,7 @@ pub(crate) fn serve(options: &Options) -> Result<()> {
     for socket in TcpListener::bind((Ipv4Addr::LOCALHOST, options.port))?.incoming() {
         let socket = socket?;
         // Every connection ends in an error: its peer's leaving, or a fault that was asked for.
-        crate::small_thread().spawn(move || drop(converse(socket, lists)))?;
+        small_thread().spawn(move || drop(converse(socket, lists)))?;
     }
     Ok(())
 }
@@ -100,7 +102,7 @@ fn event(fields: &str) -> String {
 fn delta(text: &str, finish_reason: &str) -> String {
     let choice =
         format!(r#"{{"index":0,"delta":{{"content":"{text}"}},"finish_reason":{finish_reason}}}"#);
-    event(&format!(r#""choices":[{choice}],"sent_us":{}"#, crate::now_us()))
+    event(&format!(r#""choices":[{choice}],"sent_us":{}"#, now_us()))
 }
 
 fn start_stream(socket: &mut TcpStream) -> Result<()> {

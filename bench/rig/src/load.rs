@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::net::{Ipv4Addr, TcpStream};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::http::Connection;
+use crate::system::{now_us, small_thread};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const SIP_PAUSE: Duration = Duration::from_millis(25);
@@ -83,7 +85,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     };
     let mut all = Tally::default();
     thread::scope(|scope| {
-        let spawn = |number| crate::small_thread().spawn_scoped(scope, move || load.drive(number));
+        let spawn = |number| small_thread().spawn_scoped(scope, move || load.drive(number));
         for worker in (0..options.connections).map(spawn).collect::<Result<Vec<_>, _>>()? {
             let tally = worker.join().map_err(|_| anyhow!("a connection's thread crashed"))?;
             all.event_delays.extend(tally.event_delays);
@@ -158,7 +160,7 @@ impl Load<'_> {
         connection.body(&head, |piece| {
             let stamps = str::from_utf8(piece).unwrap_or_default().split(r#""sent_us":"#).skip(1);
             let stamps = stamps.filter_map(|rest| rest.get(..16)?.parse().ok());
-            event_delays.extend(stamps.map(|sent| crate::now_us().saturating_sub(sent)));
+            event_delays.extend(stamps.map(|sent| now_us().saturating_sub(sent)));
             sleep(if manner == Manner::Sip { SIP_PAUSE } else { Duration::ZERO });
             matches!(manner, Manner::Read | Manner::Sip)
         })?;

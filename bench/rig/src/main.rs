@@ -7,6 +7,7 @@ mod agent;
 mod embed;
 mod http;
 mod load;
+mod system;
 
 use clap::Parser;
 
@@ -26,14 +27,4 @@ fn main() -> anyhow::Result<()> {
         Command::Load(options) => load::run(&options),
         Command::Embed { model } => embed::run(&model),
     }
-}
-
-/// Thousands of connections must fit in memory.
-fn small_thread() -> std::thread::Builder {
-    std::thread::Builder::new().stack_size(128 << 10)
-}
-
-/// A clock that the agent and the load share.
-fn now_us() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
 }

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde_json::json;
+use usher_ledger::AuditStore;
+use usher_ledger::audit::{Head, ListedEntry, Verdict, key};
+use usher_store::{Page, StateFolder};
 
 use super::output::{say, table};
 use super::{ACTOR, OpenStore};
-use crate::audit::{Head, ListedEntry, Verdict, key};
-use crate::store::{OversightStore, Page, StateFolder};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

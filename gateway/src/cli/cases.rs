@@ -3,10 +3,9 @@
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
+use usher_pipeline::routing::{UserTurns, decode_query};
 use usher_router::eval::Case;
 use usher_router::{Conversation, Router, Target, suggestion};
-
-use crate::path::{Turns, decode_query};
 
 const TEXT_COLUMNS: [&str; 6] = ["text", "request", "query", "utterance", "prompt", "message"];
 const SKILL_COLUMNS: [&str; 4] = ["skill", "expected", "label", "intent"];
@@ -53,9 +52,9 @@ fn from_json(line: &str, router: &Router) -> anyhow::Result<Vec<Case>> {
     let kind = case["kind"].as_str().map(str::to_owned);
     let Some(turns) = case["turns"].as_array() else {
         let request = decode_query(line.to_owned().into())?;
-        let turns = (0..Turns(&request).turns())
+        let turns = (0..UserTurns(&request).turns())
             .rev()
-            .map(|back| Turns(&request).user_turn(back).join("\n"))
+            .map(|back| UserTurns(&request).user_turn(back).join("\n"))
             .collect();
         return Ok(vec![Case { turns, expected: expected(&case)?, kind }]);
     };

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use usher_agents::Protocol;
+use usher_frontends::transport;
+use usher_pipeline::Snapshot;
 use usher_policies::Limits;
+use usher_protocol::Protocol;
 use usher_router::{Mistake, suggestion};
 
 use super::load_snapshot;
 use super::output::{count, say};
-use crate::snapshot::Snapshot;
-use crate::transport;
 
 const SHOWN_WARNINGS: usize = 50;
 
@@ -53,13 +53,15 @@ pub(super) async fn run(config: &Path) -> anyhow::Result<()> {
 
 /// A misspelt tool would escape its price and its rate.
 fn unknown_tools(snapshot: &Snapshot) -> Vec<Mistake> {
-    let (mut warnings, agents) = (Vec::new(), snapshot.policy.agents.iter().zip(&snapshot.offers));
-    for (agent, offer) in agents.filter(|(agent, _)| agent.protocol == Protocol::Mcp) {
-        let Some(offer) = offer else { continue };
+    let (mut warnings, agents) =
+        (Vec::new(), snapshot.policy.agents.iter().zip(&snapshot.manifests));
+    for (agent, manifest) in agents.filter(|(agent, _)| agent.protocol == Protocol::Mcp) {
+        let Some(manifest) = manifest else { continue };
         for (name, terms) in &agent.terms {
             let problem = match (snapshot.toolbox.own(agent.name(), name), &terms.text_argument) {
                 (None, _) => {
-                    let hint = suggestion(name, offer.skills.iter().map(|tool| tool.name.as_str()));
+                    let hint =
+                        suggestion(name, manifest.skills.iter().map(|tool| tool.name.as_str()));
                     format!("the server has no such tool{hint}")
                 }
                 (Some(tool), Some(argument))

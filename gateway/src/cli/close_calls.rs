@@ -6,11 +6,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
+use usher_ledger::requests::{LoggedRequest, Review, target_name};
+use usher_ledger::{RequestFilter, RequestStore, TextWanted};
 use usher_policies::Window;
+use usher_store::Store;
 
 use super::output::{say, table};
-use crate::requests::{LoggedRequest, Review, target_name};
-use crate::store::{RequestFilter, Store, TextWanted};
 
 const NEWEST: usize = 10_000;
 
@@ -45,7 +46,7 @@ impl CloseCall {
     }
 }
 
-pub(super) async fn print(store: &dyn Store, window: Window, json: bool) -> anyhow::Result<()> {
+pub(super) async fn print(store: &Store, window: Window, json: bool) -> anyhow::Result<()> {
     let filter = RequestFilter {
         window,
         names: Vec::new(),

@@ -4,15 +4,16 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use usher_ledger::audit::Audit;
+use usher_ledger::audit::key::STORED_KEY;
+use usher_ledger::totals::Totals;
+use usher_ledger::{AuditStore, LedgerStore};
 use usher_policies::{Storage, StoreUrl, Usd};
+use usher_store::{StateFolder, Store};
 
 use super::OpenStore;
 use super::output::{count, say};
 use super::restore::Draft;
-use crate::audit::Audit;
-use crate::audit::key::STORED_KEY;
-use crate::ledger::totals::Totals;
-use crate::store::{OversightStore, SqlStore, StateFolder};
 
 #[derive(clap::Args)]
 pub(super) struct Migration {
@@ -48,12 +49,12 @@ pub(super) async fn back_up(config: &Path, file: &Path) -> Result<()> {
 }
 
 /// Copies the store to a SQLite file, which gets its name only once it is whole.
-pub(super) async fn write_copy(store: &SqlStore, file: &Path) -> Result<Totals> {
+pub(super) async fn write_copy(store: &Store, file: &Path) -> Result<Totals> {
     let cannot_write = || format!("cannot write {}", file.display());
     let folder = std::path::absolute(file)?.with_file_name("");
     let workshop = tempfile::tempdir_in(&folder).with_context(cannot_write)?;
     let draft = workshop.path().join("copy");
-    let totals = store.copy_to(&SqlStore::sqlite(&draft).await?, Vec::new()).await?;
+    let totals = store.copy_to(&Store::sqlite(&draft).await?, Vec::new()).await?;
     let keep = || {
         File::open(&draft)?.sync_all()?;
         tempfile::TempPath::try_from_path(&draft)?.persist_noclobber(file)?;
@@ -107,7 +108,7 @@ pub(super) async fn migrate(config: &Path, Migration { to, from }: Migration) ->
             notices.push(format!("Give every replica a copy of {file} as `audit.key_file`."));
         }
     }
-    let totals = store.copy_to(&SqlStore::postgres(&url).await?, settings).await?;
+    let totals = store.copy_to(&Store::postgres(&url).await?, settings).await?;
     say!("Copied the store to {url}. Both have {}.", describe(&totals))?;
     notices.iter().try_for_each(|notice| say!("{notice}"))?;
     say!("Set `storage` to that database, and start the gateway.")

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
+use usher_pipeline::Snapshot;
+use usher_pipeline::routing::{caller_named, choose};
 use usher_router::eval::{
     Calibration, Case, Comparison, Evaluation, Outcome, Recommendation, Tally,
 };
@@ -11,8 +13,6 @@ use usher_router::{Query, Settings};
 
 use super::output::{count, say, table};
 use super::{cases, load_snapshot};
-use crate::path::routing::{caller_named, choose};
-use crate::snapshot::Snapshot;
 
 const SHOWN_CHARACTERS: usize = 60;
 

@@ -7,9 +7,9 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use usher_policies::file::PolicyFile;
+use usher_store::new_key;
 
 use super::output::say;
-use crate::auth::new_key;
 
 pub(super) fn run(config: &Path) -> anyhow::Result<()> {
     let (env_file, schema_file) =

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use anyhow::Context;
 use serde_json::json;
+use usher_ledger::keys;
+use usher_ledger::keys::{KeyOrder, KeyRing, ListedKey};
 
 use super::output::{say, table};
 use super::{ACTOR, OpenStore, load_policy};
-use crate::keys::{self, KeyOrder, KeyRing, ListedKey};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -36,13 +37,13 @@ pub(super) async fn run(config: &Path, command: Command) -> anyhow::Result<()> {
     match command {
         Command::Create { order, json } => create(config, order, json).await,
         Command::List { json } => {
-            let keys = keys::list(&*OpenStore::of(config).await?.store).await?;
+            let keys = keys::list(&OpenStore::of(config).await?.store).await?;
             if json { say!("{:#}", json!({"keys": keys})) } else { list(keys) }
         }
         Command::Revoke { id } => {
             let opened = OpenStore::of(config).await?;
             let ring =
-                KeyRing { store: &*opened.store, audit: &opened.audit().await?, actor: ACTOR };
+                KeyRing { store: &opened.store, audit: &opened.audit().await?, actor: ACTOR };
             let key = ring
                 .revoke(&id)
                 .await?
@@ -56,9 +57,7 @@ pub(super) async fn run(config: &Path, command: Command) -> anyhow::Result<()> {
 async fn create(config: &Path, order: KeyOrder, json: bool) -> anyhow::Result<()> {
     let new = order.make(&load_policy(config)?)?;
     let opened = OpenStore::of(config).await?;
-    KeyRing { store: &*opened.store, audit: &opened.audit().await?, actor: ACTOR }
-        .add(&new)
-        .await?;
+    KeyRing { store: &opened.store, audit: &opened.audit().await?, actor: ACTOR }.add(&new).await?;
     if json {
         return say!("{}", serde_json::to_string_pretty(&new)?);
     }

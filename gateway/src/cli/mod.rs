@@ -5,6 +5,7 @@ mod cases;
 mod check;
 mod close_calls;
 mod copy;
+mod demo;
 mod eval;
 pub(crate) mod init;
 mod keys;
@@ -21,16 +22,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
+use usher_pipeline::fleet::HealthChecker;
+use usher_pipeline::{Snapshot, Sources};
 use usher_policies::file::PolicyFile;
 use usher_policies::{Inputs, Policy};
+use usher_store::StateFolder;
 
 use self::output::say;
 use self::store::OpenStore;
-use crate::fleet::Scout;
+use crate::logging;
 use crate::server::{Server, StopSignals};
-use crate::snapshot::{Snapshot, Sources};
-use crate::store::StateFolder;
-use crate::{demo, logging};
 
 const CLOSE_WAIT: std::time::Duration = std::time::Duration::from_secs(3);
 
@@ -165,12 +166,12 @@ async fn build_snapshot(
     previous: Option<Arc<Snapshot>>,
 ) -> anyhow::Result<Snapshot> {
     let asks = policy.agents.iter().any(|agent| agent.protocol.describes_itself());
-    let scout = asks.then(|| Scout::new(&state)).transpose()?;
+    let health_checker = asks.then(|| HealthChecker::new(&state)).transpose()?;
     let build = move || {
         let sources = Sources {
             state: &state,
             previous: previous.as_deref(),
-            scout: scout.as_ref(),
+            health_checker: health_checker.as_ref(),
             spend: None,
         };
         Snapshot::build_for_command(Arc::new(policy), sources)

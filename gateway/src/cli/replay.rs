@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
+use usher_admin::changes::with_keyed_version;
+use usher_admin::replay;
+use usher_admin::replay::{Change, Replay, Trial};
+use usher_pipeline::fleet::Registry;
 use usher_policies::{Inputs, PolicyError, Usd};
+use usher_store::StateFolder;
 
 use super::output::{count, say, table};
 use super::{OpenStore, build_snapshot, load_policy};
-use crate::changes::with_keyed_version;
-use crate::fleet::Registry;
-use crate::replay::{self, Change, Replay, Trial};
-use crate::store::StateFolder;
 
 const SHOWN_CHARACTERS: usize = 50;
 
@@ -36,7 +37,7 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     let in_force = load_policy(config)?;
     let opened = OpenStore::of(config).await?;
     opened.let_gateway_catch_up().await;
-    let ids = replay::recorded(&*opened.store, &in_force, options.limit as usize).await?;
+    let ids = replay::recorded(&opened.store, &in_force, options.limit as usize).await?;
     ensure!(in_force.is_recording || !ids.is_empty(), replay::NOT_RECORDING);
 
     let (state, audit) = (StateFolder::of(&opened.storage), opened.audit().await?);
@@ -47,7 +48,7 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
         Arc::new(build_snapshot(with_keyed_version(in_force, &audit), state.clone(), None).await?);
     let proposed = build_snapshot(proposed, state, Some(Arc::clone(&in_force))).await?;
     let (trial, bar) = (
-        Trial { store: &*opened.store, in_force: &in_force, proposed: &proposed, gateway: None },
+        Trial { store: &opened.store, in_force: &in_force, proposed: &proposed, services: None },
         ProgressBar::new(ids.len() as u64),
     );
     let replay = trial.run(bar.wrap_iter(ids.into_iter())).await?;

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use usher_pipeline::replicas::listing;
+use usher_pipeline::replicas::listing::{ListedLease, ListedReplica};
+
 use super::output::{say, table};
 use super::{ACTOR, OpenStore};
-use crate::replicas::listing::{self, ListedLease, ListedReplica};
 
 /// More would make a row too long to read.
 const SHOWN_LEASES: usize = 3;
@@ -31,10 +33,10 @@ enum Command {
 pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     let opened = OpenStore::of(config).await?;
     if let Some(Command::Release { id }) = options.command {
-        listing::release(&*opened.store, &opened.audit().await?, ACTOR, &id).await?;
+        listing::release(&opened.store, &opened.audit().await?, ACTOR, &id).await?;
         return say!("Released {id}.");
     }
-    let list = listing::list(&*opened.store).await?;
+    let list = listing::list(&opened.store).await?;
     if options.json {
         return say!("{}", serde_json::to_string_pretty(&list)?);
     }

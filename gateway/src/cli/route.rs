@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use usher_agents::openai::ChatRequest;
+use usher_pipeline::routing::{UserTurns, caller_named, decode_query};
+use usher_pipeline::{Snapshot, needs_of, routing};
+use usher_protocol::Request;
 use usher_router::{Candidate, Decision, Query, Stage};
 
 use super::load_snapshot;
 use super::output::{printable, say, table};
-use crate::path::routing::{self, Turns, caller_named, decode_query, needs_of};
-use crate::snapshot::Snapshot;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -41,8 +41,8 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     let snapshot = load_snapshot(config).await?;
     let sender = options.caller.map(|name| caller_named(&snapshot.policy, &name)).transpose()?;
     let headers = HeaderMap::from_iter(options.headers);
-    let decide = async |request: ChatRequest| {
-        let turns = Turns(&request);
+    let decide = async |request: Request| {
+        let turns = UserTurns(&request);
         let query = Query {
             model: request.model.as_deref(),
             headers: Some(&headers),
@@ -53,7 +53,7 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     };
 
     if !options.jsonl {
-        let decision = decide(ChatRequest::from_text(&options.text.join(" "))?).await?;
+        let decision = decide(Request::of_text(&options.text.join(" "))).await?;
         return match options.json {
             true => say!("{}", serde_json::to_string(&decision.with_triggers())?),
             false => explain(&decision, &snapshot),

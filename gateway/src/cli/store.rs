@@ -4,15 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use usher_ledger::audit::Audit;
+use usher_ledger::recovery;
+use usher_pipeline::STORE_POLL_INTERVAL;
 use usher_policies::Storage;
-
-use crate::audit::Audit;
-use crate::gateway::STORE_POLL_INTERVAL;
-use crate::ledger::recovery;
-use crate::store::{Journals, Ownership, SqlStore, StateFolder, Store};
+use usher_store::{Journals, Ownership, StateFolder, Store};
 
 pub(super) struct OpenStore {
-    pub(super) store: Arc<SqlStore>,
+    pub(super) store: Arc<Store>,
     pub(super) storage: Storage,
     has_gateway: bool,
 }
@@ -25,13 +24,13 @@ impl OpenStore {
     /// This first folds in what dead gateways left in their journals. With the second result, if
     /// there is one, no gateway can start on a SQLite store.
     pub(super) async fn open(storage: Storage) -> Result<(Self, Option<Ownership>)> {
-        let store = Arc::new(SqlStore::open(&storage).await?);
-        let journals = Journals::of(&*store, &storage).await?;
+        let store = Arc::new(Store::open(&storage).await?);
+        let journals = Journals::of(&store, &storage).await?;
         let ownership = if store.is_shared() { None } else { Ownership::try_take(&storage.path)? };
         if ownership.is_some() {
-            recovery::settle_all(&*store, &journals).await?;
+            recovery::settle_all(&store, &journals).await?;
         } else if store.is_shared() {
-            recovery::replay_left(&*store, &journals).await?;
+            recovery::replay_left(&store, &journals).await?;
         }
         Ok((Self { store, storage, has_gateway: ownership.is_none() }, ownership))
     }

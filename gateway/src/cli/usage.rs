@@ -6,18 +6,16 @@ use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
-use usher_agents::Protocol;
-use usher_policies::Price;
-use usher_policies::{Usd, Window, Zone};
+use usher_ledger::correction::Change;
+use usher_ledger::report::{Bound, Dimension, ListedCall, Report, Selection};
+use usher_ledger::totals::Totals;
+use usher_ledger::{CallFilter, CorrectedAttempt, LedgerStore, Record, correction, report};
+use usher_policies::{Price, Usd, Window, Zone};
+use usher_protocol::Protocol;
 use usher_router::suggestion;
 
 use super::output::{count, say, table};
 use super::{ACTOR, OpenStore, load_policy};
-use crate::ledger::Record;
-use crate::ledger::correction::{self, Change};
-use crate::ledger::totals::Totals;
-use crate::report::{self, Bound, Dimension, ListedCall, Report, Selection};
-use crate::store::{Call, CallFilter, Store};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -195,15 +193,17 @@ pub(crate) fn report_table(report: &Report) -> String {
     table(&headings, rows.chain([row(total_label.collect(), &report.total())]))
 }
 
-fn print_calls(calls: &[Call], zone: &TimeZone, json: bool) -> anyhow::Result<()> {
-    let time = |call: &Call| Timestamp::from_millisecond(call.record.at_ms).unwrap_or_default();
+fn print_calls(calls: &[CorrectedAttempt], zone: &TimeZone, json: bool) -> anyhow::Result<()> {
+    let time = |call: &CorrectedAttempt| {
+        Timestamp::from_millisecond(call.record.at_ms).unwrap_or_default()
+    };
     if json {
         return say!(
             "{:#}",
             json!({"calls": calls.iter().map(ListedCall::from).collect::<Vec<_>>()})
         );
     }
-    let row = |call @ Call { record, .. }: &Call| {
+    let row = |call @ CorrectedAttempt { record, .. }: &CorrectedAttempt| {
         let marks = [(record.estimated, "estimated"), (call.corrections > 0, "corrected")];
         vec![
             record.id.clone(),

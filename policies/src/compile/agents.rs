@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use usher_agents::Protocol;
-use usher_agents::http::Timeouts;
-
 use super::{Compiler, or_seconds};
+use crate::backend::Timeouts;
 use crate::file::{AgentSection, PriceSection};
 use crate::{Agent, Caller, Limits, Policy, Price, Scope, ScopeKind, Usd};
 
@@ -31,7 +29,8 @@ impl Compiler<'_> {
         // Its steps are charged to their own agents.
         let price = price.or(workflow.as_ref().map(|_| Price::default()));
         let cheaper = self.cheaper(name, section);
-        let (own, shared) = (&section.timeouts, &self.file.timeouts);
+        let own = &section.timeouts;
+        let shared = &self.file.timeouts;
         let timeouts = Timeouts {
             connect: or_seconds(own.connect.or(shared.connect), 5),
             first_byte: or_seconds(own.first_byte.or(shared.first_byte), 300),
@@ -46,17 +45,12 @@ impl Compiler<'_> {
         let fallback = section.fallback.as_deref().and_then(|fallback| {
             self.find("agent", fallback, &self.file.agents, &["agents", name, "fallback"])
         });
-        let tls = self.agent_tls(name, section);
         Some(Agent {
             terms: self.terms(name, section),
             models: self.models(name, section),
-            default_model: section
-                .openai
-                .as_ref()
-                .and_then(|own| own.model.as_deref().map(Arc::from)),
+            default_model: section.default_model().map(Arc::from),
             price_includes: section.price_includes.0.clone(),
-            pool: self.pool(name, section, tls.as_ref())?,
-            tls,
+            pool: self.pool(name, section)?,
             is_idempotent: section.idempotent,
             calls_others: self.file.callers.values().any(|c| c.acts_as.as_deref() == Some(name)),
             is_registered: false,
@@ -73,12 +67,15 @@ impl Compiler<'_> {
     }
 
     fn check_roles(&mut self, name: &str, section: &AgentSection) {
-        let is_openai = section.protocol() == Protocol::OpenAi;
-        if self.file.routing.judge.as_ref().is_some_and(|judge| judge.agent == name && !is_openai) {
-            self.mistake(&["routing", "judge", "agent"], "the judge must be an `openai` agent");
+        let is_model = section.protocol().is_model();
+        if self.file.routing.judge.as_ref().is_some_and(|judge| judge.agent == name && !is_model) {
+            self.mistake(
+                &["routing", "judge", "agent"],
+                "the judge must be a model, such as an `openai` agent",
+            );
         }
-        if is_openai && section.hold_tokens.is_some() {
-            let cause = "an `openai` agent is sent a cap; set `max_output_tokens` instead";
+        if is_model && section.hold_tokens.is_some() {
+            let cause = "a model is sent a cap; set `max_output_tokens` instead";
             self.mistake(&["agents", name, "hold_tokens"], cause);
         }
         if section.fallback.as_deref() == Some(name) {
@@ -87,7 +84,8 @@ impl Compiler<'_> {
     }
 
     fn cheaper(&mut self, name: &str, section: &AgentSection) -> Option<usize> {
-        let (agents, path) = (&self.file.agents, ["agents", name, "cheaper"]);
+        let agents = &self.file.agents;
+        let path = ["agents", name, "cheaper"];
         let cheaper = section.cheaper.as_deref()?;
         let chain =
             std::iter::successors(Some(cheaper), |next| agents.get(*next)?.cheaper.as_deref());

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use secrecy::ExposeSecret;
-use usher_agents::mcp::Patterns;
-use usher_router::{AgentSet, check_name};
+use usher_protocol::mcp::Patterns;
+use usher_router_config::{AgentSet, check_name};
 
 use super::Compiler;
 use crate::file::CallerSection;
@@ -87,7 +87,8 @@ impl Compiler<'_> {
     }
 
     fn check_tools_and_delegation(&mut self, name: &str, section: &CallerSection) {
-        let (agents, path) = (&self.file.agents, ["callers", name, "tools"]);
+        let agents = &self.file.agents;
+        let path = ["callers", name, "tools"];
         for pattern in section.tools.iter().flatten() {
             match pattern.split_once('/') {
                 Some((agent, _)) if !agent.contains('*') => {

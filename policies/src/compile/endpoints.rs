@@ -3,97 +3,71 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use usher_agents::Link;
-use usher_agents::a2a::{A2aAgent, A2aConfig};
-use usher_agents::http::AgentUrl;
-use usher_agents::http::tls::ClientTls;
-use usher_agents::mcp::{McpAgent, McpConfig};
-use usher_agents::openai::{OpenAiAgent, OpenAiConfig};
-use usher_agents::pool::{PoolConfig, Site};
-
 use super::{Compiler, or_seconds};
-use crate::Wait;
-use crate::file::AgentSection;
+use crate::backend::tls::ClientTls;
+use crate::backend::{AgentUrl, EndpointConfig, PoolConfig};
+use crate::file::{AgentSection, Location};
 
 impl Compiler<'_> {
-    pub(super) fn pool(
-        &mut self,
-        name: &str,
-        section: &AgentSection,
-        tls: Option<&ClientTls>,
-    ) -> Option<PoolConfig> {
-        let site = |link, version: Option<&str>, cap: Option<NonZeroU32>| Site {
-            link: Arc::new(match link {
-                Link::Mcp(server) => Link::Mcp(server.with_tls(tls)),
-                link => link,
-            }),
-            version: version.or(section.version.as_deref()).map(Arc::from),
-            max_concurrent: cap.or(section.max_concurrent).map(NonZeroU32::get),
-        };
-        let kinds = [
-            section.openai.is_some(),
-            section.a2a.is_some(),
-            section.mcp.is_some(),
-            section.workflow.is_some(),
-        ];
-        if kinds.into_iter().filter(|is_given| *is_given).count() != 1 {
-            let cause = "give exactly one of `openai`, `a2a`, `mcp` and `workflow`";
-            self.mistake(&["agents", name], cause);
+    pub(super) fn pool(&mut self, name: &str, section: &AgentSection) -> Option<PoolConfig> {
+        let tls = self.agent_tls(name, section).map(Arc::new);
+        if section.backends().count() + usize::from(section.workflow.is_some()) != 1 {
+            self.mistake(&["agents", name], AgentSection::ONE_KIND);
             return None;
         }
-        let mut sites = Vec::new();
+        let mut endpoints = Vec::new();
         if section.workflow.is_none() {
-            sites.push(site(self.link(name, section, None)?, None, None));
+            endpoints.push(self.endpoint(name, section, None, tls.as_ref())?);
         }
         for (position, more) in section.endpoints.iter().enumerate() {
             let path = ["agents", name, "endpoints", &position.to_string()];
-            if sites.first()?.link.url().is_none() {
+            if endpoints.first()?.backend.url().is_none() {
                 self.mistake(&path, "a `command` is one process, and has no other endpoints");
                 return None;
             }
-            let link = self.link(name, section, Some(&more.url))?;
-            if sites.iter().any(|known| known.link.id(name) == link.id(name)) {
+            let mut endpoint = self.endpoint(name, section, Some(&more.url), tls.as_ref())?;
+            if endpoints.iter().any(|known| known.id == endpoint.id) {
                 self.mistake(&path, "the agent has this endpoint already");
             }
-            sites.push(site(link, more.version.as_deref(), more.max_concurrent));
+            endpoint.version = more.version.as_deref().map(Arc::from).or(endpoint.version);
+            endpoint.max_concurrent =
+                more.max_concurrent.map(NonZeroU32::get).or(endpoint.max_concurrent);
+            endpoints.push(endpoint);
         }
-        self.check_weights(name, section, &sites);
+        self.check_weights(name, section, &endpoints);
         Some(PoolConfig {
-            agent: name.to_owned(),
-            sites,
+            endpoints: endpoints.into_iter().map(Arc::new).collect(),
             weights: section.weights.clone(),
             queue_size: section.queue.size.map_or(64, |size| size as usize),
             queue_wait: or_seconds(section.queue.wait, 2),
         })
     }
 
-    fn link(&mut self, name: &str, section: &AgentSection, at: Option<&AgentUrl>) -> Option<Link> {
-        let url = |own| AgentUrl::clone(at.unwrap_or(own));
-        let link = match (&section.openai, &section.a2a, &section.mcp) {
-            (Some(config), None, None) => {
-                OpenAiAgent::new(&OpenAiConfig { url: url(&config.url), ..config.clone() })
-                    .map(Link::OpenAi)
-            }
-            (None, Some(config), None) => {
-                A2aAgent::new(&A2aConfig { url: url(&config.url), ..config.clone() }).map(Link::A2a)
-            }
-            (None, None, Some(config)) => {
-                let config = McpConfig { url: config.url.as_ref().map(url), ..config.clone() };
-                match config.session_idle.as_deref().map(str::parse::<Wait>).transpose() {
-                    Ok(idle) => McpAgent::new(&config, self.folder, or_seconds(idle, 30 * 60))
-                        .map(Link::Mcp),
-                    Err(cause) => Err(("session_idle", cause.to_owned())),
-                }
-            }
-            _ => return None,
-        };
+    fn endpoint(
+        &mut self,
+        name: &str,
+        section: &AgentSection,
+        url: Option<&AgentUrl>,
+        tls: Option<&Arc<ClientTls>>,
+    ) -> Option<EndpointConfig> {
+        let compiled = section.backends().next()?.compile(Location { url, folder: self.folder });
         let protocol = section.protocol().key();
-        link.map_err(|(key, cause)| self.mistake(&["agents", name, protocol, key], cause)).ok()
+        let report = |(key, cause)| self.mistake(&["agents", name, protocol, key], cause);
+        let (backend, credentials) = compiled.map_err(report).ok()?;
+        Some(EndpointConfig {
+            id: backend.id(name),
+            backend,
+            credentials: Arc::new(credentials),
+            tls: tls.cloned(),
+            version: section.version.as_deref().map(Arc::from),
+            max_concurrent: section.max_concurrent.map(NonZeroU32::get),
+        })
     }
 
-    fn check_weights(&mut self, name: &str, section: &AgentSection, sites: &[Site]) {
-        let (weights, path) = (&section.weights, ["agents", name, "weights"]);
-        let versions = || sites.iter().map(|site| site.version.as_deref());
+    fn check_weights(&mut self, name: &str, section: &AgentSection, endpoints: &[EndpointConfig]) {
+        let weights = &section.weights;
+        let path = ["agents", name, "weights"];
+        let versions = || endpoints.iter().map(|endpoint| endpoint.version.as_deref());
         if let Some(idle) = weights.keys().find(|key| !versions().any(|run| run == Some(key))) {
             self.mistake(&path, format_args!("no endpoint has the version `{idle}`"));
         }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
 use secrecy::ExposeSecret;
 use url::Host;
-use usher_agents::http::AgentUrl;
 
 use super::Compiler;
+use crate::backend::AgentUrl;
 use crate::file::JwtSection;
 use crate::jwt::{Issuer, KeySource};
 

@@ -22,10 +22,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
-use usher_agents::buffer::BufferLimits;
-use usher_agents::pool::HealthSettings;
-use usher_router::{Mistake, OneOrMany, Router, suggestion};
+use usher_protocol::buffer::BufferLimits;
+use usher_router_config::{Mistake, OneOrMany, suggestion};
 
+use crate::backend::HealthSettings;
 use crate::file::{BudgetSection, PolicyFile, RateSection};
 use crate::{
     Account, Budget, Calendar, EdgeLimits, Inputs, Limits, Policy, Public, Scope, ScopeKind, Wait,
@@ -51,7 +51,7 @@ impl<'a> Compiler<'a> {
             self.mistake(&["version"], "this Usher reads only `version: 1`");
         }
         let skills = self.skills();
-        self.mistakes.extend(Router::check(&file.routing, &skills));
+        self.mistakes.extend(usher_router_config::check(&file.routing, &skills));
 
         let operators = self.operators();
         let teams = self.teams();
@@ -140,7 +140,8 @@ impl<'a> Compiler<'a> {
     }
 
     fn edge(&mut self) -> EdgeLimits {
-        let (limits, timeouts) = (&self.file.limits, &self.file.timeouts);
+        let limits = &self.file.limits;
+        let timeouts = &self.file.timeouts;
         let body = limits.max_body.map_or(32 << 20, |size| size.0);
         let total = limits.max_buffered.map_or(body.max(512 << 20), |size| size.0);
         if total < body {

@@ -14,8 +14,11 @@ impl Compiler<'_> {
         agent: &str,
         section: &AgentSection,
     ) -> IndexMap<Arc<str>, Model> {
-        if section.openai.is_none() && !section.models.is_empty() {
-            self.mistake(&["agents", agent, "models"], "only an `openai` agent has `models`");
+        if !section.protocol().is_model() && !section.models.is_empty() {
+            self.mistake(
+                &["agents", agent, "models"],
+                "only a model API, such as an `openai` agent, has `models`",
+            );
         }
         let compile = |(name, own): (&String, &Option<ModelSection>)| {
             let path = ["agents", agent, "models", name];
@@ -43,11 +46,10 @@ impl Compiler<'_> {
 impl AgentSection {
     /// Whether every model that it can be asked for has a price.
     pub(super) fn has_prices(&self) -> bool {
-        let is_priced = |name: &String| {
+        let is_priced = |name: &str| {
             self.models.get(name).and_then(Option::as_ref).is_some_and(|own| own.price.is_some())
         };
-        let default = self.openai.as_ref().and_then(|openai| openai.model.as_ref());
-        self.price.is_some()
-            || (!self.models.is_empty() && self.models.keys().chain(default).all(is_priced))
+        let mut names = self.models.keys().map(String::as_str).chain(self.default_model());
+        self.price.is_some() || (!self.models.is_empty() && names.all(is_priced))
     }
 }

@@ -9,8 +9,8 @@ use crate::{Address, ListenerTls, ProcessSettings, StoreUrl};
 
 impl Compiler<'_> {
     pub(super) fn process(&mut self) -> ProcessSettings {
-        let (PolicyFile { listen, tls, admin, storage, state, audit, .. }, folder) =
-            (self.file, self.folder);
+        let PolicyFile { listen, tls, admin, storage, state, audit, .. } = self.file;
+        let folder = self.folder;
         let address = |given: Option<Address>, port| {
             given.map_or(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), |a| a.0)
         };

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
-use usher_agents::Protocol;
-use usher_router::{Abilities, AgentSkills, SkillConfig};
+use usher_protocol::Protocol;
+use usher_router_config::{Abilities, AgentSkills, SkillConfig};
 
 use super::Compiler;
 use crate::file::AgentSection;
@@ -36,7 +36,7 @@ impl Compiler<'_> {
                 self.await_discovery(name, section, &mut skills);
             }
             let accepts = Abilities {
-                tools: section.accepts.tools && protocol == Protocol::OpenAi,
+                tools: section.accepts.tools && protocol.is_model(),
                 images: section.accepts.images && protocol != Protocol::Mcp,
             };
             let description = section.description.clone();

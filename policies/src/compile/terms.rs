@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use serde_json::Value;
-use usher_agents::Protocol;
-use usher_agents::mcp::Patterns;
-use usher_agents::schema::Schema;
-use usher_router::OneOrMany;
+use usher_protocol::Protocol;
+use usher_protocol::mcp::Patterns;
+use usher_protocol::schema::Schema;
+use usher_router_config::OneOrMany;
 
 use super::Compiler;
 use crate::file::{AgentSection, SchemaSource, SkillSection};
@@ -39,7 +39,7 @@ impl Compiler<'_> {
                              only `find_tools` uses these";
                 self.warn(&under("triggers"), cause);
             }
-            (Protocol::OpenAi | Protocol::A2a | Protocol::Workflow, Some(_)) => {
+            (protocol, Some(_)) if protocol != Protocol::Mcp => {
                 self.mistake(&under("text_argument"), "only an MCP tool has arguments");
             }
             _ => {}
@@ -51,8 +51,8 @@ impl Compiler<'_> {
                 let path = [&under("schemas")[..], &[version, key]].concat();
                 self.schema(source.as_ref()?).map_err(|cause| self.mistake(&path, cause)).ok()
             };
-            let (input, output) =
-                (compile("input", &sources.input), compile("output", &sources.output));
+            let input = compile("input", &sources.input);
+            let output = compile("output", &sources.output);
             (version.clone(), Schemas { input, output })
         });
         let schemas = schemas.collect();

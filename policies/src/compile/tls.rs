@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use usher_agents::http::tls::{self, ClientTls};
 
 use super::Compiler;
 use crate::Caller;
+use crate::backend::tls::{self, ClientTls};
 use crate::file::AgentSection;
 
 impl Compiler<'_> {
@@ -33,13 +33,9 @@ impl Compiler<'_> {
 
     pub(super) fn agent_tls(&mut self, name: &str, section: &AgentSection) -> Option<ClientTls> {
         let files = section.tls.as_ref()?;
-        let urls = [
-            section.openai.as_ref().map(|config| &config.url),
-            section.a2a.as_ref().map(|config| &config.url),
-            section.mcp.as_ref().and_then(|config| config.url.as_ref()),
-        ];
-        let has_url = urls.iter().any(Option::is_some);
-        let mut urls = urls.into_iter().flatten().chain(section.endpoints.iter().map(|at| &at.url));
+        let own = section.backends().find_map(|backend| backend.url());
+        let has_url = own.is_some();
+        let mut urls = own.into_iter().chain(section.endpoints.iter().map(|at| &at.url));
         if !has_url || urls.any(|url| url.expose().scheme() != "https") {
             self.mistake(
                 &["agents", name, "tls"],
@@ -65,7 +61,7 @@ impl Compiler<'_> {
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Option<T> {
         let path = self.folder.join(file.as_ref()?);
-        let text = self.inputs.read_own(&path).map_err(|error| error.to_string());
+        let text = self.inputs.read_local(&path).map_err(|error| error.to_string());
         let report = |cause| {
             self.mistake(
                 &["agents", agent, "tls", key],

@@ -11,7 +11,7 @@ use super::mask::{PREFIX, TOKEN, pattern};
 use crate::Problem;
 use crate::yaml::{Document, Leaf};
 
-/// This many of a token's 12 digits identify it. One slip always leaves as many in a row.
+/// This many of a token's 12 digits identify it. A single typo leaves at least as many in a row.
 const RECOGNISABLE_DIGITS: usize = 6;
 const DAMAGED: &str =
     "this is a damaged token of a masked secret; undo the change, or replace all of it";
@@ -53,7 +53,7 @@ pub(super) fn damaged_tokens(masked: &str, edited: &str) -> Vec<Problem> {
     if !problems.is_empty() {
         return problems;
     }
-    // With most of its digits gone, a token is still plain to see where a secret belongs.
+    // In a field that holds a secret, a token is recognised even with most of its digits gone.
     let is_stump = |secret: &str| {
         let mut words = WORD.find_iter(secret).map(|word| word.as_str());
         words.any(|word| {

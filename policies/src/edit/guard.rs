@@ -16,7 +16,7 @@ pub(super) fn placed(leaf: &Leaf) -> (&[String], &str) {
     (fields::place(&leaf.path), &leaf.value)
 }
 
-/// Returns warnings of what cannot be brought back, or else every refusal.
+/// Returns a warning for each irreversible removal, or else every reason to refuse the edit.
 pub(super) fn check(before: &[Leaf], after: &[Leaf]) -> Result<Vec<Problem>, Vec<Problem>> {
     let [had, has] =
         [before, after].map(|leaves| leaves.iter().map(placed).collect::<HashSet<_>>());
@@ -72,7 +72,7 @@ fn changed_fixed_field(before: &[Leaf], after: &[Leaf]) -> Option<Problem> {
     }
 }
 
-/// An agent's `tls` can go only with the agent. Without `ca_file`, say, it would trust others.
+/// An agent's `tls` can be removed only with the agent. Dropping `ca_file`, say, would widen trust.
 fn weakened_tls(before: &[Leaf], after: &[Leaf]) -> Vec<Problem> {
     let paths: HashSet<_> = after.iter().map(|leaf| &leaf.path).collect();
     let sections: HashSet<_> = after.iter().filter_map(|leaf| leaf.path.get(..2)).collect();
@@ -92,7 +92,8 @@ fn irremovable(leaf: &Leaf) -> Problem {
 
 /// URLs that would take a secret, a variable or a file's text to another origin.
 fn redirections(before: &[Leaf], after: &[Leaf]) -> Vec<Problem> {
-    let (known, urls) = (origins(before), origins(after));
+    let known = origins(before);
+    let urls = origins(after);
     let carried = after.iter().filter(|leaf| reach(leaf).is_some());
     let carrying: HashSet<_> = carried.filter_map(|leaf| fields::destination(&leaf.path)).collect();
     let sections: HashSet<_> = known.keys().map(|(section, _)| *section).collect();
@@ -105,7 +106,7 @@ fn redirections(before: &[Leaf], after: &[Leaf]) -> Vec<Problem> {
     urls.into_iter().filter(has_moved).map(|(_, url)| url.problem(&message)).collect()
 }
 
-/// Each section's origins. A URL that cannot be read here stands for itself.
+/// Each section's origins. A URL that cannot be parsed here is compared as text.
 fn origins(leaves: &[Leaf]) -> HashMap<(&[String], String), &Leaf> {
     let is_own_url = |leaf: &&Leaf| {
         matches!(

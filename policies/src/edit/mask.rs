@@ -26,7 +26,7 @@ static COMMENTED_SECRET: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// Beside a variable, this much text is a scheme such as `Bearer `, and no secret.
+/// Next to a variable, text this short is a scheme such as `Bearer `, not a secret.
 const LONGEST_SCHEME: usize = 8;
 
 #[expect(
@@ -59,7 +59,9 @@ impl Masked {
         });
 
         let signer = Hmac::<Sha256>::new_from_slice(salt).map_err(Problem::with_file)?;
-        let (mut text, mut secrets, mut copied) = (String::new(), HashMap::new(), 0);
+        let mut text = String::new();
+        let mut secrets = HashMap::new();
+        let mut copied = 0;
         for range in &ranges {
             let secret = &source[range.clone()];
             let digest = signer.clone().chain_update(secret).finalize().into_bytes();
@@ -82,7 +84,9 @@ impl Masked {
 
     /// `edited` with secrets in place of their tokens, and where they now are.
     pub(super) fn restore(&self, edited: &str) -> (String, Vec<Range<usize>>) {
-        let (mut text, mut ranges, mut copied) = (String::new(), Vec::new(), 0);
+        let mut text = String::new();
+        let mut ranges = Vec::new();
+        let mut copied = 0;
         for token in TOKEN.find_iter(edited) {
             if let Some(secret) = self.secrets.get(token.as_str()) {
                 text.extend([&edited[copied..token.start()], secret]);
@@ -101,7 +105,7 @@ fn in_field(source: &str, leaf: &Leaf) -> Option<Range<usize>> {
     {
         return None;
     }
-    // One that is written with escapes or over several lines goes whole, with its quotes.
+    // A secret written with escapes or over several lines is masked whole, with its quotes.
     let start = source[leaf.span.clone()].rfind(secret).map(|offset| leaf.span.start + offset);
     Some(start.map_or(leaf.span.clone(), |start| start..start + secret.len()))
 }

@@ -61,13 +61,13 @@ impl<'a> Editable<'a> {
         self.accept_version(edited)
     }
 
-    /// The same for a text from the history, which nobody has typed in.
+    /// Like [`Editable::accept`], for an unedited version from the history.
     pub fn accept_version(&self, earlier: &str) -> Result<Edit, Vec<Problem>> {
         self.accept_judging(earlier, |_| true)
     }
 
-    /// The same for a version that replicas have had in force. It may have come from another one's
-    /// file, and what that says of its own process means nothing to the rest.
+    /// Like [`Editable::accept`], for a version that replicas have had in force. It may have come
+    /// from another replica's file, whose process-local settings do not apply here.
     pub fn accept_shared_version(&self, earlier: &str) -> Result<Edit, Vec<Problem>> {
         self.accept_judging(earlier, |leaf| !fields::is_local(&leaf.keys()))
     }
@@ -80,8 +80,9 @@ impl<'a> Editable<'a> {
         let parse = |text: &str| Document::parse(text).map_err(|problem| vec![problem]);
         let Edit { text: edited, mut warnings, .. } = self.renewed(edited);
         let document = parse(&edited)?;
-        let (before, after, names) =
-            (parse(self.masked())?.leaves(), document.leaves(), document.names());
+        let before = parse(self.masked())?.leaves();
+        let after = document.leaves();
+        let names = document.names();
         let judged = |text: &str| {
             parse(text).map(|all| all.leaves().into_iter().filter(is_judged).collect::<Vec<_>>())
         };

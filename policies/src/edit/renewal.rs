@@ -1,4 +1,5 @@
-//! An older version of the text may name secrets that have since been replaced. Today's stay.
+//! An older version of the text may have tokens for secrets that have since been replaced.
+//! Restoring that version keeps the current secrets.
 
 use std::collections::HashSet;
 
@@ -6,9 +7,9 @@ use super::mask::{TOKEN, pattern};
 use super::{Edit, Editable, plain};
 use crate::yaml::{Document, Leaf};
 
-/// What stands in a comment for a masked part that no longer exists.
+/// The placeholder in a comment for a masked value that no longer exists.
 const GONE: &str = "...";
-/// Each costs a pass over the text. Any more stay stale, and are refused.
+/// Each stale token costs a pass over the text. Those beyond this many stay stale, and are refused.
 const MAX_RENEWALS: usize = 1000;
 
 fn token(leaf: &Leaf) -> Option<&str> {
@@ -23,11 +24,13 @@ impl Editable<'_> {
     /// `edited`, still masked, as it would be applied. A field that has no secret today keeps its
     /// stale token, for [`Editable::accept`] to refuse.
     pub fn renewed(&self, edited: &str) -> Edit {
-        let (mut text, mut warnings) = (plain(edited), Vec::new());
+        let mut text = plain(edited);
+        let mut warnings = Vec::new();
         if TOKEN.find_iter(&text).all(|token| self.masked.knows(token.as_str())) {
             return Edit { text, warnings, lost_secrets: Vec::new() };
         }
-        let (today, old) = (leaves(self.masked()), leaves(&text));
+        let today = leaves(self.masked());
+        let old = leaves(&text);
         let mut used: HashSet<_> =
             old.iter().filter_map(|leaf| Some((&leaf.path, token(leaf)?))).collect();
         let stale = old.iter().filter_map(|leaf| {

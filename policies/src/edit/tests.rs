@@ -167,7 +167,8 @@ proptest! {
     #[test]
     fn no_pasted_token_ever_shows_its_secret(at in 0..POLICY.len(), which in 0..6usize, around in "[ #:\"'\n!&*-]{0,3}") {
         let edit = edited(POLICY, |masked| {
-            let (token, at) = (TOKEN.find_iter(masked).nth(which).unwrap().as_str(), at % masked.len());
+            let token = TOKEN.find_iter(masked).nth(which).unwrap().as_str();
+            let at = at % masked.len();
             [&masked[..at], &around, token, &around, &masked[at..]].concat()
         });
         let shown = edit.map(|edit| Editable::new(&edit.text, b"salt").unwrap().masked().to_owned());

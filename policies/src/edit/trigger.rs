@@ -15,8 +15,8 @@ static EMPTY_VALUE: LazyLock<Regex> =
 /// `None` if the trigger cannot go in without changing anything else, as under a shared anchor.
 pub fn add_trigger(policy: &str, agent: &str, skill: &str, trigger: &str) -> Option<String> {
     let document = Document::parse(policy).ok()?;
-    let (path, trigger) =
-        (["agents", agent, "skills", skill, "triggers"], trigger.replace("${", "$${"));
+    let path = ["agents", agent, "skills", skill, "triggers"];
+    let trigger = trigger.replace("${", "$${");
     let before = document.leaves();
     let is_sibling = |leaf: &Leaf| leaf.keys() == path;
     let edits = match before.iter().rfind(|leaf| is_sibling(leaf)) {
@@ -89,7 +89,8 @@ fn as_first_item(
     };
     match (first_child, path.get(depth)) {
         (Some(Range { start, .. }), Some(missing)) => {
-            let (value, indent) = (under(depth + 1), indent_at(policy, start));
+            let value = under(depth + 1);
+            let indent = indent_at(policy, start);
             vec![
                 (start..start, format!("{}: {value}\n{indent}", plain_key(missing))),
                 (start..start, format!("{}: {value}, ", json!(missing))),

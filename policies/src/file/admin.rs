@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
-use usher_router::OneOrMany;
+use usher_router_config::OneOrMany;
 
 use super::{JwtSection, ListenerTlsSection};
 use crate::{Address, Role};

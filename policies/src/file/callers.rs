@@ -3,11 +3,10 @@
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
-use usher_agents::blank_means_none;
-use usher_agents::http::AgentUrl;
-use usher_router::OneOrMany;
+use usher_router_config::OneOrMany;
 
-use super::{BudgetSection, LimitsSection, RateSection};
+use super::{BudgetSection, LimitsSection, RateSection, blank_means_none};
+use crate::backend::AgentUrl;
 
 /// A program or person that sends requests.
 #[derive(Debug, Default, Deserialize, JsonSchema)]

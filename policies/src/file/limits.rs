@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use usher_router::OneOrMany;
+use usher_router_config::OneOrMany;
 
 use crate::{Period, Rate, Usd, Zone};
 

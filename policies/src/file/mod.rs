@@ -13,12 +13,12 @@ mod workflow;
 
 use std::num::NonZeroU32;
 
+pub(crate) use agents::Location;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
-use usher_agents::http::AgentUrl;
-use usher_router::{OneOrMany, RoutingConfig};
+use usher_router_config::{OneOrMany, RoutingConfig};
 
 pub use self::admin::{AdminSection, OperatorSection, RolesSection};
 pub use self::agents::{
@@ -36,6 +36,7 @@ pub use self::skills::{SchemaSource, SchemasSection, SkillSection};
 pub use self::tasks::{CallbacksSection, TasksSection};
 pub use self::tls::{AgentTlsSection, ListenerTlsSection};
 pub use self::workflow::{StepSection, WorkflowSection};
+use crate::backend::AgentUrl;
 use crate::{Address, Zone};
 
 /// An Usher policy. Any value may contain `${VAR}`.
@@ -127,4 +128,11 @@ impl PolicyFile {
     pub fn schema() -> serde_json::Value {
         SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>().to_value()
     }
+}
+
+/// Reads an allow-list whose absence allows all. Deleting its last item must not do the same.
+fn blank_means_none<'de, D: serde::Deserializer<'de>>(
+    list: D,
+) -> Result<Option<Vec<String>>, D::Error> {
+    serde::Deserialize::deserialize(list).map(Some)
 }

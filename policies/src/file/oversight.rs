@@ -4,9 +4,9 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
-use usher_agents::http::AgentUrl;
-use usher_router::OneOrMany;
+use usher_router_config::OneOrMany;
 
+use crate::backend::AgentUrl;
 use crate::{Age, Percent};
 
 /// Keeping the text of requests and replies.

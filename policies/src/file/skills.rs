@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use usher_router::SkillConfig;
+use usher_router_config::SkillConfig;
 
 use super::{PriceSection, RateSection};
 

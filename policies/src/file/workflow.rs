@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use usher_router::OneOrMany;
+use usher_router_config::OneOrMany;
 
 use crate::Wait;
 use crate::workflow::{Merge, OnFailure, Template};

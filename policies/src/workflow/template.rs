@@ -6,7 +6,7 @@ use regex::{Captures, Regex};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use usher_agents::message::{Ending, Part, text_of};
+use usher_protocol::{Answer, Part, text_of};
 
 /// The name of the request in a reference.
 pub const INPUT: &str = "input";
@@ -39,10 +39,10 @@ impl<'a> Reference<'a> {
     }
 
     /// What it stands for, given the output of its source.
-    pub fn pick(self, output: &Ending) -> Result<Ending, String> {
+    pub fn pick(self, output: &Answer) -> Result<Answer, String> {
         let path = self.path();
         let ["data", keys @ ..] = &path[..] else {
-            let text = || Ending::of(vec![Part::Text(text_of(&output.parts))]);
+            let text = || Answer::of(vec![Part::Text(text_of(&output.parts))]);
             return Ok(if path.is_empty() { output.clone() } else { text() });
         };
         let data = output.read_data().ok_or_else(|| format!("`{}` is not JSON", self.source()))?;
@@ -54,8 +54,8 @@ impl<'a> Reference<'a> {
     }
 }
 
-fn whole(value: Value) -> Ending {
-    Ending::of(vec![match value {
+fn whole(value: Value) -> Answer {
+    Answer::of(vec![match value {
         Value::String(text) => Part::Text(text),
         data => Part::Data(data),
     }])
@@ -79,7 +79,8 @@ impl Template {
 
     /// All that it refers to.
     pub fn references(&self) -> Vec<Reference<'_>> {
-        let (mut unread, mut found) = (vec![&self.0], Vec::new());
+        let mut unread = vec![&self.0];
+        let mut found = Vec::new();
         while let Some(value) = unread.pop() {
             match value {
                 Value::String(text) => {
@@ -94,12 +95,12 @@ impl Template {
     }
 
     /// This, with what `find` gives in place of each reference.
-    pub fn fill(&self, find: &Find<'_>) -> Result<Ending, String> {
+    pub fn fill(&self, find: &Find<'_>) -> Result<Answer, String> {
         sole_reference(&self.0).map_or_else(|| fill(&self.0, find).map(whole), find)
     }
 }
 
-type Find<'a> = dyn Fn(Reference<'_>) -> Result<Ending, String> + 'a;
+type Find<'a> = dyn Fn(Reference<'_>) -> Result<Answer, String> + 'a;
 
 fn fill(value: &Value, find: &Find<'_>) -> Result<Value, String> {
     if let Some(found) = sole_reference(value).map(find).transpose()? {
@@ -107,7 +108,8 @@ fn fill(value: &Value, find: &Find<'_>) -> Result<Value, String> {
     }
     match value {
         Value::String(text) => {
-            let (mut filled, mut copied) = (String::new(), 0);
+            let mut filled = String::new();
+            let mut copied = 0;
             for found in REFERENCE.captures_iter(text) {
                 filled.push_str(&text[copied..found.get_match().start()]);
                 filled.push_str(&text_of(&find(reference(&found))?.parts));

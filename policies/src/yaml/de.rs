@@ -6,7 +6,7 @@ use std::slice;
 use rust_decimal::Decimal;
 use serde::de::{self, DeserializeSeed, Expected, IntoDeserializer, Unexpected, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
-use usher_router::{Mistake, suggestion};
+use usher_router_config::{Mistake, suggestion};
 
 use super::node::{Entry, Node, Value};
 

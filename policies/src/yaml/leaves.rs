@@ -58,7 +58,9 @@ impl Document {
 
     /// How many keys of `path` exist, the span of the last of them, and of the first key under it.
     pub(crate) fn follow(&self, path: &[&str]) -> (usize, Range<usize>, Option<Range<usize>>) {
-        let (mut node, mut depth, mut span) = (&self.root, 0, 0..0);
+        let mut node = &self.root;
+        let mut depth = 0;
+        let mut span = 0..0;
         while let Value::Map(entries) = &node.value {
             match entries.iter().find(|entry| Some(&entry.key.as_str()) == path.get(depth)) {
                 Some(entry) => {

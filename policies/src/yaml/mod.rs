@@ -11,7 +11,7 @@ mod variables;
 use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
-use usher_router::Mistake;
+use usher_router_config::Mistake;
 
 pub(crate) use self::leaves::Leaf;
 use self::node::{Node, Value};

@@ -50,7 +50,8 @@ pub(super) struct Entry {
 impl Node {
     /// The position of the key or item at `path`, or of as much of the path as exists.
     pub(super) fn locate(&self, path: &[String]) -> Position {
-        let (mut node, mut position) = (self, self.position);
+        let mut node = self;
+        let mut position = self.position;
         for step in path {
             let next = match &node.value {
                 Value::Map(entries) => {

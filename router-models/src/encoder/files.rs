@@ -12,10 +12,10 @@ use super::{Downloads, EncoderError};
 /// The files of one model.
 pub struct ModelFiles {
     name: String,
-    place: Place,
+    location: Location,
 }
 
-enum Place {
+enum Location {
     Folder(PathBuf),
     Hub(HubModel),
 }
@@ -32,12 +32,12 @@ impl ModelFiles {
         downloads: Downloads,
     ) -> Result<Self, EncoderError> {
         let folder = base.join(name);
-        let place = if folder.is_dir() {
-            Place::Folder(folder)
+        let location = if folder.is_dir() {
+            Location::Folder(folder)
         } else {
-            Place::Hub(HubModel::open(name, downloads).map_err(|error| error.of_model(name))?)
+            Location::Hub(HubModel::open(name, downloads).map_err(|error| error.of_model(name))?)
         };
-        Ok(Self { name: name.to_owned(), place })
+        Ok(Self { name: name.to_owned(), location })
     }
 
     /// The path of a file that the model must have. It is downloaded if need be.
@@ -46,9 +46,9 @@ impl ModelFiles {
     }
 
     pub(super) fn optional(&self, file: &str) -> Result<Option<PathBuf>, EncoderError> {
-        match &self.place {
-            Place::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.is_file())),
-            Place::Hub(model) => model.file(file).map_err(|error| error.of_model(&self.name)),
+        match &self.location {
+            Location::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.is_file())),
+            Location::Hub(model) => model.file(file).map_err(|error| error.of_model(&self.name)),
         }
     }
 

@@ -118,7 +118,8 @@ impl HubModel {
         Ok(path.is_file().then_some(path))
     }
 
-    /// When the hub is ruled out, waiting would not help, and a request says why.
+    /// In offline mode a background download would not help, so the request goes ahead and fails
+    /// with its own message.
     fn check_downloads(&self) -> Result<(), HubError> {
         match self.downloads {
             Downloads::Refused if !is_offline() => Err(HubError::NotOnDisk),

@@ -2,9 +2,9 @@
 
 use async_trait::async_trait;
 
-use super::{Embedding, Encoder, EncoderError, Literacy};
+use super::{Embedding, Encoder, EncoderError, LanguageSupport};
 
-/// Is asked before each text of a request goes to a remote encoder.
+/// Admits each text of a request before it goes to a remote encoder.
 #[async_trait]
 pub trait Meter: Sync {
     /// `None` refuses the call, and with it the request.
@@ -17,10 +17,10 @@ pub trait Charge: Send {
     fn settle(self: Box<Self>, call: RemoteCall);
 }
 
-/// Is told of each call that embeds a router's own texts, with those texts.
+/// Receives each remote call that embeds a router's triggers, with the texts that were sent.
 pub type IndexMeter<'a> = &'a (dyn Fn(&[&str], RemoteCall) + Sync);
 
-/// What became of one call to a remote encoder.
+/// The result of one call to a remote encoder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RemoteCall {
     /// How it ended.
@@ -63,8 +63,8 @@ impl Encoder for Metered<'_> {
         self.encoder.fingerprint()
     }
 
-    fn literacy(&self) -> &Literacy {
-        self.encoder.literacy()
+    fn language_support(&self) -> &LanguageSupport {
+        self.encoder.language_support()
     }
 
     fn concurrency(&self) -> usize {

@@ -4,8 +4,10 @@ mod builtin;
 mod files;
 mod hub;
 mod metering;
+#[cfg(feature = "onnx")]
 mod onnx;
 mod remote;
+pub(crate) mod threads;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,8 +22,7 @@ pub use self::builtin::Builtin;
 pub use self::files::ModelFiles;
 pub(crate) use self::metering::Metered;
 pub use self::metering::{Charge, IndexMeter, Meter, RemoteCall, RemoteOutcome};
-pub use crate::language::Literacy;
-use crate::semantic::workers;
+pub use crate::language::LanguageSupport;
 use crate::{Engine, RemoteConfig, RoutingConfig};
 
 /// Texts embedded in one call while indexing.
@@ -49,7 +50,7 @@ pub trait Encoder: Send + Sync {
     /// One embedding for each text, which never depends on the other texts. This blocks.
     fn embed(&self, texts: &[&str]) -> Result<Vec<Embedding>, EncoderError>;
 
-    /// The same, and what became of the call if it went to a remote endpoint.
+    /// Like [`Encoder::embed`], but also returns the outcome of the call, if it was a remote one.
     fn embed_metered(
         &self,
         texts: &[&str],
@@ -60,12 +61,12 @@ pub trait Encoder: Send + Sync {
     /// Differs whenever the vectors might, so that cached ones are never mixed.
     fn fingerprint(&self) -> &str;
 
-    /// What the model can read.
-    fn literacy(&self) -> &Literacy;
+    /// The scripts and languages that the model supports.
+    fn language_support(&self) -> &LanguageSupport;
 
     /// How many calls are worth making at once.
     fn concurrency(&self) -> usize {
-        workers::cores()
+        threads::cores()
     }
 }
 
@@ -101,7 +102,7 @@ pub(crate) enum Downloads {
     Refused,
 }
 
-/// All that decides which encoder a policy gets.
+/// Identifies an encoder. Policies with equal sources share one.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Source {
     engine: Engine,
@@ -150,6 +151,16 @@ impl Source {
     ) -> Result<Arc<dyn Encoder>, EncoderError> {
         Ok(match (self.engine, remote) {
             (Engine::Remote, Some(remote)) => Arc::new(remote::Remote::new(&self.model, remote)?),
+            #[cfg(not(feature = "onnx"))]
+            (Engine::Fastembed, _) => {
+                let cause =
+                    "this build has no fastembed engine; build Usher with `--features onnx`";
+                return Err(EncoderError::Load {
+                    model: self.model.clone(),
+                    cause: cause.to_owned(),
+                });
+            }
+            #[cfg(feature = "onnx")]
             (Engine::Fastembed, _) => {
                 Arc::new(onnx::Onnx::load(&self.model, &self.base_folder, downloads)?)
             }
@@ -191,11 +202,11 @@ pub(crate) fn embed_all(
     };
     let mut done = Vec::new();
     thread::scope(|scope| {
-        let start = |_| scope.spawn(|| workers::lone_thread()?.install(take_batches));
-        let threads: Vec<_> = (0..encoder.concurrency().min(workers::cores()).min(batches.len()))
+        let start = |_| scope.spawn(|| threads::single_thread_pool()?.install(take_batches));
+        let handles: Vec<_> = (0..encoder.concurrency().min(threads::cores()).min(batches.len()))
             .map(start)
             .collect();
-        threads.into_iter().try_for_each(|thread| {
+        handles.into_iter().try_for_each(|thread| {
             let crashed = |_| EncoderError::Failed("it crashed on a trigger".to_owned());
             done.extend(thread.join().map_err(crashed)??);
             Ok::<_, EncoderError>(())

@@ -10,14 +10,14 @@ use fastembed::{
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
-use super::{Downloads, Embedding, Encoder, EncoderError, Literacy, ModelFiles, builtin};
+use super::{Downloads, Embedding, Encoder, EncoderError, LanguageSupport, ModelFiles, builtin};
 
 const MAX_TOKENS: usize = 256;
 
 pub(super) struct Onnx {
     model: Mutex<TextEmbedding>,
     fingerprint: String,
-    literacy: Literacy,
+    language_support: LanguageSupport,
 }
 
 impl Onnx {
@@ -71,8 +71,8 @@ impl Onnx {
         let options = InitOptionsUserDefined::new().with_max_length(MAX_TOKENS);
         let model = TextEmbedding::try_new_from_user_defined(model, options)
             .map_err(|error| files.error(error))?;
-        let literacy = Literacy::of(&Arc::new(model.tokenizer.clone()));
-        Ok(Self { literacy, model: Mutex::new(model), fingerprint })
+        let language_support = LanguageSupport::of(&Arc::new(model.tokenizer.clone()));
+        Ok(Self { language_support, model: Mutex::new(model), fingerprint })
     }
 }
 
@@ -102,8 +102,8 @@ impl Encoder for Onnx {
         &self.fingerprint
     }
 
-    fn literacy(&self) -> &Literacy {
-        &self.literacy
+    fn language_support(&self) -> &LanguageSupport {
+        &self.language_support
     }
 
     /// ONNX Runtime spreads each call over the cores itself.

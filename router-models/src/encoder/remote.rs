@@ -12,14 +12,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Embedding, Encoder, EncoderError, Literacy, RemoteCall, RemoteOutcome, http_client, root_cause,
+    Embedding, Encoder, EncoderError, LanguageSupport, RemoteCall, RemoteOutcome, http_client,
+    root_cause,
 };
 use crate::RemoteConfig;
 
 const CONCURRENCY: usize = 16;
 const BATCH_TIMEOUT: Duration = Duration::from_secs(60);
 /// After a failure, calls fail at once for this long, so that no request waits on a dead endpoint.
-const REST_AFTER_FAILURE: Duration = Duration::from_secs(2);
+const FAILURE_COOLDOWN: Duration = Duration::from_secs(2);
 const MAX_REPLY_BYTES: u64 = 32 << 20;
 
 pub(super) struct Remote {
@@ -29,7 +30,7 @@ pub(super) struct Remote {
     model: String,
     timeout: Duration,
     fingerprint: String,
-    literacy: Literacy,
+    language_support: LanguageSupport,
     last_failure: Mutex<Option<(Instant, String)>>,
 }
 
@@ -47,7 +48,7 @@ struct Item {
 
 /// Read apart from the vectors, since an unusable answer is charged for too.
 #[derive(Deserialize)]
-struct Bill {
+struct UsageReply {
     usage: Value,
 }
 
@@ -81,7 +82,7 @@ impl Remote {
             key: config.key.clone(),
             model: model.to_owned(),
             timeout: config.timeout.unwrap_or(Duration::from_secs(2)),
-            literacy: Literacy::default(),
+            language_support: LanguageSupport::default(),
             last_failure: Mutex::new(None),
             url,
         })
@@ -136,7 +137,7 @@ fn read_vectors(body: &[u8], count: usize) -> Result<Vec<Embedding>, Failure> {
 
 /// Some servers give only the total. A zero is no count, since no text is sent empty.
 fn read_tokens(body: &[u8]) -> Option<u64> {
-    let Bill { usage } = serde_json::from_slice(body).ok()?;
+    let UsageReply { usage } = serde_json::from_slice(body).ok()?;
     let counts = ["prompt_tokens", "total_tokens"].map(|key| usage[key].as_u64());
     counts.into_iter().flatten().find(|tokens| *tokens > 0)
 }
@@ -151,7 +152,7 @@ impl Encoder for Remote {
         texts: &[&str],
     ) -> (Result<Vec<Embedding>, EncoderError>, Option<RemoteCall>) {
         if let Some((_, cause)) =
-            self.last_failure.lock().as_ref().filter(|(at, _)| at.elapsed() < REST_AFTER_FAILURE)
+            self.last_failure.lock().as_ref().filter(|(at, _)| at.elapsed() < FAILURE_COOLDOWN)
         {
             return (Err(EncoderError::Down(cause.clone())), None);
         }
@@ -173,8 +174,8 @@ impl Encoder for Remote {
         &self.fingerprint
     }
 
-    fn literacy(&self) -> &Literacy {
-        &self.literacy
+    fn language_support(&self) -> &LanguageSupport {
+        &self.language_support
     }
 
     fn concurrency(&self) -> usize {

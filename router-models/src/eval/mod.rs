@@ -39,7 +39,7 @@ impl Case {
         self.expected.iter().any(accepts)
     }
 
-    /// The fallback is what a refusal leads to, so it is no choice unless the case asks for it.
+    /// Routing to the fallback counts as a refusal, unless the case expects that agent.
     fn verdict(&self, decision: &Decision) -> Verdict {
         let is_right = decision.target.as_ref().is_some_and(|target| self.accepts(target));
         let best = decision.candidates.first().map(|best| &best.target);

@@ -77,7 +77,8 @@ impl Tally {
     /// The upper end of Wilson's one-sided 90% interval for the percentage that goes wrong.
     pub(super) fn wrong_at_worst(&self) -> f64 {
         const Z: f64 = 1.28;
-        let (wrong, cases) = (self.wrong as f64, self.in_scope as f64);
+        let wrong = self.wrong as f64;
+        let cases = self.in_scope as f64;
         let spread = Z * (wrong * (cases - wrong) / cases.max(1.0) + Z * Z / 4.0).sqrt();
         100.0 * (wrong + Z * Z / 2.0 + spread) / (cases + Z * Z)
     }

@@ -179,7 +179,7 @@ impl Reader<'_> {
             None if self.has_body && mail::starts_headers(lines) => 0,
             None => labelled(lines[0]).filter(|(label, _)| label.is_other_mail()).map(|_| 1)?,
         };
-        // Without a date it is no mail program's line, and may hold the request.
+        // Without a date, a mail program did not write this line, so it may hold the request.
         if introduction == 1
             && lines[0].split(' ').count() > 5
             && !lines[0].contains(char::is_numeric)

@@ -44,7 +44,7 @@ pub(crate) enum Reliance {
 pub(crate) struct Message {
     /// The texts that may be the request. There is at least one.
     pub(crate) passages: Vec<Passage>,
-    /// For when those fit no skill: its subject, or its text with the negative clauses kept.
+    /// The text to try when no passage fits a skill: its subject, or its text with the negative clauses kept.
     pub(crate) last_resort: Option<Passage>,
     pub(crate) reliance: Reliance,
     pub(crate) transition: Transition,

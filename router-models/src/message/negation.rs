@@ -27,8 +27,8 @@ static CONTRAST: Pattern =
     pattern!(r"\b(just|only|instead|rather|but|not (a|an|the|my)|i (want|need))\b|只");
 static PRONOUN: Pattern = pattern!(r"\b(it|that|them|one)\b");
 
-/// Changes nothing unless what is left can be understood without what would go. Returns the whole
-/// text if nothing in it says outright that the rest is wanted instead.
+/// Removes negative clauses, but only if the remaining text makes sense alone. Returns the whole
+/// text, as a last resort, unless it says explicitly that the remainder is wanted instead.
 pub(super) fn remove_disclaimed(sentences: &mut Vec<String>) -> Option<String> {
     let mut has_disclaimer = false;
     let mut kept = Vec::new();

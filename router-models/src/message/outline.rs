@@ -62,7 +62,7 @@ impl Outline {
         lines::read(self, role, &kept);
     }
 
-    /// Keeps a line of a log or of code. It does not part the sentences around it.
+    /// Keeps a line of a log or of code. It does not separate the sentences around it.
     pub(super) fn add_paste(&mut self, line: &str) {
         self.is_trimmed = true;
         if self.material.len() < MAX_MATERIAL_BYTES {
@@ -84,7 +84,7 @@ impl Outline {
     /// The user's own sentences, in the runs that material separates.
     pub(super) fn own_sentences(&self) -> Vec<Vec<String>> {
         let is_asked = |sentence: &str| !(self.is_templated && wording::is_instruction(sentence));
-        // In a mail that a person wrote, a label such as `Problem:` does not disown the rest.
+        // In a mail that a person wrote, a label such as `Problem:` does not mark the rest as someone else's.
         let labelled: &[Role] = match self.is_templated {
             true if self.is_answered && self.ends_answered => &[Role::Plain],
             true => &[Role::Request],

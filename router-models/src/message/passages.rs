@@ -13,30 +13,30 @@ const MAX_PASSAGES: usize = 6;
 const MIN_SPLIT_BYTES: usize = 100;
 /// How many sentences are considered at each end of a run.
 const OUTER_SENTENCES: usize = 12;
-const DOUBT_OF_A_QUESTION: f32 = 0.25;
-const DOUBT_OF_A_COMPLAINT: f32 = 0.75;
-const DOUBT_OF_A_REMARK: f32 = 1.75;
+const QUESTION_PENALTY: f32 = 0.25;
+const COMPLAINT_PENALTY: f32 = 0.75;
+const REMARK_PENALTY: f32 = 1.75;
 
 /// A text that may be the request.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Passage {
     pub(crate) text: String,
     /// What is taken off the log odds of its skills, since it may be only a remark.
-    pub(crate) doubt: f32,
+    pub(crate) penalty: f32,
 }
 
 impl Passage {
     pub(super) fn whole(text: &str) -> Self {
-        Self { text: text::ends(text, MAX_PASSAGE_BYTES).into_owned(), doubt: 0.0 }
+        Self { text: text::ends(text, MAX_PASSAGE_BYTES).into_owned(), penalty: 0.0 }
     }
 
     fn sentence(text: &str) -> Self {
-        let doubt = match text {
-            _ if is_asking(text) => DOUBT_OF_A_QUESTION,
-            _ if is_complaining(text) => DOUBT_OF_A_COMPLAINT,
-            _ => DOUBT_OF_A_REMARK,
+        let penalty = match text {
+            _ if is_asking(text) => QUESTION_PENALTY,
+            _ if is_complaining(text) => COMPLAINT_PENALTY,
+            _ => REMARK_PENALTY,
         };
-        Self { doubt, ..Self::whole(text) }
+        Self { penalty, ..Self::whole(text) }
     }
 }
 
@@ -60,7 +60,7 @@ pub(super) fn choose(groups: &[Vec<String>]) -> Vec<Passage> {
         }
         passages.push(Passage::whole(&whole));
     }
-    sentences.sort_by(|a, b| a.doubt.total_cmp(&b.doubt));
+    sentences.sort_by(|a, b| a.penalty.total_cmp(&b.penalty));
     for sentence in sentences {
         if passages.len() < MAX_PASSAGES && passages.iter().all(|other| other.text != sentence.text)
         {

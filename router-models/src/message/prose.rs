@@ -53,7 +53,9 @@ pub(super) fn units_of(line: &str) -> Vec<&str> {
         let is_machine_word =
             |word: &&str| word.contains(|c: char| c.is_ascii_digit() || "=[]{}<>".contains(c));
         cuts.extend(line.split(' ').find(is_machine_word).map(offset));
-        cuts.extend(line.rsplit(' ').find(is_machine_word).map(|word| offset(word) + word.len()));
+        let end = line.rsplit(' ').find(is_machine_word).map(|word| offset(word) + word.len());
+        // Last words that the paste has had before are its own.
+        cuts.extend(end.filter(|end| !line[..*end].contains(line[*end..].trim())));
     }
     cuts.sort_unstable();
     cuts.dedup();
@@ -70,7 +72,7 @@ pub(super) fn is_prose(line: &str) -> bool {
         |start: &&str| line.starts_with(start) && (*start != "at " || line.contains('('));
     letters >= 2
         && letters * 2 >= visible
-        && count(|c| "=[]{}<>|\\".contains(c)) * 25 <= visible
+        && (line.ends_with('?') || count(|c| "=[]{}<>|\\".contains(c)) * 25 <= visible)
         && !starts_with_time
         && !line.contains("\":\"")
         && !MACHINE_STARTS.iter().any(is_stack_frame)

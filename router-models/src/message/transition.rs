@@ -1,4 +1,4 @@
-//! How a turn says that it stands to the conversation before it.
+//! How a turn relates to the conversation before it, judged by its wording.
 
 use super::wording::{Pattern, content_words, pattern};
 

@@ -1,39 +1,45 @@
 //! The stages of routing, in order. The first that decides wins.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
-use super::{Router, Settings};
-use crate::catalog::{Skill, Unresolved};
-use crate::conversation::{Belief, Turn, clear_choice};
+use usher_router_config::{Rule, RuleInput, Skill, Unresolved};
+
+use super::Router;
+use crate::conversation::{Belief, Observation, clear_choice};
 use crate::encoder::EncoderError;
 use crate::message::Transition;
 use crate::semantic::{Ranked, Ranking};
-use crate::{AgentSet, Candidate, Decision, Query, RouteError, Stage, Target, judge, text};
+use crate::{
+    AgentSet, Candidate, Decision, Query, RouteError, Settings, Stage, Target, judge, text,
+};
 
 const SHOWN_CANDIDATES: usize = 5;
 /// However long a conversation is, only this many of its latest passages are read, and its opening.
 const MAX_HISTORY_PASSAGES: usize = 24;
-/// This much text to parse counts as one more passage.
+/// Parsing this many bytes counts as one passage against [`MAX_HISTORY_PASSAGES`].
 const PASSAGE_BYTES: usize = 4 << 10;
 const MAX_JUDGED_BYTES: usize = 2000;
+/// Rules read this much of a message, taken from both ends.
+const MAX_SCANNED_BYTES: usize = 256 * 1024;
 
-/// A query, once it is known which agents could take it.
-struct Case<'a> {
+/// A query, with the agents that could take it and the settings that apply to it.
+struct RouteContext<'a> {
     query: &'a Query<'a>,
-    able: AgentSet,
+    eligible: AgentSet,
     settings: Settings,
 }
 
 impl Router {
     /// Decides where a request goes.
     pub async fn route(&self, query: &Query<'_>) -> Result<Decision, RouteError> {
-        let case = self.case(query);
-        let is_able = |target: &Target| case.able.contains(target.agent_index);
-        let owner = || query.owner.and_then(|owner| self.find(owner)).filter(is_able);
+        let context = self.context(query);
+        let is_eligible = |target: &Target| context.eligible.contains(target.agent_index);
+        let owner = || query.owner.and_then(|owner| self.find(owner)).filter(is_eligible);
         if let Some(target) = self.named_target(query)?.or_else(owner) {
             return Ok(Decision::certain(Stage::Explicit, target, None));
         }
-        if let Some(rule) = self.rules.first_match(query, &case.able, 0) {
+        if let Some(rule) = self.matching_rule(&context, 0) {
             return Ok(Decision::certain(
                 Stage::Rule,
                 rule.target.clone(),
@@ -41,8 +47,8 @@ impl Router {
             ));
         }
 
-        let fallback = self.fallback.clone().filter(is_able);
-        let mut decision = match Box::pin(self.by_meaning(&case)).await {
+        let fallback = self.fallback.clone().filter(is_eligible);
+        let mut decision = match Box::pin(self.by_meaning(&context)).await {
             Err(refused @ RouteError::Encoder(EncoderError::Refused)) => return Err(refused),
             // Without the encoder, the fallback is still better than no answer.
             Err(_) if fallback.is_some() => undecided(&Ranking::default(), false),
@@ -52,14 +58,15 @@ impl Router {
             decision.candidates.extend(
                 decision.candidates.is_empty().then(|| Candidate::given(fallback.clone(), 0.0)),
             );
-            (decision.stage, decision.target) = (Stage::Fallback, Some(fallback));
+            decision.stage = Stage::Fallback;
+            decision.target = Some(fallback);
         }
         Ok(decision)
     }
 
     /// The name of the rule that matches the latest turn, if that rule has `sticky: false`.
     pub fn aside_rule(&self, query: &Query<'_>) -> Option<Arc<str>> {
-        let rule = self.rules.first_match(query, &self.case(query).able, 0)?;
+        let rule = self.matching_rule(&self.context(query), 0)?;
         (!rule.is_sticky).then(|| Arc::clone(&rule.name))
     }
 
@@ -73,7 +80,7 @@ impl Router {
     /// Adds the nearest skills to a decision that compared no texts, if the encoder answers.
     pub async fn add_rivals(&self, query: &Query<'_>, decision: &mut Decision) {
         if let Stage::Explicit | Stage::Rule = decision.stage
-            && let Ok((ranking, _)) = self.rank_turn(&self.case(query), 0, &mut 0).await
+            && let Ok((ranking, _)) = self.rank_turn(&self.context(query), 0, &mut 0).await
         {
             decision.read.clone_from(&ranking.text);
             let others = undecided(&ranking, false).candidates.into_iter();
@@ -86,16 +93,30 @@ impl Router {
     /// The skills that are nearest in meaning to the latest turn, best first: a search, not a
     /// decision. With the classifier off there are at least ten, if as many are allowed.
     pub async fn search(&self, query: &Query<'_>) -> Result<Vec<Candidate>, RouteError> {
-        let (ranking, _) = self.rank_turn(&self.case(query), 0, &mut 0).await?;
+        let (ranking, _) = self.rank_turn(&self.context(query), 0, &mut 0).await?;
         Ok(ranking.ranked.iter().map(|ranked| ranked.candidate.clone()).collect())
     }
 
-    fn case<'a>(&self, query: &'a Query<'a>) -> Case<'a> {
-        Case {
+    fn context<'a>(&self, query: &'a Query<'a>) -> RouteContext<'a> {
+        RouteContext {
             query,
-            able: self.catalog.able(&query.allowed, query.needs),
+            eligible: self.catalog.eligible(&query.allowed, query.needs),
             settings: query.settings.unwrap_or(self.settings),
         }
+    }
+
+    /// The rule for the user turn that is `back` turns before the latest.
+    fn matching_rule(&self, context: &RouteContext<'_>, back: usize) -> Option<&Rule> {
+        let query = context.query;
+        let input = RuleInput {
+            caller: query.caller,
+            headers: query.headers,
+            eligible: &context.eligible,
+            skips_sticky_rules: query.is_aside && back == 0,
+        };
+        let whole = LazyCell::new(|| text::joined(query.conversation.user_turn(back)));
+        let scanned = LazyCell::new(|| text::ends(&whole, MAX_SCANNED_BYTES));
+        self.rules.first_match(&input, || &**scanned)
     }
 
     fn named_target(&self, query: &Query<'_>) -> Result<Option<Target>, RouteError> {
@@ -116,12 +137,12 @@ impl Router {
         }
     }
 
-    /// `similarity`, `classifier`, `conversation` and `judge`.
-    async fn by_meaning(&self, case: &Case<'_>) -> Result<Decision, RouteError> {
+    /// Runs the `similarity`, `classifier`, `conversation` and `judge` stages.
+    async fn by_meaning(&self, context: &RouteContext<'_>) -> Result<Decision, RouteError> {
         if self.lacks_index() {
             return Err(EncoderError::Down("the triggers are not embedded yet".to_owned()).into());
         }
-        let (ranking, trimmed) = self.rank_turn(case, 0, &mut 0).await?;
+        let (ranking, trimmed) = self.rank_turn(context, 0, &mut 0).await?;
         let decide = |stage, target: &Target| {
             let mut same_agent = ranking
                 .ranked
@@ -134,19 +155,19 @@ impl Router {
                 .map_or(0.0, |c| if stage == Stage::Similarity { c.similarity } else { c.score });
             Decision { target: Some(target.clone()), stage, score, ..undecided(&ranking, trimmed) }
         };
-        let own_choice = match ranking.by_similarity(case.settings) {
+        let own_choice = match ranking.by_similarity(context.settings) {
             Some(similar) => Some((Stage::Similarity, &similar.target)),
             None => ranking
-                .by_classifier(case.settings)
+                .by_classifier(context.settings)
                 .map(|likely| (Stage::Classifier, &likely.target)),
         };
 
         let stands_alone = ranking.transition == Transition::NewTopic
-            || clear_choice(&ranking, case.settings).is_some();
+            || clear_choice(&ranking, context.settings).is_some();
         if !stands_alone {
-            let mut belief = self.recall(case).await?;
+            let mut belief = self.belief_from_history(context).await?;
             if belief.has_begun {
-                belief.observe(&Turn::Weighed(Arc::clone(&ranking)), case.settings);
+                belief.observe(&Observation::Weighed(Arc::clone(&ranking)), context.settings);
                 let agrees = |leader: &&Target| {
                     !ranking.is_follow_up()
                         && own_choice.is_some_and(|(_, own)| own.agent_index == leader.agent_index)
@@ -158,17 +179,18 @@ impl Router {
         }
         Ok(match own_choice {
             Some((stage, target)) => decide(stage, target),
-            None => match self.judge(case, &ranking).await {
+            None => match self.judge(context, &ranking).await {
                 Some(target) => decide(Stage::Judge, target),
                 None => undecided(&ranking, trimmed),
             },
         })
     }
 
-    /// Also says whether the turn was trimmed, and adds the passages that it took to `read`.
+    /// Ranks the turn that is `back` turns before the latest, and says whether it was trimmed.
+    /// Adds the number of passages that it cost to `read`.
     async fn rank_turn(
         &self,
-        case: &Case<'_>,
+        context: &RouteContext<'_>,
         back: usize,
         read: &mut usize,
     ) -> Result<(Arc<Ranking>, bool), RouteError> {
@@ -176,53 +198,59 @@ impl Router {
             *read += 1;
             return Ok(Default::default());
         };
-        let message = semantic.read(&case.query.conversation.user_turn(back));
+        let message = semantic.read(&context.query.conversation.user_turn(back));
         *read += message.passages.len() + message.parsed_bytes / PASSAGE_BYTES;
-        let ranking = semantic.rank(&message, case.query, &case.able, case.settings).await?;
+        let ranking =
+            semantic.rank(&message, context.query, &context.eligible, context.settings).await?;
         Ok((ranking, message.trimmed))
     }
 
     /// Reads earlier turns back to the last clear one, and then weighs them in order.
-    async fn recall(&self, case: &Case<'_>) -> Result<Belief, RouteError> {
-        let (conversation, mut belief) = (case.query.conversation, Belief::default());
+    async fn belief_from_history(&self, context: &RouteContext<'_>) -> Result<Belief, RouteError> {
+        let conversation = context.query.conversation;
+        let mut belief = Belief::default();
         let opening = conversation.turns().saturating_sub(1);
         if opening == 0 || self.config.conversation == Some(false) {
             return Ok(belief);
         }
         let remembered = conversation.remembered(MAX_HISTORY_PASSAGES).await;
         let remembered = remembered.and_then(|(back, name)| Some((back, self.find(&name)?)));
-        let remembered = remembered.filter(|(_, target)| case.able.contains(target.agent_index));
+        let remembered =
+            remembered.filter(|(_, target)| context.eligible.contains(target.agent_index));
 
-        let (mut turns, mut read, mut back) = (Vec::new(), 0, 0);
-        while back < opening && !turns.last().is_some_and(Turn::hides_earlier_ones) {
+        let mut turns = Vec::new();
+        let mut read = 0;
+        let mut back = 0;
+        while back < opening && !turns.last().is_some_and(Observation::resets_history) {
             back = if read < MAX_HISTORY_PASSAGES { back + 1 } else { opening };
-            turns.push(match (&remembered, self.rules.first_match(case.query, &case.able, back)) {
-                (Some((at, target)), _) if *at <= back => Turn::Decided(target.clone()),
-                (_, Some(rule)) if rule.is_sticky => Turn::Decided(rule.target.clone()),
+            turns.push(match (&remembered, self.matching_rule(context, back)) {
+                (Some((at, target)), _) if *at <= back => Observation::Decided(target.clone()),
+                (_, Some(rule)) if rule.is_sticky => Observation::Decided(rule.target.clone()),
                 (_, Some(_)) => {
                     read += 1;
                     continue;
                 }
                 _ => {
-                    let (ranking, _) = self.rank_turn(case, back, &mut read).await?;
+                    let (ranking, _) = self.rank_turn(context, back, &mut read).await?;
                     let clear =
-                        clear_choice(&ranking, case.settings).map(|clear| clear.target.clone());
-                    clear.map_or(Turn::Weighed(ranking), Turn::Decided)
+                        clear_choice(&ranking, context.settings).map(|clear| clear.target.clone());
+                    clear.map_or(Observation::Weighed(ranking), Observation::Decided)
                 }
             });
         }
-        turns.iter().rev().for_each(|turn| belief.observe(turn, case.settings));
+        turns.iter().rev().for_each(|turn| belief.observe(turn, context.settings));
         Ok(belief)
     }
 
-    async fn judge(&self, case: &Case<'_>, ranking: &Ranking) -> Option<&Target> {
-        let (judge, config) = (case.query.judge?, self.config.judge.as_ref()?);
+    async fn judge(&self, context: &RouteContext<'_>, ranking: &Ranking) -> Option<&Target> {
+        let judge = context.query.judge?;
+        let config = self.config.judge.as_ref()?;
         let eligible =
             ranking.ranked.iter().filter(|r| r.candidate.barred.is_none()).take(SHOWN_CANDIDATES);
         eligible.clone().next().filter(|best| best.candidate.score >= config.min_score)?;
         let options: Vec<&Skill> = eligible.map(|r| &self.catalog.skills[r.skill]).collect();
         let request =
-            text::ends(&text::joined(case.query.conversation.user_turn(0)), MAX_JUDGED_BYTES)
+            text::ends(&text::joined(context.query.conversation.user_turn(0)), MAX_JUDGED_BYTES)
                 .into_owned();
         let answer = judge.ask(judge::prompt(&options, request)).await?;
         Some(&options[judge::verdict(&answer, &options)?].target)
@@ -230,7 +258,7 @@ impl Router {
 }
 
 fn undecided(ranking: &Ranking, trimmed: bool) -> Decision {
-    // A skill that was ruled out or held back is always shown, so that nothing happens unseen.
+    // A demoted skill is always listed, so that the explanation shows why it lost.
     let is_shown = |(position, r): &(usize, &Ranked)| *position < SHOWN_CANDIDATES || r.is_demoted;
     let shown = ranking.ranked.iter().enumerate().filter(is_shown);
     let candidates: Vec<Candidate> = shown.map(|(_, r)| r.candidate.clone()).collect();

@@ -8,22 +8,22 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-use super::index::{Index, Likeness, Probe};
+use super::index::{Index, Probe, Similarities};
 use super::vector_cache::{file_stem, from_bytes, read_checked, to_bytes, write_checked};
-use super::workers::give_way;
+use crate::encoder::threads;
 use crate::vectors::dot;
 
 /// Raise this with any change that moves a fit, so that saved ones are not used.
 const VERSION: u32 = 2;
-const ROWS_AT_A_STRETCH: usize = 256;
+const ROWS_BETWEEN_YIELDS: usize = 256;
 const REGULARISATION: f32 = 0.02;
 const KERNEL_SHARPNESS: f32 = 1.5;
-/// How the regression, the skill's centre and its nearest example make up a fit.
+/// The weights in a fit of the regression, the skill's centre and its nearest example.
 const MIX: [f32; 3] = [0.55, 0.33, 0.12];
-/// Background talk this near to a trigger is that skill's business after all.
+/// A background text this similar to a trigger is not used as a negative example.
 const CLAIMED_BACKGROUND: f32 = 0.5;
 
-impl Likeness {
+impl Similarities {
     fn kernel(self) -> f32 {
         (KERNEL_SHARPNESS * (0.4 * self.meaning + 0.45 * self.detail + 0.15 * self.spelling - 1.0))
             .exp()
@@ -46,7 +46,7 @@ pub(super) struct Classifier {
 
 /// How well a text suits one skill.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Suitability {
+pub(super) struct SkillFit {
     pub(super) skill: usize,
     pub(super) fit: f32,
     /// The regression's part of the fit.
@@ -111,15 +111,17 @@ impl Classifier {
         let mut factor = Cholesky::default();
         let mut squared_lengths = vec![0.0; self.skills.len()];
         index.for_each_probe(&self.rows, |position, probe| {
-            let likenesses: Vec<Likeness> =
-                self.rows[..=position].iter().map(|row| index.likeness(probe, *row)).collect();
+            let similarities: Vec<Similarities> =
+                self.rows[..=position].iter().map(|row| index.similarity(probe, *row)).collect();
             let own = self.skills.partition_point(|(_, rows)| rows.end <= position);
             if let Some((_, rows)) = self.skills.get(own) {
-                let with_earlier: f32 =
-                    likenesses[rows.start..position].iter().map(|likeness| likeness.plain()).sum();
-                squared_lengths[own] += 2.0 * with_earlier + likenesses[position].plain();
+                let with_earlier: f32 = similarities[rows.start..position]
+                    .iter()
+                    .map(|similarity| similarity.plain())
+                    .sum();
+                squared_lengths[own] += 2.0 * with_earlier + similarities[position].plain();
             }
-            let mut row: Vec<f32> = likenesses.into_iter().map(Likeness::kernel).collect();
+            let mut row: Vec<f32> = similarities.into_iter().map(Similarities::kernel).collect();
             row[position] += REGULARISATION;
             factor.push(row);
         });
@@ -135,28 +137,24 @@ impl Classifier {
         parameters
     }
 
-    pub(super) fn classify(&self, index: &Index, probe: &Probe) -> Vec<Suitability> {
-        let mut likenesses = Vec::with_capacity(self.rows.len());
-        for rows in self.rows.chunks(ROWS_AT_A_STRETCH) {
-            give_way();
-            likenesses.extend(rows.iter().map(|row| index.likeness(probe, *row)));
+    pub(super) fn classify(&self, index: &Index, probe: &Probe) -> Vec<SkillFit> {
+        let mut similarities = Vec::with_capacity(self.rows.len());
+        for rows in self.rows.chunks(ROWS_BETWEEN_YIELDS) {
+            threads::yield_now();
+            similarities.extend(rows.iter().map(|row| index.similarity(probe, *row)));
         }
-        let kernel: Vec<f32> = likenesses.iter().map(|likeness| likeness.kernel()).collect();
-        let suitability = |((skill, rows), parameters): (&(usize, Range<usize>), &[f32])| {
-            let own = || likenesses[rows.clone()].iter();
+        let kernel: Vec<f32> = similarities.iter().map(|similarity| similarity.kernel()).collect();
+        let skill_fit = |((skill, rows), parameters): (&(usize, Range<usize>), &[f32])| {
+            let own = || similarities[rows.clone()].iter();
             let regression = dot(&kernel, &parameters[1..]);
-            let centre = own().map(|likeness| likeness.plain()).sum::<f32>() / parameters[0];
-            let closest = own().map(|likeness| likeness.plain()).fold(f32::MIN, f32::max);
-            Suitability {
-                skill: *skill,
-                fit: dot(&MIX, &[regression, centre, closest]),
-                regression,
-            }
+            let centre = own().map(|similarity| similarity.plain()).sum::<f32>() / parameters[0];
+            let closest = own().map(|similarity| similarity.plain()).fold(f32::MIN, f32::max);
+            SkillFit { skill: *skill, fit: dot(&MIX, &[regression, centre, closest]), regression }
         };
         self.skills
             .iter()
             .zip(self.parameters.chunks_exact(1 + self.rows.len()))
-            .map(suitability)
+            .map(skill_fit)
             .collect()
     }
 }
@@ -171,7 +169,7 @@ impl Cholesky {
     fn push(&mut self, mut row: Vec<f32>) {
         let (before, diagonal) = row.split_at_mut(self.0.len());
         self.solve_lower(before);
-        // The regularisation keeps this positive, but for rounding.
+        // The regularisation keeps this positive, except for rounding errors.
         diagonal[0] = (diagonal[0] - dot(before, before)).max(REGULARISATION / 2.0).sqrt();
         self.0.push(row);
     }

@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use usher_router_config::{Catalog, Skill};
+
 use super::lexical::{Sparse, Vocabulary};
 use super::vector_cache;
-use crate::catalog::{Catalog, Skill};
 use crate::encoder::{Embedding, Encoder, EncoderError};
 use crate::vectors::{CompactVectors, Vectors, compact, compact_dot, dot, normalize};
 
@@ -43,7 +44,7 @@ pub(super) struct Index {
     details: CompactVectors,
     spellings: Vec<Sparse>,
     vocabulary: Vocabulary,
-    usual_detail: Vec<f32>,
+    mean_detail: Vec<f32>,
     /// The cosine of unrelated texts. It is near 0 for some models and 0.7 for others.
     baseline: f32,
 }
@@ -58,7 +59,7 @@ pub(super) struct Probe {
 
 /// How alike two texts are in each view, from about 0 for unrelated ones to 1.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Likeness {
+pub(super) struct Similarities {
     pub(super) meaning: f32,
     pub(super) detail: f32,
     pub(super) spelling: f32,
@@ -100,12 +101,12 @@ impl Index {
         let with_topics: Vec<&str> = all.iter().copied().chain(topics).collect();
         let mut embeddings = vector_cache::embed(encoder, &with_topics, cache)?;
         let topics = embeddings.split_off(all.len());
-        let usual_detail = mean(
+        let mean_detail = mean(
             embeddings[follow_ups.start..small_talk.end]
                 .iter()
                 .map(|embedding| &embedding.detail[..]),
         );
-        embeddings.iter_mut().for_each(|embedding| centre(&mut embedding.detail, &usual_detail));
+        embeddings.iter_mut().for_each(|embedding| centre(&mut embedding.detail, &mean_detail));
         let unrelated =
             embeddings[small_talk].windows(4).map(|near| dot(&near[0].meaning, &near[3].meaning));
         let baseline = unrelated.clone().sum::<f32>() / unrelated.count().max(1) as f32;
@@ -123,12 +124,12 @@ impl Index {
             background,
             follow_ups,
             vocabulary,
-            usual_detail,
+            mean_detail,
         })
     }
 
     pub(super) fn probe(&self, text: &str, Embedding { meaning, mut detail }: Embedding) -> Probe {
-        centre(&mut detail, &self.usual_detail);
+        centre(&mut detail, &self.mean_detail);
         let mut spelling = vec![0.0; self.vocabulary.len()];
         self.vocabulary
             .weigh(text)
@@ -189,9 +190,9 @@ impl Index {
         (cosine - self.baseline) / (1.0 - self.baseline)
     }
 
-    pub(super) fn likeness(&self, probe: &Probe, row: usize) -> Likeness {
+    pub(super) fn similarity(&self, probe: &Probe, row: usize) -> Similarities {
         let meaning = self.above_baseline(self.cosine(&probe.meaning, row));
-        Likeness {
+        Similarities {
             meaning,
             detail: if probe.detail.is_empty() {
                 meaning
@@ -215,7 +216,8 @@ fn name_texts(skill: &Skill) -> Vec<String> {
     let name: Vec<char> = skill.name().chars().collect();
     let mut words = String::new();
     for (index, c) in name.iter().enumerate() {
-        let (before, after) = (name[..index].last(), name.get(index + 1));
+        let before = name[..index].last();
+        let after = name.get(index + 1);
         let starts_word =
             before.is_some_and(|b| !b.is_uppercase() || after.is_some_and(|a| a.is_lowercase()));
         words.extend((c.is_uppercase() && starts_word).then_some(' '));
@@ -231,7 +233,8 @@ fn name_texts(skill: &Skill) -> Vec<String> {
 }
 
 fn mean<'a>(vectors: impl ExactSizeIterator<Item = &'a [f32]>) -> Vec<f32> {
-    let (count, mut sum) = (vectors.len() as f32, Vec::new());
+    let count = vectors.len() as f32;
+    let mut sum = Vec::new();
     for vector in vectors {
         sum.resize(vector.len(), 0.0);
         sum.iter_mut().zip(vector).for_each(|(sum, value)| *sum += value / count);

@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::fold::fold;
-use crate::keywords::is_unspaced;
+use usher_router_config::{fold, is_unspaced};
 
 /// Weights by n-gram id. With the n-grams that no trigger has, their length is 1.
 pub(super) type Sparse = Vec<(u32, f32)>;
@@ -29,7 +28,8 @@ impl Vocabulary {
     }
 
     pub(super) fn weigh(&self, text: &str) -> Sparse {
-        let (mut weights, mut squares) = (Vec::new(), 0.0);
+        let mut weights = Vec::new();
+        let mut squares = 0.0;
         for (gram, count) in counted_grams(text) {
             let known = self.grams.get(&gram);
             let rarity = ((1 + self.texts) as f32 / (1 + known.map_or(0, |known| known.1)) as f32)

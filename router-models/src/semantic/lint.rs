@@ -1,4 +1,4 @@
-//! Finds triggers that will send requests astray.
+//! Finds triggers that are likely to misroute requests.
 
 use super::ranker::Ranker;
 use super::shortlist::nearest_rows;
@@ -14,7 +14,8 @@ const STOCK_REPLY: f32 = 0.8;
 
 /// With `has_multilingual`, another model reads the triggers that this one cannot.
 pub(super) fn warnings(ranker: &Ranker, has_multilingual: bool) -> Vec<Mistake> {
-    let (index, skills) = (&ranker.index, &ranker.catalog.skills);
+    let index = &ranker.index;
+    let skills = &ranker.catalog.skills;
     let mut warnings = Vec::new();
     let mut warn = |skill: usize, message: String| {
         let target = &skills[skill].target;
@@ -54,11 +55,12 @@ pub(super) fn warnings(ranker: &Ranker, has_multilingual: bool) -> Vec<Mistake> 
         .flat_map(|(skill, rows)| rows.triggers.clone().map(move |row| (skill, row)))
         .collect();
     for &(skill, row) in triggers.iter().take(MAX_COMPARISONS / triggers.len().max(1)) {
-        let (meaning, text) = (index.meanings.row(row), &index.texts[row]);
+        let meaning = index.meanings.row(row);
+        let text = &index.texts[row];
         let scaled = |nearest: Option<(usize, f32)>| {
             nearest.map_or(0.0, |(_, cosine)| index.above_baseline(cosine))
         };
-        if !ranker.encoder.literacy().reads(text) {
+        if !ranker.encoder.language_support().reads(text) {
             if !has_multilingual {
                 let advice = "add its language to `routing.languages`";
                 warn(skill, format!("the model cannot read {text:?}; {advice}"));

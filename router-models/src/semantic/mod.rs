@@ -3,34 +3,34 @@
 
 mod classifier;
 mod confidence;
+mod fair_queue;
 mod index;
 mod lexical;
 mod lint;
 mod model;
 mod ranker;
 mod ranking;
-mod shape;
 mod shortlist;
-mod turns;
+mod statistics;
 mod vector_cache;
 mod weights;
-pub(crate) mod workers;
+mod workers;
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use quick_cache::sync::Cache;
+use usher_router_config::Catalog;
 
-pub use self::confidence::Evidence;
 use self::model::{LazyRanker, Model};
-use self::ranker::Recipe;
+use self::ranker::RankerSpec;
 pub(crate) use self::ranking::{Ranked, Ranking};
-use crate::catalog::Catalog;
-use crate::encoder::{Downloads, EncoderError, Source};
+use crate::encoder::{Downloads, EncoderError, IndexMeter, Source};
 use crate::language::Triggers;
 use crate::message::{Message, Passage, Reliance, Transition};
-use crate::{AgentSet, Engine, Mistake, Query, RouteError, RoutingConfig, Settings, Setup};
+use crate::{AgentSet, Engine, Mistake, Query, RouteError, RoutingConfig, Settings};
 
 /// Rankings kept for repeated texts and for a conversation's earlier turns. Each holds one bounded text.
 const CACHED_RANKINGS: usize = 8192;
@@ -43,16 +43,28 @@ const NOT_LOADED: &str = "the multilingual model could not be loaded";
 enum Origin {
     Main,
     Multilingual,
-    StandIn,
+    Interim,
+}
+
+/// How to build a [`Semantic`]. The router's `Setup` describes the fields that the two share.
+pub(crate) struct BuildOptions<'a> {
+    pub(crate) base_folder: Option<&'a Path>,
+    pub(crate) cache_folder: Option<&'a Path>,
+    pub(crate) previous: Option<&'a Semantic>,
+    pub(crate) has_classifier: bool,
+    pub(crate) defers_downloads: bool,
+    /// Whether texts wait for the encoder without a limit, instead of being shed.
+    pub(crate) is_batch: bool,
+    pub(crate) meter: Option<IndexMeter<'a>>,
 }
 
 pub(crate) struct Semantic {
     main: Arc<LazyRanker>,
     /// For texts that an English main model cannot read.
     multilingual: Option<Arc<LazyRanker>>,
-    /// On the last policy's model, while the main one is being downloaded.
-    stand_in: Option<Arc<LazyRanker>>,
-    /// Triggers that would not be read as they are written, and so would not match themselves.
+    /// Uses the previous policy's model while the main one is being downloaded.
+    interim: Option<Arc<LazyRanker>>,
+    /// Triggers that message parsing would alter. They bypass it, so that they match themselves.
     verbatim: HashSet<String>,
     rankings: Cache<(Origin, String, AgentSet), Arc<Ranking>>,
 }
@@ -61,31 +73,29 @@ impl Semantic {
     pub(crate) fn build(
         config: &RoutingConfig,
         catalog: Arc<Catalog>,
-        has_classifier: bool,
-        setup: &Setup<'_>,
-        previous: Option<&Self>,
+        options: &BuildOptions<'_>,
     ) -> Result<Self, EncoderError> {
         let triggers = match config.expects_other_languages() {
             Some(false) => Triggers::English,
             _ => Triggers::of(catalog.skills.iter().map(|skill| skill.triggers().collect())),
         };
-        let recipe = Recipe {
+        let spec = RankerSpec {
             catalog: Arc::clone(&catalog),
-            has_classifier,
+            has_classifier: options.has_classifier,
             has_english_triggers: triggers != Triggers::Foreign,
             is_for_foreign_text: false,
-            cache_folder: setup.cache_folder.map(Into::into),
+            cache_folder: options.cache_folder.map(Into::into),
         };
         let model = |source: Source| {
-            let mut known = previous.iter().flat_map(|previous| previous.rankers());
+            let mut known = options.previous.iter().flat_map(|previous| previous.rankers());
             known.find(|known| known.model.source == source).map_or_else(
-                || Model::new(source.clone(), config.remote.clone(), setup.is_patient),
+                || Model::new(source.clone(), config.remote.clone(), options.is_batch),
                 |known| Arc::clone(&known.model),
             )
         };
         let downloads =
-            if setup.defers_downloads { Downloads::Refused } else { Downloads::Allowed };
-        let build = |lazy: &Arc<LazyRanker>| match lazy.build(downloads, setup.meter) {
+            if options.defers_downloads { Downloads::Refused } else { Downloads::Allowed };
+        let build = |lazy: &Arc<LazyRanker>| match lazy.build(downloads, options.meter) {
             Err(EncoderError::NotOnDisk) => {
                 lazy.build_in_background();
                 Ok(())
@@ -93,8 +103,8 @@ impl Semantic {
             built => built,
         };
 
-        let source = Source::new(config, setup.base_folder, recipe.has_english_triggers);
-        let main = LazyRanker::new(model(source), recipe.clone());
+        let source = Source::new(config, options.base_folder, spec.has_english_triggers);
+        let main = LazyRanker::new(model(source), spec.clone());
         if config.model.is_none() && triggers == Triggers::Foreign && !main.model.is_in_use() {
             tracing::warn!(
                 model = main.model.source.model,
@@ -102,28 +112,28 @@ impl Semantic {
             );
         }
         build(&main)?;
-        let last_model = previous.filter(|_| main.get().is_none()).and_then(Self::ready);
+        let last_model = options.previous.filter(|_| main.get().is_none()).and_then(Self::ready);
         let last_model = last_model.filter(|(_, last)| !last.model.source.is_remote());
-        let stand_in =
-            last_model.map(|(_, last)| LazyRanker::new(Arc::clone(&last.model), recipe.clone()));
-        stand_in.iter().try_for_each(build)?;
+        let interim =
+            last_model.map(|(_, last)| LazyRanker::new(Arc::clone(&last.model), spec.clone()));
+        interim.iter().try_for_each(build)?;
 
-        let source = Source::multilingual(config, setup.base_folder);
+        let source = Source::multilingual(config, options.base_folder);
         let reads_more =
-            main.get().is_some_and(|(main, _)| main.encoder.literacy().english().is_none());
-        // Whoever names a model may have no hub to reach, so no other is fetched unasked.
+            main.get().is_some_and(|(main, _)| main.encoder.language_support().english().is_none());
+        // A policy that names its model may run offline, so a second model needs `languages`.
         let is_wanted = config.expects_other_languages().unwrap_or(config.model.is_none());
         let is_of_use =
             config.engine != Engine::Remote && source != main.model.source && !reads_more;
         let multilingual = (is_wanted && is_of_use).then(|| {
-            let is_for_foreign_text = recipe.has_english_triggers;
-            LazyRanker::new(model(source), Recipe { is_for_foreign_text, ..recipe })
+            let is_for_foreign_text = spec.has_english_triggers;
+            LazyRanker::new(model(source), RankerSpec { is_for_foreign_text, ..spec })
         });
         match &multilingual {
             Some(lazy) if config.expects_other_languages().is_some() || lazy.model.is_in_use() => {
                 build(lazy)?
             }
-            Some(lazy) if triggers == Triggers::Mixed && setup.defers_downloads => {
+            Some(lazy) if triggers == Triggers::Mixed && options.defers_downloads => {
                 lazy.build_in_background()
             }
             _ => {}
@@ -133,19 +143,19 @@ impl Semantic {
             |trigger: &&str| Message::read(&[(*trigger).into()]).passages[0].text != *trigger;
         let triggers = catalog.skills.iter().flat_map(|skill| skill.triggers());
         let verbatim = triggers.filter(is_altered).map(str::to_owned).collect();
-        Ok(Self { main, multilingual, stand_in, verbatim, rankings: Cache::new(CACHED_RANKINGS) })
+        Ok(Self { main, multilingual, interim, verbatim, rankings: Cache::new(CACHED_RANKINGS) })
     }
 
     fn rankers(&self) -> impl Iterator<Item = &Arc<LazyRanker>> {
-        [&self.main].into_iter().chain(&self.multilingual).chain(&self.stand_in)
+        [&self.main].into_iter().chain(&self.multilingual).chain(&self.interim)
     }
 
     /// The ranker that every text goes to first.
     fn ready(&self) -> Option<(Origin, &Arc<LazyRanker>)> {
-        let stand_in = self.stand_in.iter().map(|lazy| (Origin::StandIn, lazy));
+        let interim = self.interim.iter().map(|lazy| (Origin::Interim, lazy));
         [(Origin::Main, &self.main)]
             .into_iter()
-            .chain(stand_in)
+            .chain(interim)
             .find(|(_, lazy)| lazy.get().is_some())
     }
 
@@ -173,7 +183,7 @@ impl Semantic {
     }
 
     /// The ranking of whichever of the user's own passages is most clearly a request for some skill.
-    /// Where those say too little, what the message quotes may decide.
+    /// If those passages say too little, the quoted or pasted text may decide.
     pub(crate) async fn rank(
         &self,
         message: &Message,
@@ -202,7 +212,7 @@ impl Semantic {
                 best = last;
             }
         }
-        // A stock reply stays one, unless it says outright that it starts afresh.
+        // A stock reply remains a follow-up, unless it explicitly starts a new topic.
         let is_settled = best.is_follow_up() && message.transition != Transition::NewTopic;
         if !is_settled && message.transition != best.transition {
             Arc::make_mut(&mut best).transition = message.transition;
@@ -219,8 +229,8 @@ impl Semantic {
     ) -> Result<Arc<Ranking>, RouteError> {
         let rank = async |passage: &Passage| {
             let ranking = self.rank_text(&passage.text, query, allowed).await?;
-            Ok::<_, RouteError>(match passage.doubt > 0.0 && settings.confidence.is_some() {
-                true => Arc::new(Ranking::clone(&ranking).doubted(passage.doubt)),
+            Ok::<_, RouteError>(match passage.penalty > 0.0 && settings.confidence.is_some() {
+                true => Arc::new(Ranking::clone(&ranking).penalised(passage.penalty)),
                 false => ranking,
             })
         };

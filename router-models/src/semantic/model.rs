@@ -5,19 +5,19 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::ranker::{Ranker, Recipe};
+use super::ranker::{Ranker, RankerSpec};
 use super::workers::Workers;
 use crate::RemoteConfig;
 use crate::encoder::{Downloads, Encoder, EncoderError, IndexMeter, Source};
 
-/// How long a model that could not be loaded is left alone.
-const RETRY_PAUSE: Duration = Duration::from_secs(30);
+/// How long to wait before trying again to load a model.
+const RETRY_BACKOFF: Duration = Duration::from_secs(30);
 
-/// It outlives the routers that share it.
+/// A lazily loaded encoder, shared by successive routers.
 pub(super) struct Model {
     pub(super) source: Source,
     remote: Option<RemoteConfig>,
-    is_patient: bool,
+    is_batch: bool,
     loaded: OnceLock<Loaded>,
     /// Held while it is loaded, which may include a download.
     loading: Mutex<()>,
@@ -38,11 +38,11 @@ struct Background {
 }
 
 impl Model {
-    pub(super) fn new(source: Source, remote: Option<RemoteConfig>, is_patient: bool) -> Arc<Self> {
+    pub(super) fn new(source: Source, remote: Option<RemoteConfig>, is_batch: bool) -> Arc<Self> {
         Arc::new(Self {
             source,
             remote,
-            is_patient,
+            is_batch,
             loaded: OnceLock::new(),
             loading: Mutex::default(),
             background: Mutex::default(),
@@ -53,7 +53,7 @@ impl Model {
         self.loaded.get()
     }
 
-    /// Whether it is loaded, or on its way.
+    /// Whether it is loaded or being loaded.
     pub(super) fn is_in_use(&self) -> bool {
         self.loaded().is_some() || self.background.lock().is_running
     }
@@ -66,7 +66,7 @@ impl Model {
         if let Some(loaded) = self.loaded() {
             return Ok(loaded);
         }
-        let _only_one = match downloads {
+        let _guard = match downloads {
             Downloads::Allowed => self.loading.lock(),
             Downloads::Refused => self.loading.try_lock().ok_or(EncoderError::NotOnDisk)?,
         };
@@ -74,7 +74,7 @@ impl Model {
             return Ok(loaded);
         }
         let encoder = self.source.load(self.remote.as_ref(), downloads)?;
-        let workers = Workers::start(encoder.concurrency(), self.is_patient)?;
+        let workers = Workers::start(encoder.concurrency(), self.is_batch)?;
         Ok(self.loaded.get_or_init(|| Loaded { encoder, workers }))
     }
 
@@ -92,35 +92,35 @@ impl Model {
                 next.upgrade().map_or(Ok(()), |lazy| lazy.build(Downloads::Allowed, None))
             });
             if let Err(error) = built {
-                return self.give_up(&error);
+                return self.record_failure(&error);
             }
             self.background.lock().failed_at = None;
             tracing::info!(model = self.source.model, "the model is ready");
         }
     }
 
-    fn give_up(&self, error: &dyn std::error::Error) {
+    fn record_failure(&self, error: &dyn std::error::Error) {
         tracing::warn!(model = self.source.model, %error, "cannot load the model; it is tried again when it is next needed");
         *self.background.lock() =
             Background { failed_at: Some(Instant::now()), ..Background::default() };
     }
 
-    fn is_paused(&self) -> bool {
-        self.background.lock().failed_at.is_some_and(|failed| failed.elapsed() < RETRY_PAUSE)
+    fn is_backing_off(&self) -> bool {
+        self.background.lock().failed_at.is_some_and(|failed| failed.elapsed() < RETRY_BACKOFF)
     }
 }
 
-/// One policy's ranker on one model, once both are there.
+/// One policy's ranker on one model, built once the model has loaded.
 pub(super) struct LazyRanker {
     pub(super) model: Arc<Model>,
-    recipe: Recipe,
+    spec: RankerSpec,
     ranker: OnceLock<Arc<Ranker>>,
     building: Mutex<()>,
 }
 
 impl LazyRanker {
-    pub(super) fn new(model: Arc<Model>, recipe: Recipe) -> Arc<Self> {
-        Arc::new(Self { model, recipe, ranker: OnceLock::new(), building: Mutex::default() })
+    pub(super) fn new(model: Arc<Model>, spec: RankerSpec) -> Arc<Self> {
+        Arc::new(Self { model, spec, ranker: OnceLock::new(), building: Mutex::default() })
     }
 
     pub(super) fn get(&self) -> Option<(&Arc<Ranker>, &Workers)> {
@@ -134,26 +134,26 @@ impl LazyRanker {
         meter: Option<IndexMeter<'_>>,
     ) -> Result<(), EncoderError> {
         let encoder = Arc::clone(&self.model.load(downloads)?.encoder);
-        let _only_one = self.building.lock();
+        let _guard = self.building.lock();
         if self.ranker.get().is_none() {
-            let ranker = Ranker::build(&self.recipe, encoder, meter)?;
+            let ranker = Ranker::build(&self.spec, encoder, meter)?;
             self.ranker.get_or_init(|| Arc::new(ranker));
         }
         Ok(())
     }
 
-    /// Has it built, and waits for that only if the router is a patient one.
+    /// Starts building the ranker if need be. Only a batch router waits for the build to finish.
     pub(super) async fn request(self: &Arc<Self>) {
-        if self.get().is_some() || self.model.is_paused() {
+        if self.get().is_some() || self.model.is_backing_off() {
             return;
         }
-        if !self.model.is_patient {
+        if !self.model.is_batch {
             return self.build_in_background();
         }
         let lazy = Arc::clone(self);
         let build = move || {
             if let Err(error) = lazy.build(Downloads::Allowed, None) {
-                lazy.model.give_up(&error);
+                lazy.model.record_failure(&error);
             }
         };
         drop(tokio::task::spawn_blocking(build).await);
@@ -173,7 +173,7 @@ impl LazyRanker {
         let model = Arc::clone(&self.model);
         let thread = std::thread::Builder::new().name("model".to_owned());
         if let Err(error) = thread.spawn(move || model.build_waiting_rankers()) {
-            self.model.give_up(&error);
+            self.model.record_failure(&error);
         }
     }
 }

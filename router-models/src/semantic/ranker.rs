@@ -6,22 +6,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use quick_cache::sync::Cache;
+use usher_router_config::Catalog;
 
-use super::Evidence;
-use super::classifier::{Classifier, Suitability};
+use super::classifier::{Classifier, SkillFit};
 use super::index::{Index, Probe};
 use super::ranking::{Ranked, Ranking, TIE};
-use super::shape::{Shape, cohesion};
 use super::shortlist::{Shortlister, nearest_rows};
-use crate::catalog::Catalog;
+use super::statistics::{SkillStatistics, cohesion};
 use crate::encoder::{Charge, Encoder, EncoderError, IndexMeter, Metered};
 use crate::lexicon::Lexicon;
 use crate::message::Transition;
 use crate::vectors::dot;
-use crate::{AgentSet, Candidate, language};
+use crate::{AgentSet, Candidate, Evidence, language};
 
 /// Up to this many rows, one classifier is fitted to them all. Beyond it, each text gets a small
-/// one, fitted to the skills nearest to it, so that a decision's cost stays level.
+/// one, fitted to the skills nearest to it, so that a decision's cost stays constant.
 const MAX_FITTED_ROWS: usize = 2500;
 const LOCAL_EXAMPLES: usize = 11;
 const LOCAL_BACKGROUND: usize = 10;
@@ -43,9 +42,9 @@ const WEAKENED: &str = "a counter-example counts against it";
 const UNDER_THRESHOLD: &str = "it is under the skill's own threshold";
 pub(super) const UNREADABLE: &str = "the model cannot read this text";
 
-/// All that a ranker is built from, besides its model.
+/// Everything that a ranker is built from, besides its model.
 #[derive(Clone)]
-pub(super) struct Recipe {
+pub(super) struct RankerSpec {
     pub(super) catalog: Arc<Catalog>,
     pub(super) has_classifier: bool,
     pub(super) has_english_triggers: bool,
@@ -63,27 +62,27 @@ pub(super) struct Ranker {
     /// Present when both the model and the triggers are English.
     lexicon: Option<Lexicon>,
     shortlister: Shortlister,
-    /// Both are kept by the skills that they are of.
+    /// Both caches are keyed by the skills that a request may use.
     classifiers: Cache<Vec<usize>, Arc<Classifier>>,
-    shapes: Cache<Vec<usize>, Arc<Shape>>,
+    statistics: Cache<Vec<usize>, Arc<SkillStatistics>>,
 }
 
 impl Ranker {
     pub(super) fn build(
-        recipe: &Recipe,
+        spec: &RankerSpec,
         encoder: Arc<dyn Encoder>,
         meter: Option<IndexMeter<'_>>,
     ) -> Result<Self, EncoderError> {
-        let Recipe { catalog, has_classifier, is_for_foreign_text, .. } = recipe.clone();
-        let cache = recipe.cache_folder.as_deref();
+        let RankerSpec { catalog, has_classifier, is_for_foreign_text, .. } = spec.clone();
+        let cache = spec.cache_folder.as_deref();
         let index =
             Index::build(&catalog, &Metered { encoder: &*encoder, meter }, has_classifier, cache)?;
-        let english = encoder.literacy().english().filter(|_| recipe.has_english_triggers);
+        let english = encoder.language_support().english().filter(|_| spec.has_english_triggers);
         let policy_texts = || index.texts[..index.background.start].iter().map(AsRef::as_ref);
         let ranker = Self {
             shortlister: Shortlister::new(&index),
             classifiers: Cache::new(CACHED_CLASSIFIERS),
-            shapes: Cache::new(CACHED_CLASSIFIERS),
+            statistics: Cache::new(CACHED_CLASSIFIERS),
             lexicon: english.map(|tokenizer| Lexicon::new(Arc::clone(tokenizer), policy_texts())),
             index,
             catalog,
@@ -107,13 +106,13 @@ impl Ranker {
     ) -> Result<Ranking, EncoderError> {
         let has_letters = text.contains(char::is_alphabetic);
         let is_foreign = has_letters
-            && (!self.encoder.literacy().reads(text)
+            && (!self.encoder.language_support().reads(text)
                 || self
                     .lexicon
                     .as_ref()
                     .is_some_and(|words| language::is_foreign_request(text, words)));
         let text = match &self.lexicon {
-            Some(lexicon) if !is_foreign => lexicon.mend(text),
+            Some(lexicon) if !is_foreign => lexicon.correct_typos(text),
             _ => Cow::Borrowed(text),
         };
         let probe = self.embed(&text, charge)?;
@@ -121,10 +120,11 @@ impl Ranker {
             |skill: &usize| allowed.contains(self.catalog.skills[*skill].target.agent_index);
         let skills: Vec<usize> = (0..self.catalog.skills.len()).filter(is_allowed).collect();
 
-        let (mut ranked, kept) = match self.has_classifier {
-            true => (self.by_classifier(&probe, &skills, text.len()), KEPT_CANDIDATES),
-            false => (self.by_cosine(&probe, skills), KEPT_BY_COSINE),
+        let mut ranked = match self.has_classifier {
+            true => self.by_classifier(&probe, &skills, text.len()),
+            false => self.by_cosine(&probe, skills),
         };
+        let kept = if self.has_classifier { KEPT_CANDIDATES } else { KEPT_BY_COSINE };
         let mut position = 0;
         ranked.retain(|r| {
             position += 1;
@@ -202,18 +202,19 @@ impl Ranker {
             true => self.classifier_of(skills, None),
             false => Arc::new(self.local_classifier(probe, skills)),
         };
-        let shape = || Ok(Arc::new(Shape::of(index, &self.catalog, skills)));
-        let Ok::<_, Infallible>(shape) = self.shapes.get_or_insert_with(skills, shape);
+        let statistics = || Ok(Arc::new(SkillStatistics::of(index, &self.catalog, skills)));
+        let Ok::<_, Infallible>(statistics) =
+            self.statistics.get_or_insert_with(skills, statistics);
         let mut suited = classifier.classify(index, probe);
         let of_text = Evidence {
             any_skill: suited.iter().map(|suited| suited.regression).sum(),
-            to_policy: index.above_baseline(dot(&probe.meaning, &shape.centre)),
+            to_policy: index.above_baseline(dot(&probe.meaning, &statistics.centre)),
             to_topic: index.nearest_topic(&probe.meaning),
             bytes,
             is_foreign: self.is_for_foreign_text,
-            skills: shape.skills,
-            policy_cohesion: shape.cohesion,
-            density: shape.density,
+            skills: statistics.skills,
+            policy_cohesion: statistics.cohesion,
+            density: statistics.density,
             ..Evidence::default()
         };
         suited.sort_by(|a, b| b.fit.total_cmp(&a.fit));
@@ -240,12 +241,12 @@ impl Ranker {
         ranked
     }
 
-    /// A counter-example says that its own fit should have been nothing, so a text that is near it
-    /// loses as much. One that the classifier would not have given to the skill takes little.
+    /// The fraction of a skill's fit that remains after its counter-examples. A counter-example
+    /// should have a fit of zero, so a text near one loses the fit that the classifier gives it.
     fn share_left_by_counter_examples(
         &self,
         classifier: &Classifier,
-        suited: Suitability,
+        suited: SkillFit,
         probe: &Probe,
         ranked: &Ranked,
     ) -> f32 {
@@ -265,7 +266,7 @@ impl Ranker {
         (1.0 - weight * undeserved / suited.fit).clamp(0.0, 1.0)
     }
 
-    fn evidence(&self, suited: Suitability, probe: &Probe, of_text: Evidence) -> Evidence {
+    fn evidence(&self, suited: SkillFit, probe: &Probe, of_text: Evidence) -> Evidence {
         let index = &self.index;
         let config = &self.catalog.skills[suited.skill].config;
         let examples = index.skills[suited.skill].examples.clone();
@@ -284,7 +285,7 @@ impl Ranker {
         }
     }
 
-    /// A skill by its cosines alone.
+    /// Scores a skill by cosine similarity alone.
     fn describe(&self, position: usize, probe: &Probe) -> Ranked {
         let skill = &self.catalog.skills[position];
         let rows = &self.index.skills[position];
@@ -332,7 +333,7 @@ fn score(ranked: &mut [Ranked]) {
     let is_rival = |r: &&Ranked| {
         let lost_the_tie = r.priority < ranked[0].priority && best_fit - fit(r) <= TIE;
         let Candidate { target, evidence, .. } = &ranked[0].candidate;
-        // A few triggers draw no sharp line between one agent's skills, and either reaches that agent.
+        // With few triggers, one agent's skills are hard to tell apart, and all reach that agent.
         let is_same_agent = match evidence.has_few_triggers() {
             true => r.candidate.target.agent_index == target.agent_index,
             false => r.candidate.target.overlaps(target),

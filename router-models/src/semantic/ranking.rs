@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::confidence::doubted;
+use super::confidence::penalised;
 use crate::message::Transition;
 use crate::{Candidate, Settings};
 
@@ -18,7 +18,7 @@ pub(crate) struct Ranked {
     pub(super) priority: i32,
     /// Whether the text is nearer to one of its counter-examples than to any of its triggers.
     pub(super) is_contested: bool,
-    /// Whether it would be among the first few, but for what counts against it.
+    /// Whether it would be among the first few, if no counter-example counted against it.
     pub(crate) is_demoted: bool,
 }
 
@@ -26,7 +26,7 @@ pub(crate) struct Ranked {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Ranking {
     pub(crate) ranked: Vec<Ranked>,
-    /// The text as it was compared, with its typos mended.
+    /// The text as it was compared, with its typos corrected.
     pub(crate) text: Option<Arc<str>>,
     pub(crate) transition: Transition,
     /// Whether the text is in a language that the model does not read.
@@ -39,7 +39,7 @@ impl Ranking {
         self.transition == Transition::Refinement
     }
 
-    /// The same skills, none of which can be chosen.
+    /// Rules out every skill, for the reason given.
     pub(super) fn barred(mut self, cause: &'static str) -> Self {
         for Ranked { candidate, .. } in &mut self.ranked {
             candidate.score = 0.0;
@@ -48,10 +48,10 @@ impl Ranking {
         self
     }
 
-    /// The same skills, for a passage that may be only a remark.
-    pub(super) fn doubted(mut self, doubt: f32) -> Self {
+    /// Lowers every score, for a passage that may be only a remark.
+    pub(super) fn penalised(mut self, penalty: f32) -> Self {
         for Ranked { candidate, .. } in &mut self.ranked {
-            candidate.score = doubted(candidate.score, doubt);
+            candidate.score = penalised(candidate.score, penalty);
         }
         self
     }

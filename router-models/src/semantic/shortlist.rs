@@ -42,7 +42,7 @@ impl Shortlister {
         let points: Vec<(&[f32], usize)> = rows.map(|row| (index.meanings.row(row), row)).collect();
         let graph = (points.len() > MAX_SCANNED_ROWS).then(|| {
             let mut graph = Hnsw::new(16, points.len(), 16, 100, Cosine);
-            // Triggers come in tight clusters, which would otherwise become islands.
+            // Triggers come in tight clusters, which pruning would disconnect from the graph.
             graph.set_keeping_pruned(true);
             graph.parallel_insert_slice(&points);
             graph.set_searching_mode(true);

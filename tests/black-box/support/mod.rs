@@ -1,6 +1,7 @@
 //! A gateway process, a scripted agent, and the replies between them.
 
 mod agent;
+mod messages;
 mod peers;
 mod project;
 mod reply;
@@ -17,7 +18,7 @@ pub(crate) use self::peers::{card, message, said, task, tool};
 pub(crate) use self::project::Project;
 pub(crate) use self::reply::{Reply, read_until};
 pub(crate) use self::tasks::{BACKGROUND, assert_signed, cast, flow, to};
-pub(crate) use self::tokens::{issuers, token_of};
+pub(crate) use self::tokens::{hmac_token, issuers, signed_token, token_of};
 pub(crate) use self::usher::{Process, Usher};
 
 pub(crate) const KEY: &str = "test-key-0123456789";

@@ -7,19 +7,26 @@ use std::path::Path;
 
 use bytes::{Bytes, BytesMut};
 use serde_json::{Value, json};
-use usher_agents::a2a::{self, Dialect, PushConfig, Reader, Task, Told};
-use usher_agents::openai::{self, ChatRequest};
-use usher_agents::sse::{Event, Parser};
-use usher_agents::{Meter, Protocol, mcp, rpc};
 use usher_policies::edit::{Editable, add_trigger};
 use usher_policies::{Bundle, Inputs};
+use usher_protocol::a2a::{self, Dialect, PushConfig, Reader, Task, Told};
+use usher_protocol::anthropic::Messages;
+use usher_protocol::openai::Chat;
+use usher_protocol::sse::{Event, Parser};
+use usher_protocol::{Api, Draft, Meter, Protocol, mcp, rpc};
 
 /// Takes any bytes.
 pub type Target = fn(&[u8]);
 
 /// Each has a folder of that name in `inputs/`.
-pub const TARGETS: [(&str, Target); 5] =
-    [("sse", sse), ("openai", chat), ("a2a", tasks), ("mcp", tools), ("policy", policy)];
+pub const TARGETS: [(&str, Target); 6] = [
+    ("sse", sse),
+    ("openai", |input| model_api(&Chat, &Messages, input)),
+    ("anthropic", |input| model_api(&Messages, &Chat, input)),
+    ("a2a", tasks),
+    ("mcp", tools),
+    ("policy", policy),
+];
 
 fn events<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Vec<(Vec<u8>, Vec<u8>)> {
     let (mut parser, mut events) = (Parser::new(usize::MAX), Vec::new());
@@ -42,23 +49,24 @@ fn sse(input: &[u8]) {
 }
 
 /// An accepted request is JSON, and the cheap bound that a budget holds is never under its count.
-fn chat(input: &[u8]) {
-    drop((
-        openai::completion_text(input),
-        openai::streamed_text(input),
-        openai::fold_stream(input),
-    ));
-    let Ok(request) = ChatRequest::decode(Bytes::copy_from_slice(input)) else { return };
-    serde_json::from_slice::<&serde_json::value::RawValue>(request.body()).unwrap();
-    assert!(request.count_input() <= request.input_ceiling());
-    let instructed = request.with_instructions("Be brief.").unwrap();
-    assert_eq!(instructed.messages().count(), request.messages().count() + 1);
+fn model_api(api: &'static dyn Api, other: &'static dyn Api, input: &[u8]) {
+    let mut draft = Draft::default();
+    api.read_reply(input, &mut draft);
+    api.read_events(input, &mut draft);
+    drop((draft.finish(), api.fold(input), api.unfold(input, true)));
+
+    let Ok(request) = api.decode(Bytes::copy_from_slice(input)) else { return };
+    serde_json::from_slice::<&serde_json::value::RawValue>(request.body().unwrap().bytes())
+        .unwrap();
+    assert!(request.index.count_input() <= request.index.input_ceiling());
+    let instructed = request.for_api(api, Some("Be brief.")).unwrap();
+    assert_eq!(instructed.index.user_turns(), request.index.user_turns());
+    let sent = instructed.body().unwrap().bytes();
+    serde_json::from_slice::<&serde_json::value::RawValue>(sent).unwrap();
+    assert!(String::from_utf8_lossy(sent).contains("Be brief."));
     assert_eq!(instructed.output_cap, request.output_cap);
-    for protocol in [Protocol::A2a, Protocol::Mcp] {
-        if let Ok(turns) = request.turns(protocol) {
-            drop((a2a::transcript(&turns), ChatRequest::from_turns(&turns, "agent", false)));
-        }
-    }
+    drop(request.for_api(other, None));
+    drop(request.plain_messages(Protocol::A2a).map(|messages| a2a::transcript(&messages)));
 }
 
 fn lines(input: &[u8]) -> impl Iterator<Item = Value> {
@@ -94,9 +102,9 @@ fn tasks(input: &[u8]) {
 /// A tool's result keeps its state on its way through.
 fn tools(input: &[u8]) {
     for result in lines(input) {
-        let ending = mcp::read_result(&result, &mut Meter::default());
-        let again = mcp::read_result(&mcp::write_result(&ending), &mut Meter::default());
-        assert_eq!(again.state, ending.state);
+        let answer = mcp::read_result(&result, &mut Meter::default());
+        let again = mcp::read_result(&mcp::write_result(&answer), &mut Meter::default());
+        assert_eq!(again.state, answer.state);
     }
 }
 

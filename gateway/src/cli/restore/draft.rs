@@ -1,33 +1,31 @@
 //! A working copy of a backup, and what makes it safe to serve.
 
-use std::fmt;
 use std::fs::{self, File};
-use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 use tempfile::TempDir;
+use usher_ledger::audit::Audit;
+use usher_ledger::recovery;
+use usher_store::Store;
 
 use super::later::Later;
 use super::sqlite::with_suffix;
-use crate::audit::Audit;
 use crate::cli::output::count;
 use crate::cli::{ACTOR, load_policy};
-use crate::ledger::recovery;
-use crate::store::{SqlStore, TaskStore};
-use crate::tasks;
 
 const PARKED_AT_ONCE: u16 = 200;
 /// For when the policy cannot be loaded, as where its secrets are not set.
 const ANSWER_DEADLINE: Duration = Duration::from_hours(7 * 24);
 
 pub(in crate::cli) struct Draft {
-    pub(in crate::cli) store: Arc<SqlStore>,
+    pub(in crate::cli) store: Arc<Store>,
     backup: PathBuf,
     /// Where the backup's audit key was looked for, if it was not found.
     missing_key: Option<PathBuf>,
@@ -64,7 +62,7 @@ impl Draft {
             copy_database(backup, &file)?;
             // SQLite would take an empty file for a new store.
             ensure!(fs::metadata(&file)?.len() > 0, "it is empty");
-            let store = Arc::new(SqlStore::sqlite(&file).await?);
+            let store = Arc::new(Store::sqlite(&file).await?);
             store.check_integrity().await?;
             Ok(Self { store, backup: backup.to_owned(), missing_key: None, folder })
         };
@@ -83,14 +81,14 @@ impl Draft {
         &self,
         config: &Path,
         audit: &Audit,
-        replaced: Option<&SqlStore>,
+        replaced: Option<&Store>,
         is_shared: bool,
     ) -> Result<Report> {
         let later = match replaced {
             Some(replaced) => Some(Later::take(replaced, &self.store, audit).await),
             None => None,
         };
-        recovery::retire(&*self.store, None).await?;
+        recovery::retire(&self.store, None).await?;
         let parked_tasks = self.park_tasks(config, replaced).await?;
 
         let detail = json!({
@@ -111,7 +109,7 @@ impl Draft {
     }
 
     /// Any task that was open at the backup may have run since.
-    async fn park_tasks(&self, config: &Path, replaced: Option<&SqlStore>) -> Result<usize> {
+    async fn park_tasks(&self, config: &Path, replaced: Option<&Store>) -> Result<usize> {
         let policy = load_policy(config);
         let deadline = policy.map_or(ANSWER_DEADLINE, |policy| policy.tasks.answer_deadline);
         let mut parked = 0;
@@ -125,7 +123,7 @@ impl Draft {
                     Some(store) => store.task_state(task.id.clone()).await.ok().flatten(),
                     None => None,
                 };
-                match tasks::park(&task.record, deadline, later_state.as_deref()) {
+                match usher_tasks::park(&task.record, deadline, later_state.as_deref()) {
                     Ok(Some(row)) => {
                         self.store.overwrite_task(row).await?;
                         parked += 1;

@@ -6,12 +6,12 @@ use std::fmt;
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
+use usher_ledger::audit::Audit;
+use usher_ledger::{CallFilter, LedgerStore, ReportStore, recovery};
 use usher_policies::Window;
+use usher_store::Store;
 
-use crate::audit::Audit;
 use crate::cli::output::count;
-use crate::ledger::recovery;
-use crate::store::{AgentStore, CallFilter, SqlStore, Store};
 
 const CALLS_AT_ONCE: usize = 5000;
 /// How long before a backup's last call another may have begun that was still in a journal.
@@ -31,7 +31,7 @@ pub(super) struct Later {
 
 impl Later {
     /// The replaced store may be damaged anywhere, so each part is tried by itself.
-    pub(super) async fn take(replaced: &SqlStore, draft: &SqlStore, audit: &Audit) -> Self {
+    pub(super) async fn take(replaced: &Store, draft: &Store, audit: &Audit) -> Self {
         let mut later = Self::default();
         later.revoked_keys = later.part("revoked keys", revoke_keys(replaced, draft).await);
         later.calls = later.part("calls", add_calls(replaced, draft).await);
@@ -54,7 +54,7 @@ impl Later {
     }
 }
 
-async fn revoke_keys(replaced: &SqlStore, draft: &SqlStore) -> Result<usize> {
+async fn revoke_keys(replaced: &Store, draft: &Store) -> Result<usize> {
     let own = draft.keys().await?;
     let mut revoked = 0;
     for key in replaced.keys().await? {
@@ -66,7 +66,7 @@ async fn revoke_keys(replaced: &SqlStore, draft: &SqlStore) -> Result<usize> {
     Ok(revoked)
 }
 
-async fn add_calls(replaced: &SqlStore, draft: &SqlStore) -> Result<u64> {
+async fn add_calls(replaced: &Store, draft: &Store) -> Result<u64> {
     let attempts_before = draft.grand_totals().await?.attempts;
     let mut filter = CallFilter::newest(CALLS_AT_ONCE);
     if let Some(last) = draft.calls(CallFilter::newest(1)).await?.pop() {
@@ -82,7 +82,7 @@ async fn add_calls(replaced: &SqlStore, draft: &SqlStore) -> Result<u64> {
     Ok(draft.grand_totals().await?.attempts.abs_diff(attempts_before))
 }
 
-async fn remove_agents(replaced: &SqlStore, draft: &SqlStore) -> Result<usize> {
+async fn remove_agents(replaced: &Store, draft: &Store) -> Result<usize> {
     let remaining = replaced.registrations().await?;
     let mut removed = draft.registrations().await?;
     removed.retain(|agent| remaining.iter().all(|other| other.name != agent.name));

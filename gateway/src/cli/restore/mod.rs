@@ -10,15 +10,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use usher_ledger::ReportStore;
+use usher_ledger::audit::Audit;
+use usher_ledger::audit::key::STORED_KEY;
 use usher_policies::Storage;
+use usher_store::StateFolder;
 
 pub(super) use self::draft::Draft;
 use self::draft::Report;
 use super::OpenStore;
 use super::output::say;
-use crate::audit::Audit;
-use crate::audit::key::STORED_KEY;
-use crate::store::{OversightStore, StateFolder};
 
 const IS_RUNNING: &str = "a gateway is running on this store; stop it first";
 
@@ -37,7 +38,7 @@ pub(super) async fn run(config: &Path, backup: &Path) -> Result<()> {
     };
     // Opening it also folds in any journal that outlived the replaced store.
     let (opened, _ownership) = OpenStore::open(storage).await?;
-    opened.audit().await?.witness().await?;
+    opened.audit().await?.save_head().await?;
 
     let totals = super::copy::describe(&opened.store.grand_totals().await?);
     say!("Restored {}. The ledger has {totals}.", backup.display())?;

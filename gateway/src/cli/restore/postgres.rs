@@ -4,14 +4,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use usher_ledger::audit::key::{NEEDS_FILE, STORED_KEY};
+use usher_ledger::{AuditStore, LedgerStore, ReplicaStore, ReportStore};
 use usher_policies::Storage;
+use usher_store::time::ago_ms;
+use usher_store::{ReplicaState, StateFolder, Store};
 
 use super::{IS_RUNNING, Restored, draft_in, open_audit, replaced_suffix};
-use crate::audit::key::{NEEDS_FILE, STORED_KEY};
 use crate::cli::OpenStore;
 use crate::cli::copy::write_copy;
-use crate::housekeeping::ago_ms;
-use crate::store::{OversightStore, ReplicaState, ReplicaStore, SqlStore, StateFolder, Store};
 
 /// A replica that has been silent for this long is dead to the others too.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -36,7 +37,7 @@ pub(super) async fn restore(config: &Path, storage: &Storage, backup: &Path) -> 
     }
     // The copy has charged the calls that were in flight.
     let replaced = match &kept {
-        Some(file) => Some(SqlStore::sqlite(file).await?),
+        Some(file) => Some(Store::sqlite(file).await?),
         None => None,
     };
     let report = draft.prepare(config, &audit, replaced.as_ref(), true).await?;
@@ -48,7 +49,7 @@ pub(super) async fn restore(config: &Path, storage: &Storage, backup: &Path) -> 
 
 /// A replica that was killed is still listed as live, so this waits until each has been silent long
 /// enough, and fails if one is heard from.
-async fn check_stopped(store: &SqlStore) -> Result<()> {
+async fn check_stopped(store: &Store) -> Result<()> {
     let heartbeats = async || {
         let listed = store.replicas().await?.into_iter().map(|(replica, _)| replica);
         let alive = listed.filter(|replica| replica.state != ReplicaState::Dead);

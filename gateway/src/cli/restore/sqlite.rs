@@ -6,11 +6,11 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use usher_ledger::recovery;
 use usher_policies::Storage;
+use usher_store::{Journals, Ownership, Store};
 
 use super::{IS_RUNNING, Restored, draft_in, open_audit, replaced_suffix};
-use crate::ledger::recovery;
-use crate::store::{Journals, Ownership, SqlStore};
 
 pub(super) async fn restore(config: &Path, storage: &Storage, backup: &Path) -> Result<Restored> {
     let _ownership = Ownership::try_take(&storage.path)?.context(IS_RUNNING)?;
@@ -29,14 +29,14 @@ pub(super) async fn restore(config: &Path, storage: &Storage, backup: &Path) -> 
 }
 
 /// With its journals folded in, as far as it allows.
-async fn open_replaced(storage: &Storage) -> Option<SqlStore> {
+async fn open_replaced(storage: &Storage) -> Option<Store> {
     let warn = |error: &anyhow::Error| {
         tracing::warn!(error = format!("{error:#}"), "the store that is being replaced is damaged");
     };
     if !storage.path.is_file() {
         return None;
     }
-    let store = SqlStore::open(storage).await.inspect_err(warn).ok()?;
+    let store = Store::open(storage).await.inspect_err(warn).ok()?;
     let settle =
         async { recovery::settle_all(&store, &Journals::of(&store, storage).await?).await };
     drop(settle.await.inspect_err(warn));

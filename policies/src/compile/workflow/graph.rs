@@ -1,7 +1,7 @@
 //! Refuses cycles, and references to what may not have run.
 
 use indexmap::IndexMap;
-use usher_router::suggestion;
+use usher_router_config::suggestion;
 
 use super::at;
 use crate::compile::Compiler;
@@ -9,7 +9,8 @@ use crate::workflow::{INPUT, Template, Workflow};
 
 /// The steps that `step` needs, directly or not, each with the one that it was reached from.
 fn ancestors<'a>(workflow: &'a Workflow, step: &'a str) -> IndexMap<&'a str, &'a str> {
-    let (mut found, mut unread) = (IndexMap::new(), vec![step]);
+    let mut found = IndexMap::new();
+    let mut unread = vec![step];
     while let Some(step) = unread.pop() {
         for need in workflow.steps.get(step).into_iter().flat_map(|step| &step.needs) {
             found.entry(need.as_str()).or_insert_with(|| {
@@ -25,7 +26,8 @@ impl Compiler<'_> {
     pub(super) fn check_graph(&mut self, agent: &str, workflow: &Workflow) {
         let mut has_cycle = false;
         for (name, step) in &workflow.steps {
-            let (at, before) = (|key| at(agent, name, key), ancestors(workflow, name));
+            let at = |key| at(agent, name, key);
+            let before = ancestors(workflow, name);
             for need in &step.needs {
                 self.find("step", need, &workflow.steps, &at("needs"));
             }

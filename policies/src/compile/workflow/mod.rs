@@ -68,7 +68,8 @@ impl Compiler<'_> {
             let cause = "a step's name has only letters, digits, `_` and `-`, and is not `input`";
             self.mistake(&at("")[..5], cause);
         }
-        let (agents, implied) = (&given.agent.0, given.reviewer.as_ref().map(|_| Merge::Reviewer));
+        let agents = &given.agent.0;
+        let implied = given.reviewer.as_ref().map(|_| Merge::Reviewer);
         let merge = given.merge.or(implied).unwrap_or(Merge::First);
         let (key, fault) = match (&given.approval, agents.len()) {
             (Some(_), _) if calls_or_fails(given) => {

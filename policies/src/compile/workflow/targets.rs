@@ -1,7 +1,7 @@
 //! Checks whom workflows call, once every agent and caller is known.
 
-use usher_agents::Protocol;
-use usher_agents::mcp::Patterns;
+use usher_protocol::Protocol;
+use usher_protocol::mcp::Patterns;
 
 use super::at;
 use crate::compile::Compiler;
@@ -48,7 +48,7 @@ impl Compiler<'_> {
             (Protocol::Mcp, Some(tool)) if !tools.allows(tool) => {
                 self.mistake(path, "the agent's `mcp.tools` does not allow this tool");
             }
-            (Protocol::OpenAi, Some(skill)) => {
+            (protocol, Some(skill)) if protocol.is_model() => {
                 self.find("skill", skill, &policy.skills[index].skills, path);
             }
             _ => {}

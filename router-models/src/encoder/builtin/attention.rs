@@ -54,7 +54,9 @@ impl Attention {
                 Matrix::from_slice_with_strides([tokens, head_width], values, [3 * width, 1])
                     .map_err(|error| error.to_string())
             };
-            let (queries, keys, values) = (part(0)?, part(1)?, part(2)?);
+            let queries = part(0)?;
+            let keys = part(1)?;
+            let values = part(2)?;
             multiply(
                 &mut self.weights,
                 queries,
@@ -89,8 +91,10 @@ impl SimdOp for Short<'_> {
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
-        let (Self { projected, output, width, head_width }, ops) = (self, isa.f32());
-        let (rows, scale) = (projected.chunks_exact(3 * width), (head_width as f32).sqrt().recip());
+        let Self { projected, output, width, head_width } = self;
+        let ops = isa.f32();
+        let rows = projected.chunks_exact(3 * width);
+        let scale = (head_width as f32).sqrt().recip();
         let weights = &mut [0.0; SHORT][..rows.len()];
         for (own, results) in rows.clone().zip(output.chunks_exact_mut(width)) {
             for head in (0..width).step_by(head_width) {

@@ -84,7 +84,8 @@ struct LayerNorm {
 
 impl Bert {
     pub(super) fn load(config: BertConfig, weights: Weights) -> Result<Self, String> {
-        let (width, inner) = (config.hidden_size, config.intermediate_size);
+        let width = config.hidden_size;
+        let inner = config.intermediate_size;
         let norm = |name: &str| {
             let read = |part| weights.read(&format!("{name}.LayerNorm.{part}"), &[width]);
             let scale = read("weight").or_else(|error| read("gamma").map_err(|_| error))?;
@@ -93,7 +94,8 @@ impl Bert {
         };
         // Layers that share an input are stacked, so that it is quantised and packed once.
         let linear = |layer: &str, names: &[&str], outputs, inputs| {
-            let (mut matrix, mut bias) = (Vec::new(), Vec::new());
+            let mut matrix = Vec::new();
+            let mut bias = Vec::new();
             for name in names {
                 matrix.extend(weights.read(&format!("{layer}.{name}.weight"), &[outputs, inputs])?);
                 bias.extend(weights.read(&format!("{layer}.{name}.bias"), &[outputs])?);
@@ -140,7 +142,8 @@ impl Bert {
         let mut inner = Vec::new();
         let mut attention = Attention::new(width, self.config.num_attention_heads);
         let scratch = &mut Scratch::new();
-        let (mut wide, mut update) = (Vec::new(), Vec::new());
+        let mut wide = Vec::new();
+        let mut update = Vec::new();
         let mut attended = vec![0.0; states.len()];
         for (depth, layer) in self.layers.iter().enumerate() {
             if depth == self.layers.len() * 2 / 3 {

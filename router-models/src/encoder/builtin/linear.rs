@@ -10,7 +10,7 @@ use rten_simd::SimdOp;
 use rten_tensor::Matrix;
 use rten_vecmath::MinMax;
 
-use crate::semantic::workers::give_way;
+use crate::encoder::threads;
 use crate::vectors::vectorised;
 
 type Gemm = GemmExecutor<u8, i8, i32>;
@@ -76,8 +76,9 @@ impl Linear {
         scratch: &mut Scratch,
     ) -> Result<(), String> {
         let Scratch { gemm, quantized, scales, zero_points, sums } = scratch;
-        let (tokens, outputs) = (input.len() / self.inputs, self.bias.len());
-        give_way();
+        let tokens = input.len() / self.inputs;
+        let outputs = self.bias.len();
+        threads::yield_now();
         quantized.resize(input.len(), 0);
         scales.clear();
         zero_points.clear();
@@ -105,7 +106,8 @@ impl Linear {
         output.resize(sums.len(), 0.0);
         let rows = sums.chunks_exact(outputs).zip(output.chunks_exact_mut(outputs));
         for ((sums, results), token_scale) in rows.zip(scales.iter().copied()) {
-            let (scales, bias) = (&self.scales[..outputs], &self.bias[..outputs]);
+            let scales = &self.scales[..outputs];
+            let bias = &self.bias[..outputs];
             vectorised(
                 #[inline(always)]
                 || {
@@ -126,9 +128,11 @@ fn quantize(row: &[f32], bytes: &mut [u8]) -> (f32, u8) {
     /// Adding this leaves a small number, rounded, in a float's lowest bits.
     const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
     let (low, high) = MinMax::new(row).dispatch();
-    let (low, high) = (low.min(0.0), high.max(0.0));
+    let low = low.min(0.0);
+    let high = high.max(0.0);
     let scale = (high - low).max(f32::EPSILON) / 255.0;
-    let (inverse, zero_point) = (scale.recip(), (-low / scale).round() as u8);
+    let inverse = scale.recip();
+    let zero_point = (-low / scale).round() as u8;
     let offset = i32::from(zero_point) - ROUNDER.to_bits() as i32;
     vectorised(
         #[inline(always)]

@@ -14,7 +14,7 @@ use tokenizers::{Tokenizer, TruncationParams};
 
 use self::bert::{Bert, BertConfig};
 use self::weights::Weights;
-use super::{Embedding, Encoder, EncoderError, Literacy, ModelFiles};
+use super::{Embedding, Encoder, EncoderError, LanguageSupport, ModelFiles};
 use crate::vectors::normalize;
 
 /// Part of the fingerprint. Raise it with any change that moves the vectors.
@@ -26,7 +26,7 @@ pub struct Builtin {
     bert: Bert,
     pooling: Pooling,
     fingerprint: String,
-    literacy: Literacy,
+    language_support: LanguageSupport,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -68,7 +68,13 @@ impl Builtin {
         );
         let bert = Bert::load(config, weights).map_err(bad_weights)?;
         let tokenizer = Arc::new(tokenizer);
-        Ok(Self { literacy: Literacy::of(&tokenizer), tokenizer, bert, pooling, fingerprint })
+        Ok(Self {
+            language_support: LanguageSupport::of(&tokenizer),
+            tokenizer,
+            bert,
+            pooling,
+            fingerprint,
+        })
     }
 }
 
@@ -128,8 +134,8 @@ impl Encoder for Builtin {
         Ok(sentences.iter().map(pool).collect())
     }
 
-    fn literacy(&self) -> &Literacy {
-        &self.literacy
+    fn language_support(&self) -> &LanguageSupport {
+        &self.language_support
     }
 
     fn fingerprint(&self) -> &str {

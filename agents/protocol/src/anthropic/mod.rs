@@ -1,0 +1,162 @@
+//! Anthropic's Messages API.
+
+mod encoder;
+mod fold;
+mod output;
+mod read_prompt;
+mod request;
+#[cfg(test)]
+mod tests;
+mod usage;
+mod write_prompt;
+
+use bytes::{Bytes, BytesMut};
+use serde_json::{Value, json};
+
+use self::encoder::MessageEncoder;
+use crate::sse::Event;
+use crate::value::{self, Edit, MAX_ANSWER_VALUES};
+use crate::{
+    AgentError, Api, ApiError, Draft, Encoder, Envelope, EventKind, InvalidRequest, JsonBody,
+    Meter, Overrides, Prompt, Protocol, Request, Surcharge, Untranslatable,
+};
+
+/// The header that names the API's version.
+pub const VERSION_HEADER: &str = "anthropic-version";
+/// The version that this module speaks.
+pub const VERSION: &str = "2023-06-01";
+const STOP_EVENT: &[u8] = b"event: message_stop\ndata: {\"type\":\"message_stop\"}\n\n";
+
+/// `POST /v1/messages`.
+#[derive(Debug)]
+pub struct Messages;
+
+impl Api for Messages {
+    fn name(&self) -> &'static str {
+        "messages"
+    }
+
+    fn protocol(&self) -> Protocol {
+        Protocol::Anthropic
+    }
+
+    fn passed_headers(&self) -> &'static [&'static str] {
+        &["anthropic-beta"]
+    }
+
+    fn decode(&self, body: Bytes) -> Result<Request, InvalidRequest> {
+        request::decode(body)
+    }
+
+    fn read_prompt(&self, body: &Value) -> Result<Prompt, Untranslatable> {
+        read_prompt::read(body)
+    }
+
+    fn write_prompt(&self, prompt: &Prompt, request: &Request) -> Result<Value, Untranslatable> {
+        write_prompt::write(prompt, request)
+    }
+
+    fn amend(
+        &self,
+        body: &JsonBody,
+        instructions: Option<&str>,
+    ) -> Result<Option<Bytes>, InvalidRequest> {
+        request::amend(body, instructions)
+    }
+
+    fn rewrite(&self, request: &Request, body: &JsonBody, overrides: Overrides<'_>) -> Vec<Bytes> {
+        body.splice(overrides.fields(request), None)
+    }
+
+    fn own_surcharge(&self, body: &JsonBody) -> Option<Surcharge> {
+        request::has_long_cache(body).then(|| Surcharge::of_price("ttl"))
+    }
+
+    fn meter_reply(&self, body: &[u8], meter: &mut Meter) -> Result<(), AgentError> {
+        let message = value::parse(body, MAX_ANSWER_VALUES)
+            .map_err(|cause| AgentError::Unusable(cause.to_string()))?;
+        usage::meter_message(&message, meter);
+        match (&message["content"], message["error"].text("message")) {
+            (Value::Array(_), _) => Ok(()),
+            (_, Some(error)) => Err(AgentError::Reported(error.to_owned())),
+            _ => Err(AgentError::Unusable("it has no `content`".to_owned())),
+        }
+    }
+
+    fn meter_event(&self, event: Event<'_>, meter: &mut Meter) -> EventKind {
+        let data = value::parse(event.data, MAX_ANSWER_VALUES).unwrap_or_default();
+        usage::meter_event(&data, meter);
+        match data.text("type").map_or(event.name, str::as_bytes) {
+            b"message_stop" => EventKind::End,
+            b"error" => EventKind::Error(match data["error"].text("message") {
+                Some(message) => message.to_owned(),
+                None => String::from_utf8_lossy(event.data).into(),
+            }),
+            _ => EventKind::Output,
+        }
+    }
+
+    fn end_event(&self) -> &'static [u8] {
+        STOP_EVENT
+    }
+
+    fn read_output(&self, output: &Value, draft: &mut Draft) {
+        output::read(output, draft);
+    }
+
+    fn fold(&self, events: &[u8]) -> Value {
+        fold::fold(events)
+    }
+
+    fn unfold(&self, reply: &[u8], _wants_usage: bool) -> BytesMut {
+        fold::unfold(reply)
+    }
+
+    fn encoder(&self, envelope: Envelope<'_>) -> Box<dyn Encoder> {
+        Box::new(MessageEncoder::new(envelope))
+    }
+
+    fn write_error(
+        &self,
+        ApiError { status, message, details, agents_reply }: ApiError<'_>,
+    ) -> Bytes {
+        let parse = |reply: &Bytes| serde_json::from_slice::<Value>(reply).ok();
+        let own = agents_reply.and_then(|(reply, _)| parse(reply)).unwrap_or_default();
+        if let Some((reply, Protocol::Anthropic)) = agents_reply.filter(|_| own["type"] == "error")
+        {
+            return reply.clone();
+        }
+        let message = own["error"].text("message").unwrap_or(message);
+        let mut error = json!({"type": error_type(status.as_u16()), "message": message});
+        for (key, value) in details.as_object().into_iter().flatten() {
+            error.set(key, value.clone());
+        }
+        json!({"type": "error", "error": error}).to_string().into()
+    }
+
+    fn error_event_name(&self) -> &'static str {
+        "error"
+    }
+}
+
+fn error_type(status: u16) -> &'static str {
+    match status {
+        401 => "authentication_error",
+        402 => "billing_error",
+        403 => "permission_error",
+        404 => "not_found_error",
+        409 => "conflict_error",
+        413 => "request_too_large",
+        429 => "rate_limit_error",
+        408 | 504 => "timeout_error",
+        503 | 529 => "overloaded_error",
+        500.. => "api_error",
+        _ => "invalid_request_error",
+    }
+}
+
+/// Appends an event. Clients go by its name, which repeats its `type`.
+fn write_event(data: &Value, events: &mut BytesMut) {
+    let name = data.text("type").unwrap_or_default().as_bytes();
+    Event { name, data: data.to_string().as_bytes() }.write_to(events);
+}

@@ -1,0 +1,153 @@
+//! Writes a chat request from the neutral form.
+
+use serde_json::{Value, json};
+
+use crate::value::Edit;
+use crate::{
+    Effort, Message, Part, Prompt, Request, ResponseFormat, Source, Speaker, Tool, ToolCall,
+    ToolChoice, Untranslatable, text_of,
+};
+
+pub(super) fn write(prompt: &Prompt, request: &Request) -> Result<Value, Untranslatable> {
+    if prompt.messages.last().is_some_and(|last| last.parts.iter().any(is_link)) {
+        let what = "a file given by URL, unless its media type is a picture's,";
+        return Err(Untranslatable::new("messages", what));
+    }
+    let model = request.model.as_deref().unwrap_or("auto");
+    let mut body = json!({"model": model, "messages": write_messages(&prompt.messages)});
+    body.set("stream", request.stream.then_some(true));
+    body.set("max_tokens", request.output_cap);
+    if !prompt.tools.is_empty() {
+        body.set("tools", prompt.tools.iter().map(write_tool).collect::<Value>());
+        body.set("tool_choice", prompt.tool_choice.as_ref().map(write_tool_choice));
+        body.set("parallel_tool_calls", prompt.is_one_call_at_most.then_some(false));
+    }
+    let sampling = &prompt.sampling;
+    body.set("temperature", sampling.temperature.clone());
+    body.set("top_p", sampling.top_p.clone());
+    body.set("stop", Some(sampling.stop.clone()).filter(|texts| !texts.is_empty()));
+    body.set("response_format", prompt.format.as_ref().map(write_format));
+    // A model that cannot reason refuses the field, even to turn reasoning off.
+    let effort = prompt.effort.and_then(|effort| match effort {
+        Effort::None => None,
+        Effort::Low => Some("low"),
+        Effort::Medium => Some("medium"),
+        Effort::High | Effort::Highest => Some("high"),
+    });
+    body.set("reasoning_effort", effort);
+    Ok(body)
+}
+
+/// Chat has no content part for these.
+fn is_link(part: &Part) -> bool {
+    matches!(part, Part::File(file) if matches!(file.source, Source::Url(_)) && !file.is_image())
+}
+
+fn write_tool(tool: &Tool) -> Value {
+    let mut function = json!({"name": tool.name});
+    function.set("description", tool.description.as_deref());
+    function.set("parameters", tool.schema.clone());
+    function.set("strict", tool.is_strict.then_some(true));
+    json!({"type": "function", "function": function})
+}
+
+fn write_tool_choice(choice: &ToolChoice) -> Value {
+    match choice {
+        ToolChoice::Auto => "auto".into(),
+        ToolChoice::None => "none".into(),
+        ToolChoice::Required => "required".into(),
+        ToolChoice::Named(name) => json!({"type": "function", "function": {"name": name}}),
+    }
+}
+
+fn write_format(format: &ResponseFormat) -> Value {
+    match format {
+        ResponseFormat::Json => json!({"type": "json_object"}),
+        ResponseFormat::Schema(schema) => {
+            json!({"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}})
+        }
+    }
+}
+
+fn write_messages(messages: &[Message]) -> Vec<Value> {
+    let mut written = Vec::new();
+    for message in messages {
+        let results = message.parts.iter().filter_map(|part| match part {
+            Part::ToolResult(result) => Some(result),
+            _ => None,
+        });
+        if results.clone().next().is_none() {
+            written.push(write_message(message));
+            continue;
+        }
+        let mut files = Vec::new();
+        for result in results {
+            let (attached, said): (Vec<_>, Vec<_>) =
+                result.parts.iter().cloned().partition(|part| matches!(part, Part::File(_)));
+            let label = if result.is_error { "Error: " } else { "" };
+            let content = format!("{label}{}", text_of(&said));
+            written.push(json!({"role": "tool", "tool_call_id": result.id, "content": content}));
+            files.extend(attached);
+        }
+        // A tool's message takes only text.
+        if !files.is_empty() {
+            written.push(write_message(&Message::user(files)));
+        }
+    }
+    written
+}
+
+fn write_message(Message { speaker, parts }: &Message) -> Value {
+    let has_files = parts.iter().any(|part| matches!(part, Part::File(_)));
+    let content = match speaker {
+        Speaker::User if has_files => {
+            parts.iter().filter(|p| p.is_plain()).map(write_part).collect()
+        }
+        _ => Value::from(text_of(parts)),
+    };
+    let role = match speaker {
+        Speaker::System => "system",
+        Speaker::User | Speaker::Tool => "user",
+        Speaker::Agent => "assistant",
+    };
+    let mut message = json!({"role": role, "content": content});
+    if let Some(calls) = write_calls(parts) {
+        message.set("tool_calls", calls);
+        // Servers that show their reasoning unsigned want it back during a tool loop.
+        let unsigned = parts.iter().find_map(|part| match part {
+            Part::Reasoning(reasoning) if !reasoning.is_signed() => Some(reasoning.text.as_str()),
+            _ => None,
+        });
+        message.set("reasoning_content", unsigned);
+    }
+    message
+}
+
+/// `None` if there are no tool calls among `parts`.
+pub(super) fn write_calls(parts: &[Part]) -> Option<Vec<Value>> {
+    let write = |part: &Part| {
+        let Part::ToolCall(ToolCall { id, name, arguments }) = part else { return None };
+        Some(
+            json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}),
+        )
+    };
+    Some(parts.iter().filter_map(write).collect()).filter(|calls: &Vec<_>| !calls.is_empty())
+}
+
+fn write_part(part: &Part) -> Value {
+    let file = match part {
+        Part::File(file) if !is_link(part) => file,
+        _ => return json!({"type": "text", "text": part.as_text()}),
+    };
+    match (&file.source, file.kind().strip_prefix("audio/")) {
+        _ if file.is_image() => json!({"type": "image_url", "image_url": {"url": file.url()}}),
+        (Source::Base64(data), Some(format)) => {
+            let format = if format == "mpeg" { "mp3" } else { format };
+            json!({"type": "input_audio", "input_audio": {"data": data, "format": format}})
+        }
+        _ => {
+            let name = file.name.as_deref().unwrap_or("file");
+            json!({"type": "file", "file": {"filename": name, "file_data": file.url()}})
+        }
+    }
+}

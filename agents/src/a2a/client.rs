@@ -1,0 +1,228 @@
+//! The JSON-RPC requests of an A2A agent.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderValue, header};
+use serde_json::{Value, json};
+use usher_protocol::a2a::{Dialect, Method, Task, TaskState};
+use usher_protocol::buffer::Buffer;
+use usher_protocol::sse::Parser;
+use usher_protocol::value::{self, Edit, MAX_ANSWER_VALUES};
+use usher_protocol::{AgentError, Culprit, Manifest, Protocol};
+
+use super::card::Interface;
+use super::{A2aBackend, card};
+use crate::http::{CallOptions, Connection, HttpResponse, HttpTarget};
+
+impl A2aBackend {
+    /// How to call it. The card is fetched if it never has been.
+    pub(super) async fn interface(
+        &self,
+        options: CallOptions<'_>,
+    ) -> Result<Arc<Interface>, AgentError> {
+        let known = self.interface.lock().clone();
+        match known {
+            Some(interface) => Ok(interface),
+            None => Ok(Box::pin(self.fetch_card(options.briefly())).await?.1),
+        }
+    }
+
+    pub(super) async fn read_manifest(
+        &self,
+        options: CallOptions<'_>,
+    ) -> Result<Manifest, AgentError> {
+        let (card, _) = self.fetch_card(options).await?;
+        let extended = match card::has_extended_card(&card) {
+            true => match self.request(options, Method::ExtendedCard, json!({})).await {
+                // Its skills must not vanish because it is unwell.
+                Err(error) if error.diagnose(Protocol::A2a).culprit == Culprit::Endpoint => {
+                    return Err(error);
+                }
+                extended => extended.ok(),
+            },
+            false => None,
+        };
+        Ok(card::manifest(&extended.map(|(card, _)| card).unwrap_or(card)))
+    }
+
+    async fn fetch_card(
+        &self,
+        options: CallOptions<'_>,
+    ) -> Result<(Value, Arc<Interface>), AgentError> {
+        let no_card = |cause: &str| AgentError::Unreachable(format!("its A2A card {cause}"));
+        let mut cause = String::new();
+        for (url, is_hosts) in card::places(&self.url) {
+            let endpoint = HttpTarget::new(url);
+            let connection = options.connect(&endpoint).await?;
+            let fetch = async {
+                let response = connection.get(self.credentials.headers(&HeaderMap::new())).await?;
+                Ok((response.status(), response.collect(options.buffer()).await?))
+            };
+            let (status, body) = fetch.await.map_err(|error| match error {
+                AgentError::Unreachable(_) => error,
+                _ => no_card("did not arrive"),
+            })?;
+            let card = value::parse(&body, MAX_ANSWER_VALUES)
+                .ok()
+                .filter(|card| card.is_object() && status.is_success());
+            let found = card.as_ref().map(|card| card::interface(card, &self.url));
+            let problem = match (card, found.flatten()) {
+                // The host's card may be another agent's.
+                (Some(card), Some(found)) if !is_hosts || found.endpoint.url().is_at(&self.url) => {
+                    let found = Arc::new(found);
+                    *self.interface.lock() = Some(Arc::clone(&found));
+                    return Ok((card, found));
+                }
+                (Some(_), _) => "offers no JSON-RPC interface of version 1.0 or 0.3".to_owned(),
+                _ if status.is_success() => "is not a JSON object".to_owned(),
+                _ => format!("was answered with status {}", status.as_u16()),
+            };
+            if cause.is_empty() {
+                cause = problem;
+            }
+        }
+        Err(no_card(&cause))
+    }
+
+    /// Sends a message. `params` are in the shape of 1.0, and the whole answer must fit in `buffer`.
+    pub(super) async fn send<'a>(
+        &'a self,
+        interface: &Interface,
+        connection: Connection<'a>,
+        headers: HeaderMap,
+        method: Method,
+        mut params: Value,
+        buffer: Buffer,
+    ) -> Result<Updates<'a>, AgentError> {
+        interface.dialect.write_send(&mut params);
+        let response = post(interface, connection, headers, method, params).await?;
+        let mut updates =
+            Updates { agent: self, dialect: interface.dialect, source: None, ready: [].into() };
+        if response.status().is_success() && response.has_content_type("text/event-stream") {
+            updates.source = Some((response, Parser::new(buffer.limit() as usize), buffer, 0));
+        } else {
+            updates.ready.push_back(Ok(self.whole_result(response, buffer).await?));
+        }
+        Ok(updates)
+    }
+
+    /// Gets or cancels the task `id`.
+    pub(super) async fn ask_after(
+        &self,
+        options: CallOptions<'_>,
+        method: Method,
+        id: &str,
+    ) -> Result<Task, AgentError> {
+        let (task, dialect) = self.request(options.briefly(), method, json!({"id": id})).await?;
+        let task = Some(Task(dialect.read_task(task))).filter(|task| task.id().is_some());
+        task.ok_or_else(|| AgentError::Unusable("it is not an A2A task".to_owned()))
+    }
+
+    async fn request(
+        &self,
+        options: CallOptions<'_>,
+        method: Method,
+        params: Value,
+    ) -> Result<(Value, Dialect), AgentError> {
+        let interface = self.interface(options).await?;
+        let connection = options.connect(&interface.endpoint).await?;
+        let headers = self.credentials.headers(&HeaderMap::new());
+        let response = post(&interface, connection, headers, method, params).await?;
+        Ok((self.whole_result(response, options.buffer()).await?, interface.dialect))
+    }
+
+    async fn whole_result(
+        &self,
+        response: HttpResponse<'_>,
+        buffer: Buffer,
+    ) -> Result<Value, AgentError> {
+        if !response.status().is_success() {
+            return Err(response.refusal(&self.credentials.secrets, buffer).await.0);
+        }
+        self.result(&response.collect(buffer).await?)
+    }
+
+    fn result(&self, response: &[u8]) -> Result<Value, AgentError> {
+        let mut response = value::parse(response, MAX_ANSWER_VALUES)
+            .map_err(|cause| AgentError::Unusable(cause.to_string()))?;
+        match (response.remove("result"), serde_json::from_value(response.remove("error"))) {
+            (_, Ok(error)) => Err(self.credentials.secrets.rpc_error(&error)),
+            (result @ Value::Object(_), _) if tells_of_failure(&result) => Ok(self
+                .credentials
+                .secrets
+                .blank_out(&result.to_string())
+                .parse()
+                .unwrap_or_default()),
+            (result @ Value::Object(_), _) => Ok(result),
+            _ => Err(AgentError::Unusable("it is not a JSON-RPC response".to_owned())),
+        }
+    }
+}
+
+/// An agent may quote the request's headers in the reason.
+fn tells_of_failure(result: &Value) -> bool {
+    let states = [result, &result["task"], &result["statusUpdate"]]
+        .map(|holder| TaskState::of(&holder["status"]));
+    states.iter().any(|state| {
+        matches!(state, TaskState::Failed | TaskState::Rejected | TaskState::AuthRequired)
+    })
+}
+
+async fn post<'a>(
+    interface: &Interface,
+    connection: Connection<'a>,
+    mut headers: HeaderMap,
+    method: Method,
+    mut params: Value,
+) -> Result<HttpResponse<'a>, AgentError> {
+    if interface.dialect == Dialect::V1 {
+        headers.insert("a2a-version", HeaderValue::from_static("1.0"));
+    } else if let Some(extensions) = headers.remove("a2a-extensions") {
+        headers.insert("x-a2a-extensions", extensions);
+    }
+    let accepted = if method == Method::Stream { "text/event-stream" } else { "application/json" };
+    headers.insert(header::ACCEPT, HeaderValue::from_static(accepted));
+    params.set("tenant", interface.tenant.as_deref());
+    let method = method.name(interface.dialect);
+    let body = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+    connection.post(headers, &[body.to_string().into()]).await
+}
+
+/// The answer to a message: one update, or a stream of them.
+pub(super) struct Updates<'a> {
+    agent: &'a A2aBackend,
+    dialect: Dialect,
+    /// A stream, and how much of it has been read. All of that counts, since the task keeps it.
+    source: Option<(HttpResponse<'a>, Parser, Buffer, u64)>,
+    ready: VecDeque<Result<Value, AgentError>>,
+}
+
+impl Updates<'_> {
+    /// The next update in the shape of 1.0, or `None` at the end. It is safe to cancel.
+    pub(super) async fn next(&mut self) -> Result<Option<Value>, AgentError> {
+        loop {
+            if let Some(result) = self.ready.pop_front() {
+                return Ok(Some(self.dialect.read_update(result?)));
+            }
+            let Some((response, parser, buffer, read)) = &mut self.source else { return Ok(None) };
+            let Some(bytes) = response.chunk().await? else { return Ok(None) };
+            *read += bytes.len() as u64;
+            let unusable = |cause: &dyn ToString| AgentError::Unusable(cause.to_string());
+            buffer.count(*read).map_err(|overflow| unusable(&overflow))?;
+            let pushed = parser.push(&bytes, |event| {
+                if !event.data.trim_ascii().is_empty() {
+                    self.ready.push_back(self.agent.result(event.data));
+                }
+            });
+            pushed.map_err(|too_large| unusable(&too_large))?;
+        }
+    }
+
+    /// Frees the connection of a finished stream for another call.
+    pub(super) fn recycle(self) {
+        if let Some((response, ..)) = self.source {
+            response.recycle();
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Reads a model's stream event by event, and meters it on the way.
+
+use bytes::{Bytes, BytesMut};
+use usher_protocol::buffer::Buffer;
+use usher_protocol::sse::{Event, Parser};
+use usher_protocol::{AgentError, Api, EventKind, Meter, Secrets};
+
+use crate::http::HttpResponse;
+
+/// A streamed answer. It leaves out the last event, so that the call can be settled before the
+/// caller sees that.
+pub(super) struct ModelStream<'a> {
+    /// Absent when the whole answer is in hand.
+    source: Option<(HttpResponse<'a>, Parser, Buffer)>,
+    relay: Relay<'a>,
+}
+
+pub(super) struct Relay<'a> {
+    api: &'static dyn Api,
+    wants_usage: bool,
+    secrets: &'a Secrets,
+    events: BytesMut,
+    end: Option<Result<(), AgentError>>,
+}
+
+impl<'a> Relay<'a> {
+    pub(super) fn new(api: &'static dyn Api, wants_usage: bool, secrets: &'a Secrets) -> Self {
+        Self { api, wants_usage, secrets, events: BytesMut::new(), end: None }
+    }
+
+    pub(super) fn read(self, response: HttpResponse<'a>, buffer: Buffer) -> ModelStream<'a> {
+        let parser = Parser::new(buffer.limit() as usize);
+        ModelStream { source: Some((response, parser, buffer)), relay: self }
+    }
+
+    /// Streams a whole reply, from an agent that ignored `stream`. Clients would otherwise read it
+    /// as an empty stream, with no error.
+    pub(super) fn replay(self, reply: &[u8]) -> ModelStream<'a> {
+        let events = self.api.unfold(reply, self.wants_usage);
+        ModelStream { source: None, relay: Self { events, end: Some(Ok(())), ..self } }
+    }
+
+    fn on_event(&mut self, event: Event<'_>, meter: &mut Meter) {
+        if self.end.is_some() || event.data.trim_ascii().is_empty() {
+            return;
+        }
+        match self.api.meter_event(event, meter) {
+            EventKind::End => self.end = Some(Ok(())),
+            EventKind::Error(message) => self.end = Some(Err(self.secrets.reported(&message))),
+            EventKind::Usage if !self.wants_usage => {}
+            EventKind::Output | EventKind::Usage => event.write_to(&mut self.events),
+        }
+    }
+
+    /// Some agents leave out the blank line after the last event. Any other loose end is a cut.
+    fn on_loose_end(&mut self, event: Event<'_>, meter: &mut Meter) {
+        if self.api.meter_event(event, &mut Meter::default()) == EventKind::End {
+            self.on_event(event, meter);
+        }
+    }
+}
+
+impl ModelStream<'_> {
+    /// The events that have arrived, in wire form, or `None` once the agent has sent its last.
+    pub(super) async fn next(&mut self, meter: &mut Meter) -> Result<Option<Bytes>, AgentError> {
+        let relay = &mut self.relay;
+        loop {
+            if !relay.events.is_empty() {
+                return Ok(Some(std::mem::take(&mut relay.events).freeze()));
+            }
+            if let Some(end) = relay.end.take() {
+                return end.map(|()| None);
+            }
+            let (response, parser, buffer) = self.source.as_mut().ok_or(AgentError::Cut)?;
+            let Some(bytes) = response.chunk().await? else {
+                drop(parser.push(b"\n\n", |event| relay.on_loose_end(event, meter)));
+                relay.end.get_or_insert(Err(AgentError::Cut));
+                continue;
+            };
+            relay.events.reserve(bytes.len());
+            let pushed = parser.push(&bytes, |event| relay.on_event(event, meter));
+            let counted = buffer.count(parser.pending() as u64).map_err(|full| full.to_string());
+            if let Err(cause) = pushed.map_err(|too_large| too_large.to_string()).and(counted) {
+                relay.end.get_or_insert(Err(AgentError::Unusable(cause)));
+            }
+        }
+    }
+
+    /// Frees the connection of a finished stream for another call.
+    pub(super) fn recycle(self) {
+        self.source.into_iter().for_each(|(response, ..)| response.recycle());
+    }
+}

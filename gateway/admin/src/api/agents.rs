@@ -1,0 +1,229 @@
+//! What each agent can do, and how it is doing.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::{Extension, Json};
+use jiff::Timestamp;
+use serde::Serialize;
+use usher_agents::pool::{Endpoint, Standing};
+use usher_ledger::LedgerStore;
+use usher_ledger::report::{Dimension, Figures, Report, Selection};
+use usher_ledger::totals::{Totals, bucket_of};
+use usher_pipeline::telemetry::LastError;
+use usher_policies::workflow::Workflow;
+use usher_policies::{Operator, Role, Spend, Usd, Window};
+use usher_router::SkillConfig;
+use usher_store::time::ago_ms;
+use utoipa::ToSchema;
+
+use super::{Answer, State};
+
+const SHOWN_TRIGGERS: usize = 5;
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Agents {
+    agents: Vec<ListedAgent>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ListedAgent {
+    name: Arc<str>,
+    /// `openai`, `a2a`, `mcp` or `workflow`.
+    protocol: &'static str,
+    /// That of its first endpoint.
+    origin: String,
+    /// That of its best endpoint.
+    health: &'static str,
+    endpoints: Vec<ListedEndpoint>,
+    /// Each version's share of new conversations. Empty if every endpoint counts the same.
+    weights: BTreeMap<String, u32>,
+    /// Calls that are waiting for an endpoint.
+    queued: usize,
+    fallback: Option<Arc<str>>,
+    /// Whether it was registered at run time, and is not in the policy.
+    registered: bool,
+    /// How long it stays with no heartbeat, if it has a lease.
+    lease_seconds: Option<f64>,
+    /// An MCP server's tools. Those that take routed text are among `skills` too.
+    tools: Vec<ListedTool>,
+    price: Option<String>,
+    limits: String,
+    in_flight: i64,
+    /// From 0 to 1, over the last 24 hours. Null if it had no calls.
+    success_rate: Option<f64>,
+    last_day: Figures,
+    last_error: Option<LastError>,
+    skills: Vec<ListedSkill>,
+    workflow: Option<ListedWorkflow>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ListedWorkflow {
+    steps: Vec<ListedStep>,
+    /// Of its steps, which are also in their own agents' figures. Null if one of them had no price.
+    #[schema(value_type = Option<String>)]
+    last_day_cost_usd: Option<Usd>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ListedStep {
+    name: String,
+    /// Empty for an approval.
+    agents: Vec<String>,
+    needs: Vec<String>,
+}
+
+impl ListedWorkflow {
+    fn new(workflow: &Workflow, last_day: Option<&Spend>) -> Self {
+        let steps = workflow.steps.iter().map(|(name, step)| ListedStep {
+            name: name.clone(),
+            agents: step.agents.clone(),
+            needs: step.needs.clone(),
+        });
+        Self { steps: steps.collect(), last_day_cost_usd: last_day.map(|spend| spend.usd) }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct ListedEndpoint {
+    /// The scheme, host and port of its URL, or `stdio`.
+    origin: String,
+    /// The one that the policy gives it, or else the one that it reports.
+    version: Option<String>,
+    /// `healthy`; `failing`, but still in use; `out`; or `unsupported`, for its version.
+    health: &'static str,
+    /// What last went wrong, unless it is healthy.
+    problem: Option<String>,
+    in_flight: u32,
+    max_concurrent: Option<u32>,
+}
+
+impl From<&Endpoint> for ListedEndpoint {
+    fn from(endpoint: &Endpoint) -> Self {
+        let (standing, problem) = endpoint.health.standing();
+        let config = &endpoint.config;
+        let reported = || endpoint.health.manifest()?.version.clone();
+        Self {
+            origin: config.backend.origin(),
+            version: config.version.as_deref().map(str::to_owned).or_else(reported),
+            health: standing.name(),
+            problem,
+            in_flight: endpoint.in_flight(),
+            max_concurrent: config.max_concurrent,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct ListedTool {
+    name: Arc<str>,
+    /// Its name at `/mcp`.
+    public_name: String,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ListedSkill {
+    name: String,
+    description: Option<String>,
+    /// How many it has.
+    triggers: usize,
+    /// The first few. The read-only role gets none, since a trigger may have been a user's message.
+    examples: Vec<String>,
+}
+
+fn describe((name, skill): (&String, &SkillConfig), role: Role) -> ListedSkill {
+    let shown = if role == Role::Admin { SHOWN_TRIGGERS } else { 0 };
+    ListedSkill {
+        name: name.clone(),
+        description: skill.description.clone(),
+        triggers: skill.triggers.len(),
+        examples: skill.triggers.iter().take(shown).cloned().collect(),
+    }
+}
+
+/// The agents of the policy in force, and those that are registered
+#[utoipa::path(get, path = "/api/agents", operation_id = "list_agents", tag = "agents", responses((status = OK, body = Agents)))]
+pub(super) async fn list(admin: State, Extension(operator): Extension<Operator>) -> Answer<Agents> {
+    admin.catch_up().await;
+    let snapshot = admin.services.snapshot();
+    let policy = &snapshot.policy;
+    let start = Timestamp::from_millisecond(bucket_of(ago_ms(Duration::from_hours(24))))
+        .unwrap_or_default();
+    let selection = || Selection {
+        window: Window { start, ..Window::FOREVER },
+        zone: policy.timezone.clone(),
+        filters: Vec::new(),
+    };
+    let report = Report::build(&admin.services.store, &[Dimension::Agent], selection()).await?;
+    let mut last_day: HashMap<String, Totals> =
+        report.rows.into_iter().map(|(names, totals)| (names.concat(), totals)).collect();
+
+    let workflows = || policy.agents.iter().filter(|agent| agent.workflow.is_some());
+    let windows =
+        workflows().map(|agent| (agent.account.scope.clone(), Window { start, ..Window::FOREVER }));
+    let spent = admin.services.store.spent(windows.collect()).await?;
+    let spent: HashMap<_, _> = workflows().map(|agent| agent.name()).zip(spent).collect();
+    let by_stage = Report::build(&admin.services.store, &[Dimension::Stage], selection()).await?;
+    let unpriced = by_stage.rows.into_iter().filter(|(_, totals)| totals.unpriced > 0);
+    let unpriced: Vec<String> = unpriced.map(|(names, _)| names.concat()).collect();
+    let priced_spend = |name: &Arc<str>| {
+        spent.get(name).filter(|_| !unpriced.contains(&format!("workflow/{name}")))
+    };
+
+    let agents = policy.agents.iter().zip(&snapshot.skills).zip(&snapshot.pools).map(
+        |((agent, routed), pool)| {
+            let tools =
+                snapshot.toolbox.tools.iter().filter(|(_, tool)| tool.agent == *agent.name());
+            let standings = pool.endpoints().iter().map(|endpoint| endpoint.health.standing().0);
+            let (totals, health) = (
+                last_day.remove(&routed.name).unwrap_or_default(),
+                admin.services.metrics.agent(&routed.name),
+            );
+            ListedAgent {
+                name: Arc::clone(agent.name()),
+                protocol: agent.protocol.key(),
+                origin: pool
+                    .endpoints()
+                    .first()
+                    .map(|first| first.config.backend.origin())
+                    .unwrap_or_default(),
+                health: standings.min().unwrap_or(Standing::Healthy).name(),
+                endpoints: pool.endpoints().iter().map(Into::into).collect(),
+                weights: agent.pool.weights.clone().into_iter().collect(),
+                queued: pool.queued(),
+                fallback: agent.fallback.map(|index| Arc::clone(policy.agents[index].name())),
+                registered: agent.is_registered,
+                lease_seconds: admin
+                    .services
+                    .registry
+                    .time_left(agent.name())
+                    .filter(|_| agent.is_registered)
+                    .map(|left| left.as_secs_f64()),
+                tools: tools
+                    .map(|(key, tool)| ListedTool {
+                        name: Arc::clone(&tool.name),
+                        public_name: key.clone(),
+                    })
+                    .collect(),
+                price: agent
+                    .price_of(None, agent.usual_model())
+                    .filter(|_| agent.workflow.is_none())
+                    .map(|price| price.to_string()),
+                workflow: agent
+                    .workflow
+                    .as_ref()
+                    .map(|steps| ListedWorkflow::new(steps, priced_spend(agent.name()))),
+                limits: agent.account.limits.to_string(),
+                in_flight: health.as_ref().map_or(0, |health| health.in_flight()),
+                success_rate: (totals.attempts > 0)
+                    .then(|| 1.0 - totals.errors as f64 / totals.attempts as f64),
+                last_day: (&totals).into(),
+                last_error: health.and_then(|health| health.last_error()),
+                skills: routed.skills.iter().map(|skill| describe(skill, operator.role)).collect(),
+            }
+        },
+    );
+    Ok(Json(Agents { agents: agents.collect() }))
+}

@@ -1,0 +1,11 @@
+//! The admin listener with its API and dashboard, and the ways in which the policy changes.
+
+#![expect(missing_docs, reason = "its items are public only to the gateway's other crates")]
+
+pub mod changes;
+pub mod replay;
+
+mod api;
+mod resend;
+
+pub use self::api::serve;

@@ -1,0 +1,48 @@
+//! What Usher accounts for: the ledger of calls, reports on it, the request log and the audit log.
+//!
+//! Each part owns its tables' SQL, and adds its queries to [`usher_store::Store`] through one of the
+//! extension traits that are exported here.
+
+#![expect(missing_docs, reason = "an internal crate, which documents only what a name cannot say")]
+
+mod attempts;
+pub mod audit;
+mod copy;
+pub mod correction;
+mod entry;
+mod fold;
+mod journal;
+pub mod keys;
+mod leases;
+mod ledger;
+mod recent;
+mod record;
+pub mod recovery;
+mod replicas;
+pub mod report;
+pub mod requests;
+mod roster;
+mod sealer;
+mod spend;
+mod store;
+mod sums;
+#[cfg(test)]
+mod tests;
+mod tidy;
+pub mod totals;
+
+pub use self::attempts::{CallFilter, CorrectedAttempt};
+pub use self::audit::store::{AuditStore, ExtendChain};
+pub use self::entry::{Choice, Entry};
+pub use self::journal::FOLD_INTERVAL;
+pub use self::ledger::Ledger;
+pub use self::recent::{Profile, RecentUsage};
+pub use self::record::{Kind, Outcome, Payer, Record};
+pub use self::replicas::{Decide, News, ReplicaStore};
+pub use self::report::store::ReportStore;
+pub use self::requests::store::{
+    FoundRequest, Refusals, RequestFilter, RequestPage, RequestStore, TextWanted,
+};
+pub use self::roster::{RosterOutcome, RosterStore, RosterUpdate};
+pub use self::sealer::Sealer;
+pub use self::store::LedgerStore;

@@ -1,0 +1,296 @@
+//! The `requests`, `recordings` and `refusals` tables.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use serde::Serialize;
+use usher_policies::Window;
+use usher_store::Store;
+use usher_store::driver::{Db, LockKey, Row, Value, first_id_at, named, placeholders, values};
+use utoipa::ToSchema;
+
+use super::{Batch, LoggedRequest, Recording, Review};
+use crate::attempts::{CallFilter, CorrectedAttempt, calls};
+use crate::report::{Dimension, Filters};
+
+/// A search reads at most this many pages of requests, and then returns a cursor.
+const MAX_PAGES_SCANNED: usize = 100;
+const SCANNED_PAGE: usize = 500;
+
+pub struct RequestFilter {
+    pub window: Window,
+    pub names: Filters,
+    /// `ok`, `error` or an error's code.
+    pub status: Option<String>,
+    /// Only those to review: of any kind, or of one.
+    pub review: Option<Option<Review>>,
+    pub search: Option<String>,
+    /// What is searched and returned of their text.
+    pub text: TextWanted,
+    /// Where the last page ended.
+    pub before: Option<String>,
+    pub limit: usize,
+}
+
+/// How much of a recording to read.
+#[derive(Clone, Copy)]
+pub struct TextWanted {
+    /// Older text counts as gone, whether or not it has been deleted yet.
+    pub since_ms: i64,
+    /// Whether to read the body and the reply too.
+    pub is_whole: bool,
+}
+
+impl TextWanted {
+    pub const NONE: Self = Self { since_ms: i64::MAX, is_whole: false };
+}
+
+pub struct RequestPage {
+    pub requests: Vec<FoundRequest>,
+    /// The cursor for the next page, unless the range is exhausted.
+    pub next: Option<String>,
+}
+
+pub struct FoundRequest {
+    pub request: LoggedRequest,
+    /// In the order in which they were made.
+    pub attempts: Vec<CorrectedAttempt>,
+    pub recording: Option<Recording>,
+}
+
+/// How often one caller was turned away for one reason.
+#[derive(Serialize, ToSchema)]
+pub struct Refusals {
+    /// Null where the caller was not known.
+    pub caller: Option<String>,
+    pub code: String,
+    pub count: i64,
+}
+
+/// The store's queries on the request log.
+#[async_trait]
+pub trait RequestStore {
+    /// Adds a batch in one transaction.
+    async fn log_requests(&self, batch: Arc<Batch>) -> Result<()>;
+
+    /// Requests, newest first. The work is bounded, so a page may be short without being the last.
+    async fn requests(&self, filter: RequestFilter) -> Result<RequestPage>;
+
+    async fn request(&self, id: String, text: TextWanted) -> Result<Option<FoundRequest>>;
+
+    /// A root request and up to `limit` of those that agents made for it, oldest first.
+    async fn tree(&self, root: String, limit: usize) -> Result<Vec<FoundRequest>>;
+
+    /// The ids of the requests whose text is kept, newest first.
+    async fn recorded(&self, since_ms: i64, limit: usize) -> Result<Vec<String>>;
+
+    /// Takes a request off the review list. Returns false if there is no such request.
+    async fn dismiss(&self, id: String) -> Result<bool>;
+
+    /// Most frequent first.
+    async fn refusals(&self, window: Window) -> Result<Vec<Refusals>>;
+}
+
+#[async_trait]
+impl RequestStore for Store {
+    async fn log_requests(&self, batch: Arc<Batch>) -> Result<()> {
+        self.write_exclusive(LockKey::Requests, move |db| add(db, &batch)).await
+    }
+
+    async fn requests(&self, filter: RequestFilter) -> Result<RequestPage> {
+        self.report(move |db| search(db, &filter)).await
+    }
+
+    async fn request(&self, id: String, text: TextWanted) -> Result<Option<FoundRequest>> {
+        self.report(move |db| find(db, &id, text)).await
+    }
+
+    async fn tree(&self, root: String, limit: usize) -> Result<Vec<FoundRequest>> {
+        self.report(move |db| {
+            let query = "SELECT id FROM requests WHERE root = ? ORDER BY id LIMIT ?";
+            let descendants: Vec<String> = db.column(query, values![&root, limit])?;
+            let ids = [&root].into_iter().chain(&descendants);
+            ids.filter_map(|id| find(db, id, TextWanted::NONE).transpose()).collect()
+        })
+        .await
+    }
+
+    async fn recorded(&self, since_ms: i64, limit: usize) -> Result<Vec<String>> {
+        let query = "SELECT id FROM recordings WHERE id >= ? ORDER BY id DESC LIMIT ?";
+        self.report(move |db| db.column(query, values![first_id_at(since_ms), limit])).await
+    }
+
+    async fn dismiss(&self, id: String) -> Result<bool> {
+        let update = "UPDATE requests SET review = NULL WHERE id = ?";
+        Ok(self.write(move |db| db.execute(update, values![id])).await? > 0)
+    }
+
+    async fn refusals(&self, window: Window) -> Result<Vec<Refusals>> {
+        let query = "SELECT nullif(caller, ''), code, CAST(sum(count) AS BIGINT) FROM refusals \
+                     WHERE bucket_ms >= ? AND bucket_ms < ? GROUP BY caller, code ORDER BY 3 DESC";
+        let range = values![window.start.as_millisecond(), window.end.as_millisecond()];
+        let rows = self.report(move |db| db.select(query, range)).await?.into_iter();
+        Ok(rows.map(|(caller, code, count)| Refusals { caller, code, count }).collect())
+    }
+}
+
+fn add(db: Db<'_>, batch: &Batch) -> Result<()> {
+    db.execute_each(
+        &format!("INSERT INTO requests VALUES {} ON CONFLICT DO NOTHING", placeholders(19)),
+        batch.requests.iter().map(write_request).collect::<Result<Vec<_>>>()?,
+    )?;
+    let recordings =
+        batch.recordings.iter().map(|(id, Recording { text, context, reply, body })| {
+            Ok(values![id, text, serde_json::to_string(context)?, reply, body])
+        });
+    db.execute_each(
+        "INSERT INTO recordings VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        recordings.collect::<Result<Vec<_>>>()?,
+    )?;
+    let refusals = batch.refusals.iter().map(|((bucket, caller, code), count)| {
+        values![*bucket, caller.as_deref().unwrap_or_default(), *code, *count]
+    });
+    let add = "INSERT INTO refusals VALUES (?1, ?2, ?3, ?4) \
+               ON CONFLICT (bucket_ms, caller, code) DO UPDATE SET count = refusals.count + ?4";
+    db.execute_each(add, refusals).map(drop)
+}
+
+fn write_request(request: &LoggedRequest) -> Result<Vec<Value<'_>>> {
+    Ok(values![
+        &request.id,
+        request.at_ms,
+        &request.endpoint,
+        &request.caller,
+        &request.team,
+        &request.user,
+        &request.agent,
+        &request.skill,
+        &request.stage,
+        request.status,
+        &request.error,
+        &request.cause,
+        request.duration_us,
+        &request.trace_id,
+        &request.policy_version,
+        request.review.map(Review::name),
+        serde_json::to_string(&request.reasons)?,
+        request.tree.as_ref().map(|(root, _)| root),
+        request.tree.as_ref().map(|(_, parent)| parent),
+    ])
+}
+
+/// One page of request ids, each with the text to search, or null if it fails a filter.
+fn scan(db: Db<'_>, filter: &RequestFilter, before: &str) -> Result<Vec<(String, Option<String>)>> {
+    let index = match filter.review {
+        Some(_) => "INDEXED BY requests_to_review WHERE review IS NOT NULL AND",
+        None => "WHERE",
+    };
+    let query = format!(
+        "SELECT id, CASE \
+            WHEN (coalesce(agent, '') = ?1 OR ?1 IS NULL) AND (coalesce(skill, '') = ?2 OR ?2 IS NULL) \
+                AND (caller = ?3 OR ?3 IS NULL) AND (coalesce(team, '') = ?4 OR ?4 IS NULL) \
+                AND (coalesce(stage, '') = ?5 OR ?5 IS NULL) AND (review = ?6 OR ?6 IS NULL) \
+                AND (error = ?7 OR ?7 IS NULL OR ?7 = CASE WHEN error IS NULL THEN 'ok' ELSE 'error' END) \
+            THEN CASE WHEN ?8 = 0 THEN '' ELSE concat_ws('\n', id, trace_id, caller, team, \"user\", agent, skill, \
+                (SELECT text FROM recordings WHERE recordings.id = requests.id AND requests.at_ms >= ?9)) END \
+            END \
+         FROM requests {index} id >= ?10 AND id < ?11 ORDER BY id DESC LIMIT {SCANNED_PAGE}"
+    );
+    let name = |wanted| {
+        filter.names.iter().find(|(dimension, _)| *dimension == wanted).map(|(_, name)| name)
+    };
+    let values = values![
+        name(Dimension::Agent),
+        name(Dimension::Skill),
+        name(Dimension::Caller),
+        name(Dimension::Team),
+        name(Dimension::Stage),
+        filter.review.flatten().map(Review::name),
+        &filter.status,
+        filter.search.is_some(),
+        filter.text.since_ms,
+        first_id_at(filter.window.start.as_millisecond()),
+        before,
+    ];
+    db.select(&query, values)
+}
+
+fn search(db: Db<'_>, filter: &RequestFilter) -> Result<RequestPage> {
+    let wanted = filter.search.as_deref().map(str::to_lowercase);
+    if let Some(found) =
+        wanted.as_deref().map(|id| find(db, id, filter.text)).transpose()?.flatten()
+    {
+        return Ok(RequestPage { requests: vec![found], next: None });
+    }
+    let is_wanted =
+        |text: String| wanted.as_ref().is_none_or(|wanted| text.to_lowercase().contains(wanted));
+    let end = first_id_at(filter.window.end.as_millisecond());
+    let mut before = filter.before.clone().filter(|before| *before < end).unwrap_or(end);
+    let mut requests = Vec::new();
+    for _ in 0..MAX_PAGES_SCANNED {
+        let page = scan(db, filter, &before)?;
+        let is_last = page.len() < SCANNED_PAGE;
+        for (id, searched) in page {
+            if searched.is_some_and(is_wanted) {
+                requests.extend(find(db, &id, filter.text)?);
+            }
+            before = id;
+            if requests.len() >= filter.limit {
+                return Ok(RequestPage { requests, next: Some(before) });
+            }
+        }
+        if is_last {
+            return Ok(RequestPage { requests, next: None });
+        }
+    }
+    Ok(RequestPage { requests, next: Some(before) })
+}
+
+fn find(db: Db<'_>, id: &str, wanted: TextWanted) -> Result<Option<FoundRequest>> {
+    let query = "SELECT requests.*, text, context, \
+            CASE WHEN ?3 = 1 THEN reply END AS reply, CASE WHEN ?3 = 1 THEN body END AS body \
+        FROM requests LEFT JOIN recordings ON recordings.id = requests.id AND at_ms >= ?2 \
+        WHERE requests.id = ?1";
+    let mut found = db.map(query, values![id, wanted.since_ms, wanted.is_whole], |row| {
+        let recording = |text| {
+            let context = serde_json::from_str(&row.get::<String>("context")?)?;
+            anyhow::Ok(Recording {
+                text,
+                context,
+                reply: row.get("reply")?,
+                body: row.get("body")?,
+            })
+        };
+        let mut attempts =
+            calls(db, &CallFilter { id: Some(id.to_owned()), ..CallFilter::newest(100) })?;
+        attempts.reverse();
+        let recording = row.get::<Option<String>>("text")?.map(recording).transpose()?;
+        Ok(FoundRequest { request: read_request(row)?, attempts, recording })
+    })?;
+    Ok(found.pop())
+}
+
+fn read_request(row: &Row<'_>) -> Result<LoggedRequest> {
+    let text = |column| anyhow::Ok(row.get::<Option<String>>(column)?.map(Into::into));
+    Ok(LoggedRequest {
+        id: row.get("id")?,
+        at_ms: row.get("at_ms")?,
+        endpoint: row.get::<String>("endpoint")?.into(),
+        caller: row.get("caller")?,
+        team: row.get("team")?,
+        user: row.get("user")?,
+        agent: row.get("agent")?,
+        skill: row.get("skill")?,
+        stage: text("stage")?,
+        status: row.get("status")?,
+        error: text("error")?,
+        cause: row.get("cause")?,
+        duration_us: row.get::<i64>("duration_us")?.unsigned_abs(),
+        trace_id: row.get("trace_id")?,
+        policy_version: row.get("policy_version")?,
+        review: row.get::<Option<String>>("review")?.map(named).transpose()?,
+        reasons: serde_json::from_str(&row.get::<String>("reasons")?)?,
+        tree: row.get::<Option<_>>("root")?.zip(row.get("parent")?),
+    })
+}

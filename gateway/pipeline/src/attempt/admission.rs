@@ -1,0 +1,187 @@
+//! Takes every limit for a call: at the chosen agent or, if a budget cannot pay for that, at a
+//! cheaper one.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use usher_agents::Cancellation;
+use usher_ledger::Kind;
+use usher_limiter::{Ask, Hold, Input, LARGEST_ANSWER, Limiter, Origin, Output, Refusal};
+use usher_policies::{Account, Agent, Policy, Price, Usd};
+use usher_protocol::{InvalidRequest, Protocol, Raises, Surcharge, Usage};
+
+use super::prepare::{Prepared, prepare};
+use crate::route::Route;
+use crate::{AccessLog, Context, Error, count_input};
+
+/// The output held for an agent that takes no cap, unless the policy says.
+const USUAL_HOLD: u64 = 1024;
+/// The judge answers in a word, but may reason at length first.
+const JUDGE_CAP: u64 = 8192;
+
+/// A call, as it would be made at one agent.
+pub(super) struct Candidate<'a> {
+    pub(super) agent: &'a Agent,
+    pub(super) route: Route<'a>,
+    pub(super) prepared: Prepared<'a>,
+    pub(super) price: Option<Price>,
+    pub(super) counted_input: Option<u64>,
+    /// The agent's largest answer, if the policy states it.
+    pub(super) max_output: Option<u64>,
+    accounts: Vec<Account>,
+}
+
+pub(super) async fn admit<'a>(
+    context: Context<'a>,
+    route: Route<'a>,
+    log: &AccessLog,
+    cancellation: &Cancellation<'_>,
+) -> Result<(Candidate<'a>, Hold), Error> {
+    let mut call = Candidate::new(context, route)?;
+    loop {
+        let ask = call.ask(&context.snapshot.policy, log.id());
+        let admitted =
+            cancellation.wait_unless_ready(pin!(context.services.limiter.admit(&ask))).await?;
+        match (admitted, call.route.cheaper(context.snapshot)) {
+            (Ok(hold), _) => {
+                hold.cap.map_or(Ok(()), |cap| call.refuse_surcharges(cap))?;
+                return Ok((call, hold));
+            }
+            (Err(Refusal::NeedsCount), _) if call.counted_input.is_none() => {
+                let counting = count_input(&call.prepared.request.index);
+                call.counted_input = Some(cancellation.wait(counting).await?);
+            }
+            (Err(refusal), Some(cheaper)) if could_be_cheaper(&refusal, call.agent, &ask) => {
+                log.note_takeover(&cheaper);
+                call.route.hand_to(cheaper);
+                call = Candidate::new(context, call.route)?;
+            }
+            (Err(refusal), _) => return Err(refusal.into()),
+        }
+    }
+}
+
+impl<'a> Candidate<'a> {
+    fn new(context: Context<'a>, route: Route<'a>) -> Result<Self, Error> {
+        let policy = &context.snapshot.policy;
+        let agent = route.agent(policy);
+        let prepared = prepare(context, &route)?;
+        let model = prepared.model.name().map(|name| &**name);
+        let mut price = agent.price_of(route.target.skill.as_deref(), model);
+        if prepared.request.is_mcp_lookup() {
+            // A server's prompts and resources are not its tools.
+            price = price.map(|price| Price { per_call: Usd::ZERO, ..price });
+        }
+        let stated = agent.max_output_of(model);
+        let max_output = match policy.routing.judge.as_ref().filter(|_| route.kind == Kind::Judge) {
+            Some(judge) => {
+                let cap = judge.max_tokens.map_or(JUDGE_CAP, |cap| cap.get().into());
+                Some(cap.min(stated.unwrap_or(u64::MAX)))
+            }
+            None => agent.hold_tokens.or(stated),
+        };
+        let accounts = route.accounts(policy);
+        let call =
+            Self { agent, route, prepared, price, counted_input: None, max_output, accounts };
+        let largest = max_output.unwrap_or(LARGEST_ANSWER);
+        call.refuse_surcharges(call.prepared.request.output_cap.unwrap_or(largest))?;
+        Ok(call)
+    }
+
+    fn ask(&self, policy: &Policy, request_id: &Arc<str>) -> Ask<'_> {
+        let request = &*self.prepared.request;
+        let mut price = self.price.unwrap_or_default();
+        price.per_call = price.cost(&Usage::new(0, request.index.rough_prediction()));
+        let input = self
+            .counted_input
+            .map_or_else(|| Input::AtMost(request.index.input_ceiling()), Input::Counted);
+        let (input, output) = match request.output_cap.or(self.agent.hold_tokens) {
+            // Each of its steps holds for itself.
+            _ if self.agent.protocol == Protocol::Workflow => {
+                (Input::Counted(0), Output::Capped(0))
+            }
+            Some(cap) => (input, Output::Capped(cap)),
+            None if self.agent.protocol.is_model() => (input, Output::Uncapped),
+            None => (input, Output::Assumed(self.max_output.unwrap_or(USUAL_HOLD))),
+        };
+        Ask {
+            accounts: &self.accounts,
+            origin: origin(&self.route, self.agent, request_id),
+            input,
+            output,
+            max_output: self.max_output,
+            choices: request.choices,
+            price,
+            patience: patience(&self.route, policy),
+        }
+    }
+
+    /// Under a budget, refuses a field that would take the call past what is held for it.
+    fn refuse_surcharges(&self, cap: u64) -> Result<(), InvalidRequest> {
+        if self.accounts.iter().all(|account| account.limits.budgets.is_empty()) {
+            return Ok(());
+        }
+        let is_priced = self.price.is_some_and(|price| price != Price::default());
+        let model = self.prepared.model.name().map(|name| &**name);
+        let is_unheld = |Surcharge { field, raises }: &Surcharge| match raises {
+            Raises::Output => true,
+            Raises::Price => is_priced && !self.agent.price_includes(field, model),
+        };
+        let Some(Surcharge { field, raises }) =
+            self.prepared.request.surcharges(cap).into_iter().find(is_unheld)
+        else {
+            return Ok(());
+        };
+        let message = match raises {
+            Raises::Output => format!(
+                "under a budget, `{field:.64}` may not ask for more output than is held for the \
+                 call; use `max_tokens` and `n`"
+            ),
+            Raises::Price => format!(
+                "under a budget, `{field:.64}` cannot be used like this, since it can cost more \
+                 than the price of agent `{}`; leave it out, or have it listed in `price_includes`",
+                self.agent.name()
+            ),
+        };
+        Err(InvalidRequest::new(message))
+    }
+}
+
+/// A nested call counts as its root's, so that no caller gets more turns by going through an agent.
+fn origin(route: &Route<'_>, agent: &Agent, request: &Arc<str>) -> Origin {
+    let sender = route.sender;
+    let (caller, user) = match sender.payer() {
+        Some(payer) => (payer.caller, payer.user),
+        None => {
+            (Arc::clone(sender.identity.name()), sender.identity.user(route.user).map(Arc::from))
+        }
+    };
+    // A background task outlasts the request that it came from.
+    let tree = sender.tree.as_ref().filter(|_| !sender.is_task);
+    Origin {
+        caller,
+        user,
+        parent: tree.map(|(_, parent)| Arc::clone(parent)),
+        delegating_request: agent.calls_others.then(|| Arc::clone(request)),
+    }
+}
+
+/// How long a call may wait for other calls' holds: half of its time, so that it can still run.
+fn patience(route: &Route<'_>, policy: &Policy) -> Duration {
+    // A background task waits by itself, without its request in memory.
+    if route.sender.is_task {
+        return Duration::ZERO;
+    }
+    let until_deadline = route.sender.deadline.map(|end| end - tokio::time::Instant::now());
+    route.time_left(policy).min(until_deadline.unwrap_or(Duration::MAX)) / 2
+}
+
+/// Whether another agent could get past this refusal. Holds are waited for first.
+fn could_be_cheaper(refusal: &Refusal, agent: &Agent, ask: &Ask<'_>) -> bool {
+    match refusal {
+        Refusal::OverBudget(short) => short.scope == agent.account.scope || short.lacks_dollars(),
+        Refusal::Held(short) => short.scope == agent.account.scope && !ask.patience.is_zero(),
+        _ => false,
+    }
+}

@@ -1,0 +1,117 @@
+//! Where each budget stands, and when it will run out.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+use usher_ledger::totals::{bucket_of, signed};
+use usher_ledger::{LedgerStore, ReportStore};
+use usher_limiter::{Limiter, Standing};
+use usher_policies::{Account, Period, ScopeKind, Spend, Usd, Window};
+use usher_store::Store;
+use utoipa::ToSchema;
+
+/// One limit of one budget, in its current window. Amounts are decimals in its `unit`.
+#[derive(Clone, Serialize, ToSchema)]
+pub struct BudgetStatus {
+    /// `user`, `caller`, `team`, `agent` or `gateway`.
+    pub scope: &'static str,
+    pub name: Option<String>,
+    /// `hour`, `day`, `week`, `month` or `lifetime`.
+    pub per: &'static str,
+    /// `usd` or `tokens`.
+    pub unit: &'static str,
+    pub limit: String,
+    pub spent: String,
+    /// What calls in flight may still spend.
+    held: String,
+    left: String,
+    /// The part of the limit that is spent, where 1 is all.
+    pub share: f64,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub resets: Option<Timestamp>,
+    /// When it will be spent at the recent pace, if that is before it resets.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    runs_out: Option<Timestamp>,
+}
+
+/// What was spent lately, and in how long.
+#[derive(Clone, Copy)]
+struct Pace {
+    spend: Spend,
+    over: SignedDuration,
+    until: Timestamp,
+}
+
+/// The budgets of `accounts`, from memory alone and so with no forecast.
+pub async fn statuses(
+    limiter: &impl Limiter,
+    accounts: &[Account],
+) -> anyhow::Result<Vec<BudgetStatus>> {
+    let standings = limiter.standings(accounts).await?;
+    Ok(standings.iter().flat_map(|standing| describe(standing, None)).collect())
+}
+
+/// The budgets of `accounts`, each with the time at which it will run out.
+pub async fn forecasts(
+    limiter: &impl Limiter,
+    store: &Store,
+    accounts: &[Account],
+) -> anyhow::Result<Vec<BudgetStatus>> {
+    let standings = limiter.standings(accounts).await?;
+    let now = Timestamp::now();
+    let first_use = store.first_use().await?.unwrap_or(i64::MIN);
+    let recent = |standing: &Standing| {
+        let is_short = matches!(standing.budget.calendar.period, Period::Hour | Period::Day);
+        let lately = now.checked_sub(SignedDuration::from_hours(if is_short { 1 } else { 24 }))?;
+        let start = Timestamp::from_millisecond(bucket_of(lately.as_millisecond()).max(first_use))?;
+        anyhow::Ok((standing.scope.clone(), Window { start, ..Window::FOREVER }))
+    };
+    let windows: Vec<_> = standings.iter().map(recent).collect::<Result<_, _>>()?;
+    let spends = store.spent(windows.clone()).await?;
+    let paces = windows.iter().zip(spends).map(|((_, window), spend)| Pace {
+        spend,
+        over: now.duration_since(window.start).max(SignedDuration::from_mins(1)),
+        until: now,
+    });
+    Ok(standings
+        .iter()
+        .zip(paces)
+        .flat_map(|(standing, pace)| describe(standing, Some(pace)))
+        .collect())
+}
+
+fn describe(standing: &Standing, pace: Option<Pace>) -> impl Iterator<Item = BudgetStatus> {
+    let Standing { scope, budget, window, spent, held } = standing;
+    let resets = (budget.calendar.period != Period::Lifetime).then_some(window.end);
+    let status = |unit, limit: i64, count: fn(Spend) -> i64, write: fn(i64) -> String| {
+        let unspent = count(budget.left(*spent));
+        let runs_out = pace.and_then(|pace| {
+            let seconds = pace.over.as_secs_f64() * unspent as f64 / count(pace.spend) as f64;
+            pace.until.checked_add(SignedDuration::try_from_secs_f64(seconds.round()).ok()?).ok()
+        });
+        BudgetStatus {
+            scope: scope.kind.name(),
+            name: (scope.kind != ScopeKind::Gateway).then(|| scope.label()),
+            per: budget.calendar.period.name(),
+            unit,
+            limit: write(limit),
+            spent: write(count(*spent)),
+            held: write(count(*held)),
+            left: write(count(budget.left(*spent + *held))),
+            share: if limit > 0 { count(*spent) as f64 / limit as f64 } else { 1.0 },
+            resets,
+            runs_out: runs_out.filter(|time| *time < window.end),
+        }
+    };
+    let usd = budget.usd.map(|limit| {
+        status(
+            "usd",
+            limit.nanos(),
+            |spend| spend.usd.nanos(),
+            |nanos| Usd::from_nanos(nanos).to_string(),
+        )
+    });
+    let tokens = budget.tokens.map(|limit| {
+        status("tokens", signed(limit), |spend| signed(spend.tokens), |tokens| tokens.to_string())
+    });
+    usd.into_iter().chain(tokens)
+}

@@ -1,0 +1,131 @@
+//! Checks on agents: reads their cards and lists, and probes the endpoints that are out.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tokio_util::task::TaskTracker;
+use usher_agents::http::{CallOptions, Client, NoTrustRoots};
+use usher_agents::pool::{Endpoint, Pool};
+use usher_policies::{Agent, Policy};
+use usher_protocol::Manifest;
+use usher_protocol::buffer::{BufferLimits, BufferPool};
+use usher_store::StateFolder;
+
+const MANIFEST_POLL: Duration = Duration::from_millis(5);
+
+/// Also holds the connections and the buffers that all calls to agents draw on.
+pub struct HealthChecker {
+    pub client: Client,
+    pub buffers: BufferPool,
+    folder: PathBuf,
+    probes: TaskTracker,
+}
+
+impl HealthChecker {
+    pub fn new(state: &StateFolder) -> Result<Arc<Self>, NoTrustRoots> {
+        let (buffers, probes) = (BufferPool::default(), TaskTracker::new());
+        Ok(Arc::new(Self { client: Client::new()?, buffers, folder: state.offers(), probes }))
+    }
+
+    pub fn call_options<'a>(&'a self, policy: &Policy, agent: &'a Agent) -> CallOptions<'a> {
+        // Answers are paid for, so they get room that new requests cannot take.
+        let limits = BufferLimits { total: 2 * policy.edge.buffers.total, ..policy.edge.buffers };
+        CallOptions {
+            client: &self.client,
+            tls: agent.pool.endpoints.first().and_then(|endpoint| endpoint.tls.as_deref()),
+            timeouts: agent.timeouts,
+            buffers: &self.buffers,
+            limits,
+        }
+    }
+
+    /// Starts each probe that is due. An endpoint has one at a time.
+    pub fn probe(self: &Arc<Self>, policy: &Arc<Policy>, pools: &[Arc<Pool>]) {
+        for (index, pool) in pools.iter().enumerate() {
+            for (position, endpoint) in pool.endpoints().iter().enumerate() {
+                if endpoint.begin_probe(policy.health) {
+                    let (health_checker, policy, pool) =
+                        (Arc::clone(self), Arc::clone(policy), Arc::clone(pool));
+                    self.probes.spawn(async move {
+                        health_checker
+                            .probe_endpoint(
+                                &policy,
+                                &policy.agents[index],
+                                &pool.endpoints()[position],
+                            )
+                            .await;
+                    });
+                }
+            }
+        }
+    }
+
+    /// Gives agents that were never seen this long to say what they offer. The rest do so later.
+    pub async fn await_manifests(
+        self: &Arc<Self>,
+        policy: &Arc<Policy>,
+        pools: &[Arc<Pool>],
+        patience: Duration,
+    ) {
+        self.probe(policy, pools);
+        let (deadline, endpoints) =
+            (Instant::now() + patience, || pools.iter().flat_map(|pool| pool.endpoints()));
+        while Instant::now() < deadline && endpoints().any(|endpoint| endpoint.health.is_unseen()) {
+            sleep(MANIFEST_POLL).await;
+        }
+    }
+
+    async fn probe_endpoint(&self, policy: &Policy, agent: &Agent, endpoint: &Endpoint) {
+        let change = endpoint
+            .health
+            .end_probe(endpoint.backend.discover(self.call_options(policy, agent).briefly()).await);
+        let agent = &**agent.name();
+        let origin = endpoint.config.backend.origin();
+        if let Some(problem) = change.problem {
+            tracing::warn!(agent, endpoint = origin, problem, "an agent cannot be used");
+        }
+        if change.has_returned {
+            tracing::info!(agent, endpoint = origin, "an endpoint is back");
+        }
+        if let Some(manifest) = endpoint.health.manifest().filter(|_| change.has_new_manifest) {
+            let path = manifest_file(&self.folder, endpoint);
+            // Without the file, a start during an outage only knows less.
+            drop(tokio::task::spawn_blocking(move || save(&path, &manifest)).await);
+        }
+    }
+
+    /// What an agent's first endpoint that has answered last offered.
+    pub fn live_manifest(pool: &Pool) -> Option<Arc<Manifest>> {
+        let mut manifests =
+            pool.endpoints().iter().filter_map(|endpoint| endpoint.health.manifest());
+        let first = manifests.next()?;
+        // An endpoint of a version that is not allowed offers nothing.
+        Some(if first.skills.is_empty() { manifests.next().unwrap_or(first) } else { first })
+    }
+
+    /// What it offered before this process began. This blocks.
+    pub fn saved_manifest(pool: &Pool, state: &StateFolder) -> Option<Arc<Manifest>> {
+        let speaking = pool
+            .endpoints()
+            .iter()
+            .filter(|endpoint| endpoint.config.backend.protocol().describes_itself());
+        let mut files = speaking
+            .filter_map(|endpoint| std::fs::read(manifest_file(&state.offers(), endpoint)).ok());
+        files.find_map(|file| serde_json::from_slice(&file).ok())
+    }
+}
+
+fn manifest_file(folder: &Path, endpoint: &Endpoint) -> PathBuf {
+    folder.join(format!("{}.json", endpoint.config.id))
+}
+
+fn save(path: &Path, manifest: &Manifest) -> anyhow::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    std::fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(&serde_json::to_vec(manifest)?)?;
+    Ok(file.persist(path).map(drop)?)
+}

@@ -1,0 +1,90 @@
+//! What one request leaves for a later one: tasks, conversations and the results of keyed requests.
+//!
+//! An entry goes through the journal, like a charge, so no request waits for the store's writer.
+//! Until it is stored, it is read from memory. Among replicas, a reply waits for its entries.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use usher_ledger::{Entry, FOLD_INTERVAL, Ledger};
+use usher_limiter::{LeaseStore, LedgerPosition};
+use usher_store::{KvEntry, STORE_IS_DOWN, Store, TaskFilter, TaskPage};
+
+use crate::replicas::Peers;
+use crate::{Error, bounded, unreadable};
+
+/// With this much waiting for the store, work that would add more is refused.
+const MAX_UNSTORED_BYTES: usize = 256 << 20;
+
+pub struct KvStore {
+    store: Arc<Store>,
+    ledger: Arc<Ledger>,
+    peers: Arc<Peers>,
+    unstored: Mutex<Unstored>,
+}
+
+#[derive(Default)]
+struct Unstored {
+    entries: HashMap<String, (LedgerPosition, KvEntry)>,
+    bytes: usize,
+}
+
+impl KvStore {
+    pub fn new(store: Arc<Store>, ledger: Arc<Ledger>, peers: Arc<Peers>) -> Self {
+        Self { store, ledger, peers, unstored: Mutex::default() }
+    }
+
+    pub fn check_room(&self) -> Result<(), Error> {
+        let has_room = self.unstored.lock().bytes < MAX_UNSTORED_BYTES;
+        has_room.then_some(()).ok_or(Error::Unavailable(STORE_IS_DOWN))
+    }
+
+    pub fn put(&self, entry: KvEntry) {
+        // Under the lock, so that the journal and memory agree on which is the latest.
+        let unstored = &mut *self.unstored.lock();
+        let position = self.ledger.append(Entry::Kv(entry.clone()));
+        unstored.bytes += entry.value.len();
+        let replaced = unstored.entries.insert(entry.key.clone(), (position, entry));
+        unstored.bytes -= replaced.map_or(0, |(_, entry)| entry.value.len());
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
+        let now_ms = Timestamp::now().as_millisecond();
+        // Once it is stored, another replica may have replaced it.
+        let is_latest = |position| !self.peers.are_possible() || position > self.ledger.stored();
+        let recent = self.unstored.lock().entries.get(key).cloned();
+        let value = match recent.filter(|(position, _)| is_latest(*position)) {
+            Some((_, entry)) => (entry.expires_ms > now_ms).then_some(entry.value),
+            None => bounded(self.store.kv_get(key.to_owned(), now_ms)).await?.map(Arc::from),
+        };
+        let decode =
+            |value: Arc<str>| serde_json::from_str(&value).map_err(|_| unreadable("note", key));
+        value.map(decode).transpose()
+    }
+
+    /// Waits until any other replica can read the entries and sticky routes so far, and says whether it can.
+    pub async fn share(&self) -> bool {
+        !self.peers.are_possible() || Box::pin(self.ledger.share()).await
+    }
+
+    pub async fn tasks(&self, filter: TaskFilter) -> Result<TaskPage, Error> {
+        bounded(async {
+            self.ledger.flush().await?;
+            self.store.a2a_tasks(filter).await
+        })
+        .await
+    }
+
+    pub async fn keep_releasing(&self) {
+        loop {
+            let stored = self.ledger.stored();
+            tokio::time::sleep(5 * FOLD_INTERVAL).await;
+            let unstored = &mut *self.unstored.lock();
+            unstored.entries.retain(|_, (position, _)| *position > stored);
+            unstored.bytes = unstored.entries.values().map(|(_, entry)| entry.value.len()).sum();
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The stages that every request passes through, and the services that they share.
+//!
+//! A frontend calls [`identify`] and [`pace`], decodes the request into a [`Turn`], and sends an
+//! [`Exchange`] down the [`Pipeline`]. It gets back a stream of frames that ends in a response.
+//! The order of the stages is in `stages/mod.rs`.
+
+#![expect(missing_docs, reason = "its items are public only to the gateway's other crates")]
+
+pub mod budgets;
+pub mod credentials;
+pub mod fleet;
+pub mod headers;
+pub mod heartbeat;
+pub mod replicas;
+pub mod routing;
+pub mod telemetry;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
+pub mod webhook;
+
+mod access_log;
+mod attempt;
+mod delegation;
+mod entry;
+mod error;
+mod exchange;
+mod idempotency;
+mod kv;
+mod owner;
+mod plan;
+mod rates;
+mod reporting;
+mod route;
+mod services;
+mod snapshot;
+mod stage;
+mod stages;
+mod sticky_routes;
+mod stored_request;
+mod thread;
+mod tokenizer;
+mod turn;
+
+pub use access_log::{AccessLog, RequestKind};
+pub use attempt::check_output;
+pub use delegation::{Lineage, Sender};
+pub use entry::{authenticate_operator, identify, pace};
+pub use error::{Error, Failure, bounded, unreadable};
+pub use exchange::Exchange;
+pub use idempotency::{Claim, Claimed, IdempotencyKey, StoredResponse};
+pub use owner::{Owner, is_guessable};
+pub use plan::{Plan, Room};
+pub use services::{Context, STORE_POLL_INTERVAL, Services};
+pub use snapshot::{IndexSpend, Snapshot, Sources};
+pub use stage::{Next, ResponseStream, Stage};
+pub use stages::Pipeline;
+pub use stored_request::StoredRequest;
+pub use thread::{Thread, ThreadName, TurnEnd};
+pub use tokenizer::count_input;
+pub use turn::{Hints, Turn, needs_of};

@@ -1,0 +1,172 @@
+//! Gathers what is known of a request, and has its agent chosen.
+
+use std::pin::pin;
+use std::time::Instant;
+
+use async_trait::async_trait;
+use opentelemetry::trace::SpanKind;
+use usher_agents::Response;
+use usher_ledger::requests::{Purpose, Recording};
+use usher_protocol::{Protocol, Wire};
+use usher_router::{Decision, Query, Target};
+
+use super::judge::AgentJudge;
+use crate::route::Route;
+use crate::routing::{CheckedJudge, EncoderMeter, Memory, Search, choose, explicit, named_server};
+use crate::{Error, Exchange, Next, Stage, Turn, needs_of};
+
+pub(super) struct Routing;
+
+#[async_trait]
+impl Stage for Routing {
+    fn applies(&self, exchange: &Exchange<'_>) -> bool {
+        exchange.route.is_none()
+    }
+
+    async fn call(&self, exchange: &mut Exchange<'_>, next: Next<'_>) -> Result<Response, Error> {
+        choose_agent(exchange, next).await?;
+        next.run(exchange).await
+    }
+}
+
+/// The judge is called through `next`. A request that only routes may find no agent without failing.
+pub(super) async fn choose_agent(exchange: &mut Exchange<'_>, next: Next<'_>) -> Result<(), Error> {
+    let Exchange { context, sender, turn, .. } = *exchange;
+    let memory = Memory::new(context, &sender.identity, &turn.request);
+    let decision = decide(exchange, &memory, next).await?;
+    let Some(target) = decision.target else {
+        return turn.hints.only_routes.then_some(()).ok_or(Error::NoRoute(decision.candidates));
+    };
+    let names_skill = turn.request.model.as_ref().is_some_and(|model| model.contains('/'));
+    exchange.route = Some(Route {
+        is_tool_call: decision.stage == usher_router::Stage::Explicit
+            && names_skill
+            && context.snapshot.protocol_of(&target) == Protocol::Mcp,
+        version: memory.version(&target).await,
+        was_recalled: memory.was_recalled(),
+        ..Route::new(sender, turn, target, decision.stage, decision.score)
+    });
+    Ok(())
+}
+
+async fn decide(
+    exchange: &Exchange<'_>,
+    memory: &Memory<'_>,
+    next: Next<'_>,
+) -> Result<Decision, Error> {
+    let Exchange { context, sender, turn, ref log, ref cancellation, .. } = *exchange;
+    let request = &turn.request;
+    if let Some(name) = &request.model {
+        context.check_readable(name)?;
+    }
+    let began = Instant::now();
+    let span = log.span().child(SpanKind::Internal, || "route".to_owned());
+    let owner = memory.tool_call_owner().await.or_else(|| conversation_owner(turn));
+    record(exchange, owner.as_deref());
+    let judge = AgentJudge::new(exchange, &span, next);
+    let meter = EncoderMeter::for_caller(context, sender, Search::Agent(request), log.id());
+    let checked_judge = CheckedJudge { judge: &judge, meter: meter.as_deref() };
+    let query = Query {
+        model: request.model.as_deref(),
+        owner: owner.as_deref(),
+        is_aside: turn.hints.is_aside,
+        headers: Some(context.headers),
+        needs: needs_of(request),
+        judge: Some(&checked_judge),
+        meter: EncoderMeter::for_router(&meter),
+        ..Query::new(memory)
+    };
+    let decision = match fixed_target(exchange)? {
+        Some(target) => explicit(target),
+        None => {
+            let choosing = pin!(choose(context.snapshot, Some(&sender.identity), query));
+            let chosen = cancellation.wait_unless_ready(choosing).await?;
+            EncoderMeter::finish(&meter, chosen).await?
+        }
+    };
+    let costs = judge.cost().into_iter().chain(meter.as_ref().and_then(|meter| meter.cost()));
+    log.note_decision(decision.clone(), costs.reduce(|sum, cost| sum + cost));
+    context.services.metrics.count_decision(decision.stage, began.elapsed());
+    span.describe(|span| {
+        span.text("usher.stage", decision.stage.name());
+        span.figure("usher.score", decision.score.into());
+        span.text("usher.rule", decision.rule.as_deref());
+        span.text("usher.target", decision.target.as_ref().map(ToString::to_string).as_deref());
+    });
+    Ok(decision)
+}
+
+/// The agent whose question the request answers, or else the one that its kept conversation is with.
+fn conversation_owner(turn: &Turn) -> Option<String> {
+    let asker = turn.resumes.as_ref().map(|(target, _)| target.clone());
+    let is_continued = turn.request.kept_messages().is_some() && !turn.hints.is_aside;
+    let partner = || turn.thread.as_ref().filter(|_| is_continued)?.target.clone();
+    asker.or_else(partner).or_else(|| turn.hints.owner.clone())
+}
+
+/// Only what can be routed again is recorded.
+fn record(Exchange { context, sender, turn, log, .. }: &Exchange<'_>, owner: Option<&str>) {
+    if turn.request.is_mcp_lookup() {
+        return;
+    }
+    log.note_user(&sender.identity, turn.request.user.as_deref());
+    if context.snapshot.policy.is_recording {
+        let purpose = match (turn.hints.only_routes, &turn.resumes) {
+            (true, _) => Purpose::Route,
+            (false, Some(_)) => Purpose::Answer,
+            (false, None) => Purpose::Call,
+        };
+        let mut recording = Recording::new(&turn.request, context.headers, &sender.identity, owner);
+        recording.set_purpose(purpose, turn.hints.is_aside);
+        log.note_recording(recording);
+    }
+}
+
+/// The target of a request that continues an A2A task, or that is in an MCP server's own terms.
+fn fixed_target(
+    Exchange { context, sender, turn, .. }: &Exchange<'_>,
+) -> Result<Option<Target>, Error> {
+    let snapshot = context.snapshot;
+    match (&turn.request.wire, &turn.resumes) {
+        (Wire::A2a(_), Some((owner, _))) => {
+            let target = snapshot.target(owner).ok_or_else(|| Error::Out(owner.as_str().into()))?;
+            Error::unless_allowed(&sender.identity, &target).map(|()| Some(target))
+        }
+        (Wire::Mcp(_), _) => {
+            named_server(snapshot, &sender.identity, turn.request.model.as_deref())
+        }
+        _ => Ok(None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Fixture, Mock, chat};
+
+    const POLICY: &str = "
+agents:
+  billing: {openai: {url: 'http://127.0.0.1:9'}}
+routing:
+  rules: [{name: refunds, keywords: [refund], to: billing}]";
+
+    #[tokio::test]
+    async fn the_next_stage_gets_the_chosen_agent() {
+        let fixture = Fixture::new(POLICY).await;
+        let turn = chat("Where is my refund?");
+        let mut exchange = fixture.exchange(&turn);
+        let next = Mock::answering("ok");
+        Next(&[&Routing, &next]).run(&mut exchange).await.unwrap();
+        assert_eq!(next.targets(), ["billing"]);
+        assert_eq!(exchange.log.headers()["x-usher-rule"], "refunds");
+    }
+
+    #[tokio::test]
+    async fn a_request_that_no_agent_fits_goes_no_further() {
+        let fixture = Fixture::new(POLICY).await;
+        let turn = chat("Who wrote Hamlet?");
+        let next = Mock::answering("ok");
+        let result = Next(&[&Routing, &next]).run(&mut fixture.exchange(&turn)).await;
+        assert!(matches!(result, Err(Error::NoRoute(_))) && next.targets().is_empty());
+    }
+}

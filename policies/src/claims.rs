@@ -1,0 +1,41 @@
+//! Maps a verified token's claims to one of the policy's callers.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use usher_router_config::check_name;
+
+use crate::jwt::{Issuer, TokenError, names};
+use crate::{Account, Identity, Policy, Token};
+
+impl Issuer {
+    /// The caller, team and end user that verified `claims` name.
+    pub fn identify(&self, claims: &Value, policy: &Policy) -> Result<Identity, TokenError> {
+        let named = names(claims, self.claims.caller.as_deref());
+        let caller = match &self.caller {
+            Some(default) if named.is_empty() => policy.callers.get(default),
+            _ => named.iter().find_map(|name| policy.callers.get(name)),
+        };
+        let mut identity = Identity::of(caller.ok_or(TokenError::Unknown("caller"))?);
+
+        // A token that names no team must not escape every team's budget.
+        if self.claims.team.is_some() {
+            let teams = names(claims, self.claims.team.as_deref());
+            let as_label =
+                || teams.iter().find(|name| policy.teams.is_empty() && check_name(name).is_ok());
+            let known = teams.iter().find_map(|name| policy.teams.get(name).cloned());
+            let team = known.or_else(|| as_label().map(|name| Account::unlimited_team(name)));
+            identity.team = Some(team.or(identity.team).ok_or(TokenError::Unknown("team"))?);
+        }
+
+        identity.verified_user = match self.user(claims) {
+            // Otherwise the request's own `user` would count, and its sender could pick a fresh one.
+            Err(error) if identity.caller.per_user.is_some() => return Err(error),
+            user => user.ok().map(Arc::from),
+        };
+        let subject = names(claims, Some("sub")).into_iter().next();
+        let subject = subject.filter(|_| identity.verified_user.is_none()).map(Arc::from);
+        identity.token = Some(Token { subject, ..Token::from_issuer(&self.name) });
+        Ok(identity)
+    }
+}
