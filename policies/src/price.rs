@@ -17,6 +17,8 @@ pub struct Price {
     pub cached_input_per_million: Usd,
     /// For a million tokens written to the agent's cache.
     pub cache_write_per_million: Usd,
+    /// For a million tokens written to its cache of an hour.
+    pub long_cache_write_per_million: Usd,
     /// For a million tokens of output.
     pub output_per_million: Usd,
     /// For each call that the agent works on.
@@ -41,14 +43,27 @@ fn times(tokens: u64, price: Usd) -> u128 {
 impl Price {
     /// The cost of one call, rounded up once to a whole nano-dollar.
     pub fn cost(&self, usage: &Usage) -> Usd {
+        self.cost_with_long_cache(usage, 0)
+    }
+
+    /// The same, where `long` of the tokens that were written to a cache are kept for an hour.
+    pub fn cost_with_long_cache(&self, usage: &Usage, long: u64) -> Usd {
+        let long = long.min(usage.cache_write);
         let buckets = [
             times(usage.fresh_input, self.input_per_million),
             times(usage.cached_input, self.cached_input_per_million),
-            times(usage.cache_write, self.cache_write_per_million),
+            times(usage.cache_write - long, self.cache_write_per_million),
+            times(long, self.long_cache_write_per_million),
             times(usage.output, self.output_per_million),
         ];
         let nanos = buckets.into_iter().fold(0, u128::saturating_add).div_ceil(MILLION);
         Usd::from_nanos(i64::try_from(nanos).unwrap_or(i64::MAX)) + self.per_call
+    }
+
+    /// What to hold for a request that may write to the cache of an hour.
+    pub fn for_long_cache(self) -> Self {
+        let dearest = self.cache_write_per_million.max(self.long_cache_write_per_million);
+        Self { cache_write_per_million: dearest, ..self }
     }
 
     /// Whether tokens cost anything.
@@ -98,6 +113,7 @@ mod tests {
                 input_per_million: p[0],
                 cached_input_per_million: p[1],
                 cache_write_per_million: p[2],
+                long_cache_write_per_million: p[0] + p[0],
                 output_per_million: p[3],
                 per_call: Usd::from_nanos(p[4].nanos() / 1000),
             }
@@ -111,11 +127,13 @@ mod tests {
             input_per_million: usd("2.50"),
             cached_input_per_million: usd("0.25"),
             cache_write_per_million: usd("3"),
+            long_cache_write_per_million: usd("5"),
             output_per_million: usd("10"),
             per_call: usd("0.02"),
         };
         let usage = Usage { fresh_input: 1000, cached_input: 9000, cache_write: 100, output: 50 };
         assert_eq!(price.cost(&usage).to_string(), "0.02555");
+        assert_eq!(price.cost_with_long_cache(&usage, 50).to_string(), "0.02565");
         assert_eq!(price.cost(&Usage::new(u64::MAX, u64::MAX)), Usd::from_nanos(i64::MAX));
     }
 
@@ -127,6 +145,8 @@ mod tests {
             let [fresh_input, cached_input, cache_write, output] = tokens.map(u64::from);
             let usage = Usage { fresh_input, cached_input, cache_write, output };
             prop_assert!(price.cost(&usage) <= price.worst_cost(usage.input(), output));
+            let held = price.for_long_cache().worst_cost(usage.input(), output);
+            prop_assert!(price.cost_with_long_cache(&usage, cache_write / 2) <= held);
         }
 
         #[test]

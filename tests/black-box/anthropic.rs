@@ -61,6 +61,34 @@ fn each_bucket_of_the_cache_is_charged_at_its_own_price_for_any_caller() {
 }
 
 #[test]
+fn a_compaction_and_the_cache_of_an_hour_are_charged_too() {
+    let agent = Agent::anthropic(json!({
+        "input_tokens": 1, "cache_creation_input_tokens": 30, "output_tokens": 4,
+        "cache_creation": {"ephemeral_1h_input_tokens": 20, "ephemeral_5m_input_tokens": 10},
+        "iterations": [
+            {"type": "compaction", "input_tokens": 100, "output_tokens": 1000},
+            {"type": "message", "input_tokens": 1, "output_tokens": 4},
+        ],
+    }));
+    let usher = gateway(&agent, "budget: {usd: 100, per: day}", PRICE);
+    for stream in [false, true] {
+        let marker = json!({"type": "ephemeral", "ttl": "1h"});
+        let reply =
+            usher.messages(&[], &capped(json!({"stream": stream, "cache_control": marker})));
+        assert_eq!(usher.listed(&reply.ok())["cost_usd"], "1.155");
+    }
+}
+
+#[test]
+fn a_cap_of_zero_fills_the_cache() {
+    let agent = Agent::anthropic(json!({"input_tokens": 10, "output_tokens": 0}));
+    let usher = gateway(&agent, "budget: {usd: 100, per: day}", PRICE);
+    let reply = usher.messages(&[], &ask_with("hello", json!({"max_tokens": 0}))).ok();
+    assert_eq!(agent.last_call().json()["max_tokens"], 0);
+    assert_eq!(reply.header("request-id"), reply.header("x-usher-request-id"));
+}
+
+#[test]
 fn a_stream_that_fails_midway_ends_in_an_error_and_is_charged() {
     let agent = Agent::new(|_, wire| {
         wire.start_message(&few_tokens());
@@ -72,7 +100,7 @@ fn a_stream_that_fails_midway_ends_in_an_error_and_is_charged() {
 
     let native = usher.messages(&[], &request).ok();
     let (_, last) = native.text.trim_end().rsplit_once("\n\n").unwrap();
-    assert!(last.starts_with("event: error\n") && last.contains("Overloaded"), "{last}");
+    assert!(last.starts_with("event: error\n") && last.contains("overloaded_error"), "{last}");
     assert!(!native.text.contains("message_stop"));
 
     let chat = usher.chat(&request).ok();
@@ -114,10 +142,12 @@ fn a_budget_refuses_in_anthropics_shape_before_the_agent_is_called() {
 fn what_would_cost_more_than_is_held_is_refused_by_name() {
     let agent = Agent::anthropic(few_tokens());
     let usher = gateway(&agent, "budget: {usd: 100, per: day}", PRICE);
-    let marker = json!({"type": "ephemeral", "ttl": "1h"});
     let search = json!([{"type": "web_search_20250305", "name": "web_search"}]);
     for (name, fields) in [
-        ("ttl", json!({"system": [{"type": "text", "text": "Hi", "cache_control": marker}]})),
+        (
+            "context_management",
+            json!({"context_management": {"edits": [{"type": "compact_20260112"}]}}),
+        ),
         ("speed", json!({"speed": "fast"})),
         ("tools", json!({"tools": search})),
     ] {

@@ -14,6 +14,9 @@ const UNKNOWN_FIELD_WORDS: [&str; 6] =
     ["unsupported", "not supported", "unrecognized", "unknown", "not permitted", "extra_forbidden"];
 const CAP_WORDS: [&str; 4] = ["token", "context", "length", "n_predict"];
 const INPUT_WORDS: [&str; 4] = ["context", "input", "prompt", "messages"];
+/// What servers say of an input that no cap would make fit.
+const TOO_LONG_WORDS: [&str; 3] =
+    ["prompt is too long", "input is too long", "exceeds the available context size"];
 
 /// The two names of the output cap.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -88,7 +91,7 @@ impl Cap {
             let renamed = Self { field: self.field.other(), is_renamed: true, ..self };
             return Some(renamed).filter(|_| !self.is_renamed);
         }
-        if self.origin == Origin::Caller || !mentions(&CAP_WORDS) {
+        if self.origin == Origin::Caller || !mentions(&CAP_WORDS) || mentions(&TOO_LONG_WORDS) {
             return None;
         }
         let stated = self.room_stated_in(&message, mentions(&INPUT_WORDS).then_some(input));
@@ -157,6 +160,12 @@ mod tests {
             let cap = refit(Cap::budgeted(CapField::MaxTokens, 20_000), message);
             assert_eq!(cap.and_then(Cap::added), Some(room), "{message}");
         }
+    }
+
+    #[test]
+    fn an_input_that_is_too_long_by_itself_is_not_sent_again() {
+        let cap = Cap::required(CapField::MaxTokens, 64_000);
+        assert_eq!(refit(cap, "prompt is too long: 210000 tokens > 200000 maximum"), None);
     }
 
     #[test]

@@ -72,7 +72,7 @@ impl AgentError {
             Self::Refused(refusal) => (refusal.effect(), refusal.culprit()),
             Self::Rpc(error) if error.is_refusal(protocol) => (Effect::Refused, Culprit::Request),
             Self::Rpc(_) | Self::Reported(_) => (Effect::Worked, Culprit::Request),
-            Self::TimedOut(..) | Self::Cut | Self::Unusable(_) => {
+            Self::TimedOut(..) | Self::Overloaded | Self::Cut | Self::Unusable(_) => {
                 (Effect::Worked, Culprit::Endpoint)
             }
         };

@@ -48,6 +48,9 @@ pub enum AgentError {
     /// The agent accepted the request and then reported an error in its answer.
     #[error("reported an error: {0}")]
     Reported(String),
+    /// The agent began its answer, and then said that it has too much to do.
+    #[error("became overloaded during its answer")]
+    Overloaded,
     /// The connection ended before the protocol's end marker.
     #[error("closed the connection before its answer was complete")]
     Cut,

@@ -141,6 +141,14 @@ impl File {
         self.media_type.as_deref().unwrap_or("application/octet-stream")
     }
 
+    /// OpenAI tells a PDF by its name's ending.
+    pub(crate) fn name_or_usual(&self) -> Cow<'_, str> {
+        let name = self.name.as_deref().unwrap_or("file");
+        let lacks_ending =
+            self.kind() == "application/pdf" && !name.to_lowercase().ends_with(".pdf");
+        if lacks_ending { format!("{name}.pdf").into() } else { name.into() }
+    }
+
     pub(crate) fn is_image(&self) -> bool {
         self.kind().starts_with("image/")
     }

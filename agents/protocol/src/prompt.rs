@@ -21,6 +21,8 @@ pub struct Prompt {
     pub format: Option<ResponseFormat>,
     /// How much the model should reason.
     pub effort: Option<Effort>,
+    /// Asks that all of it be cached. As in [`Part::CacheMarker`](crate::Part::CacheMarker), or `null`.
+    pub cache_marker: Value,
 }
 
 /// A tool that the caller runs.
@@ -79,6 +81,7 @@ pub enum Effort {
     Low,
     Medium,
     High,
+    ExtraHigh,
     Highest,
 }
 

@@ -57,6 +57,8 @@ pub(crate) struct Report {
     pub(crate) input: Option<u64>,
     pub(crate) cached_input: u64,
     pub(crate) cache_write: u64,
+    /// How much of that was written to the cache of an hour.
+    pub(crate) long_cache_write: u64,
     pub(crate) output: Option<u64>,
     /// How much of the output was reasoning.
     pub(crate) reasoning: u64,
@@ -76,6 +78,7 @@ impl Report {
             input: sum(self.input, other.input),
             cached_input: self.cached_input.saturating_add(other.cached_input),
             cache_write: self.cache_write.saturating_add(other.cache_write),
+            long_cache_write: self.long_cache_write.saturating_add(other.long_cache_write),
             output: sum(self.output, other.output),
             reasoning: self.reasoning.saturating_add(other.reasoning),
             undivided: sum(self.undivided, other.undivided),
@@ -207,6 +210,11 @@ impl Meter {
     /// How much of the output the agent says was reasoning.
     pub fn reported_reasoning(&self) -> u64 {
         self.report.reasoning
+    }
+
+    /// How much of the input the agent says was written to its cache of an hour.
+    pub fn reported_long_cache_write(&self) -> u64 {
+        self.report.long_cache_write
     }
 
     /// What the agent says that the whole call cost, in nano-dollars.

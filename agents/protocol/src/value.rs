@@ -40,6 +40,15 @@ pub fn parse(json: &[u8], most: usize) -> Result<Value, Unreadable> {
     Ok(serde_json::from_slice(json)?)
 }
 
+/// The items of a list, or else the value alone, unless it is `null`.
+pub fn items(value: &Value) -> &[Value] {
+    match value {
+        Value::Null => &[],
+        Value::Array(items) => items,
+        one => std::slice::from_ref(one),
+    }
+}
+
 /// Edits that do nothing where the shape is wrong.
 pub trait Edit {
     /// Sets a field of an object, or removes it for `null`. `null` itself becomes an object.

@@ -207,10 +207,10 @@ fn spawn(
 
 /// A server's own log may quote requests, so it shows only at the debug level.
 async fn log_errors(errors: ChildStderr, credentials: Arc<AgentCredentials>) {
-    let (mut errors, mut options) = (BufReader::new(errors), Vec::new());
-    while let Ok(1..) = (&mut errors).take(MAX_LOGGED_BYTES).read_until(b'\n', &mut options).await {
-        let text = credentials.secrets.blank_out(String::from_utf8_lossy(&options).trim_end());
+    let (mut errors, mut line) = (BufReader::new(errors), Vec::new());
+    while let Ok(1..) = (&mut errors).take(MAX_LOGGED_BYTES).read_until(b'\n', &mut line).await {
+        let text = credentials.secrets.blank_out(String::from_utf8_lossy(&line).trim_end());
         tracing::debug!(text, "an MCP server wrote to its standard error");
-        options.clear();
+        line.clear();
     }
 }

@@ -47,6 +47,7 @@ impl<'a> Relay<'a> {
         match self.api.meter_event(event, meter) {
             EventKind::End => self.end = Some(Ok(())),
             EventKind::Error(message) => self.end = Some(Err(self.secrets.reported(&message))),
+            EventKind::Overloaded => self.end = Some(Err(AgentError::Overloaded)),
             EventKind::Usage if !self.wants_usage => {}
             EventKind::Output | EventKind::Usage => event.write_to(&mut self.events),
         }

@@ -28,6 +28,9 @@ impl Frontend for ModelFrontend {
     async fn serve(&self, head: &Head<'_>, reply: &mut Reply<'_>) -> Result<(), Error> {
         let Self(api) = *self;
         let context = head.context;
+        if let Some(name) = api.request_id_header() {
+            reply.log().add_header(name, reply.log().id());
+        }
         let identity = head.identify(reply.log()).await?;
         let background = task_api::requested(context, &identity)?;
         let (sender, slot) = reply.pace(context, identity, background.is_some()).await?;

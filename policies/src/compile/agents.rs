@@ -101,6 +101,7 @@ impl Compiler<'_> {
             ("input_per_million", list.input_per_million),
             ("cached_input_per_million", list.cached_input_per_million),
             ("cache_write_per_million", list.cache_write_per_million),
+            ("cache_write_1h_per_million", list.cache_write_1h_per_million),
             ("output_per_million", list.output_per_million),
         ];
         for (key, price) in per_million {
@@ -140,6 +141,7 @@ impl Compiler<'_> {
             input_per_million: input,
             cached_input_per_million: list.cached_input_per_million.unwrap_or(input),
             cache_write_per_million: list.cache_write_per_million.unwrap_or(input),
+            long_cache_write_per_million: list.cache_write_1h_per_million.unwrap_or(input + input),
             output_per_million: list.output_per_million.unwrap_or_default(),
             per_call: list.per_call.unwrap_or_default(),
         }

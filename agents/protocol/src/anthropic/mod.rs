@@ -44,6 +44,10 @@ impl Api for Messages {
         &["anthropic-beta"]
     }
 
+    fn request_id_header(&self) -> Option<&'static str> {
+        Some("request-id")
+    }
+
     fn decode(&self, body: Bytes) -> Result<Request, InvalidRequest> {
         request::decode(body)
     }
@@ -69,7 +73,11 @@ impl Api for Messages {
     }
 
     fn own_surcharge(&self, body: &JsonBody) -> Option<Surcharge> {
-        request::has_long_cache(body).then(|| Surcharge::of_price("ttl"))
+        request::compacts(body).then(|| Surcharge::of_price("context_management"))
+    }
+
+    fn has_long_cache(&self, body: &JsonBody) -> bool {
+        request::has_long_cache(body)
     }
 
     fn meter_reply(&self, body: &[u8], meter: &mut Meter) -> Result<(), AgentError> {
@@ -88,6 +96,7 @@ impl Api for Messages {
         usage::meter_event(&data, meter);
         match data.text("type").map_or(event.name, str::as_bytes) {
             b"message_stop" => EventKind::End,
+            b"error" if data["error"]["type"] == "overloaded_error" => EventKind::Overloaded,
             b"error" => EventKind::Error(match data["error"].text("message") {
                 Some(message) => message.to_owned(),
                 None => String::from_utf8_lossy(event.data).into(),

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::request::speaker_of;
-use crate::value::Edit;
+use crate::value::{self, Edit};
 use crate::{
     Effort, File, Message, Part, Prompt, Reasoning, ResponseFormat, Sampling, Source, Speaker,
     Tool, ToolCall, ToolChoice, ToolResult, Untranslatable,
@@ -52,6 +52,7 @@ pub(super) fn read(body: &Value) -> Result<Prompt, Untranslatable> {
         },
         format: format.get("schema").cloned().map(ResponseFormat::Schema),
         effort: read_effort(body),
+        cache_marker: body["cache_control"].clone(),
     })
 }
 
@@ -61,19 +62,25 @@ fn read_effort(body: &Value) -> Option<Effort> {
         _ if thinking["type"] == "disabled" => Effort::None,
         (Some("low"), _) | (None, Some(..MEDIUM_BUDGET)) => Effort::Low,
         (Some("high"), _) | (None, Some(HIGH_BUDGET..)) => Effort::High,
-        (Some("xhigh" | "max"), _) => Effort::Highest,
+        (Some("xhigh"), _) => Effort::ExtraHigh,
+        (Some("max"), _) => Effort::Highest,
         (None, None) => return None,
         _ => Effort::Medium,
     })
 }
 
 fn read_tool(tool: &Value) -> Result<Tool, Untranslatable> {
-    // Only Anthropic knows the schemas of the tools that it defines.
-    if let Some(kind) = tool.text("type").filter(|kind| *kind != "custom") {
-        return Err(Untranslatable::new("tools", format_args!("a tool of the type `{kind:.64}`")));
-    }
+    let refuse = |what: &str| Untranslatable::new("tools", what);
+    let name = match tool.text("type") {
+        None | Some("custom") => {
+            tool.text("name").ok_or_else(|| refuse("a tool with no `name`"))?
+        }
+        Some("function") => return Err(refuse("a tool in chat's form, with no `input_schema`,")),
+        // Only Anthropic knows the schemas of the tools that it defines.
+        Some(kind) => return Err(refuse(&format!("a tool of the type `{kind:.64}`"))),
+    };
     Ok(Tool {
-        name: tool.text("name").unwrap_or_default().to_owned(),
+        name: name.to_owned(),
         description: tool.text("description").map(str::to_owned),
         schema: tool["input_schema"].clone(),
         is_strict: tool["strict"] == true,
@@ -82,25 +89,40 @@ fn read_tool(tool: &Value) -> Result<Tool, Untranslatable> {
 }
 
 fn read_content(content: &Value) -> Result<Vec<Part>, Untranslatable> {
-    let mut parts = Vec::from_iter(content.as_str().map(|text| Part::Text(text.to_owned())));
-    for block in content.as_array().into_iter().flatten() {
-        let kind = block.text("type").unwrap_or_default();
-        let unknown = || {
-            let what = format_args!("a content block of the type `{kind:.64}`, in this form,");
-            Untranslatable::new("messages", what)
-        };
-        parts.push(match kind {
+    let mut parts = Vec::new();
+    for block in value::items(content) {
+        if block["type"] == "document" {
+            parts.extend(read_caption(block));
+        }
+        parts.push(match block.text("type").unwrap_or_default() {
+            _ if let Some(text) = block.as_str() => Part::Text(text.to_owned()),
             "tool_result" => Part::ToolResult(ToolResult {
                 id: block.text("tool_use_id").unwrap_or_default().to_owned(),
                 parts: read_content(&block["content"])?,
                 is_error: block["is_error"] == true,
             }),
-            _ => read_block(block).ok_or_else(unknown)?,
+            _ => read_block(block).ok_or_else(|| unreadable_block(block))?,
         });
         let marker = block.get("cache_control").filter(|marker| marker.is_object());
         parts.extend(marker.cloned().map(Part::CacheMarker));
     }
     Ok(parts)
+}
+
+/// What a document's block says of it. An encoded one has its title as its name.
+fn read_caption(document: &Value) -> Option<Part> {
+    let title = document.text("title").filter(|_| document["source"]["type"] == "text");
+    let lines: Vec<&str> = title.into_iter().chain(document.text("context")).collect();
+    (!lines.is_empty()).then(|| Part::Text(lines.join("\n")))
+}
+
+fn unreadable_block(block: &Value) -> Untranslatable {
+    let what = match block.text("type") {
+        _ if block["source"]["type"] == "file" => "a file given by its id".to_owned(),
+        Some(kind) => format!("a content block of the type `{kind:.64}`, in this form,"),
+        None => "content that is neither text nor a block with a `type`".to_owned(),
+    };
+    Untranslatable::new("messages", what)
 }
 
 pub(super) fn read_block(block: &Value) -> Option<Part> {

@@ -124,13 +124,18 @@ pub(super) fn decode(bytes: Bytes) -> Result<Request, InvalidRequest> {
         model: body.text("model")?,
         stream: body.parsed("stream", "true or false")?.unwrap_or(false),
         wants_usage: true,
-        output_cap: body.count("max_tokens")?,
+        output_cap: read_cap(&body)?,
         choices: 1,
         user: user.filter(|user| !user.is_empty()),
         index,
         wire: Wire::Model(&Messages, body),
         messages: Vec::new(),
     })
+}
+
+/// A cap of 0 only fills the cache.
+fn read_cap(body: &JsonBody) -> Result<Option<u64>, InvalidRequest> {
+    if body.value("max_tokens") == Some(b"0") { Ok(Some(0)) } else { body.count("max_tokens") }
 }
 
 fn mentions(body: &JsonBody, marks: &[&str]) -> bool {
@@ -156,6 +161,10 @@ pub(super) fn amend(
             blocks.retain(|block| Reasoning::of_block(block).is_none_or(|own| own.is_signed()));
         }
     }
+    if let Some(Value::Array(messages)) = tree.get_mut("messages") {
+        messages
+            .retain(|message| message["role"] != "assistant" || message["content"] != json!([]));
+    }
     if let Some(text) = instructions {
         let system = with_instructions(tree.remove("system"), text);
         tree.set("system", system);
@@ -173,7 +182,14 @@ fn with_instructions(system: Value, instructions: &str) -> Value {
     [block(instructions)].into_iter().chain(own).collect()
 }
 
-/// Whether it asks for the cache of an hour, whose writes cost more than the policy's price says.
+/// Whether it lets the agent summarise the conversation first, which is billed beyond the cap.
+pub(super) fn compacts(body: &JsonBody) -> bool {
+    let is_compaction =
+        |edit: &Value| edit.text("type").is_some_and(|kind| kind.starts_with("compact"));
+    body.other_field("context_management")
+        .is_some_and(|plan| plan.each("edits").iter().any(is_compaction))
+}
+
 pub(super) fn has_long_cache(body: &JsonBody) -> bool {
     fn asks(value: &Value) -> bool {
         match value {

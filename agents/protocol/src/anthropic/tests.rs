@@ -110,6 +110,14 @@ fn what_cannot_cross_is_refused_by_name() {
     for (from, to, body, cause) in [
         (MESSAGES, CHAT, hosted, "`web_search_20250305` cannot be sent to an OpenAI agent"),
         (CHAT, MESSAGES, any_json, "`response_format` with no schema"),
+        (MESSAGES, CHAT, json!({"messages": [{"content": 7}]}), "neither text nor a block"),
+        (MESSAGES, CHAT, json!({"messages": [{}], "tools": [{}]}), "a tool with no `name`"),
+        (
+            CHAT,
+            MESSAGES,
+            json!({"messages": [{}], "web_search_options": {}}),
+            "`web_search_options`",
+        ),
         (CHAT, MESSAGES, json!({"messages": [{}], "n": 2}), "`n` above 1"),
     ] {
         let message = decode(from, &body).for_api(to, None).unwrap_err().message;
@@ -128,12 +136,38 @@ fn its_own_request_loses_only_unsigned_reasoning() {
 }
 
 #[test]
-fn only_the_cache_of_an_hour_is_a_surcharge() {
-    for (ttl, count) in [("5m", 0), ("1h", 1), (r"\u0031h", 1)] {
+fn the_cache_of_an_hour_is_found_however_it_is_spelled() {
+    for (ttl, is_long) in [("5m", false), ("1h", true), (r"\u0031h", true)] {
         let body =
             format!(r#"{{"messages":[{{"content":"\"1h\""}}],"cache_control":{{"ttl":"{ttl}"}}}}"#);
-        assert_eq!(MESSAGES.decode(body.into()).unwrap().surcharges(10).len(), count, "{ttl}");
+        assert_eq!(MESSAGES.decode(body.into()).unwrap().has_long_cache(), is_long, "{ttl}");
     }
+}
+
+#[test]
+fn a_lone_block_and_a_documents_caption_are_not_lost() {
+    let source = json!({"type": "text", "media_type": "text/plain", "data": "Ten days"});
+    let document =
+        json!({"type": "document", "source": source, "title": "Leave", "context": "2026"});
+    let body =
+        json!({"system": text("Be brief"), "messages": [{"role": "user", "content": [document]}]});
+    let messages = json!([
+        {"role": "system", "content": "Be brief"},
+        {"role": "user", "content": "Leave\n2026\n\nTen days"},
+    ]);
+    assert_eq!(sent_to(CHAT, &decode(MESSAGES, &body), None)["messages"], messages);
+}
+
+#[test]
+fn settings_that_the_api_refuses_together_are_not_sent_together() {
+    let tools = json!([{"function": {"name": "find"}}]);
+    let mut body = json!({"messages": [{"content": "a"}], "tools": tools, "temperature": 1.5, "reasoning_effort": "xhigh"});
+    let sent = sent_to(MESSAGES, &decode(CHAT, &body), None);
+    assert_eq!(json!([sent["thinking"]["type"], sent["temperature"]]), json!(["adaptive", null]));
+    assert_eq!(sent["output_config"]["effort"], "xhigh");
+    body["tool_choice"] = "required".into();
+    let sent = sent_to(MESSAGES, &decode(CHAT, &body), None);
+    assert_eq!(json!([sent["thinking"], sent["temperature"]]), json!([null, 1]));
 }
 
 fn parts() -> impl Strategy<Value = Vec<Part>> {

@@ -52,16 +52,18 @@ fn meter_end(holder: &Value, meter: &mut Meter) {
 
 /// Each count is a running total, and one that is left out stands as it was.
 fn meter_usage(usage: &Value, meter: &mut Meter) {
-    let count = |count: &Value| count.as_u64().filter(|count| *count <= MAX_CREDIBLE_TOKENS);
+    let count = |pointer: &str| count_with_side_work(usage, pointer);
     let known = meter.last_report();
-    let at_least = |key: &str, known: u64| count(&usage[key]).unwrap_or(0).max(known);
-    let cached_input = at_least("cache_read_input_tokens", known.cached_input);
-    let cache_write = at_least("cache_creation_input_tokens", known.cache_write);
+    let at_least = |pointer: &str, known: u64| count(pointer).unwrap_or(0).max(known);
+    let cached_input = at_least("/cache_read_input_tokens", known.cached_input);
+    let cache_write = at_least("/cache_creation_input_tokens", known.cache_write);
+    let long_cache_write =
+        at_least("/cache_creation/ephemeral_1h_input_tokens", known.long_cache_write);
     // The API's own count of the input leaves the cache out.
     let known_fresh =
         known.input.map(|all| all.saturating_sub(known.cached_input + known.cache_write));
-    let fresh = count(&usage["input_tokens"]).max(known_fresh);
-    let output = count(&usage["output_tokens"]);
+    let fresh = count("/input_tokens").max(known_fresh);
+    let output = count("/output_tokens");
     if output.is_none() && fresh == known_fresh {
         return;
     }
@@ -69,8 +71,21 @@ fn meter_usage(usage: &Value, meter: &mut Meter) {
         input: fresh.map(|fresh| fresh + cached_input + cache_write),
         cached_input,
         cache_write,
+        long_cache_write,
         output,
-        reasoning: count(&usage["output_tokens_details"]["thinking_tokens"]).unwrap_or(0),
+        reasoning: count("/output_tokens_details/thinking_tokens").unwrap_or(0),
         ..Report::default()
     });
+}
+
+/// A compaction and an advisor are billed, but are counted only among the `iterations`.
+fn count_with_side_work(usage: &Value, pointer: &str) -> Option<u64> {
+    let count = |usage: &Value| {
+        usage.pointer(pointer)?.as_u64().filter(|count| *count <= MAX_CREDIBLE_TOKENS)
+    };
+    let is_side_work = |iteration: &&Value| {
+        matches!(iteration.text("type"), Some("compaction" | "advisor_message"))
+    };
+    let side_work = usage.each("iterations").iter().filter(is_side_work).filter_map(count);
+    Some(side_work.fold(count(usage)?, u64::saturating_add).min(MAX_CREDIBLE_TOKENS))
 }

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde_json::{Value, json};
+use serde_json::{Number, Value, json};
 
 use crate::index::TEXT_MEDIA_TYPES;
 use crate::value::Edit;
@@ -41,8 +41,6 @@ pub(super) fn write(prompt: &Prompt, request: &Request) -> Result<Value, Untrans
         body.set("tool_choice", write_tool_choice(prompt));
     }
     let sampling = &prompt.sampling;
-    body.set("temperature", sampling.temperature.clone());
-    body.set("top_p", sampling.top_p.clone());
     body.set("stop_sequences", Some(sampling.stop.clone()).filter(|texts| !texts.is_empty()));
 
     let effort = prompt.effort.and_then(|effort| match effort {
@@ -50,13 +48,24 @@ pub(super) fn write(prompt: &Prompt, request: &Request) -> Result<Value, Untrans
         Effort::Low => Some("low"),
         Effort::Medium => Some("medium"),
         Effort::High => Some("high"),
+        Effort::ExtraHigh => Some("xhigh"),
         Effort::Highest => Some("max"),
     });
     let mut output = Value::Null;
     output.set("effort", effort);
     output.set("format", prompt.format.as_ref().map(write_format).transpose()?);
-    body.set("thinking", effort.map(|_| json!({"type": "adaptive"})));
     body.set("output_config", output);
+    body.set("cache_control", prompt.cache_marker.clone());
+    // The API refuses thinking beside a forced tool, and sampling settings beside thinking.
+    let is_forced = matches!(prompt.tool_choice, Some(ToolChoice::Required | ToolChoice::Named(_)));
+    if effort.is_some() && !is_forced {
+        body.set("thinking", json!({"type": "adaptive"}));
+    } else {
+        // Chat's temperature goes up to 2.
+        let at_most_one = |given: Number| if given.as_f64() > Some(1.0) { 1.into() } else { given };
+        body.set("temperature", sampling.temperature.clone().map(at_most_one));
+        body.set("top_p", sampling.top_p.clone());
+    }
     Ok(body)
 }
 

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::read_prompt::{pieces_of, read_call, read_part};
-use crate::value::Edit;
+use super::read_prompt::{read_call, read_part};
+use crate::value::{self, Edit};
 use crate::{Draft, Part, Reasoning, StopReason};
 
 /// What compatible servers call a natural end. Any other reason means that the answer is not whole.
@@ -32,7 +32,7 @@ pub(super) fn read(reply: &Value, draft: &mut Draft) {
             Part::Reasoning(Reasoning { text: text.to_owned(), ..Reasoning::default() }),
         );
     }
-    for piece in pieces_of(&output["content"]).iter().chain(output.each("images")) {
+    for piece in value::items(&output["content"]).iter().chain(output.each("images")) {
         read_piece(piece, draft);
     }
     draft.add(None, Part::Refusal(output.text("refusal").unwrap_or_default().to_owned()));

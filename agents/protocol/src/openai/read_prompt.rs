@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::message::speaker_of;
-use crate::value::Edit;
+use crate::value::{self, Edit};
 use crate::{
     Effort, File, Message, Part, Prompt, Reasoning, ResponseFormat, Sampling, Source, Speaker,
     Tool, ToolCall, ToolChoice, ToolResult, Untranslatable,
@@ -13,13 +13,12 @@ pub(super) fn read(body: &Value) -> Result<Prompt, Untranslatable> {
     if !body.each("functions").is_empty() {
         return Err(Untranslatable::new("functions", "`functions`, the older form of `tools`,"));
     }
-    let message = |message: &Value| {
-        read_message(message)
-            .ok_or_else(|| Untranslatable::new("messages", "a content part of that type"))
-    };
+    if !body["web_search_options"].is_null() {
+        return Err(Untranslatable::new("web_search_options", "`web_search_options`"));
+    }
     let stop = body.each("stop").iter().chain([&body["stop"]]).filter_map(Value::as_str);
     Ok(Prompt {
-        messages: body.each("messages").iter().map(message).collect::<Result<_, _>>()?,
+        messages: body.each("messages").iter().map(read_message).collect::<Result<_, _>>()?,
         tools: body.each("tools").iter().map(read_tool).collect::<Result<_, _>>()?,
         tool_choice: read_tool_choice(&body["tool_choice"])?,
         is_one_call_at_most: body["parallel_tool_calls"] == false,
@@ -39,9 +38,11 @@ pub(super) fn read(body: &Value) -> Result<Prompt, Untranslatable> {
             "none" => Effort::None,
             "minimal" | "low" => Effort::Low,
             "high" => Effort::High,
-            "xhigh" | "max" => Effort::Highest,
+            "xhigh" => Effort::ExtraHigh,
+            "max" => Effort::Highest,
             _ => Effort::Medium,
         }),
+        cache_marker: body["cache_control"].clone(),
     })
 }
 
@@ -72,11 +73,11 @@ fn read_tool_choice(choice: &Value) -> Result<Option<ToolChoice>, Untranslatable
     }))
 }
 
-fn read_message(message: &Value) -> Option<Message> {
+fn read_message(message: &Value) -> Result<Message, Untranslatable> {
     let speaker = speaker_of(message.text("role").unwrap_or_default());
     let mut parts: Vec<Part> = read_signed_reasoning(message).collect();
-    for piece in pieces_of(&message["content"]) {
-        parts.push(read_part(piece)?);
+    for piece in value::items(&message["content"]) {
+        parts.push(read_part(piece).ok_or_else(|| unreadable_part(piece))?);
         parts.extend(cache_marker(piece));
     }
     parts.extend(message.each("tool_calls").iter().map(|call| Part::ToolCall(read_call(call))));
@@ -92,7 +93,17 @@ fn read_message(message: &Value) -> Option<Message> {
         parts = [Part::ToolResult(result)].into_iter().chain(markers).collect();
     }
     parts.extend(cache_marker(message));
-    Some(Message { speaker, parts })
+    Ok(Message { speaker, parts })
+}
+
+fn unreadable_part(part: &Value) -> Untranslatable {
+    let what = match part.text("type") {
+        Some("file") if part["file"]["file_id"].is_string() => "a file given by its id".to_owned(),
+        Some("file") => "a file whose `file_data` is no `data:` URL".to_owned(),
+        Some(kind) => format!("a content part of the type `{kind:.64}`, in this form,"),
+        None => "a content part with no `type`".to_owned(),
+    };
+    Untranslatable::new("messages", what)
 }
 
 /// Chat has no cache markers, so clients borrow Anthropic's field.
@@ -103,14 +114,6 @@ fn cache_marker(holder: &Value) -> Option<Part> {
 /// Nor has it a place for signatures. `thinking_blocks` is LiteLLM's, which clients know.
 fn read_signed_reasoning(message: &Value) -> impl Iterator<Item = Part> {
     message.each("thinking_blocks").iter().filter_map(Reasoning::of_block).map(Part::Reasoning)
-}
-
-pub(super) fn pieces_of(content: &Value) -> &[Value] {
-    match content {
-        Value::Null => &[],
-        Value::Array(pieces) => pieces,
-        one => std::slice::from_ref(one),
-    }
 }
 
 pub(super) fn read_call(call: &Value) -> ToolCall {

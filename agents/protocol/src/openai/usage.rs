@@ -107,6 +107,7 @@ pub(super) fn read(usage: Field<'_>) -> Option<Report> {
         input,
         cached_input: cached_input.unwrap_or(0),
         cache_write: cache_write.unwrap_or(0),
+        long_cache_write: 0,
         output,
         reasoning: parsed::<OutputDetails>(usage.completion_tokens_details)
             .map_or(0, |details| details.reasoning_tokens),

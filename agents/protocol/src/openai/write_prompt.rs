@@ -32,7 +32,7 @@ pub(super) fn write(prompt: &Prompt, request: &Request) -> Result<Value, Untrans
         Effort::None => None,
         Effort::Low => Some("low"),
         Effort::Medium => Some("medium"),
-        Effort::High | Effort::Highest => Some("high"),
+        Effort::High | Effort::ExtraHigh | Effort::Highest => Some("high"),
     });
     body.set("reasoning_effort", effort);
     Ok(body)
@@ -146,7 +146,7 @@ fn write_part(part: &Part) -> Value {
             json!({"type": "input_audio", "input_audio": {"data": data, "format": format}})
         }
         _ => {
-            let name = file.name.as_deref().unwrap_or("file");
+            let name = file.name_or_usual();
             json!({"type": "file", "file": {"filename": name, "file_data": file.url()}})
         }
     }

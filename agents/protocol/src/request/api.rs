@@ -27,6 +27,11 @@ pub trait Api: Debug + Sync {
         &[]
     }
 
+    /// The header in which its clients look for a request's id, if they do.
+    fn request_id_header(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Indexes a request, building no tree and copying no message.
     fn decode(&self, body: Bytes) -> Result<Request, InvalidRequest>;
 
@@ -49,6 +54,11 @@ pub trait Api: Debug + Sync {
     /// A field that raises a call's cost in this API alone.
     fn own_surcharge(&self, _body: &JsonBody) -> Option<Surcharge> {
         None
+    }
+
+    /// Whether a request asks for the cache of an hour, whose writes have a price of their own.
+    fn has_long_cache(&self, _body: &JsonBody) -> bool {
+        false
     }
 
     /// Meters a whole reply. It fails if that holds no answer.
@@ -128,6 +138,8 @@ pub enum EventKind {
     End,
     /// An error, with its message.
     Error(String),
+    /// The error of an agent that has too much to do.
+    Overloaded,
 }
 
 /// What a reply says besides its answer.

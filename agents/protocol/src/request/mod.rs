@@ -215,6 +215,11 @@ impl Request {
         api.decode(body).map(Cow::Owned)
     }
 
+    /// See [`Api::has_long_cache`].
+    pub fn has_long_cache(&self) -> bool {
+        matches!(&self.wire, Wire::Model(api, body) if api.has_long_cache(body))
+    }
+
     /// The fields that go beyond `cap` tokens a choice, or beyond the price of plain text.
     pub fn surcharges(&self, cap: u64) -> Vec<Surcharge> {
         let Wire::Model(api, body) = &self.wire else { return Vec::new() };

@@ -5,6 +5,8 @@ import { words } from "./format.js";
 const NAMES = new Map([
   ["openai", "OpenAI"],
   ["chat", "OpenAI"],
+  ["anthropic", "Anthropic"],
+  ["messages", "Anthropic"],
   ["a2a", "A2A"],
   ["mcp", "MCP"],
 ]);

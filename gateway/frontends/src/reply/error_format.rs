@@ -43,7 +43,7 @@ impl ErrorFormat {
         match error {
             Error::Invalid(invalid) => details.set("param", invalid.param),
             Error::BadInput(mismatch) => details.set("param", mismatch.field.as_str()),
-            Error::NoRoute(candidates) => details.set("candidates", json!(candidates)),
+            Error::NoRoute { candidates, .. } => details.set("candidates", json!(candidates)),
             Error::Task(failure) => details.set("step", failure.step.as_deref()),
             Error::Loop { path, .. } => details.set("path", json!(path)),
             _ => {}

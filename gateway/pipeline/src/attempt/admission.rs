@@ -92,6 +92,9 @@ impl<'a> Candidate<'a> {
     fn ask(&self, policy: &Policy, request_id: &Arc<str>) -> Ask<'_> {
         let request = &*self.prepared.request;
         let mut price = self.price.unwrap_or_default();
+        if request.has_long_cache() {
+            price = price.for_long_cache();
+        }
         price.per_call = price.cost(&Usage::new(0, request.index.rough_prediction()));
         let input = self
             .counted_input

@@ -272,12 +272,17 @@ impl<'a> Attempt<'a> {
         record.outcome = outcome;
         record.usage = metered.usage;
         record.estimated = metered.estimated;
-        let cost = reported_cost.or(self.price.map(|price| {
-            if record.is_chargeable() { price.cost(&metered.usage) } else { Usd::ZERO }
+        let long_cache_write = self.meter.reported_long_cache_write();
+        let cost = reported_cost.or(self.price.map(|price| match record.is_chargeable() {
+            true => price.cost_with_long_cache(&metered.usage, long_cache_write),
+            false => Usd::ZERO,
         }));
         record.cost_nanos = cost.map(Usd::nanos);
         if reported_cost.is_some() {
             record.price = Some(Record::REPORTED_PRICE.into());
+        } else if let Some(price) = self.price.filter(|_| long_cache_write > 0) {
+            record.price =
+                Some(format!("{price} write_1h={}", price.long_cache_write_per_million).into());
         }
         let position = self.reservation.ledger.close(record);
         self.reservation.hold.settle(Settlement { spend: record.spend(), position });

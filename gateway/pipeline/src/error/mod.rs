@@ -41,8 +41,9 @@ pub enum Error {
     TooLarge(u64),
     #[error("the request did not arrive within {0:?}")]
     SlowCaller(Duration),
-    #[error("no agent fits this request; name an agent{}", nearest(.0))]
-    NoRoute(Vec<Candidate>),
+    /// `unaccepted` is what the request holds that some of the caller's agents do not take.
+    #[error("no agent{} fits this request; name an agent{}", that_takes(*unaccepted), nearest(candidates))]
+    NoRoute { candidates: Vec<Candidate>, unaccepted: Option<&'static str> },
     #[error(transparent)]
     Limit(#[from] Refusal),
     #[error("agent `{name}` {error}")]
@@ -88,6 +89,10 @@ pub enum Error {
 
 fn fault_of_path(max_depth: Option<usize>) -> String {
     max_depth.map_or_else(|| "is a loop".to_owned(), |most| format!("is longer than {most} agents"))
+}
+
+fn that_takes(unaccepted: Option<&str>) -> String {
+    unaccepted.map_or_else(String::new, |what| format!(" that takes {what}"))
 }
 
 fn nearest(candidates: &[Candidate]) -> String {
@@ -192,7 +197,7 @@ impl Error {
             Self::Compressed => (415, "unsupported_encoding"),
             Self::TooLarge(_) => (413, "too_large"),
             Self::SlowCaller(_) => (408, "request_timeout"),
-            Self::NoRoute(_) => (422, "no_route"),
+            Self::NoRoute { .. } => (422, "no_route"),
             Self::Limit(Refusal::OverBudget(_)) => (402, "budget_exceeded"),
             Self::Limit(Refusal::Unavailable(_) | Refusal::NeedsCount) | Self::Unavailable(_) => {
                 (503, "unavailable")
@@ -216,7 +221,9 @@ impl Error {
             Self::Conflict(_) => (409, "idempotency_conflict"),
             Self::Agent { protocol, error, .. } => match error {
                 AgentError::Unreachable(_) => (502, "agent_unreachable"),
-                AgentError::Unsupported { .. } => (503, "agent_unavailable"),
+                AgentError::Unsupported { .. } | AgentError::Overloaded => {
+                    (503, "agent_unavailable")
+                }
                 AgentError::Rpc(error) if error.is_refusal(*protocol) => (400, "agent_refused"),
                 AgentError::TimedOut(..) => (504, "agent_timeout"),
                 AgentError::Refused(refusal) => match refusal.status.as_u16() {

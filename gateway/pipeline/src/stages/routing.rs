@@ -35,7 +35,9 @@ pub(super) async fn choose_agent(exchange: &mut Exchange<'_>, next: Next<'_>) ->
     let memory = Memory::new(context, &sender.identity, &turn.request);
     let decision = decide(exchange, &memory, next).await?;
     let Some(target) = decision.target else {
-        return turn.hints.only_routes.then_some(()).ok_or(Error::NoRoute(decision.candidates));
+        let no_route =
+            || Error::NoRoute { candidates: decision.candidates, unaccepted: unaccepted(exchange) };
+        return turn.hints.only_routes.then_some(()).ok_or_else(no_route);
     };
     let names_skill = turn.request.model.as_ref().is_some_and(|model| model.contains('/'));
     exchange.route = Some(Route {
@@ -47,6 +49,13 @@ pub(super) async fn choose_agent(exchange: &mut Exchange<'_>, next: Next<'_>) ->
         ..Route::new(sender, turn, target, decision.stage, decision.score)
     });
     Ok(())
+}
+
+/// What in the request ruled out one of the caller's agents, if anything did.
+fn unaccepted(Exchange { context, sender, turn, .. }: &Exchange<'_>) -> Option<&'static str> {
+    let agents = context.snapshot.skills.iter().enumerate();
+    let mut allowed = agents.filter(|(index, _)| sender.identity.caller.agents.contains(*index));
+    allowed.find_map(|(_, agent)| agent.accepts.lacks(needs_of(&turn.request)))
 }
 
 async fn decide(
@@ -167,6 +176,6 @@ routing:
         let turn = chat("Who wrote Hamlet?");
         let next = Mock::answering("ok");
         let result = Next(&[&Routing, &next]).run(&mut fixture.exchange(&turn)).await;
-        assert!(matches!(result, Err(Error::NoRoute(_))) && next.targets().is_empty());
+        assert!(matches!(result, Err(Error::NoRoute { .. })) && next.targets().is_empty());
     }
 }

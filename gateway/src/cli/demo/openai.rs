@@ -25,7 +25,8 @@ pub(super) fn routes() -> axum::Router {
 }
 
 fn complete(request: &Request) -> Response {
-    let text = calculator::answer(&UserTurns(request).user_turn(0).join(" "));
+    // Clients put their own notes in the parts before the user's.
+    let text = calculator::answer(&UserTurns(request).user_turn(0).pop().unwrap_or_default());
     // A budget's promise rests on agents that stop at their cap, so this one does.
     let (mut words, mut output, mut finish_reason) = (Vec::new(), 0, "stop");
     for word in text.split_inclusive(' ') {

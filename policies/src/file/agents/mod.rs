@@ -208,6 +208,9 @@ pub struct PriceList {
     pub cached_input_per_million: Option<Usd>,
     /// For a million input tokens written to a cache. The default is the input price.
     pub cache_write_per_million: Option<Usd>,
+    /// For a million input tokens written to Anthropic's cache of an hour. The default is twice the
+    /// input price.
+    pub cache_write_1h_per_million: Option<Usd>,
     /// For a million output tokens.
     pub output_per_million: Option<Usd>,
     /// For each call.
