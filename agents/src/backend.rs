@@ -36,6 +36,11 @@ pub trait Backend: Send + Sync {
         Ok(None)
     }
 
+    /// Finds out, as far as that costs nothing, whether calls would work.
+    async fn check(&self, options: CallOptions<'_>) -> Result<(), AgentError> {
+        self.discover(options).await.map(drop)
+    }
+
     /// Whether its manifest may have changed since this was last asked.
     fn take_staleness(&self) -> bool {
         false
@@ -62,6 +67,8 @@ pub struct Preparation<'a> {
     pub agent: &'a str,
     /// The skill or tool that was chosen.
     pub skill: Option<&'a str>,
+    /// The end user.
+    pub user: Option<&'a str>,
     /// The skill's instructions.
     pub instructions: Option<&'a str>,
     /// The tool's argument that takes free text.
@@ -74,6 +81,8 @@ pub struct Preparation<'a> {
 
 /// One attempt at one endpoint.
 pub struct Call<'a> {
+    /// The agent's name.
+    pub agent: &'a str,
     /// The request as its caller sent it, which decides the form of the answer.
     pub original: &'a Request,
     /// What [`Backend::prepare`] made of it.
@@ -90,7 +99,7 @@ pub struct Call<'a> {
     pub headers: HeaderMap,
     /// The caller's headers.
     pub caller_headers: &'a HeaderMap,
-    /// Set for an MCP server.
+    /// Set for an agent that offers tools.
     pub owner: Option<SessionOwner<'a>>,
     /// Whether a background task is sending, which outlasts this process.
     pub is_task: bool,
@@ -151,7 +160,7 @@ impl Call<'_> {
 
     /// Whether the caller speaks the agent's own protocol.
     pub(crate) fn is_native(&self) -> bool {
-        self.original.protocol() == self.request.protocol()
+        self.original.speaks_like(self.request)
     }
 }
 

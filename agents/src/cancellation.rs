@@ -1,6 +1,7 @@
 //! What can cut a request's waits short.
 
-use std::future::poll_fn;
+use std::convert::Infallible;
+use std::future::{pending, poll_fn};
 use std::pin::Pin;
 use std::task::Poll;
 
@@ -57,6 +58,12 @@ impl<'a> Cancellation<'a> {
             () = self.shutdown.cancelled() => Err(SHUTTING_DOWN),
             Some(()) = OptionFuture::from(late) => Err(Interrupt::Deadline),
         }
+    }
+
+    /// The first signal. A loop that keeps this spares each of its rounds from registering anew.
+    pub(crate) async fn interrupted(&self) -> Interrupt {
+        let Err(interrupt) = self.wait(pending::<Infallible>()).await;
+        interrupt
     }
 
     /// Like [`Cancellation::wait`], for work that is usually done at once and sends nothing.

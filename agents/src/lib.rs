@@ -11,8 +11,12 @@ mod affinity;
 mod backend;
 mod cancellation;
 mod frames;
+mod json_service;
+mod left_out;
 mod mcp;
 mod model;
+mod openapi;
+mod tool_call;
 
 pub use affinity::Affinity;
 pub use backend::{Backend, Call, CallError, CallObserver, Preparation, Response, SessionOwner};

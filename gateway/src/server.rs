@@ -255,6 +255,7 @@ async fn keep_house(tasks: Tasks, keeper: Arc<PolicyKeeper>) {
         services.audit.keep_flushing(),
         services.keep_up_with_store(),
         services.keep_key_sets_fresh(),
+        services.keep_catalogue_fresh(),
         services.kv.keep_releasing(),
         keeper.keep_history(),
         keeper.keep_looking(),

@@ -30,6 +30,11 @@ impl Usd {
         Self(dollars as i64 * 10_i64.pow(PLACES))
     }
 
+    /// This amount, so many times.
+    pub fn times(self, count: u64) -> Self {
+        Self(self.0.saturating_mul(count.try_into().unwrap_or(i64::MAX)))
+    }
+
     /// The amount in billionths of a dollar.
     pub const fn nanos(self) -> i64 {
         self.0

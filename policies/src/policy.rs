@@ -17,8 +17,8 @@ use crate::backend::{HealthSettings, PoolConfig, Timeouts};
 use crate::jwt::Issuer;
 use crate::workflow::Workflow;
 use crate::{
-    Account, Alerts, Caller, Collector, Identity, Inputs, KeyHash, Model, Operators, Price,
-    Problem, Public, Retention, Storage, StoreUrl, TaskSettings, Terms,
+    Account, Alerts, Caller, CatalogueSource, Collector, Identity, Inputs, KeyHash, Model,
+    Operators, Price, Problem, Public, Retention, Storage, StoreUrl, TaskSettings, Terms, Usd,
 };
 
 /// A valid policy.
@@ -78,6 +78,8 @@ pub struct Policy {
     pub routing: RoutingConfig,
     /// What a remote encoder charges, if that is known.
     pub encoder_price: Option<Price>,
+    /// Where the prices come from that it does not state.
+    pub catalogue: Option<CatalogueSource>,
     /// The limits of the whole gateway.
     pub gateway: Account,
     /// What is allowed, but probably not meant.
@@ -203,6 +205,8 @@ pub struct Agent {
     pub fallback: Option<usize>,
     /// Whether its calls are safe to run twice.
     pub is_idempotent: bool,
+    /// Whether a tool's arguments must match the schema that its server gives.
+    pub checks_arguments: bool,
     /// Whether it has a caller of its own, and so gets the call path.
     pub calls_others: bool,
     /// Whether it was registered at run time.
@@ -213,6 +217,8 @@ pub struct Agent {
     pub price: Option<Price>,
     /// The request's fields whose cost its prices cover.
     pub price_includes: Vec<String>,
+    /// The fee for one call of each tool that it runs itself.
+    pub tool_prices: IndexMap<String, Usd>,
     /// The models that callers may ask it for.
     pub models: IndexMap<Arc<str>, Model>,
     /// The model that it is asked for unless the caller names one of those.
@@ -259,10 +265,16 @@ impl Agent {
         self.default_model.as_ref().or(self.models.keys().next()).map(|name| &**name)
     }
 
-    /// What a call to `skill` or `model` costs, if that is known.
-    pub fn price_of(&self, skill: Option<&str>, model: Option<&str>) -> Option<Price> {
+    /// The policy's own price for a call to `skill` or `model`.
+    pub(crate) fn stated_price(&self, skill: Option<&str>, model: Option<&str>) -> Option<Price> {
         let skills = || self.terms_of(skill).and_then(|terms| terms.price);
         self.model(model).and_then(|model| model.price).or_else(skills).or(self.price)
+    }
+
+    /// The name under which the price catalogue would have `model`.
+    pub(crate) fn catalogue_name<'a>(&'a self, model: Option<&'a str>) -> Option<&'a str> {
+        let own = self.model(model).and_then(|model| model.priced_as.as_deref());
+        own.or(model).or(self.usual_model())
     }
 
     /// Whether the price of `model` covers what a request's `field` adds.

@@ -32,6 +32,8 @@ pub struct Model {
     pub price: Option<Price>,
     /// The request's fields whose cost that price covers.
     pub price_includes: Vec<String>,
+    /// Its name in the price catalogue, if that is another.
+    pub priced_as: Option<String>,
     /// Its largest answer.
     pub max_output_tokens: Option<u64>,
 }
@@ -64,6 +66,23 @@ impl Price {
     pub fn for_long_cache(self) -> Self {
         let dearest = self.cache_write_per_million.max(self.long_cache_write_per_million);
         Self { cache_write_per_million: dearest, ..self }
+    }
+
+    pub(crate) fn max_of_each(self, other: Self) -> Self {
+        Self {
+            input_per_million: self.input_per_million.max(other.input_per_million),
+            cached_input_per_million: self
+                .cached_input_per_million
+                .max(other.cached_input_per_million),
+            cache_write_per_million: self
+                .cache_write_per_million
+                .max(other.cache_write_per_million),
+            long_cache_write_per_million: self
+                .long_cache_write_per_million
+                .max(other.long_cache_write_per_million),
+            output_per_million: self.output_per_million.max(other.output_per_million),
+            per_call: self.per_call.max(other.per_call),
+        }
     }
 
     /// Whether tokens cost anything.

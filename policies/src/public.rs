@@ -14,6 +14,8 @@ pub struct Public {
     pub name: String,
     /// The description on its card.
     pub description: String,
+    /// Whether its card also has the fields of A2A 0.3, unless a client asks for 1.0.
+    pub has_legacy_fields: bool,
     /// Whether the policy has any `allowed_origins`.
     pub has_cors: bool,
     /// The web pages that may call it.

@@ -62,7 +62,9 @@ fn read(name: &str, text: &str) -> Result<AgentSection, Vec<Problem>> {
     let leaves = document.leaves();
     let forbidden = leaves.iter().find(|leaf| {
         let path = [&["agents", name], &leaf.keys()[..]].concat();
-        has_reference(&leaf.value) || fields::names_a_file(&path) || fields::is_fixed(&path)
+        has_reference(&leaf.value)
+            || fields::names_a_file(&path, &leaf.value)
+            || fields::is_fixed(&path)
     });
     match forbidden {
         Some(leaf) => {

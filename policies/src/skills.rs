@@ -1,6 +1,6 @@
 //! Merges the skills that an agent declares with those that the policy states.
 
-use usher_protocol::{DeclaredSkill, Manifest, Protocol};
+use usher_protocol::{DeclaredSkill, Manifest};
 use usher_router_config::{AgentSkills, SkillConfig, check_name};
 
 use crate::Agent;
@@ -20,7 +20,7 @@ impl Agent {
                 offered.name.replace(|c: char| c == '/' || c.is_control(), "-").trim().to_owned();
             // A tool is routed to only if the policy says so.
             let is_routed =
-                self.protocol != Protocol::Mcp || stated.skills.contains_key(&offered.name);
+                !self.protocol.offers_tools() || stated.skills.contains_key(&offered.name);
             if is_routed && check_name(&name).is_ok() {
                 let skill = describe(offered, stated.skills.get(&name), &name);
                 agent.skills.insert(name, skill);

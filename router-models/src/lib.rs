@@ -45,7 +45,7 @@ pub use query::{Conversation, Query};
 pub use router::{Router, Setup};
 pub use usher_router_config::{
     Abilities, AgentSet, AgentSkills, Engine, JudgeConfig, Mistake, OneOrMany, RemoteConfig,
-    RoutingConfig, RuleConfig, Settings, SkillConfig, Target, check_name, suggestion,
+    RoutingConfig, RuleConfig, Settings, SkillConfig, Target, check_name, misspelt, suggestion,
 };
 
 #[cfg(test)]

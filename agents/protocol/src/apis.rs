@@ -3,9 +3,10 @@
 use bytes::Bytes;
 
 use crate::openai::Chat;
+use crate::openai::responses::Responses;
 use crate::{Api, Request};
 
-const APIS: [&dyn Api; 2] = [&Chat, &crate::anthropic::Messages];
+const APIS: [&dyn Api; 3] = [&Chat, &Responses, &crate::anthropic::Messages];
 
 /// The API whose [`Api::name`] is `name`.
 pub fn api_named(name: &str) -> Option<&'static dyn Api> {

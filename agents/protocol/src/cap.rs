@@ -18,7 +18,7 @@ const INPUT_WORDS: [&str; 4] = ["context", "input", "prompt", "messages"];
 const TOO_LONG_WORDS: [&str; 3] =
     ["prompt is too long", "input is too long", "exceeds the available context size"];
 
-/// The two names of the output cap.
+/// The names of the output cap.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CapField {
@@ -26,17 +26,28 @@ pub enum CapField {
     MaxTokens,
     /// OpenAI's current name, which some compatible servers ignore.
     MaxCompletionTokens,
+    /// The only name in the Responses API.
+    #[serde(skip)]
+    MaxOutputTokens,
 }
 
 impl CapField {
-    /// The other name.
-    pub fn other(self) -> Self {
-        if self == Self::MaxTokens { Self::MaxCompletionTokens } else { Self::MaxTokens }
+    /// Its other name in the same API.
+    pub fn other(self) -> Option<Self> {
+        match self {
+            Self::MaxTokens => Some(Self::MaxCompletionTokens),
+            Self::MaxCompletionTokens => Some(Self::MaxTokens),
+            Self::MaxOutputTokens => None,
+        }
     }
 
     /// The field's key.
     pub fn key(self) -> &'static str {
-        if self == Self::MaxTokens { "max_tokens" } else { "max_completion_tokens" }
+        match self {
+            Self::MaxTokens => "max_tokens",
+            Self::MaxCompletionTokens => "max_completion_tokens",
+            Self::MaxOutputTokens => "max_output_tokens",
+        }
     }
 }
 
@@ -88,7 +99,7 @@ impl Cap {
         let message = body["error"]["message"].as_str()?.to_lowercase();
         let mentions = |words: &[&str]| words.iter().any(|word| message.contains(word));
         if mentions(&[self.field.key()]) && mentions(&UNKNOWN_FIELD_WORDS) {
-            let renamed = Self { field: self.field.other(), is_renamed: true, ..self };
+            let renamed = Self { field: self.field.other()?, is_renamed: true, ..self };
             return Some(renamed).filter(|_| !self.is_renamed);
         }
         if self.origin == Origin::Caller || !mentions(&CAP_WORDS) || mentions(&TOO_LONG_WORDS) {

@@ -51,6 +51,10 @@ impl Draft {
         self.parts.get(*self.positions.get(&key)?)
     }
 
+    pub(crate) fn parts(&self) -> &[Part] {
+        &self.parts
+    }
+
     /// A natural end does not undo an earlier reason.
     pub(crate) fn stop(&mut self, reason: StopReason) {
         if self.stop.is_natural() {

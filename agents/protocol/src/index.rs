@@ -32,6 +32,7 @@ impl Piece {
         let bytes = self.span.len() as u64;
         match self.kind {
             PieceKind::Text | PieceKind::Structure => None,
+            PieceKind::Tokens(count) => Some(count.into()),
             PieceKind::Image => Some(IMAGE_TOKENS),
             PieceKind::LowDetailImage => Some(LOW_DETAIL_IMAGE_TOKENS),
             PieceKind::Audio => Some(bytes.div_ceil(AUDIO_BYTES_PER_TOKEN)),
@@ -67,6 +68,8 @@ pub(crate) enum PieceKind {
     Text,
     /// JSON that the model reads, such as tool calls.
     Structure,
+    /// A list of this many tokens' numbers.
+    Tokens(u32),
     Image,
     LowDetailImage,
     Audio,

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use bytes::Bytes;
-use serde::de::{self, DeserializeOwned, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeOwned, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -19,11 +19,11 @@ pub(crate) const MAX_ITEMS: usize = 100_000;
 const MAX_FIELDS: usize = 1000;
 const MESSAGES: &str = "messages";
 
-/// A JSON object with a list of `messages`.
+/// A JSON object that is not empty.
 #[derive(Debug, Clone)]
 pub struct JsonBody {
     bytes: Bytes,
-    /// All but `messages`.
+    /// All but a list of `messages` that was read with them.
     fields: Vec<Field>,
 }
 
@@ -51,17 +51,37 @@ impl JsonBody {
         known: &'static [&'static str],
         kind: &str,
     ) -> Result<(Self, Vec<M>), InvalidRequest> {
+        let (body, messages) = Self::visit(bytes, known, kind, Some(MESSAGES))?;
+        if messages.is_empty() {
+            return Err(must_be(MESSAGES, "a list of at least one message"));
+        }
+        Ok((body, messages))
+    }
+
+    /// The same for a request that has an `input` in place of `messages`.
+    pub(crate) fn read_fields(
+        bytes: &Bytes,
+        known: &'static [&'static str],
+        kind: &str,
+    ) -> Result<Self, InvalidRequest> {
+        let (body, _) = Self::visit::<IgnoredAny>(bytes, known, kind, None)?;
+        Some(body).filter(|body| !body.fields.is_empty()).ok_or_else(|| must_be("input", "given"))
+    }
+
+    fn visit<'a, M: Deserialize<'a>>(
+        bytes: &'a Bytes,
+        known: &'static [&'static str],
+        kind: &str,
+        list: Option<&'static str>,
+    ) -> Result<(Self, Vec<M>), InvalidRequest> {
         let invalid = |cause: &dyn fmt::Display| {
             InvalidRequest::new(format_args!("the body is not a JSON {kind} request: {cause}"))
         };
         let text = str::from_utf8(bytes).map_err(|error| invalid(&error))?;
         let mut json = serde_json::Deserializer::from_str(text);
-        let read = json.deserialize_map(BodyVisitor { bytes, known, messages: PhantomData });
+        let read = json.deserialize_map(BodyVisitor { bytes, known, list, messages: PhantomData });
         let (fields, messages) =
             read.and_then(|read| json.end().map(|()| read)).map_err(|error| invalid(&error))?;
-        if messages.is_empty() {
-            return Err(must_be(MESSAGES, "a list of at least one message"));
-        }
         Ok((Self { bytes: bytes.clone(), fields }, messages))
     }
 
@@ -101,6 +121,31 @@ impl JsonBody {
         crate::value::parse(&self.bytes[span], crate::value::MAX_REQUEST_VALUES).ok()
     }
 
+    /// Any field as a tree, or `null`.
+    pub(crate) fn tree(&self, name: &str) -> Value {
+        let known = |json| crate::value::parse(json, crate::value::MAX_REQUEST_VALUES).ok();
+        self.value(name).and_then(known).or_else(|| self.other_field(name)).unwrap_or_default()
+    }
+
+    /// A known field, unread.
+    pub(crate) fn raw(&self, name: &str) -> Option<&RawValue> {
+        serde_json::from_slice(self.value(name)?).ok()
+    }
+
+    /// A body of [`JsonBody::read_fields`] that starts with `first`, a key and its value, and lacks
+    /// the known fields `removed`.
+    pub(crate) fn rebuilt(&self, first: &str, removed: &[&str]) -> Bytes {
+        let mut bytes = [b"{", first.as_bytes()].concat();
+        for field in &self.fields {
+            if field.name.is_none_or(|name| !removed.contains(&name)) {
+                bytes.push(b',');
+                bytes.extend_from_slice(&self.bytes[field.key.start..field.value.end]);
+            }
+        }
+        bytes.push(b'}');
+        bytes.into()
+    }
+
     pub(crate) fn read_field<T>(
         &self,
         name: &'static str,
@@ -131,7 +176,7 @@ impl JsonBody {
 
     /// The body in pieces, with each known field of `set` replaced or added, and without `removed`.
     pub(crate) fn splice(&self, set: Vec<(&str, Value)>, removed: Option<&str>) -> Vec<Bytes> {
-        // New fields go last. The object is never empty, since it holds `messages`.
+        // New fields go last, after a comma, since the object is never empty.
         let closing_brace = self.bytes.trim_ascii_end().len() - 1;
         let edit = |(name, value): (&str, Value)| match self.field(name) {
             Some(field) => (field.value.clone(), value.to_string()),
@@ -170,6 +215,8 @@ impl JsonBody {
 struct BodyVisitor<'a, M> {
     bytes: &'a [u8],
     known: &'static [&'static str],
+    /// The key of the messages, if they are to be read in the same pass.
+    list: Option<&'static str>,
     messages: PhantomData<M>,
 }
 
@@ -183,7 +230,7 @@ impl<'de, M: Deserialize<'de>> Visitor<'de> for BodyVisitor<'de, M> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut fields: Vec<Field> = Vec::new();
         let mut messages = None;
-        let names = || [MESSAGES].iter().chain(self.known).copied();
+        let names = || self.list.iter().chain(self.known).copied();
         while let Some(raw_key) = map.next_key::<&RawValue>()? {
             let key = json::text_of(Some(raw_key)).unwrap_or_default();
             let exact = names().find(|name| key == *name);

@@ -1,8 +1,10 @@
 //! The neutral form of a request.
 
+use std::fmt::Display;
+
 use serde_json::{Number, Value};
 
-use crate::{InvalidRequest, Message, Protocol};
+use crate::{InvalidRequest, Message};
 
 /// All that a request asks of a model, besides the model's name and the output cap.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -69,8 +71,13 @@ pub struct Sampling {
 pub enum ResponseFormat {
     /// Any JSON object.
     Json,
-    /// JSON that matches this schema.
-    Schema(Value),
+    /// JSON that matches a schema.
+    Schema {
+        /// The JSON Schema.
+        schema: Value,
+        /// Whether the provider must enforce it.
+        is_strict: bool,
+    },
 }
 
 /// How much a model should reason.
@@ -97,7 +104,7 @@ impl Untranslatable {
         Self { param, what: what.to_string() }
     }
 
-    pub(crate) fn refusal_for(self, agent: Protocol) -> InvalidRequest {
+    pub(crate) fn refusal_for(self, agent: impl Display) -> InvalidRequest {
         InvalidRequest::of(
             self.param,
             format_args!("{} cannot be sent to an {agent} agent", self.what),

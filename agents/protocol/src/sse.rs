@@ -24,6 +24,11 @@ impl<'a> Event<'a> {
         Self { name: b"", data }
     }
 
+    /// Whether it is the mark with which chat, and many a service after it, ends a stream.
+    pub fn is_done(&self) -> bool {
+        self.data.trim_ascii() == b"[DONE]"
+    }
+
     /// Appends the event in wire form.
     pub fn write_to(&self, out: &mut BytesMut) {
         let mut field = |label: &[u8], value: &[u8]| {

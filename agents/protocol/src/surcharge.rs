@@ -1,19 +1,15 @@
 //! Finds the fields with which a request could cost more than its input and its cap at one price.
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use crate::hosted::hosted_tools;
 use crate::index::PieceKind;
-use crate::json_body::Few;
 use crate::value::{self, MAX_REQUEST_VALUES};
 use crate::{Index, JsonBody, json};
 
 /// Service tiers and regions that cost no more than the usual one.
 const PLAIN_TIERS: [&str; 8] =
     ["auto", "batch", "default", "flex", "global", "on_demand", "standard", "standard_only"];
-/// How the types of the tools start that a provider defines and the caller runs, for no fee.
-const CALLERS_TOOLS: [&str; 4] = ["bash_", "computer_", "memory_", "text_editor_"];
 
 /// A field that raises the cost of a call.
 #[derive(Debug, PartialEq, Eq)]
@@ -144,32 +140,9 @@ impl Surcharge {
             Some(Self { field: field.into_owned(), raises })
         });
         let audio = index.has(PieceKind::Audio).then(|| Self::of_price("input_audio"));
-        fields.chain(audio).chain(has_hosted_tool(body).then(|| Self::of_price("tools"))).collect()
+        let tools = (!hosted_tools(body).is_empty()).then(|| Self::of_price("tools"));
+        fields.chain(audio).chain(tools).collect()
     }
-}
-
-/// Whether a request defines a tool that the provider runs and bills, such as web search.
-fn has_hosted_tool(body: &JsonBody) -> bool {
-    #[derive(Deserialize)]
-    struct Tool {
-        #[serde(rename = "type")]
-        kind: Option<String>,
-        function: Option<IgnoredAny>,
-        name: Option<IgnoredAny>,
-        /// Gemini's own tools, which it finds beside a function too.
-        #[serde(alias = "googleSearch")]
-        google_search: Option<IgnoredAny>,
-    }
-
-    let is_hosted = |tool: &Tool| match tool.kind.as_deref() {
-        _ if tool.google_search.is_some() => true,
-        Some("function" | "custom") => false,
-        Some(kind) => !CALLERS_TOOLS.iter().any(|start| kind.starts_with(start)),
-        None => tool.function.is_none() && tool.name.is_none(),
-    };
-    let tools = body.value("tools");
-    let tools = tools.and_then(|tools| serde_json::from_slice::<Few<Tool>>(tools).ok());
-    tools.is_some_and(|tools| tools.0.iter().any(is_hosted))
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ pub(crate) const MAX_CREDIBLE_TOKENS: u64 = 1_000_000_000_000;
 /// Output kept for the tokenizer. A longer answer is estimated from this much of it.
 const OUTPUT_SAMPLE: usize = 16 * 1024;
 const MAX_TOOL_CALLS: usize = 128;
+const MAX_HOSTED_TOOLS: usize = 16;
 
 /// Tokens in buckets that never overlap, so that each can have its own price.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +102,7 @@ pub struct Meter {
     sample: String,
     output_bytes: u64,
     tool_calls: Vec<String>,
+    hosted_calls: Vec<(String, u64)>,
 }
 
 impl Meter {
@@ -146,7 +148,7 @@ impl Meter {
     }
 
     /// A file's bytes are not text, and count for nothing.
-    pub(crate) fn saw_part(&mut self, part: &Part) {
+    pub fn saw_part(&mut self, part: &Part) {
         if !matches!(part, Part::File(_)) {
             self.saw_output(&part.as_text());
         }
@@ -157,6 +159,29 @@ impl Meter {
         {
             self.tool_calls.push(id.to_owned());
         }
+    }
+
+    /// Replaces the count of the calls of a tool that the agent runs itself.
+    pub(crate) fn count_hosted_calls(&mut self, tool: &str, count: impl FnOnce(u64) -> u64) {
+        let has_room = self.hosted_calls.len() < MAX_HOSTED_TOOLS;
+        match self.hosted_calls.iter_mut().find(|(name, _)| name == tool) {
+            Some((_, known)) => *known = count(*known),
+            None if has_room => self.hosted_calls.push((tool.to_owned(), count(0))),
+            None => {}
+        }
+    }
+
+    /// How often the agent called each tool that it runs itself.
+    pub fn hosted_calls(&self) -> &[(String, u64)] {
+        &self.hosted_calls
+    }
+
+    /// Ends the answer of an agent that counts only input and output, if it counts at all.
+    pub fn end_with(&mut self, input: Option<u64>, output: Option<u64>) {
+        let [input, output] =
+            [input, output].map(|count| count.filter(|count| *count <= MAX_CREDIBLE_TOKENS));
+        self.report(Report { input, output, ..Report::default() });
+        self.saw_end();
     }
 
     /// The ids of the tool calls that the agent made.

@@ -1,7 +1,7 @@
 //! Reads an agent's card: how to call it, and what it can do.
 
 use serde_json::Value;
-use usher_policies::backend::AgentUrl;
+use usher_policies::backend::{A2aAgent, AgentUrl};
 use usher_protocol::a2a::Dialect;
 use usher_protocol::value::Edit;
 use usher_protocol::{DeclaredSkill, Manifest};
@@ -20,11 +20,32 @@ pub(super) struct Interface {
     /// Whether it streams.
     pub(super) streams: bool,
     pub(super) dialect: Dialect,
+    pub(super) binding: Binding,
     pub(super) tenant: Option<String>,
 }
 
-/// Where the card of the agent at `url` may be, and whether each place is the whole host's.
-pub(super) fn places(url: &AgentUrl) -> Vec<(AgentUrl, bool)> {
+/// How its methods are put in HTTP. The first is preferred.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Binding {
+    JsonRpc,
+    Rest,
+}
+
+impl Binding {
+    fn of(name: &Value) -> Option<Self> {
+        match name.as_str().map(str::to_ascii_uppercase).as_deref() {
+            None | Some("JSONRPC") => Some(Self::JsonRpc),
+            Some("HTTP+JSON" | "REST") => Some(Self::Rest),
+            Some(_) => None,
+        }
+    }
+}
+
+/// Where an agent's card may be, and whether each place is the whole host's.
+pub(super) fn places(A2aAgent { url, card_url }: &A2aAgent) -> Vec<(AgentUrl, bool)> {
+    if let Some(stated) = card_url {
+        return vec![(stated.clone(), false)];
+    }
     let path = url.expose().path();
     if path.ends_with(".json") {
         return vec![(url.clone(), false)];
@@ -34,26 +55,25 @@ pub(super) fn places(url: &AgentUrl) -> Vec<(AgentUrl, bool)> {
     own.into_iter().chain(of_host).collect()
 }
 
-/// The card's JSON-RPC interface, at its own path on the host of `url`.
+/// The card's best interface, at its own path on the host of `url`.
 pub(super) fn interface(card: &Value, url: &AgentUrl) -> Option<Interface> {
-    let is_json_rpc =
-        |name: &Value| name.as_str().is_none_or(|n| n.eq_ignore_ascii_case("jsonrpc"));
-    let new = card.each("supportedInterfaces").iter();
-    let new = new.filter(|entry| is_json_rpc(&entry["protocolBinding"])).filter_map(|entry| {
-        Some((entry, entry.text("protocolVersion").map_or(Some(Dialect::V1), Dialect::of)?))
+    let new = card.each("supportedInterfaces").iter().filter_map(|entry| {
+        let dialect = entry.text("protocolVersion").map_or(Some(Dialect::V1), Dialect::of)?;
+        Some((entry, dialect, Binding::of(&entry["protocolBinding"])?))
     });
-    let old = card.each("additionalInterfaces").iter();
-    let old = old.filter(|entry| is_json_rpc(&entry["transport"]));
-    let old = is_json_rpc(&card["preferredTransport"]).then_some(card).into_iter().chain(old);
-    let (entry, dialect) = new
-        .chain(old.map(|entry| (entry, Dialect::V03)))
-        .filter(|(entry, _)| entry.text("url").is_some())
-        .min_by_key(|(_, dialect)| *dialect != Dialect::V1)?;
+    let others = card.each("additionalInterfaces").iter().map(|entry| (entry, "transport"));
+    let old = [(card, "preferredTransport")].into_iter().chain(others);
+    let old = old.filter_map(|(entry, key)| Some((entry, Dialect::V03, Binding::of(&entry[key])?)));
+    let (entry, dialect, binding) = new
+        .chain(old)
+        .filter(|(entry, ..)| entry.text("url").is_some())
+        .min_by_key(|(_, dialect, binding)| (*binding, *dialect != Dialect::V1))?;
     let stated = url.expose().join(entry.text("url")?).ok()?;
     Some(Interface {
         endpoint: HttpTarget::new(url.with_path(stated.path())),
         streams: card["capabilities"]["streaming"] == true,
         dialect,
+        binding,
         tenant: entry.text("tenant").map(str::to_owned),
     })
 }

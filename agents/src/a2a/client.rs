@@ -1,19 +1,19 @@
-//! The JSON-RPC requests of an A2A agent.
+//! An A2A agent's requests, in either binding.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue, header};
 use serde_json::{Value, json};
-use usher_protocol::a2a::{Dialect, Method, Task, TaskState};
+use usher_protocol::a2a::{Dialect, Method, Task, TaskState, rest};
 use usher_protocol::buffer::Buffer;
 use usher_protocol::sse::Parser;
 use usher_protocol::value::{self, Edit, MAX_ANSWER_VALUES};
-use usher_protocol::{AgentError, Culprit, Manifest, Protocol};
+use usher_protocol::{AgentError, Culprit, Manifest, Protocol, Wait};
 
-use super::card::Interface;
+use super::card::{Binding, Interface};
 use super::{A2aBackend, card};
-use crate::http::{CallOptions, Connection, HttpResponse, HttpTarget};
+use crate::http::{CallOptions, Connection, HttpResponse};
 
 impl A2aBackend {
     /// How to call it. The card is fetched if it never has been.
@@ -43,7 +43,7 @@ impl A2aBackend {
             },
             false => None,
         };
-        Ok(card::manifest(&extended.map(|(card, _)| card).unwrap_or(card)))
+        Ok(card::manifest(&extended.unwrap_or(card)))
     }
 
     async fn fetch_card(
@@ -52,29 +52,28 @@ impl A2aBackend {
     ) -> Result<(Value, Arc<Interface>), AgentError> {
         let no_card = |cause: &str| AgentError::Unreachable(format!("its A2A card {cause}"));
         let mut cause = String::new();
-        for (url, is_hosts) in card::places(&self.url) {
-            let endpoint = HttpTarget::new(url);
-            let connection = options.connect(&endpoint).await?;
-            let fetch = async {
-                let response = connection.get(self.credentials.headers(&HeaderMap::new())).await?;
-                Ok((response.status(), response.collect(options.buffer()).await?))
-            };
-            let (status, body) = fetch.await.map_err(|error| match error {
-                AgentError::Unreachable(_) => error,
+        for (url, is_hosts) in card::places(&self.config) {
+            let fetched = options.fetch(&url, (&self.config.url, &self.credentials)).await;
+            let (status, body) = fetched.map_err(|error| match error {
+                AgentError::Unreachable(_) | AgentError::TimedOut(Wait::Connect, _) => error,
                 _ => no_card("did not arrive"),
             })?;
             let card = value::parse(&body, MAX_ANSWER_VALUES)
                 .ok()
                 .filter(|card| card.is_object() && status.is_success());
-            let found = card.as_ref().map(|card| card::interface(card, &self.url));
+            let found = card.as_ref().map(|card| card::interface(card, &self.config.url));
             let problem = match (card, found.flatten()) {
                 // The host's card may be another agent's.
-                (Some(card), Some(found)) if !is_hosts || found.endpoint.url().is_at(&self.url) => {
+                (Some(card), Some(found))
+                    if !is_hosts || found.endpoint.url().is_at(&self.config.url) =>
+                {
                     let found = Arc::new(found);
                     *self.interface.lock() = Some(Arc::clone(&found));
                     return Ok((card, found));
                 }
-                (Some(_), _) => "offers no JSON-RPC interface of version 1.0 or 0.3".to_owned(),
+                (Some(_), _) => {
+                    "offers no JSON-RPC or HTTP+JSON interface of version 1.0 or 0.3".to_owned()
+                }
                 _ if status.is_success() => "is not a JSON object".to_owned(),
                 _ => format!("was answered with status {}", status.as_u16()),
             };
@@ -88,21 +87,22 @@ impl A2aBackend {
     /// Sends a message. `params` are in the shape of 1.0, and the whole answer must fit in `buffer`.
     pub(super) async fn send<'a>(
         &'a self,
-        interface: &Interface,
+        interface: &'a Interface,
         connection: Connection<'a>,
         headers: HeaderMap,
         method: Method,
         mut params: Value,
         buffer: Buffer,
     ) -> Result<Updates<'a>, AgentError> {
-        interface.dialect.write_send(&mut params);
+        if interface.binding == Binding::JsonRpc {
+            interface.dialect.write_send(&mut params);
+        }
         let response = post(interface, connection, headers, method, params).await?;
-        let mut updates =
-            Updates { agent: self, dialect: interface.dialect, source: None, ready: [].into() };
+        let mut updates = Updates { agent: self, interface, source: None, ready: [].into() };
         if response.status().is_success() && response.has_content_type("text/event-stream") {
             updates.source = Some((response, Parser::new(buffer.limit() as usize), buffer, 0));
         } else {
-            updates.ready.push_back(Ok(self.whole_result(response, buffer).await?));
+            updates.ready.push_back(Ok(self.whole_result(interface, response, buffer).await?));
         }
         Ok(updates)
     }
@@ -114,8 +114,18 @@ impl A2aBackend {
         method: Method,
         id: &str,
     ) -> Result<Task, AgentError> {
-        let (task, dialect) = self.request(options.briefly(), method, json!({"id": id})).await?;
-        let task = Some(Task(dialect.read_task(task))).filter(|task| task.id().is_some());
+        let interface = self.interface(options).await?;
+        let found = self.request(options.briefly(), method, json!({"id": id})).await;
+        let task = match (found, interface.binding) {
+            (Ok(task), Binding::JsonRpc) => interface.dialect.read_task(task),
+            (Err(AgentError::Refused(refusal)), Binding::Rest) => {
+                let about_task = rest::read_task_error(refusal.status.as_u16(), &refusal.body);
+                return Err(about_task
+                    .map_or(AgentError::Refused(refusal), |own| AgentError::Rpc(own.into())));
+            }
+            (found, _) => found?,
+        };
+        let task = Some(Task(task)).filter(|task| task.id().is_some());
         task.ok_or_else(|| AgentError::Unusable("it is not an A2A task".to_owned()))
     }
 
@@ -124,29 +134,38 @@ impl A2aBackend {
         options: CallOptions<'_>,
         method: Method,
         params: Value,
-    ) -> Result<(Value, Dialect), AgentError> {
+    ) -> Result<Value, AgentError> {
         let interface = self.interface(options).await?;
         let connection = options.connect(&interface.endpoint).await?;
         let headers = self.credentials.headers(&HeaderMap::new());
         let response = post(&interface, connection, headers, method, params).await?;
-        Ok((self.whole_result(response, options.buffer()).await?, interface.dialect))
+        self.whole_result(&interface, response, options.buffer()).await
     }
 
     async fn whole_result(
         &self,
+        interface: &Interface,
         response: HttpResponse<'_>,
         buffer: Buffer,
     ) -> Result<Value, AgentError> {
         if !response.status().is_success() {
             return Err(response.refusal(&self.credentials.secrets, buffer).await.0);
         }
-        self.result(&response.collect(buffer).await?)
+        self.result(interface, &response.collect(buffer).await?)
     }
 
-    fn result(&self, response: &[u8]) -> Result<Value, AgentError> {
+    fn result(&self, interface: &Interface, response: &[u8]) -> Result<Value, AgentError> {
         let mut response = value::parse(response, MAX_ANSWER_VALUES)
             .map_err(|cause| AgentError::Unusable(cause.to_string()))?;
-        match (response.remove("result"), serde_json::from_value(response.remove("error"))) {
+        let error = response.remove("error");
+        let result = match (interface.binding, error.text("message").or(error.as_str())) {
+            (Binding::JsonRpc, _) => response.remove("result"),
+            (Binding::Rest, None) => rest::read_result(interface.dialect, response),
+            (Binding::Rest, Some(message)) => {
+                return Err(self.credentials.secrets.reported(message));
+            }
+        };
+        match (result, serde_json::from_value(error)) {
             (_, Ok(error)) => Err(self.credentials.secrets.rpc_error(&error)),
             (result @ Value::Object(_), _) if tells_of_failure(&result) => Ok(self
                 .credentials
@@ -155,7 +174,7 @@ impl A2aBackend {
                 .parse()
                 .unwrap_or_default()),
             (result @ Value::Object(_), _) => Ok(result),
-            _ => Err(AgentError::Unusable("it is not a JSON-RPC response".to_owned())),
+            _ => Err(AgentError::Unusable("it is not an A2A response".to_owned())),
         }
     }
 }
@@ -184,6 +203,13 @@ async fn post<'a>(
     let accepted = if method == Method::Stream { "text/event-stream" } else { "application/json" };
     headers.insert(header::ACCEPT, HeaderValue::from_static(accepted));
     params.set("tenant", interface.tenant.as_deref());
+    if interface.binding == Binding::Rest {
+        let (ending, body) = rest::write_request(interface.dialect, method, params);
+        let path = interface.endpoint.path_ending_in(&ending, &[]);
+        let verb = if body.is_some() { http::Method::POST } else { http::Method::GET };
+        let body = Vec::from_iter(body.map(|body| body.to_string().into()));
+        return connection.send(&verb, &path, headers, &body).await;
+    }
     let method = method.name(interface.dialect);
     let body = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
     connection.post(headers, &[body.to_string().into()]).await
@@ -192,7 +218,7 @@ async fn post<'a>(
 /// The answer to a message: one update, or a stream of them.
 pub(super) struct Updates<'a> {
     agent: &'a A2aBackend,
-    dialect: Dialect,
+    interface: &'a Interface,
     /// A stream, and how much of it has been read. All of that counts, since the task keeps it.
     source: Option<(HttpResponse<'a>, Parser, Buffer, u64)>,
     ready: VecDeque<Result<Value, AgentError>>,
@@ -203,7 +229,10 @@ impl Updates<'_> {
     pub(super) async fn next(&mut self) -> Result<Option<Value>, AgentError> {
         loop {
             if let Some(result) = self.ready.pop_front() {
-                return Ok(Some(self.dialect.read_update(result?)));
+                return Ok(Some(match self.interface.binding {
+                    Binding::JsonRpc => self.interface.dialect.read_update(result?),
+                    Binding::Rest => result?,
+                }));
             }
             let Some((response, parser, buffer, read)) = &mut self.source else { return Ok(None) };
             let Some(bytes) = response.chunk().await? else { return Ok(None) };
@@ -212,7 +241,7 @@ impl Updates<'_> {
             buffer.count(*read).map_err(|overflow| unusable(&overflow))?;
             let pushed = parser.push(&bytes, |event| {
                 if !event.data.trim_ascii().is_empty() {
-                    self.ready.push_back(self.agent.result(event.data));
+                    self.ready.push_back(self.agent.result(self.interface, event.data));
                 }
             });
             pushed.map_err(|too_large| unusable(&too_large))?;

@@ -1,4 +1,4 @@
-//! Agents that speak A2A 1.0 or 0.3, over JSON-RPC.
+//! Agents that speak A2A 1.0 or 0.3, over JSON-RPC or HTTP+JSON.
 
 mod call;
 mod card;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use usher_policies::backend::{AgentCredentials, AgentUrl};
+use usher_policies::backend::{A2aAgent, AgentCredentials};
 use usher_protocol::a2a::{Method, Task};
 use usher_protocol::{AgentError, InvalidRequest, Manifest, Request};
 
@@ -19,15 +19,15 @@ use crate::http::CallOptions;
 use crate::{Backend, Call, CallError, Preparation, Response};
 
 pub(crate) struct A2aBackend {
-    url: AgentUrl,
+    config: A2aAgent,
     credentials: Arc<AgentCredentials>,
     /// What its card last said of how to call it.
     interface: Mutex<Option<Arc<Interface>>>,
 }
 
 impl A2aBackend {
-    pub(crate) fn new(url: &AgentUrl, credentials: Arc<AgentCredentials>) -> Self {
-        Self { url: url.clone(), credentials, interface: Mutex::default() }
+    pub(crate) fn new(config: &A2aAgent, credentials: Arc<AgentCredentials>) -> Self {
+        Self { config: config.clone(), credentials, interface: Mutex::default() }
     }
 }
 

@@ -21,7 +21,8 @@ const MAX_IDLE: usize = 1024;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Destination {
     pub(super) address: SocketAddr,
-    pub(super) tls_name: Option<String>,
+    /// Set with TLS. The address may be a proxy's, and so says nothing of the port.
+    pub(super) tls_authority: Option<String>,
     /// Agents that trust differently must not.
     pub(super) certificates: Option<u64>,
 }

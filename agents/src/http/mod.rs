@@ -1,22 +1,29 @@
 //! HTTP to agents, on pooled connections, with every wait bounded.
 
 mod client;
+mod connection;
+mod http2;
 mod idle;
+mod proxy;
 mod response;
 mod target;
 mod tls_fault;
 
 use std::time::Duration;
 
+use bytes::Bytes;
 pub(crate) use client::POOL_IDLE_TIME;
-pub use client::{Client, Connection, NoTrustRoots};
+pub use client::{Client, NoTrustRoots};
+pub use connection::Connection;
+use http::header::USER_AGENT;
+use http::{HeaderMap, HeaderValue, StatusCode};
 pub use response::HttpResponse;
 pub(crate) use response::RETRY_HEADERS;
 pub use target::HttpTarget;
 pub(crate) use tls_fault::certificate_fault;
 use tokio::time::Instant;
-use usher_policies::backend::Timeouts;
 use usher_policies::backend::tls::ClientTls;
+use usher_policies::backend::{AgentCredentials, AgentUrl, Timeouts};
 use usher_protocol::buffer::{Buffer, BufferLimits, BufferPool};
 use usher_protocol::{AgentError, Wait};
 
@@ -56,6 +63,21 @@ impl<'a> CallOptions<'a> {
     /// Takes a pooled connection to `endpoint`, or opens one.
     pub async fn connect(self, endpoint: &'a HttpTarget) -> Result<Connection<'a>, AgentError> {
         self.client.connect_with(endpoint, self.tls, self.timeouts).await
+    }
+
+    /// Gets a document of an agent's. It is sent `credentials` only if they are meant for its host.
+    pub(crate) async fn fetch(
+        self,
+        url: &AgentUrl,
+        (home, credentials): (&AgentUrl, &AgentCredentials),
+    ) -> Result<(StatusCode, Bytes), AgentError> {
+        let target = HttpTarget::new(url.clone());
+        let headers = match url.has_origin_of(home) {
+            true => credentials.headers(&HeaderMap::new()),
+            false => HeaderMap::from_iter([(USER_AGENT, HeaderValue::from_static("usher"))]),
+        };
+        let response = self.connect(&target).await?.get(headers).await?;
+        Ok((response.status(), response.collect(self.buffer()).await?))
     }
 
     /// Room for one answer.

@@ -9,12 +9,14 @@ use flate2::write::MultiGzDecoder;
 use futures_util::FutureExt;
 use http::{HeaderName, HeaderValue, StatusCode, header};
 use pingora_core::protocols::http::v1::client::HttpSession;
+use pingora_http::ResponseHeader;
 use tokio::time::{Instant, timeout, timeout_at};
 use usher_policies::backend::Timeouts;
 use usher_protocol::buffer::Buffer;
-use usher_protocol::{AgentError, Refusal, SHOULD_RETRY, Secrets, as_error_object};
+use usher_protocol::{AgentError, Refusal, SHOULD_RETRY, Secrets, Wait, as_error_object};
 
-use super::client::Lease;
+use super::connection::Lease;
+use super::http2::Http2Stream;
 use crate::http::next_timeout;
 
 /// Deflate expands a thousandfold at most, so one step of this size yields about a megabyte.
@@ -27,12 +29,36 @@ pub(crate) const RETRY_HEADERS: [&str; 3] = ["retry-after", "retry-after-ms", SH
 
 /// An answer whose head has arrived.
 pub struct HttpResponse<'a> {
-    session: Box<HttpSession>,
-    lease: Lease<'a>,
+    session: Session<'a>,
+    /// Whether it answers a `HEAD`, and so has no body whatever its headers say.
+    is_only_head: bool,
     timeouts: Timeouts,
     started: Instant,
     body_started: bool,
+    /// Whether the body so far holds none of the answer.
+    lacks_content: bool,
     gzip: Option<Box<Gzip>>,
+}
+
+pub(super) enum Session<'a> {
+    Http1(Box<HttpSession>, Lease<'a>),
+    Http2(Box<Http2Stream>),
+}
+
+impl Session<'_> {
+    fn head(&self) -> Option<&ResponseHeader> {
+        match self {
+            Self::Http1(session, _) => session.resp_header(),
+            Self::Http2(stream) => stream.session.response_header(),
+        }
+    }
+
+    async fn read_body(&mut self) -> pingora_core::Result<Option<Bytes>> {
+        match self {
+            Self::Http1(session, _) => session.read_body_bytes().await,
+            Self::Http2(stream) => stream.session.read_response_body().await,
+        }
+    }
 }
 
 /// One decoder for the whole body, for an agent that compresses though it was asked not to.
@@ -43,13 +69,20 @@ struct Gzip {
 
 impl<'a> HttpResponse<'a> {
     pub(super) fn new(
-        session: Box<HttpSession>,
-        lease: Lease<'a>,
+        session: Session<'a>,
+        is_only_head: bool,
         timeouts: Timeouts,
         started: Instant,
     ) -> Result<Self, AgentError> {
-        let mut response =
-            Self { session, lease, timeouts, started, body_started: false, gzip: None };
+        let mut response = Self {
+            session,
+            is_only_head,
+            timeouts,
+            started,
+            body_started: false,
+            lacks_content: false,
+            gzip: None,
+        };
         let encoding = response.header(&header::CONTENT_ENCODING).map(HeaderValue::as_bytes);
         match encoding.unwrap_or_default().to_ascii_lowercase().as_slice() {
             b"" | b"identity" => {}
@@ -64,19 +97,29 @@ impl<'a> HttpResponse<'a> {
 
     /// The answer's status.
     pub fn status(&self) -> StatusCode {
-        self.session.get_status().unwrap_or(StatusCode::BAD_GATEWAY)
+        self.session.head().map_or(StatusCode::BAD_GATEWAY, |head| head.status)
     }
 
     /// One of the answer's headers.
     pub fn header(&self, name: &HeaderName) -> Option<&HeaderValue> {
-        self.session.resp_header()?.headers.get(name)
+        self.session.head()?.headers.get(name)
     }
 
     /// Whether the content type is `essence`, whatever its parameters.
     pub fn has_content_type(&self, essence: &str) -> bool {
+        self.content_type().eq_ignore_ascii_case(essence)
+    }
+
+    /// The content type without its parameters, or nothing.
+    pub(crate) fn content_type(&self) -> &str {
         let value = self.header(&header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        let found = value.and_then(|value| value.split(';').next());
-        found.is_some_and(|found| found.trim().eq_ignore_ascii_case(essence))
+        value.and_then(|value| value.split(';').next()).unwrap_or_default().trim()
+    }
+
+    /// An agent may open its stream at once and then think for long. Until there is content, a silence
+    /// may last as long as the wait for the first byte.
+    pub(crate) fn set_has_content(&mut self, has_content: bool) {
+        self.lacks_content = !has_content;
     }
 
     /// The next piece of the decoded body, or `None` at its end.
@@ -103,10 +146,15 @@ impl<'a> HttpResponse<'a> {
 
     async fn raw_chunk(&mut self) -> Result<Option<Bytes>, AgentError> {
         let now = Instant::now();
+        if self.is_only_head {
+            return Ok(None);
+        }
+        let idle = if self.lacks_content { self.timeouts.first_byte } else { self.timeouts.idle };
         let (deadline, wait, allowed) =
-            next_timeout(self.timeouts, self.started, self.body_started);
+            next_timeout(Timeouts { idle, ..self.timeouts }, self.started, self.body_started);
+        let wait = if wait == Wait::Idle && self.lacks_content { Wait::FirstByte } else { wait };
         self.body_started = true;
-        match timeout_at(deadline, self.session.read_body_bytes()).await {
+        match timeout_at(deadline, self.session.read_body()).await {
             // An agent that never pauses would never let the timer fire.
             Ok(read) if now < deadline => read.map_err(|_| AgentError::Cut),
             _ => Err(AgentError::TimedOut(wait, allowed)),
@@ -118,7 +166,9 @@ impl<'a> HttpResponse<'a> {
         while let Some(piece) = self.chunk().await? {
             buffer.push(piece).map_err(|overflow| AgentError::Unusable(overflow.to_string()))?;
         }
-        self.lease.release(self.session).await;
+        if let (Session::Http1(session, lease), false) = (self.session, self.is_only_head) {
+            lease.release(session).await;
+        }
         Ok(buffer.finish())
     }
 
@@ -137,7 +187,7 @@ impl<'a> HttpResponse<'a> {
     /// Frees the connection for another call, if the rest of the body comes soon. No caller waits
     /// for that.
     pub(crate) fn recycle(self) {
-        let Self { mut session, lease, .. } = self;
+        let Session::Http1(mut session, lease) = self.session else { return };
         let idle = Arc::clone(lease.idle);
         let mut draining = Box::pin(async move {
             for _ in 0..MAX_TRAILING_PIECES {

@@ -6,22 +6,25 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use url::{Host, Position};
+use url::{Host, Position, Url};
 use usher_policies::backend::AgentUrl;
+
+use super::proxy::Proxy;
 
 const ADDRESS_LIFETIME: Duration = Duration::from_secs(30);
 
-/// A URL, and the addresses that its host last had.
+/// A URL, and the addresses that its host, or its proxy, last had.
 #[derive(Debug)]
 pub struct HttpTarget {
     url: AgentUrl,
+    proxy: Option<Proxy>,
     resolved: Mutex<Option<(Instant, Arc<[SocketAddr]>)>>,
 }
 
 impl HttpTarget {
     /// A target whose host is looked up on first use.
     pub fn new(url: AgentUrl) -> Self {
-        Self { url, resolved: Mutex::new(None) }
+        Self { proxy: Proxy::for_url(&url), url, resolved: Mutex::new(None) }
     }
 
     /// Where it is.
@@ -38,16 +41,26 @@ impl HttpTarget {
         &self.url.expose()[Position::BeforePath..Position::AfterQuery]
     }
 
-    /// The name that a TLS certificate must bear, if TLS is used.
-    pub(super) fn tls_name(&self) -> Option<String> {
-        (self.url.expose().scheme() == "https").then(|| self.host())
+    /// Its path with `ending` after it, and its query with more `name=value` pairs. Both are encoded.
+    pub(crate) fn path_ending_in(&self, ending: &str, pairs: &[String]) -> String {
+        let url = self.url.expose();
+        let query: Vec<&str> =
+            url.query().into_iter().chain(pairs.iter().map(String::as_str)).collect();
+        let mark = if query.is_empty() { "" } else { "?" };
+        format!("{}{ending}{mark}{}", url.path().trim_end_matches('/'), query.join("&"))
     }
 
-    fn host(&self) -> String {
-        match self.url.expose().host() {
-            Some(Host::Ipv6(address)) => address.to_string(),
-            _ => self.url.expose().host_str().unwrap_or_default().to_owned(),
-        }
+    /// The name that a TLS certificate must bear, if TLS is used.
+    pub(super) fn tls_name(&self) -> Option<String> {
+        self.has_tls().then(|| host_of(self.url.expose()))
+    }
+
+    pub(super) fn has_tls(&self) -> bool {
+        self.url.expose().scheme() == "https"
+    }
+
+    pub(super) fn proxy(&self) -> Option<&Proxy> {
+        self.proxy.as_ref()
     }
 
     /// The address that last worked, unless it is time to look the name up again.
@@ -72,8 +85,9 @@ impl HttpTarget {
                 None => None,
             }
         };
-        let port = self.url.expose().port_or_known_default().unwrap_or(80);
-        match tokio::net::lookup_host((self.host(), port)).await {
+        let next_hop = self.proxy.as_ref().map_or(self.url.expose(), Proxy::url);
+        let port = next_hop.port_or_known_default().unwrap_or(80);
+        match tokio::net::lookup_host((host_of(next_hop), port)).await {
             Ok(found) => {
                 let mut found: Vec<SocketAddr> = found.collect();
                 let working = known.as_ref().and_then(|known| known.first());
@@ -91,6 +105,13 @@ impl HttpTarget {
         if let Some((_, addresses)) = &mut *self.resolved.lock() {
             Arc::make_mut(addresses).sort_by_key(|other| *other != address);
         }
+    }
+}
+
+fn host_of(url: &Url) -> String {
+    match url.host() {
+        Some(Host::Ipv6(address)) => address.to_string(),
+        _ => url.host_str().unwrap_or_default().to_owned(),
     }
 }
 

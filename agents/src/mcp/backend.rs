@@ -11,13 +11,14 @@ use async_trait::async_trait;
 use semver::Version;
 use tokio::time::timeout;
 use usher_policies::backend::{AgentCredentials, McpServer, McpTransport, SessionScope};
-use usher_protocol::{AgentError, InvalidRequest, Manifest, Request, Wait};
+use usher_protocol::{AgentError, InvalidRequest, Manifest, Protocol, Request, Wait};
 
 use super::http::ClientCache;
 use super::sessions::{self, Reservation, SessionLimits, Sessions, Slot};
-use super::{Session, lists};
+use super::{Session, lists, repair};
 use crate::http::CallOptions;
-use crate::{Backend, Call, CallError, Preparation, Response, SessionOwner};
+use crate::left_out::LeftOut;
+use crate::{Backend, Call, CallError, Preparation, Response, SessionOwner, tool_call};
 
 const SHORTEST_REST: Duration = Duration::from_millis(500);
 const LONGEST_REST: Duration = Duration::from_secs(30);
@@ -36,6 +37,7 @@ pub(crate) struct McpBackend {
     is_legacy: AtomicBool,
     /// Set when its lists may have changed.
     pub(super) is_stale: Arc<AtomicBool>,
+    left_out: LeftOut,
     /// When Usher's own session was last opened, and how long after that it is not opened unasked.
     last_start: parking_lot::Mutex<Option<(Instant, Duration)>>,
 }
@@ -66,6 +68,7 @@ impl McpBackend {
             sessions: Sessions::new(limits),
             is_legacy: false.into(),
             is_stale: Arc::default(),
+            left_out: LeftOut::default(),
             last_start: parking_lot::Mutex::default(),
         }
     }
@@ -163,7 +166,7 @@ impl Backend for McpBackend {
         request: &'a Request,
         preparation: &Preparation<'_>,
     ) -> Result<Cow<'a, Request>, InvalidRequest> {
-        super::prepare::prepare(request, preparation).map(Cow::Owned)
+        tool_call::prepare(request, Protocol::Mcp, preparation).map(Cow::Owned)
     }
 
     async fn call(&self, call: &mut Call<'_>) -> Result<Response, CallError> {
@@ -182,7 +185,10 @@ impl Backend for McpBackend {
         if manifest.as_ref().is_err_and(|error| !is_busy(error)) {
             session.retire();
         }
-        manifest.map(Some)
+        let mut manifest = manifest?;
+        self.left_out.warn(&repair::repair(&mut manifest));
+        manifest.skills = lists::skills(&manifest.tools);
+        Ok(Some(manifest))
     }
 
     /// Whether the server said that its lists changed, or went away.

@@ -2,12 +2,13 @@
 
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
-use usher_protocol::mcp::{CLIENT_CAPABILITIES, check_result, read_result};
+use usher_protocol::mcp::CLIENT_CAPABILITIES;
 use usher_protocol::value::Edit;
-use usher_protocol::{AgentError, AnswerState, McpCall, Wire};
+use usher_protocol::{AgentError, McpCall, Wire};
 
 use super::request::PendingRequest;
 use super::{ServerMessage, Session};
+use crate::tool_call::respond;
 use crate::{Call, CallError, Frame, Question, Response};
 
 /// How often a server may ask for more input within one call.
@@ -89,18 +90,4 @@ async fn ask(request: Value, call: &Call<'_>) -> Result<Value, CallError> {
     call.frames.send(Frame::Question(Question { request, answer })).await?;
     let unanswered = "it needs input that this caller did not give";
     answered.try_recv().map_err(|_| AgentError::Reported(unanswered.to_owned()).into())
-}
-
-async fn respond(result: Value, call: &mut Call<'_>) -> Result<Response, CallError> {
-    let answer = read_result(&result, call.meter);
-    if call.is_native() {
-        return Ok(Response::Decoded(answer, Some(result)));
-    }
-    check_result(&result)?;
-    if call.original.stream && answer.state != AnswerState::Failed {
-        for delta in answer.deltas() {
-            call.frames.send(Frame::Delta(delta)).await?;
-        }
-    }
-    Ok(answer.into())
 }

@@ -36,7 +36,7 @@ const MAX_POSTS: usize = 10_000;
 pub(super) struct ClientCache(Mutex<Option<(Duration, reqwest::Client)>>);
 
 impl ClientCache {
-    fn get(
+    pub(super) fn get(
         &self,
         credentials: &AgentCredentials,
         options: CallOptions<'_>,
@@ -71,10 +71,12 @@ fn new_client(
     headers.remove(header::CONTENT_TYPE);
     let mut builder = reqwest::Client::builder();
     if let Some(tls) = options.tls {
-        builder = builder.tls_backend_preconfigured(tls.config().map_err(AgentError::Unreachable)?);
+        let mut config = tls.config().map_err(AgentError::Unreachable)?;
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        builder = builder.tls_backend_preconfigured(config);
     }
     builder
-        .no_proxy()
+        .proxy(reqwest::Proxy::custom(usher_proxy::proxy_for))
         .default_headers(headers)
         .connect_timeout(options.timeouts.connect)
         .pool_idle_timeout(POOL_IDLE_TIME)
@@ -102,12 +104,19 @@ pub(super) fn carry(error: AgentError) -> Error {
     Error::Io(io::Error::other(error))
 }
 
+/// Only a handshake's status comes this way, so no call was sent.
+fn refused(status: u16) -> AgentError {
+    AgentError::Unreachable(format!("it answered with status {status}"))
+}
+
+/// Whether a handshake failed as it would at a server of HTTP+SSE.
+pub(super) fn may_be_older_transport(error: &AgentError) -> bool {
+    [400, 404, 405].map(refused).iter().any(|refusal| refusal.to_string() == error.to_string())
+}
+
 /// Callers read this, so it names the kind of failure and leaves out the address.
 pub(super) fn error(error: DynamicTransportError) -> AgentError {
     let unreachable = |cause: &str| AgentError::Unreachable(cause.to_owned());
-    // Only a handshake's status comes this way, so no call was sent.
-    let refused =
-        |status: u16| AgentError::Unreachable(format!("it answered with status {status}"));
     let Ok(error) = error.error.downcast::<Error>() else {
         return unreachable("its process has ended");
     };

@@ -17,6 +17,7 @@ const MAX_PAGES: usize = 200;
 const MAX_ITEMS: usize = 10_000;
 const MAX_LIST_BYTES: usize = 32 << 20;
 
+/// Its `skills` are left to [`skills`], since some tools may yet be dropped.
 pub(super) async fn read(
     session: &Session,
     allowed: &Patterns,
@@ -41,12 +42,10 @@ pub(super) async fn read(
     };
     let mut tools = list("tools", "tools/list", "tools", "name").await?;
     tools.retain(|tool| tool.text("name").is_some_and(|name| allowed.allows(name)));
-    let skill =
-        |tool: &Value| Some(DeclaredSkill::new(tool.text("name")?, tool.text("description"), []));
     Ok(Manifest {
         version: session.version(),
         asks_in_mid_call: !session.is_modern(),
-        skills: tools.iter().filter_map(skill).collect(),
+        skills: Vec::new(),
         instructions: server.and_then(|server| server.instructions.clone()),
         tools,
         prompts: list("prompts", "prompts/list", "prompts", "name").await?,
@@ -59,6 +58,12 @@ pub(super) async fn read(
         )
         .await?,
     })
+}
+
+pub(super) fn skills(tools: &[Value]) -> Vec<DeclaredSkill> {
+    let skill =
+        |tool: &Value| Some(DeclaredSkill::new(tool.text("name")?, tool.text("description"), []));
+    tools.iter().filter_map(skill).collect()
 }
 
 /// The items under `key`, each `id` once. A list that never ends is cut where it repeats itself.

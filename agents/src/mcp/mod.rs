@@ -1,14 +1,16 @@
-//! MCP servers, called through rmcp: over streamable HTTP, or as child processes.
+//! MCP servers, called through rmcp: over streamable HTTP or HTTP+SSE, or as child processes.
 
 mod backend;
 mod call;
 mod http;
 mod lists;
 mod post;
-mod prepare;
+mod process_group;
+mod repair;
 mod request;
 mod session;
 mod sessions;
+mod sse;
 mod tap;
 
 pub(crate) use self::backend::McpBackend;

@@ -12,6 +12,8 @@ use http::{HeaderMap, HeaderName, StatusCode, header};
 use reqwest::{RequestBuilder, Response};
 use rmcp::model::{ErrorData, JsonRpcMessage, RequestId, ServerJsonRpcMessage};
 use rmcp::transport::streamable_http_client::{SseError, StreamableHttpPostResponse as Posted};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use sse_stream::{Sse, SseStream};
 use usher_policies::backend::AgentCredentials;
@@ -20,7 +22,7 @@ use usher_protocol::{AgentError, Refusal, as_error_object};
 
 use super::ServerMessage;
 use super::http::{Error, carry};
-use super::tap::Tap;
+use super::tap::{Tap, WRONG_ID, is_same_id, wrong_id_error};
 use crate::Notice;
 use crate::http::RETRY_HEADERS;
 
@@ -54,8 +56,10 @@ impl Post<'_> {
         let kind = response.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         let kind = kind.unwrap_or_default().trim().to_ascii_lowercase();
         match response.status() {
-            StatusCode::ACCEPTED | StatusCode::NO_CONTENT => Ok(Posted::Accepted),
-            status if !status.is_success() => self.read_refusal(response).await,
+            StatusCode::ACCEPTED | StatusCode::NO_CONTENT => Err(carry(AgentError::Unusable(
+                "it accepted the call, and sent no result".to_owned(),
+            ))),
+            status if !status.is_success() => self.explain_refusal(response).await,
             _ if kind.starts_with("text/event-stream") => {
                 Ok(Posted::Sse(self.read_events(response), None))
             }
@@ -81,18 +85,17 @@ impl Post<'_> {
                 Err(Error::SessionExpired)
             }
             Ok(JsonRpcMessage::Error(sent)) => Ok(self.answer_with(sent.error)),
-            Ok(message) => Ok(Posted::Json(message, None)),
+            Ok(JsonRpcMessage::Response(sent)) if is_same_id(&sent.id, &self.id) => {
+                Ok(Posted::Json(ServerJsonRpcMessage::response(sent.result, self.id), None))
+            }
+            Ok(_) => Err(unusable(WRONG_ID.to_owned())),
             Err(_) => Err(unusable("it is not MCP".to_owned())),
         }
     }
 
-    async fn read_refusal(self, response: Response) -> Result<Posted, Error> {
+    async fn explain_refusal(self, response: Response) -> Result<Posted, Error> {
         let status = response.status();
-        let advice =
-            |name| Some((HeaderName::from_static(name), response.headers().get(name)?.clone()));
-        let retry_headers = RETRY_HEADERS.into_iter().filter_map(advice).collect();
-        // The status is the answer; a body that fails to arrive only makes it less clear.
-        let body = read_start(response, MAX_ERROR_BYTES).await.unwrap_or_default();
+        let (refusal, body) = read_refusal(response, self.credentials).await;
         let text = String::from_utf8_lossy(&body);
         let sent = match serde_json::from_slice::<ServerJsonRpcMessage>(&body) {
             Ok(JsonRpcMessage::Error(sent)) => Some(sent),
@@ -113,8 +116,7 @@ impl Post<'_> {
         if let Some(sent) = sent.filter(|sent| is_protocol_error(status, &sent.error)) {
             return Ok(self.answer_with(sent.error));
         }
-        let body = as_error_object(self.credentials.secrets.blank_out(&text)).into();
-        Err(carry(AgentError::Refused(Box::new(Refusal { status, retry_headers, body }))))
+        Err(carry(refusal))
     }
 
     /// An error in the reply to this request is its answer, whatever id the server gave it.
@@ -123,7 +125,7 @@ impl Post<'_> {
     }
 
     fn read_events(self, response: Response) -> BoxStream<'static, Result<Sse, SseError>> {
-        let Self { tap, max_bytes, .. } = self;
+        let Self { id, tap, max_bytes, .. } = self;
         let bytes_since_event = Arc::new(AtomicUsize::new(0));
         let start = (response, Arc::clone(&bytes_since_event));
         let pieces = stream::try_unfold(start, move |(mut response, count)| async move {
@@ -140,8 +142,24 @@ impl Post<'_> {
             bytes_since_event.store(0, Relaxed);
             pass_on_log(event, &tap);
         });
-        events.boxed()
+        events.map(move |event| event.map(|event| with_own_id(event, &id))).boxed()
     }
+}
+
+/// Reads a reply with an error status. Also returns its body as it came.
+pub(super) async fn read_refusal(
+    response: Response,
+    credentials: &AgentCredentials,
+) -> (AgentError, Vec<u8>) {
+    let status = response.status();
+    let advice =
+        |name| Some((HeaderName::from_static(name), response.headers().get(name)?.clone()));
+    let retry_headers = RETRY_HEADERS.into_iter().filter_map(advice).collect();
+    // The status is the answer; a body that fails to arrive only makes it less clear.
+    let sent = read_start(response, MAX_ERROR_BYTES).await.unwrap_or_default();
+    let body =
+        as_error_object(credentials.secrets.blank_out(&String::from_utf8_lossy(&sent))).into();
+    (AgentError::Refused(Box::new(Refusal { status, retry_headers, body })), sent)
 }
 
 /// The body, or else a start of it that is longer than `max_bytes`.
@@ -178,6 +196,22 @@ fn says_session_is_unknown(text: &str) -> bool {
     ];
     let text = text.to_lowercase();
     PHRASES.iter().any(|phrase| text.contains(phrase))
+}
+
+/// A result on a call's own stream that bears another id must not reach another call, or none.
+fn with_own_id(mut event: Sse, id: &RequestId) -> Sse {
+    #[derive(Deserialize)]
+    struct Message {
+        id: Option<RequestId>,
+        method: Option<IgnoredAny>,
+    }
+    let message = event.data.as_deref().and_then(|data| serde_json::from_str::<Message>(data).ok());
+    if let Some(Message { id: Some(given), method: None }) = message
+        && !is_same_id(&given, id)
+    {
+        event.data = serde_json::to_string(&wrong_id_error(id.clone())).ok();
+    }
+    event
 }
 
 fn pass_on_log(event: &Result<Sse, SseError>, tap: &Tap) {

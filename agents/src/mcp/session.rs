@@ -18,9 +18,11 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, Command};
 use tokio::task::JoinSet;
-use usher_policies::backend::{AgentCredentials, McpTransport, Program, Timeouts};
+use usher_policies::backend::{AgentCredentials, AgentUrl, McpTransport, Program, Timeouts};
 use usher_protocol::AgentError;
 
+use super::process_group::ProcessGroup;
+use super::sse::SseTransport;
 use super::tap::{Client, Tapped};
 use super::{McpBackend, http};
 use crate::http::CallOptions;
@@ -59,24 +61,22 @@ impl Session {
         is_legacy: bool,
     ) -> Result<Self, AgentError> {
         let credentials = Arc::clone(&agent.credentials);
-        let is_stale = Arc::clone(&agent.is_stale);
         let mut background = JoinSet::new();
         let mut process_group = None;
         let service = match &agent.server.transport {
-            McpTransport::Http(url) => {
-                greet(http::transport(url, agent, options)?, is_stale, is_legacy).await
-            }
+            McpTransport::Http(url) => greet_over_http(url, agent, options, is_legacy).await,
             McpTransport::Child(program) => {
                 let (child, errors) = spawn(program, options.limits.body as usize)?;
                 // rmcp makes each child the leader of a new group.
                 process_group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
                 let credentials = Arc::clone(&credentials);
                 errors.map(|errors| background.spawn(log_errors(errors, credentials)));
-                greet(child, is_stale, is_legacy).await
+                let tapped = Tapped::new(child, Arc::clone(&agent.is_stale));
+                greet(tapped.ending(process_group.map(ProcessGroup)), is_legacy).await
             }
         };
         let mut session = Self {
-            service: service.map_err(greeting_error)?,
+            service: service?,
             credentials,
             is_retired: false.into(),
             has_timed_out: false.into(),
@@ -157,11 +157,29 @@ impl Session {
     }
 }
 
-async fn greet<T: Transport<RoleClient> + 'static>(
-    transport: T,
-    is_stale: Arc<AtomicBool>,
+/// As MCP advises, a server that refuses a `POST` is tried on the older HTTP+SSE.
+async fn greet_over_http(
+    url: &AgentUrl,
+    agent: &McpBackend,
+    options: CallOptions<'_>,
     is_legacy: bool,
-) -> Result<RunningService<RoleClient, Client>, Box<ClientInitializeError>> {
+) -> Result<RunningService<RoleClient, Client>, AgentError> {
+    let is_stale = || Arc::clone(&agent.is_stale);
+    let streamable = Tapped::new(http::transport(url, agent, options)?, is_stale());
+    let refusal = match greet(streamable, is_legacy).await {
+        Err(error) if http::may_be_older_transport(&error) => error,
+        greeted => return greeted,
+    };
+    match SseTransport::open(url, agent, options).await {
+        Some(transport) => greet(Tapped::new(transport, is_stale()), true).await,
+        None => Err(refusal),
+    }
+}
+
+async fn greet<T: Transport<RoleClient> + 'static>(
+    transport: Tapped<T>,
+    is_legacy: bool,
+) -> Result<RunningService<RoleClient, Client>, AgentError> {
     let lifecycle = match is_legacy {
         true => ClientLifecycleMode::Initialize,
         false => ClientLifecycleMode::Auto {
@@ -170,14 +188,14 @@ async fn greet<T: Transport<RoleClient> + 'static>(
         },
     };
     let client = Client { is_legacy };
-    Ok(client.serve_with_lifecycle(Tapped::new(transport, is_stale), lifecycle).await?)
+    client.serve_with_lifecycle(transport, lifecycle).await.map_err(greeting_error)
 }
 
 /// rmcp's own messages can quote a URL or a body.
-fn greeting_error(error: Box<ClientInitializeError>) -> AgentError {
-    AgentError::Unreachable(match *error {
+fn greeting_error(error: ClientInitializeError) -> AgentError {
+    AgentError::Unreachable(match error {
         ClientInitializeError::LegacyFallbackFailed { fallback, .. } => {
-            return greeting_error(fallback);
+            return greeting_error(*fallback);
         }
         ClientInitializeError::TransportError { error, .. } => match http::error(error) {
             AgentError::Unreachable(cause) => cause,

@@ -21,12 +21,24 @@ use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
 use super::ServerMessage;
+use super::process_group::ProcessGroup;
 use crate::{Notice, Question};
 
 /// A server need not honour a cancellation, so for this long an abandoned call may still ask.
 const AFTERLIFE: Duration = Duration::from_secs(120);
 /// With more calls than this, abandoned ones are forgotten sooner.
 const MAX_OPEN: usize = 1000;
+
+pub(super) const WRONG_ID: &str = "its result bears another id than the call's";
+
+/// Some servers write a number back as text.
+pub(super) fn is_same_id(one: &RequestId, other: &RequestId) -> bool {
+    one.to_string() == other.to_string()
+}
+
+pub(super) fn wrong_id_error(id: RequestId) -> ServerJsonRpcMessage {
+    ServerJsonRpcMessage::error(ErrorData::internal_error(WRONG_ID, None), Some(id))
+}
 
 /// Rides on a request through rmcp.
 #[derive(Clone)]
@@ -51,11 +63,39 @@ pub(super) struct Tapped<T> {
     /// Those that the server has not answered.
     calls: Vec<Open>,
     is_stale: Arc<AtomicBool>,
+    /// That of the latest request. rmcp counts them up.
+    last_id: i64,
+    _process_group: Option<ProcessGroup>,
 }
 
 impl<T> Tapped<T> {
     pub(super) fn new(transport: T, is_stale: Arc<AtomicBool>) -> Self {
-        Self { transport, calls: Vec::new(), is_stale }
+        Self { transport, calls: Vec::new(), is_stale, last_id: 0, _process_group: None }
+    }
+
+    /// Has `group` end with the transport.
+    pub(super) fn ending(self, group: Option<ProcessGroup>) -> Self {
+        Self { _process_group: group, ..self }
+    }
+
+    /// Fails the one call that can be meant by an answer to no request, which would else wait in vain.
+    fn replace_stray(&mut self, message: &mut ServerJsonRpcMessage) {
+        let id = match message {
+            JsonRpcMessage::Response(sent) => Some(&sent.id),
+            JsonRpcMessage::Error(sent) => sent.id.as_ref(),
+            _ => return,
+        };
+        let number = id.and_then(|id| id.to_string().parse::<i64>().ok());
+        if number.is_some_and(|number| (0..=self.last_id).contains(&number)) {
+            return;
+        }
+        self.forget_abandoned();
+        if let Some(call) = self.lone_call() {
+            match message {
+                JsonRpcMessage::Error(sent) => sent.id = Some(call.id.clone()),
+                _ => *message = wrong_id_error(call.id.clone()),
+            }
+        }
     }
 
     fn on_notification(&self, notification: &ServerNotification) {
@@ -120,6 +160,11 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tapped<T> {
         message: ClientJsonRpcMessage,
     ) -> impl Future<Output = Result<(), Self::Error>> + Send + 'static {
         if let JsonRpcMessage::Request(sent) = &message
+            && let RequestId::Number(number) = sent.id
+        {
+            self.last_id = self.last_id.max(number);
+        }
+        if let JsonRpcMessage::Request(sent) = &message
             && let Some(tap) = sent.request.extensions().get::<Tap>()
         {
             self.forget_abandoned();
@@ -131,6 +176,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tapped<T> {
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
         let mut message = self.transport.receive().await;
+        message.iter_mut().for_each(|message| self.replace_stray(message));
         match &mut message {
             Some(JsonRpcMessage::Notification(sent)) => self.on_notification(&sent.notification),
             Some(JsonRpcMessage::Request(sent)) => {

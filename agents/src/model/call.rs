@@ -1,18 +1,22 @@
 //! One call to a model: the request is sent with its cap, and the answer is passed on or translated.
 
 use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 use tokio::time::{Instant, timeout, timeout_at};
+use usher_policies::backend::AgentUrl;
 use usher_protocol::buffer::Buffer;
+use usher_protocol::openai::embeddings;
 use usher_protocol::{
-    AgentError, Answer, Cap, CapField, Delta, Draft, Meter, Overrides, Part, Request,
+    AgentError, Answer, Cap, CapField, Delta, Draft, Meter, Overrides, Part, Refusal, Request,
+    as_error_object,
 };
 
-use super::ModelBackend;
 use super::stream::{ModelStream, Relay};
+use super::{ModelBackend, is_about_the_path};
 use crate::http::Connection;
 use crate::{Call, CallError, Frame, Interrupt, Response};
 
@@ -29,7 +33,7 @@ enum Output<'a> {
 
 impl ModelBackend {
     pub(super) async fn generate(&self, call: &mut Call<'_>) -> Result<Response, CallError> {
-        let connecting = pin!(call.options.connect(&self.target));
+        let connecting = pin!(call.options.connect(self.target_for(call.request)));
         let connection = call.cancellation.wait_unless_ready(connecting).await??;
         call.open(false).await?;
         if call.is_native() {
@@ -69,27 +73,38 @@ impl ModelBackend {
             return call.added_cap.map(|tokens| Cap::budgeted(field, tokens)).or(required);
         };
         let may_rename = call.is_budgeted || self.server.cap_field.is_some();
-        let has_other_name = call.request.body()?.has(field.other().key());
+        let has_other_name = call.request.body()?.has(field.other()?.key());
         (may_rename && has_other_name).then(|| Cap::callers(field, own))
     }
 
-    /// Sends the request, and again for as long as the agent refuses only Usher's choice of a cap.
+    /// Sends the request, and again for as long as the agent refuses only what Usher added to it.
     async fn send<'a, 'c: 'a>(
         &'a self,
         call: &mut Call<'c>,
         mut connection: Connection<'a>,
     ) -> Result<Output<'a>, CallError> {
-        let mut cap = self.first_cap(call);
+        let request = call.request;
+        let asks_for_usage =
+            request.stream && !request.wants_usage && self.asks_for_usage.load(Relaxed);
+        let mut overrides =
+            Overrides { model: call.model, cap: self.first_cap(call), asks_for_usage };
         loop {
-            let refusal = match self.await_output(call, connection, cap).await {
+            let mut refusal = match self.await_output(call, connection, overrides).await {
                 Err(CallError::Agent(AgentError::Refused(refusal))) => refusal,
+                Ok(output) if asks_for_usage && !overrides.asks_for_usage => {
+                    self.asks_for_usage.store(false, Relaxed);
+                    return Ok(output);
+                }
                 output => return output,
             };
-            cap = cap.and_then(|cap| cap.refit(&refusal, call.input_tokens));
-            let Some(cap) = cap.filter(|_| !call.meter.has_report()) else {
+            let Some(next) = without_cause(overrides, &refusal, call) else {
+                explain_wrong_path(&mut refusal, call.agent, self.target_for(request).url());
                 return Err(AgentError::Refused(refusal).into());
             };
-            call.observer.cap_changed(cap.added());
+            overrides = next;
+            if let Some(cap) = overrides.cap {
+                call.observer.cap_changed(cap.added());
+            }
             connection = match call.cancellation.wait(call.options.connect(&self.target)).await {
                 Ok(connection) => connection?,
                 // Nothing has run, and that must be what the ledger says.
@@ -104,16 +119,14 @@ impl ModelBackend {
         &'a self,
         call: &mut Call<'_>,
         connection: Connection<'a>,
-        cap: Option<Cap>,
+        overrides: Overrides<'_>,
     ) -> Result<Output<'a>, CallError> {
         let (interrupt, late) = {
-            // The headers are needed again only with another cap.
-            let headers = match cap {
-                Some(_) => call.headers.clone(),
-                None => std::mem::take(&mut call.headers),
+            // The headers are needed again only if something that Usher added is refused.
+            let headers = match overrides.cap.is_some() || overrides.asks_for_usage {
+                true => call.headers.clone(),
+                false => std::mem::take(&mut call.headers),
             };
-            let asks_for_usage = self.server.stream_usage;
-            let overrides = Overrides { model: call.model, cap, asks_for_usage };
             let buffer = call.options.buffer();
             let mut posting =
                 pin!(self.post(connection, headers, call.request, overrides, buffer, call.meter));
@@ -155,7 +168,10 @@ impl ModelBackend {
     ) -> Result<Output<'a>, AgentError> {
         let api = self.server.api;
         let secrets = &self.credentials.secrets;
-        let body = request.body().map(|body| api.rewrite(request, body, overrides));
+        let body = request.body().map(|body| match request.is_embedding() {
+            true => embeddings::rewrite(request, body, overrides.model),
+            false => api.rewrite(request, body, overrides),
+        });
         let response = connection.post(headers, &body.unwrap_or_default()).await?;
         if !response.status().is_success() {
             let (refusal, reply) = response.refusal(secrets, buffer).await;
@@ -168,7 +184,11 @@ impl ModelBackend {
             return Ok(Output::Stream(Box::new(relay.read(response, buffer))));
         }
         let reply = response.collect(buffer).await?;
-        match api.meter_reply(&reply, meter) {
+        let metered = match request.is_embedding() {
+            true => embeddings::meter_reply(&reply, meter),
+            false => api.meter_reply(&reply, meter),
+        };
+        match metered {
             Ok(()) if request.stream => Ok(Output::Stream(Box::new(relay.replay(&reply)))),
             Ok(()) => Ok(Output::Whole(reply)),
             Err(AgentError::Reported(message)) => Err(secrets.reported(&message)),
@@ -181,10 +201,18 @@ impl ModelBackend {
         call: &mut Call<'_>,
         stream: &mut ModelStream<'_>,
     ) -> Result<Response, CallError> {
-        while let Some(events) = call.cancellation.wait(stream.next(call.meter)).await?? {
-            call.frames.send(Frame::Raw(events)).await?;
+        let mut interrupted = pin!(call.cancellation.interrupted());
+        loop {
+            let next = tokio::select! {
+                biased;
+                interrupt = &mut interrupted => return Err(interrupt.into()),
+                next = stream.next(call.meter) => next?,
+            };
+            match next {
+                Some(events) => call.frames.send(Frame::Raw(events)).await?,
+                None => return Ok(Response::Raw(stream.last_event())),
+            }
         }
-        Ok(Response::Raw(Bytes::from_static(self.server.api.end_event())))
     }
 
     async fn translate(
@@ -195,8 +223,11 @@ impl ModelBackend {
         let mut draft = Draft::default();
         let mut held = call.options.buffer();
         let mut held_bytes = 0;
-        while let Some(events) = call.cancellation.wait(stream.next(call.meter)).await?? {
-            self.server.api.read_events(&events, &mut draft);
+        let mut has_ended = false;
+        while !has_ended {
+            let events = call.cancellation.wait(stream.next(call.meter)).await??;
+            has_ended = events.is_none();
+            self.server.api.read_events(&events.unwrap_or_else(|| stream.last_event()), &mut draft);
             for delta in draft.take_deltas() {
                 let Delta::Part { part, .. } = &delta else { continue };
                 held_bytes += size_of_part(part) as u64;
@@ -207,6 +238,31 @@ impl ModelBackend {
             }
         }
         Ok(finish(draft, call).into())
+    }
+}
+
+/// What to send in place of `sent`, if `refusal` is about that.
+fn without_cause<'a>(
+    sent: Overrides<'a>,
+    refusal: &Refusal,
+    call: &Call<'_>,
+) -> Option<Overrides<'a>> {
+    if call.meter.has_report() {
+        return None;
+    }
+    let names_options = || String::from_utf8_lossy(&refusal.body).contains("stream_options");
+    if sent.asks_for_usage && matches!(refusal.status.as_u16(), 400 | 422) && names_options() {
+        return Some(Overrides { asks_for_usage: false, ..sent });
+    }
+    Some(Overrides { cap: Some(sent.cap?.refit(refusal, call.input_tokens)?), ..sent })
+}
+
+/// A bare 404 would read as if Usher itself had no such path.
+fn explain_wrong_path(refusal: &mut Refusal, agent: &str, url: &AgentUrl) {
+    if refusal.status == StatusCode::NOT_FOUND && is_about_the_path(&refusal.body) {
+        let path = url.path_to_show();
+        let message = format!("agent `{agent}` answered 404 at the path {path}; check its `url`");
+        refusal.body = as_error_object(message).into();
     }
 }
 

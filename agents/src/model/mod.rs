@@ -5,6 +5,7 @@ mod stream;
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
 use http::{HeaderMap, StatusCode};
@@ -17,12 +18,47 @@ use crate::{Backend, Call, CallError, Preparation, Response};
 pub(crate) struct ModelBackend {
     server: ModelServer,
     target: HttpTarget,
+    embeddings: Option<HttpTarget>,
+    /// Cleared once the agent has refused `stream_options`.
+    asks_for_usage: AtomicBool,
     credentials: Arc<AgentCredentials>,
 }
 
 impl ModelBackend {
     pub(crate) fn new(server: &ModelServer, credentials: Arc<AgentCredentials>) -> Self {
-        Self { target: HttpTarget::new(server.url.clone()), server: server.clone(), credentials }
+        Self {
+            target: HttpTarget::new(server.url.clone()),
+            embeddings: server.embeddings_url.clone().map(HttpTarget::new),
+            asks_for_usage: server.stream_usage.into(),
+            server: server.clone(),
+            credentials,
+        }
+    }
+
+    fn target_for(&self, request: &Request) -> &HttpTarget {
+        self.embeddings.as_ref().filter(|_| request.is_embedding()).unwrap_or(&self.target)
+    }
+
+    /// Posts an empty request, which every server refuses for free once it has checked the key.
+    async fn try_path(
+        &self,
+        target: &HttpTarget,
+        options: CallOptions<'_>,
+    ) -> Result<(), AgentError> {
+        let headers = self.credentials.headers(&HeaderMap::new());
+        let response = options.connect(target).await?.post(headers, &["{}".into()]).await?;
+        let status = response.status();
+        let (refusal, body) = response.refusal(&self.credentials.secrets, options.buffer()).await;
+        match status.as_u16() {
+            404 if !is_about_the_path(&body) => Ok(()),
+            300..=399 | 404 | 405 => Err(AgentError::Unreachable(format!(
+                "it answered {} at the path {}; check its `url`",
+                status.as_u16(),
+                target.url().path_to_show()
+            ))),
+            401..=403 | 407 | 502.. => Err(refusal),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -33,6 +69,9 @@ impl Backend for ModelBackend {
         request: &'a Request,
         preparation: &Preparation<'_>,
     ) -> Result<Cow<'a, Request>, InvalidRequest> {
+        if request.is_embedding() {
+            return Ok(Cow::Borrowed(request));
+        }
         request.for_api(self.server.api, preparation.instructions)
     }
 
@@ -50,4 +89,21 @@ impl Backend for ModelBackend {
         }
         Ok(None)
     }
+
+    /// It may serve only embeddings.
+    async fn check(&self, options: CallOptions<'_>) -> Result<(), AgentError> {
+        let checked = self.try_path(&self.target, options).await;
+        match (&checked, &self.embeddings) {
+            (Err(AgentError::Unreachable(_)), Some(embeddings)) => {
+                self.try_path(embeddings, options).await.or(checked)
+            }
+            _ => checked,
+        }
+    }
+}
+
+/// Whether a 404 is not about something that the request names.
+fn is_about_the_path(reply: &[u8]) -> bool {
+    let reply = String::from_utf8_lossy(reply).to_lowercase();
+    !["model", "with id"].iter().any(|word| reply.contains(word)) || reply.contains("<html")
 }

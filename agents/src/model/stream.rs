@@ -20,12 +20,20 @@ pub(super) struct Relay<'a> {
     wants_usage: bool,
     secrets: &'a Secrets,
     events: BytesMut,
+    last_event: BytesMut,
     end: Option<Result<(), AgentError>>,
 }
 
 impl<'a> Relay<'a> {
     pub(super) fn new(api: &'static dyn Api, wants_usage: bool, secrets: &'a Secrets) -> Self {
-        Self { api, wants_usage, secrets, events: BytesMut::new(), end: None }
+        Self {
+            api,
+            wants_usage,
+            secrets,
+            events: BytesMut::new(),
+            last_event: BytesMut::new(),
+            end: None,
+        }
     }
 
     pub(super) fn read(self, response: HttpResponse<'a>, buffer: Buffer) -> ModelStream<'a> {
@@ -35,9 +43,14 @@ impl<'a> Relay<'a> {
 
     /// Streams a whole reply, from an agent that ignored `stream`. Clients would otherwise read it
     /// as an empty stream, with no error.
-    pub(super) fn replay(self, reply: &[u8]) -> ModelStream<'a> {
+    pub(super) fn replay(mut self, reply: &[u8]) -> ModelStream<'a> {
         let events = self.api.unfold(reply, self.wants_usage);
-        ModelStream { source: None, relay: Self { events, end: Some(Ok(())), ..self } }
+        // The reply has been metered, and no event is larger than all of them.
+        drop(
+            Parser::new(events.len())
+                .push(&events, |event| self.on_event(event, &mut Meter::default())),
+        );
+        ModelStream { source: None, relay: self }
     }
 
     fn on_event(&mut self, event: Event<'_>, meter: &mut Meter) {
@@ -45,7 +58,13 @@ impl<'a> Relay<'a> {
             return;
         }
         match self.api.meter_event(event, meter) {
-            EventKind::End => self.end = Some(Ok(())),
+            EventKind::End => {
+                match self.api.end_event() {
+                    Some(usual) => self.last_event.extend_from_slice(usual),
+                    None => event.write_to(&mut self.last_event),
+                }
+                self.end = Some(Ok(()));
+            }
             EventKind::Error(message) => self.end = Some(Err(self.secrets.reported(&message))),
             EventKind::Overloaded => self.end = Some(Err(AgentError::Overloaded)),
             EventKind::Usage if !self.wants_usage => {}
@@ -55,8 +74,20 @@ impl<'a> Relay<'a> {
 
     /// Some agents leave out the blank line after the last event. Any other loose end is a cut.
     fn on_loose_end(&mut self, event: Event<'_>, meter: &mut Meter) {
-        if self.api.meter_event(event, &mut Meter::default()) == EventKind::End {
+        let mut alone = Meter::default();
+        self.api.meter_event(event, &mut alone);
+        if alone.has_ended() || alone.has_report() {
             self.on_event(event, meter);
+        }
+    }
+
+    /// Some leave out the last event too, which is no loss once they have said why they stopped.
+    fn on_close(&mut self, meter: &Meter) {
+        if self.end.is_none() {
+            let usual = self.api.end_event().filter(|_| meter.has_ended());
+            self.end = Some(
+                usual.map(|usual| self.last_event.extend_from_slice(usual)).ok_or(AgentError::Cut),
+            );
         }
     }
 }
@@ -73,9 +104,10 @@ impl ModelStream<'_> {
                 return end.map(|()| None);
             }
             let (response, parser, buffer) = self.source.as_mut().ok_or(AgentError::Cut)?;
+            response.set_has_content(meter.output_bytes() > 0 || meter.has_ended());
             let Some(bytes) = response.chunk().await? else {
                 drop(parser.push(b"\n\n", |event| relay.on_loose_end(event, meter)));
-                relay.end.get_or_insert(Err(AgentError::Cut));
+                relay.on_close(meter);
                 continue;
             };
             relay.events.reserve(bytes.len());
@@ -85,6 +117,11 @@ impl ModelStream<'_> {
                 relay.end.get_or_insert(Err(AgentError::Unusable(cause)));
             }
         }
+    }
+
+    /// That of a stream that has ended well.
+    pub(super) fn last_event(&mut self) -> Bytes {
+        std::mem::take(&mut self.relay.last_event).freeze()
     }
 
     /// Frees the connection of a finished stream for another call.

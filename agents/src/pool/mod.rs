@@ -14,8 +14,10 @@ pub use self::queue::Permit;
 use self::queue::{Load, Queue};
 use crate::Backend;
 use crate::a2a::A2aBackend;
+use crate::json_service::JsonServiceBackend;
 use crate::mcp::McpBackend;
 use crate::model::ModelBackend;
+use crate::openapi::OpenApiBackend;
 
 /// One endpoint, with its live state.
 pub struct Endpoint {
@@ -204,8 +206,10 @@ fn backend(config: &EndpointConfig) -> Arc<dyn Backend> {
     let credentials = Arc::clone(&config.credentials);
     match &config.backend {
         BackendConfig::Model(server) => Arc::new(ModelBackend::new(server, credentials)),
-        BackendConfig::A2a(url) => Arc::new(A2aBackend::new(url, credentials)),
+        BackendConfig::A2a(agent) => Arc::new(A2aBackend::new(agent, credentials)),
         BackendConfig::Mcp(server) => Arc::new(McpBackend::new(server, credentials)),
+        BackendConfig::Http(service) => Arc::new(JsonServiceBackend::new(service, credentials)),
+        BackendConfig::OpenApi(service) => Arc::new(OpenApiBackend::new(service, credentials)),
     }
 }
 

@@ -29,6 +29,9 @@ const WRITE_PIECE_BYTES: usize = 256 * 1024;
 /// the connection, and a client that is still sending would never see its error.
 const LINGER: Duration = Duration::from_secs(5);
 
+/// Not a header: its value goes into the status line of HTTP/1.
+pub(crate) const REASON_PHRASE: &str = "x-usher-reason-phrase";
+
 /// What a connection tells each of its requests.
 #[derive(Clone)]
 pub(crate) struct Peer {
@@ -151,12 +154,14 @@ impl Downstream {
         if asks_to_close || !self.http.is_body_done() {
             self.close_after_reply();
         }
+        let phrase = headers.remove(REASON_PHRASE);
         let (mut head, ()) = http::Response::new(()).into_parts();
         (head.status, head.headers) = (status, headers);
-        self.http
-            .write_response_header(Box::new(ResponseHeader::from(head)))
-            .await
-            .map_err(|_| Error::CallerLeft)
+        let mut head = Box::new(ResponseHeader::from(head));
+        if let Some(phrase) = phrase {
+            drop(head.set_reason_phrase(phrase.to_str().ok()));
+        }
+        self.http.write_response_header(head).await.map_err(|_| Error::CallerLeft)
     }
 
     pub(crate) async fn write(&mut self, mut bytes: Bytes, is_last: bool) -> Result<(), Error> {

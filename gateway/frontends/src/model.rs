@@ -1,19 +1,19 @@
 //! Serves a model API, such as chat completions or Messages. Its [`Api`] does all the decoding and
 //! encoding.
 
+use std::borrow::Cow;
+
 use async_trait::async_trait;
+use bytes::Bytes;
 use jiff::Timestamp;
 use usher_agents::{Frame, Response};
 use usher_limiter::Slot;
 use usher_pipeline::headers::CONVERSATION_HEADERS;
-use usher_pipeline::{
-    AccessLog, Claim, Claimed, Context, Error, IdempotencyKey, Owner, Sender, StoredResponse,
-    Thread, Turn,
-};
+use usher_pipeline::{AccessLog, Context, Error, Sender, Thread, Turn};
 use usher_protocol::{Answer, AnswerState, Api, Delta, Encoder, Envelope, Request};
-use usher_tasks::TaskOptions;
 
 use crate::frontend::{Frontend, Head};
+use crate::keyed::{self, Keyed};
 use crate::reply::{ErrorFormat, FrameEncoder, Job, Reply};
 use crate::task_api;
 
@@ -33,110 +33,83 @@ impl Frontend for ModelFrontend {
         }
         let identity = head.identify(reply.log()).await?;
         let background = task_api::requested(context, &identity)?;
-        let (sender, slot) = reply.pace(context, identity, background.is_some()).await?;
-        let turn = api.decode(reply.read_body().await?)?.into();
-        let request = ModelRequest { api, sender, slot, turn };
-        match (IdempotencyKey::header(context.headers), background) {
-            (Some(key), background) => Box::pin(request.once(&key, background, reply)).await,
-            (None, Some(options)) => Box::pin(request.submit(options, None, reply)).await,
-            (None, None) => request.answer(reply).await,
+        let is_background = background.is_some();
+        let (sender, slot) = reply.pace(context, identity, is_background).await?;
+        let request = api.decode(reply.read_body().await?)?;
+        let claim = match keyed::check(api.name(), &sender, &request, is_background, reply).await? {
+            Keyed::New(claim) => claim,
+            Keyed::Task(id) => return Box::pin(task_api::repeat(&id, is_background, reply)).await,
+            Keyed::Answered => return Ok(()),
+        };
+        let is_stream = request.stream;
+        let mut request = ModelRequest { api, sender, slot, turn: request.into() };
+        if let Some(id) = named_conversation(context) {
+            request = Box::pin(request.join_conversation(context, &id)).await?;
+        }
+        match background {
+            Some(options) => {
+                Box::pin(task_api::submit(&request.sender, &request.turn, options, claim, reply))
+                    .await
+            }
+            None => keyed::run(request, claim, is_stream, reply).await,
         }
     }
 }
 
-struct ModelRequest {
-    api: &'static dyn Api,
-    sender: Sender,
-    slot: Slot,
-    turn: Turn,
+/// The id that a request's headers give its conversation, if any agent has a use for that.
+pub(crate) fn named_conversation(context: Context<'_>) -> Option<Cow<'_, str>> {
+    let id = CONVERSATION_HEADERS.iter().find_map(|name| context.headers.get(*name))?;
+    let is_of_use = !id.is_empty() && context.snapshot.has_conversations();
+    is_of_use.then(|| String::from_utf8_lossy(id.as_bytes()))
 }
 
+pub(crate) struct ModelRequest {
+    pub(crate) api: &'static dyn Api,
+    pub(crate) sender: Sender,
+    pub(crate) slot: Slot,
+    pub(crate) turn: Turn,
+}
+
+/// Changes a stream's events on their way to the caller.
+pub(crate) type EventFilter<'a> = &'a (dyn Fn(Bytes) -> Bytes + Sync);
+
 impl ModelRequest {
-    async fn answer(self, reply: &mut Reply<'_>) -> Result<(), Error> {
-        let Self { api, sender, slot, turn } = self.join_conversation(reply.context).await?;
-        let mut encoder = AnswerEncoder { api, request: &turn.request, encoder: None };
+    pub(crate) async fn join_conversation(
+        mut self,
+        context: Context<'_>,
+        id: &str,
+    ) -> Result<Self, Error> {
+        let identity = &self.sender.identity;
+        let user = self.turn.request.user.as_deref();
+        self.turn.thread = Some(Thread::open(context, identity, user, id).await?);
+        self.turn = self.turn.answering(context.snapshot).set_aside_by_rule(context, identity);
+        Ok(self)
+    }
+
+    /// Sends all of the answer but its end, and returns that: a whole reply, or the last events.
+    pub(crate) async fn answer(
+        self,
+        filter: EventFilter<'_>,
+        reply: &mut Reply<'_>,
+    ) -> Result<Bytes, Error> {
+        let Self { api, sender, slot, turn } = self;
+        let mut encoder = AnswerEncoder { api, request: &turn.request, filter, encoder: None };
         let mut exchange = reply.exchange(&sender, &turn);
         let response = reply.relay(&mut exchange, &mut encoder).await?;
         drop(slot);
-        match exchange.unless_failed(response)? {
-            Response::Raw(last_event) if turn.request.stream => {
-                reply.send_events(last_event, true).await
-            }
-            Response::Raw(body) => reply.send_body(body).await,
-            Response::Decoded(answer, _) => encoder.finish(&answer, reply).await,
-        }
-    }
-
-    async fn submit(
-        self,
-        options: TaskOptions,
-        claim: Option<Claim>,
-        reply: &mut Reply<'_>,
-    ) -> Result<(), Error> {
-        let request = self.join_conversation(reply.context).await?;
-        task_api::submit(&request.sender, &request.turn, options, claim, reply).await
-    }
-
-    /// For a request with an idempotency key.
-    async fn once(
-        self,
-        id: &str,
-        background: Option<TaskOptions>,
-        reply: &mut Reply<'_>,
-    ) -> Result<(), Error> {
-        let request = &self.turn.request;
-        let owner = Owner::new(&self.sender.identity, request.user.as_deref());
-        let body = request.body().map(|body| &body.bytes()[..]).unwrap_or_default();
-        let key = IdempotencyKey::new(owner, self.api.name(), id, body);
-        let is_background = background.is_some();
-        match reply.claim(key, is_background).await? {
-            Claimed::First(claim) => match background {
-                Some(options) => self.submit(options, Some(claim), reply).await,
-                None => reply.detach(KeyedRequest(self, claim)).await,
-            },
-            Claimed::Repeat(StoredResponse::Task(id)) => {
-                task_api::repeat(&id, is_background, reply).await
-            }
-            Claimed::Repeat(StoredResponse::Whole(body)) => reply.send_body(body.into()).await,
-            Claimed::Repeat(StoredResponse::Stream(events)) => {
-                reply.send_events(events.into(), true).await
-            }
-            Claimed::Repeat(_) => {
-                Err(Error::Conflict(format!("it was no {} request", self.api.name())))
-            }
-        }
-    }
-
-    async fn join_conversation(mut self, context: Context<'_>) -> Result<Self, Error> {
-        let named = CONVERSATION_HEADERS.iter().find_map(|name| context.headers.get(*name));
-        if let Some(id) = named.filter(|id| !id.is_empty() && context.snapshot.has_conversations())
-        {
-            let id = String::from_utf8_lossy(id.as_bytes());
-            let identity = &self.sender.identity;
-            let opening = Thread::open(context, identity, self.turn.request.user.as_deref(), &id);
-            self.turn.thread = Some(Box::pin(opening).await?);
-            self.turn = self.turn.answering(context.snapshot).set_aside_by_rule(context, identity);
-        }
-        Ok(self)
+        Ok(match exchange.unless_failed(response)? {
+            Response::Raw(end) => end,
+            Response::Decoded(answer, _) => encoder.finish(&answer, reply.log()),
+        })
     }
 }
 
-/// It goes on if its caller leaves, so that a repeat finds the result.
-struct KeyedRequest(ModelRequest, Claim);
-
 #[async_trait]
-impl Job for KeyedRequest {
+impl Job for ModelRequest {
     async fn run(self, reply: &mut Reply<'_>) -> Result<(), Error> {
-        let Self(request, mut claim) = self;
-        let kind = if request.turn.request.stream {
-            StoredResponse::Stream
-        } else {
-            StoredResponse::Whole
-        };
-        reply.start_copy();
-        let result = request.answer(reply).await;
-        claim.keep(result.as_ref().map(|()| kind(reply.take_copy())), reply.log());
-        result
+        let is_stream = self.turn.request.stream;
+        let end = self.answer(&|events| events, reply).await?;
+        reply.send_end(end, is_stream).await
     }
 }
 
@@ -144,6 +117,7 @@ impl Job for KeyedRequest {
 struct AnswerEncoder<'a> {
     api: &'static dyn Api,
     request: &'a Request,
+    filter: EventFilter<'a>,
     /// Made on first need, when it is known which agent answers.
     encoder: Option<Box<dyn Encoder>>,
 }
@@ -157,17 +131,13 @@ impl AnswerEncoder<'_> {
         })
     }
 
-    async fn finish(&mut self, answer: &Answer, reply: &mut Reply<'_>) -> Result<(), Error> {
-        let log = reply.log();
+    fn finish(&mut self, answer: &Answer, log: &AccessLog) -> Bytes {
         if answer.state == AnswerState::InputRequired {
             log.add_header("x-usher-task-state", "input-required");
         }
-        if self.request.stream {
-            let events = self.encoder(log).finish(answer, log.usage());
-            reply.send_events(events, true).await
-        } else {
-            let whole = self.encoder(log).whole(answer, log.usage());
-            reply.send_json(&whole).await
+        match self.request.stream {
+            true => self.encoder(log).finish(answer, log.usage()),
+            false => self.encoder(log).whole(answer, log.usage()).to_string().into(),
         }
     }
 }
@@ -182,6 +152,9 @@ impl FrameEncoder for AnswerEncoder<'_> {
             }
             _ => return Ok(()),
         };
-        if events.is_empty() { Ok(()) } else { reply.send_events(events, false).await }
+        if events.is_empty() {
+            return Ok(());
+        }
+        reply.send_events((self.filter)(events), false).await
     }
 }

@@ -3,7 +3,6 @@
 use indexmap::IndexSet;
 use usher_pipeline::{Error, RequestKind, Snapshot};
 use usher_policies::Identity;
-use usher_protocol::Protocol;
 
 pub(crate) const MODELS_PATH: &str = "/v1/models";
 pub(crate) const MODELS: RequestKind = RequestKind::new("models", "GET /v1/models");
@@ -22,7 +21,7 @@ pub(crate) fn model_names(snapshot: &Snapshot, identity: &Identity) -> IndexSet<
         .enumerate()
         .filter(|(index, _)| identity.caller.agents.contains(*index));
     let agents = allowed.flat_map(|(index, agent)| {
-        let is_server = snapshot.policy.agents[index].protocol == Protocol::Mcp;
+        let is_server = snapshot.policy.agents[index].protocol.offers_tools();
         let skills = agent
             .skills
             .keys()

@@ -12,7 +12,9 @@ use crate::downstream::{Downstream, Peer};
 use crate::frontend::{Head, Route};
 use crate::mcp::{self, Sessions};
 use crate::reply::{ErrorFormat, Lingering, Reply};
-use crate::{anthropic, openai, origin, probes, route_query, task_api, usage};
+use crate::{
+    anthropic, embeddings, openai, origin, probes, responses, route_query, task_api, usage,
+};
 
 pub struct Frontends {
     pub tasks: Tasks,
@@ -29,6 +31,8 @@ impl Frontends {
         let routes = [
             anthropic::routes(),
             openai::routes(),
+            responses::routes(),
+            embeddings::routes(),
             a2a::routes(&a2a_tasks),
             mcp::routes(&mcp_sessions),
             task_api::routes(),
@@ -93,7 +97,7 @@ impl Frontends {
 }
 
 fn check_method<'r>(route: Option<&'r Route>, head: &Head<'_>) -> Result<&'r Route, Error> {
-    let unknown = "there is no such path; try /v1/chat/completions, /v1/messages, /a2a or /mcp";
+    let unknown = "there is no such path; try /v1/chat/completions, /v1/responses, /v1/messages, /a2a or /mcp";
     let route = route.ok_or_else(|| Error::NotFound(unknown.to_owned()))?;
     match route.method {
         Some(allowed) if allowed != head.method_name() => Err(Error::MethodNotAllowed(allowed)),

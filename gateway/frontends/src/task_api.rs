@@ -89,7 +89,7 @@ pub(crate) async fn repeat(
     }
 }
 
-async fn acknowledge(task: &Task, reply: &mut Reply<'_>) -> Result<(), Error> {
+pub(crate) async fn acknowledge(task: &Task, reply: &mut Reply<'_>) -> Result<(), Error> {
     let base = reply.context.services.public_url(&reply.context.snapshot.policy);
     reply.log().add_header("location", &format!("{base}{PATH}/{}", task.id));
     reply.log().add_header("preference-applied", PREFERENCE);

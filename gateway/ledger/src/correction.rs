@@ -73,7 +73,7 @@ pub async fn set_cost(
 }
 
 /// Charges an agent's calls in `window` again, each at the price of its model or skill. A cost
-/// that the agent reported stands. Running it twice changes nothing more.
+/// that the agent reported stands, as do the fees for hosted tools. Running it twice changes nothing more.
 pub async fn reprice(
     store: &Store,
     agent: &str,
@@ -92,12 +92,17 @@ pub async fn reprice(
         let correct = |call: CorrectedAttempt| {
             let is_reported = call.record.price.as_deref() == Some(Record::REPORTED_PRICE);
             let price = price_of(&call.record).filter(|_| !is_reported)?;
+            let fees = call.record.tool_fees();
+            let label = match fees {
+                Some(fees) => format!("{price} {}={fees}", Record::TOOL_FEES),
+                None => price.to_string(),
+            };
             let cost = if call.record.is_chargeable() {
-                price.cost(&call.record.usage)
+                price.cost(&call.record.usage) + fees.unwrap_or_default()
             } else {
                 Usd::ZERO
             };
-            change.correct(call, cost, Some(price.to_string().into()), reason)
+            change.correct(call, cost, Some(label.into()), reason)
         };
         let records = calls.into_iter().filter_map(correct).collect();
         if !is_dry_run {

@@ -20,12 +20,14 @@ pub mod webhook;
 
 mod access_log;
 mod attempt;
+mod catalogue;
 mod delegation;
 mod entry;
 mod error;
 mod exchange;
 mod idempotency;
 mod kv;
+mod outbound;
 mod owner;
 mod plan;
 mod rates;
@@ -43,6 +45,7 @@ mod turn;
 
 pub use access_log::{AccessLog, RequestKind};
 pub use attempt::check_output;
+pub use catalogue::LiveCatalogue;
 pub use delegation::{Lineage, Sender};
 pub use entry::{authenticate_operator, identify, pace};
 pub use error::{Error, Failure, bounded, unreadable};

@@ -41,6 +41,16 @@ impl<'a> Owner<'a> {
         self.key(parts.into_iter().chain(self.address().filter(|_| is_guessable(id))))
     }
 
+    /// For a stored response, or what belongs to one. Like a task, it is its credential's.
+    pub fn response_key(self, kind: &str, id: &str) -> String {
+        self.credential_key("response", &[kind, id])
+    }
+
+    /// For a resource that a tool has handed out.
+    pub fn resource_key(self, uri: &str) -> String {
+        self.credential_key("resource", &[uri])
+    }
+
     /// For a routing choice, which is found by a conversation's text or a tool call's id.
     pub fn choice_key(self, parts: &[&str]) -> String {
         let verified = self.identity.verified_user.as_ref().map(|_| "/verified");

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use usher_ledger::Kind;
 use usher_ledger::requests::Recording;
-use usher_protocol::{Part, Protocol};
+use usher_protocol::Part;
 use usher_router::{Decision, Stage, Target};
 
 use crate::attempt::prepare;
@@ -63,7 +63,7 @@ impl Room {
 fn check_skill(snapshot: &Snapshot, target: &Target) -> Result<(), Error> {
     let (index, agent) = (target.agent_index, &target.agent);
     let is_unknown = |skill: &&str| {
-        snapshot.protocol_of(target) != Protocol::Mcp
+        !snapshot.protocol_of(target).offers_tools()
             && !snapshot.skills[index].skills.contains_key(*skill)
     };
     match target.skill.as_deref().filter(is_unknown) {
@@ -172,7 +172,7 @@ impl Plan {
         let target = self.authorise(snapshot, sender)?;
         // A step's text stays text, even if it reads like a tool's arguments.
         let is_data = || turn.request.last_parts().iter().any(|part| matches!(part, Part::Data(_)));
-        let is_tool = snapshot.protocol_of(&target) == Protocol::Mcp;
+        let is_tool = snapshot.protocol_of(&target).offers_tools();
         Ok(Route {
             is_tool_call: self.is_tool_call || (self.is_step() && is_tool && is_data()),
             kind: self.kind,

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use serde_json::json;
 use usher_ledger::audit::Refusal;
 use usher_ledger::requests::{LoggedRequest, Reasons, Review};
-use usher_protocol::Protocol;
 use uuid::Uuid;
 
 use crate::access_log::AccessRecord;
@@ -154,7 +153,7 @@ impl Report<'_> {
         let tool = record
             .target
             .as_ref()
-            .filter(|to| to.skill.is_some() && snapshot.protocol_of(to) == Protocol::Mcp);
+            .filter(|to| to.skill.is_some() && snapshot.protocol_of(to).offers_tools());
         if let (Some(tool), Some(caller), Some(charge)) = (tool, &record.caller, record.charge) {
             let detail = json!({
                 "agent": tool.agent,

@@ -182,9 +182,11 @@ impl<'a> Route<'a> {
             && [own.fallback, own.cheaper].contains(&Some(agent_index));
         let is_able = match other.protocol {
             _ if self.kind == Kind::Judge => other.protocol.is_model(),
+            // Two models' vectors cannot be compared.
+            _ if self.turn.request.is_embedding() => false,
             Protocol::Workflow => false,
             _ if !(caller.agents.contains(agent_index) || is_for_steps) || self.is_bound() => false,
-            Protocol::Mcp => {
+            Protocol::Mcp | Protocol::OpenApi => {
                 has_skill
                     && skill
                         .is_some_and(|tool| is_for_steps || caller.allows_tool(other.name(), tool))

@@ -212,6 +212,15 @@ impl Services {
         }
     }
 
+    pub async fn keep_catalogue_fresh(&self) {
+        let mut installs = self.installs.subscribe();
+        loop {
+            let catalogue = Arc::clone(&self.snapshot().catalogue);
+            let due = catalogue.refresh_if_due().await;
+            drop(tokio::time::timeout_at(due, installs.changed()).await);
+        }
+    }
+
     pub async fn keep_key_sets_fresh(&self) {
         loop {
             tokio::time::sleep(KEY_SET_CHECK_INTERVAL).await;

@@ -8,15 +8,16 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use usher_agents::Affinity;
 use usher_agents::pool::{Endpoint, Pool};
-use usher_policies::Policy;
 use usher_policies::backend::AgentUrl;
 use usher_policies::jwt::KeySource;
+use usher_policies::{Agent, Policy, Tariff};
 use usher_protocol::a2a::{Method, TASK_NOT_FOUND, Task};
 use usher_protocol::{AgentError, Manifest, Protocol};
 use usher_router::encoder::{IndexMeter, RemoteCall};
 use usher_router::{AgentSkills, BuildError, Router, Setup, Target};
 use usher_store::StateFolder;
 
+use crate::LiveCatalogue;
 use crate::credentials::{FirstIssuers, KeySet};
 use crate::fleet::{HealthChecker, Toolbox};
 
@@ -37,6 +38,7 @@ pub struct Snapshot {
     pub key_sets: HashMap<AgentUrl, Arc<KeySet>>,
     /// The gateway reads these from the store when it starts.
     pub first_issuers: Arc<FirstIssuers>,
+    pub catalogue: Arc<LiveCatalogue>,
     /// Each agent's price as the ledger writes it.
     pub price_labels: Vec<Option<Arc<str>>>,
     pub state: StateFolder,
@@ -80,7 +82,8 @@ impl Snapshot {
         let setup =
             Setup { tolerates_outage: is_first, defers_downloads: !is_first, ..Setup::default() };
         // These agents seldom report usage, and the first call must not wait for the tokenizer.
-        if policy.agents.iter().any(|agent| agent.protocol.describes_itself()) {
+        if policy.agents.iter().any(|agent| !agent.protocol.is_model() && agent.workflow.is_none())
+        {
             usher_protocol::tokens::load();
         }
         Self::build_with(policy, sources, setup)
@@ -149,6 +152,7 @@ impl Snapshot {
                 );
             }
         }
+        let catalogue = LiveCatalogue::open(&policy, state, previous.map(|old| &old.catalogue));
         let price_labels =
             policy.agents.iter().map(|agent| agent.price.map(|p| p.to_string().into())).collect();
         let (toolbox, state) = (Toolbox::new(&policy, &manifests), state.clone());
@@ -162,6 +166,7 @@ impl Snapshot {
             toolbox,
             key_sets,
             first_issuers,
+            catalogue,
             price_labels,
             state,
         })
@@ -169,9 +174,33 @@ impl Snapshot {
 
     /// The agent of `agent` or `agent/skill`, with that skill whether or not it has it.
     pub fn target(&self, name: &str) -> Option<Target> {
+        let respelt = self.with_slash(name);
+        let name = respelt.as_deref().unwrap_or(name);
         let (agent, skill) =
             name.split_once('/').map_or((name, None), |(a, s)| (a, Some(s.into())));
         Some(Target { skill, ..self.router.find(agent)? })
+    }
+
+    /// `agent/skill` for `agent__skill`, which is how clients that refuse a slash must write it.
+    pub(crate) fn with_slash(&self, name: &str) -> Option<String> {
+        if !name.contains("__") || name.contains('/') || self.router.find(name).is_some() {
+            return None;
+        }
+        if let Some(tool) = self.toolbox.tools.get(name) {
+            return Some(format!("{}/{}", tool.agent, tool.name));
+        }
+        let (agent, skill) = name.split_once("__")?;
+        self.router.find(agent).map(|_| format!("{agent}/{skill}"))
+    }
+
+    /// The prices of a call to one of its agents.
+    pub fn tariff<'a>(
+        &self,
+        agent: &'a Agent,
+        skill: Option<&str>,
+        model: Option<&str>,
+    ) -> Tariff<'a> {
+        agent.tariff(self.catalogue.get().as_deref(), skill, model)
     }
 
     /// An endpoint of `agent` or `agent/skill`, if it still has it.
@@ -218,19 +247,19 @@ impl Snapshot {
 
     /// Whether the agent is an MCP server whose tools are not known, so that none can be called.
     pub fn is_unheard(&self, index: usize) -> bool {
-        self.policy.agents[index].protocol == Protocol::Mcp && self.lacks_manifest(index)
+        self.policy.agents[index].protocol.offers_tools() && self.lacks_manifest(index)
     }
 
     /// Whether an agent has yet to show its card or its tools.
     pub fn lacks_manifest(&self, index: usize) -> bool {
-        matches!(self.policy.agents[index].protocol, Protocol::A2a | Protocol::Mcp)
-            && self.manifests[index].is_none()
+        self.policy.agents[index].protocol.describes_itself() && self.manifests[index].is_none()
     }
 
     /// Whether any agent has a use for a chat's conversation id.
     pub fn has_conversations(&self) -> bool {
-        self.policy.agents.iter().any(|a| matches!(a.protocol, Protocol::A2a | Protocol::Workflow))
-            || self.pools.iter().any(|pool| pool.has_versions())
+        let has_use =
+            |agent: &Agent| agent.protocol.keeps_conversations() || agent.workflow.is_some();
+        self.policy.agents.iter().any(has_use) || self.pools.iter().any(|pool| pool.has_versions())
     }
 
     /// Whether an agent has since offered something else.

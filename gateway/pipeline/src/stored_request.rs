@@ -48,7 +48,8 @@ impl StoredRequest {
             messages.pop();
         }
         let wire = match &request.wire {
-            Wire::None => StoredWire::None,
+            // No request for embeddings becomes a task, and only an agent is sent an `Http` one.
+            Wire::None | Wire::Embeddings(_) | Wire::Http(_) => StoredWire::None,
             Wire::Model(api, _) => StoredWire::Model(api.name().to_owned()),
             Wire::A2a(A2aSend { params, references, .. }) => {
                 StoredWire::A2a { params: params.clone(), references: references.clone() }

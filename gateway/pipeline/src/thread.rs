@@ -8,9 +8,7 @@ use serde::{Deserialize, Serialize};
 use usher_agents::Affinity;
 use usher_policies::Identity;
 use usher_protocol::a2a::Told;
-use usher_protocol::{
-    Answer, AnswerState, Effect, InvalidRequest, Message, Part, Protocol, Speaker,
-};
+use usher_protocol::{Answer, AnswerState, Effect, InvalidRequest, Message, Part, Speaker};
 use usher_router::{Stage, Target};
 use usher_store::KvEntry;
 
@@ -202,7 +200,7 @@ impl ThreadName {
                     thread.add(Speaker::Agent, &answer.parts);
                     // A tool or a workflow holds no conversation, and the fallback was nobody's choice.
                     let protocol = context.snapshot.protocol_of(target);
-                    let talks = protocol.is_model() || protocol == Protocol::A2a;
+                    let talks = protocol.is_model() || protocol.keeps_conversations();
                     if talks && stage != Stage::Fallback {
                         thread.target = Some(target.to_string());
                     }

@@ -14,7 +14,8 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// It follows no redirect, since that could lead anywhere.
 pub fn client() -> reqwest::Result<reqwest::Client> {
-    reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).build()
+    let client = reqwest::Client::builder().proxy(crate::outbound::proxy());
+    client.timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).build()
 }
 
 /// An error names only the URL's origin, since its path may be a credential.

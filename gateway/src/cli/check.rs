@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
+use futures_util::future::join_all;
+use usher_agents::pool::Pool;
 use usher_frontends::transport;
 use usher_pipeline::Snapshot;
-use usher_policies::Limits;
-use usher_protocol::Protocol;
+use usher_pipeline::fleet::HealthChecker;
+use usher_policies::{Agent, Limits};
 use usher_router::{Mistake, suggestion};
 
 use super::load_snapshot;
@@ -13,7 +15,7 @@ use super::output::{count, say};
 
 const SHOWN_WARNINGS: usize = 50;
 
-pub(super) async fn run(config: &Path) -> anyhow::Result<()> {
+pub(super) async fn run(config: &Path, connects: bool) -> anyhow::Result<()> {
     let snapshot = load_snapshot(config).await?;
     let policy = &snapshot.policy;
     transport::Listeners::load(&policy.process)?;
@@ -48,6 +50,35 @@ pub(super) async fn run(config: &Path) -> anyhow::Result<()> {
             .iter()
             .try_for_each(|limits| say!("  each user of {}: {limits}", caller.account.scope))?;
     }
+    if connects {
+        try_agents(&snapshot).await?;
+    }
+    Ok(())
+}
+
+async fn try_agents(snapshot: &Snapshot) -> anyhow::Result<()> {
+    let checker = HealthChecker::new(&snapshot.state)?;
+    let try_agent = async |agent: &Agent| {
+        // The snapshot's own sessions have been closed.
+        let pool = Pool::new(&agent.pool, None);
+        let options = checker.call_options(&snapshot.policy, agent).briefly();
+        let checks = pool.endpoints().iter().map(async |endpoint| {
+            let result = endpoint.backend.check(options).await;
+            endpoint.backend.close().await;
+            (format!("agent `{}` at {}", agent.name(), endpoint.config.backend.origin()), result)
+        });
+        join_all(checks).await
+    };
+    let results = join_all(snapshot.policy.agents.iter().map(try_agent)).await;
+    let mut failures = 0;
+    for (endpoint, result) in results.into_iter().flatten() {
+        failures += usize::from(result.is_err());
+        match result {
+            Ok(()) => say!("  ok: {endpoint}")?,
+            Err(error) => say!("  failed: {endpoint} {error}")?,
+        }
+    }
+    anyhow::ensure!(failures == 0, "{} cannot be used", count(failures, "endpoint"));
     Ok(())
 }
 
@@ -55,7 +86,7 @@ pub(super) async fn run(config: &Path) -> anyhow::Result<()> {
 fn unknown_tools(snapshot: &Snapshot) -> Vec<Mistake> {
     let (mut warnings, agents) =
         (Vec::new(), snapshot.policy.agents.iter().zip(&snapshot.manifests));
-    for (agent, manifest) in agents.filter(|(agent, _)| agent.protocol == Protocol::Mcp) {
+    for (agent, manifest) in agents.filter(|(agent, _)| agent.protocol.offers_tools()) {
         let Some(manifest) = manifest else { continue };
         for (name, terms) in &agent.terms {
             let problem = match (snapshot.toolbox.own(agent.name(), name), &terms.text_argument) {

@@ -63,7 +63,11 @@ enum Command {
     /// Write a starter policy, and fresh keys beside it
     Init,
     /// Check the policy and its model, and show the limits in force
-    Check,
+    Check {
+        /// Also try each agent, with requests that cost nothing
+        #[arg(long)]
+        connect: bool,
+    },
     /// Run the gateway
     Serve {
         /// The number of I/O threads [default: one for each core]
@@ -120,7 +124,7 @@ pub(crate) fn run() -> anyhow::Result<()> {
         match command {
             Command::Demo(options) => demo::run(options).await,
             Command::Init => init::run(&config),
-            Command::Check => check::run(&config).await,
+            Command::Check { connect } => check::run(&config, connect).await,
             Command::Serve { .. } => serve(&config).await,
             Command::Route(options) => route::run(&config, options).await,
             Command::Eval(options) => eval::run(&config, options).await,

@@ -1,6 +1,7 @@
 //! `usher usage`.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
@@ -10,9 +11,10 @@ use usher_ledger::correction::Change;
 use usher_ledger::report::{Bound, Dimension, ListedCall, Report, Selection};
 use usher_ledger::totals::Totals;
 use usher_ledger::{CallFilter, CorrectedAttempt, LedgerStore, Record, correction, report};
-use usher_policies::{Price, Usd, Window, Zone};
-use usher_protocol::Protocol;
+use usher_pipeline::LiveCatalogue;
+use usher_policies::{Catalogue, Policy, Usd, Window, Zone};
 use usher_router::suggestion;
+use usher_store::StateFolder;
 
 use super::output::{count, say, table};
 use super::{ACTOR, OpenStore, load_policy};
@@ -123,21 +125,23 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
             (change, false)
         }
         Some(Command::Reprice { agent, reason, dry_run }) => {
-            let policy = load_policy(config)?;
+            let policy = Arc::new(load_policy(config)?);
+            let catalogue = load_catalogue(Arc::clone(&policy)).await?;
             let hint = || suggestion(&agent, policy.agents.iter().map(|known| &**known.name()));
             let known = policy.agents.iter().find(|known| **known.name() == *agent);
             let known =
                 known.with_context(|| format!("the policy has no agent `{agent}`{}", hint()))?;
             let mut prices = known.models.values().map(|model| model.price).chain([known.price]);
             ensure!(
-                prices.any(|price| price.is_some()),
+                catalogue.is_some() || prices.any(|price| price.is_some()),
                 "agent `{agent}` has no price in the policy"
             );
             let price_of = |record: &Record| {
-                let price = known.price_of(record.skill.as_deref(), record.model.as_deref())?;
-                // That was a prompt or a resource, which is not charged by the call.
-                let is_no_tool = known.protocol == Protocol::Mcp && record.skill.is_none();
-                Some(if is_no_tool { Price { per_call: Usd::ZERO, ..price } } else { price })
+                let (skill, model) = (record.skill.as_deref(), record.model.as_deref());
+                let tariff = known.tariff(catalogue.as_deref(), skill, model);
+                let is_lookup = known.protocol.offers_tools() && skill.is_none();
+                let tariff = if is_lookup { tariff.without_call_fee() } else { tariff };
+                tariff.price_at(record.usage.input())
             };
             let audit = opened.audit().await?;
             let change =
@@ -165,6 +169,11 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
         (_, true) => say!("Would correct {} from ${before} to ${after}.", count(calls, "call")),
         (_, false) => say!("Corrected {} from ${before} to ${after}.", count(calls, "call")),
     }
+}
+
+async fn load_catalogue(policy: Arc<Policy>) -> anyhow::Result<Option<Arc<Catalogue>>> {
+    let open = move || LiveCatalogue::open(&policy, &StateFolder::of(&policy.storage()), None);
+    Ok(tokio::task::spawn_blocking(open).await?.get())
 }
 
 fn dollars(cost: Option<Usd>) -> String {

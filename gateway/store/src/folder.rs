@@ -1,7 +1,7 @@
 //! A process's local folder: journals, cached vectors and cards, the audit log's key, and locks.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -38,6 +38,15 @@ impl Ownership {
     }
 }
 
+/// Writes `path` whole or not at all, and makes its folder if need be.
+pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    Ok(file.persist(path).map(drop)?)
+}
+
 impl StateFolder {
     pub fn of(storage: &Storage) -> Self {
         storage.state.clone().map_or_else(|| Self::beside(&storage.path), Self)
@@ -57,6 +66,10 @@ impl StateFolder {
 
     pub fn offers(&self) -> PathBuf {
         self.0.join("offers")
+    }
+
+    pub fn catalogues(&self) -> PathBuf {
+        self.0.join("catalogues")
     }
 
     /// Where a restore to PostgreSQL works, and keeps the store that it replaces.

@@ -33,7 +33,7 @@ mod tasks;
 pub mod time;
 
 pub use self::callbacks::Callback;
-pub use self::folder::{Ownership, StateFolder};
+pub use self::folder::{Ownership, StateFolder, replace_file};
 pub use self::journals::{JournalPlace, Journals};
 pub use self::keys::{KEY_PREFIX, StoredKey, new_key};
 pub use self::kv::{KvEntry, Listing, TaskFilter, TaskPage, hash_key};

@@ -120,7 +120,7 @@ fn new_task(exchange: &Exchange<'_>, id: String) -> Result<(Task, Vec<Payload>),
         caller_protocol: match turn.request.wire {
             Wire::Model(api, _) => CallerProtocol::Model(api.name().to_owned()),
             Wire::A2a(_) => CallerProtocol::A2a,
-            Wire::None | Wire::Mcp(_) => CallerProtocol::Mcp,
+            _ => CallerProtocol::Mcp,
         },
         headers: kept_headers(exchange),
         thread: turn.thread.as_ref().map(|thread| thread.name.clone()),

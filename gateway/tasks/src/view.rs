@@ -232,6 +232,16 @@ impl ShownTask {
         Ok(shown)
     }
 
+    /// The reply that its caller would have waited for, if it has completed.
+    pub fn into_result(self) -> Option<Value> {
+        self.result
+    }
+
+    /// Its open question, or else its answer.
+    pub fn words(&self) -> Option<&str> {
+        self.question.as_ref().map_or(&self.text, |question| &question.text).as_deref()
+    }
+
     /// For one who may not read callers' text, which an agent's error may quote.
     pub fn without_words(mut self) -> Self {
         let steps = self.steps.iter_mut().map(|step| (&mut step.error, &mut step.calls));

@@ -12,7 +12,7 @@ use crate::scopes::Scopes;
 use crate::sizing::{Room, Size};
 use crate::state::{Claim, ScopeState};
 use crate::verdict::{Admitted, Blocked, Cause, Verdict};
-use crate::{Ask, Gauges, Input, Output, Refusal};
+use crate::{Ask, Gauges, Input, Refusal};
 
 /// For this long after the store was read, a spent budget is refused without asking it again.
 const BALANCE_LIFETIME: Duration = Duration::from_secs(1);
@@ -75,8 +75,7 @@ impl Scopes {
             let Some(state) = self.states.get_mut(&account.scope) else { continue };
             if self.leasing.is_on && !account.limits.budgets.is_empty() {
                 let output = Spend { tokens: 1, usd: ask.price.output_per_million };
-                let is_mostly_returned =
-                    ask.output == Output::Uncapped && account.limits.counts(output);
+                let is_mostly_returned = ask.output.takes_cap() && account.limits.counts(output);
                 state.lease.last_ask =
                     Some(Demand { at: now, held: claim.held, is_mostly_returned });
             }
@@ -112,8 +111,8 @@ impl Candidate<'_> {
     /// A call with no cap takes a lower one rather than wait for a single caller's holds.
     fn best_fit(&self) -> Fit {
         let wanted = self.fit(self.size(|_| Spend::default()));
-        let (Some(size), Some(blocked), Output::Uncapped) =
-            (wanted.size, wanted.blocked, self.ask.output)
+        let (Some(size), Some(blocked), true) =
+            (wanted.size, wanted.blocked, self.ask.output.takes_cap())
         else {
             return wanted;
         };

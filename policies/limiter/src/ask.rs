@@ -61,8 +61,17 @@ pub enum Output {
     Capped(u64),
     /// Nothing yet. Unless every budget has ample room, the request must be given a cap.
     Uncapped,
+    /// The model's own limit. Where every budget has room for that, it is held and no cap is needed.
+    Limited(u64),
     /// Nothing can, since the agent takes no cap. This much is held, or what is left.
     Assumed(u64),
+}
+
+impl Output {
+    /// Whether Usher may bound it with a cap of its own.
+    pub(crate) fn takes_cap(self) -> bool {
+        matches!(self, Self::Uncapped | Self::Limited(_))
+    }
 }
 
 /// The size of a request's input.

@@ -58,7 +58,10 @@ impl Size {
                 let affordable = room.unspent / ask.choices.max(1);
                 Self { per_choice: affordable.max(1).min(most), needs_cap: false }
             }
-            Output::Uncapped => Self::uncapped(ask, room),
+            Output::Limited(most) if room.spare(ask) / ask.choices.max(1) >= most => {
+                Self { per_choice: most, needs_cap: false }
+            }
+            Output::Uncapped | Output::Limited(_) => Self::uncapped(ask, room),
         });
         options.min_by_key(|size| size.per_choice)
     }

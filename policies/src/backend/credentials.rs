@@ -88,6 +88,11 @@ impl AgentCredentials {
         Ok(Self { headers, forwarded, secrets })
     }
 
+    /// The names of all the headers that it may be sent.
+    pub fn header_names(&self) -> Vec<&str> {
+        self.headers.keys().chain(&self.forwarded).map(HeaderName::as_str).collect()
+    }
+
     /// The agent's own headers, and those of the caller that the policy lets through.
     pub fn headers(&self, from_caller: &HeaderMap) -> HeaderMap {
         let mut headers = self.headers.clone();
@@ -100,7 +105,7 @@ impl AgentCredentials {
     }
 }
 
-fn settable_header(name: &str) -> Result<HeaderName, String> {
+pub(crate) fn settable_header(name: &str) -> Result<HeaderName, String> {
     let name = HeaderName::try_from(name).map_err(|_| "this is not a header name".to_owned())?;
     if FRAMING_HEADERS.contains(&name.as_str()) {
         return Err(format!("`{name}` is set by Usher itself"));

@@ -3,7 +3,9 @@
 pub mod tls;
 
 mod credentials;
+mod http;
 mod mcp;
+mod openapi;
 mod url;
 
 use std::sync::Arc;
@@ -12,10 +14,14 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
+use usher_protocol::mcp::Patterns;
 use usher_protocol::{Api, CapField, Protocol};
 
+pub(crate) use self::credentials::settable_header;
 pub use self::credentials::{AgentCredentials, CREDENTIAL_HEADERS, Fault};
+pub use self::http::{HttpService, ReplyTemplates};
 pub use self::mcp::{McpServer, McpTransport, Program, SessionScope};
+pub use self::openapi::{OpenApiService, Spec, read_spec};
 use self::tls::ClientTls;
 pub use self::url::AgentUrl;
 
@@ -56,6 +62,7 @@ impl EndpointConfig {
         let is_same_place = match (&self.backend, &other.backend) {
             (BackendConfig::A2a(one), BackendConfig::A2a(other)) => one == other,
             (BackendConfig::Mcp(one), BackendConfig::Mcp(other)) => one == other,
+            (BackendConfig::OpenApi(one), BackendConfig::OpenApi(other)) => one == other,
             _ => false,
         };
         is_same_place && self.credentials == other.credentials && tls_id(self) == tls_id(other)
@@ -67,10 +74,23 @@ impl EndpointConfig {
 pub enum BackendConfig {
     /// A model API.
     Model(ModelServer),
-    /// An A2A agent's base URL, or the URL of its card.
-    A2a(AgentUrl),
+    /// An A2A agent.
+    A2a(A2aAgent),
     /// An MCP server.
     Mcp(Arc<McpServer>),
+    /// Any JSON service.
+    Http(Arc<HttpService>),
+    /// A service with an OpenAPI document.
+    OpenApi(Arc<OpenApiService>),
+}
+
+/// Where an A2A agent is.
+#[derive(Debug, Clone, PartialEq)]
+pub struct A2aAgent {
+    /// Its base URL, or the URL of its card. Calls go to this host.
+    pub url: AgentUrl,
+    /// Its card, if the policy says where that is.
+    pub card_url: Option<AgentUrl>,
 }
 
 /// A server of a model API.
@@ -82,6 +102,8 @@ pub struct ModelServer {
     pub url: AgentUrl,
     /// Where it lists its models, which is how it is probed.
     pub models_url: AgentUrl,
+    /// Where it embeds texts, if its API can.
+    pub embeddings_url: Option<AgentUrl>,
     /// The name under which it reads an output cap, if that is known.
     pub cap_field: Option<CapField>,
     /// The cap for a request that has none, if the API takes no request without.
@@ -97,13 +119,26 @@ impl BackendConfig {
             Self::Model(server) => server.api.protocol(),
             Self::A2a(_) => Protocol::A2a,
             Self::Mcp(_) => Protocol::Mcp,
+            Self::Http(_) => Protocol::Http,
+            Self::OpenApi(_) => Protocol::OpenApi,
+        }
+    }
+
+    /// The tools that anyone may use, if it offers tools.
+    pub fn tools(&self) -> Option<&Patterns> {
+        match self {
+            Self::Mcp(server) => Some(&server.tools),
+            Self::OpenApi(service) => Some(&service.tools),
+            _ => None,
         }
     }
 
     /// Where it listens, unless it is a child process.
     pub fn url(&self) -> Option<&AgentUrl> {
         match self {
-            Self::Model(ModelServer { url, .. }) | Self::A2a(url) => Some(url),
+            Self::Model(ModelServer { url, .. }) | Self::A2a(A2aAgent { url, .. }) => Some(url),
+            Self::Http(service) => Some(&service.url),
+            Self::OpenApi(service) => Some(&service.url),
             Self::Mcp(server) => match &server.transport {
                 McpTransport::Http(url) => Some(url),
                 McpTransport::Child(_) => None,

@@ -33,6 +33,17 @@ impl AgentUrl {
         Self(url)
     }
 
+    /// Whether this has the scheme, host and port of `other`.
+    pub fn has_origin_of(&self, other: &Self) -> bool {
+        self.0.origin() == other.0.origin()
+    }
+
+    /// Its path, without any part that is long enough to be a key.
+    pub fn path_to_show(&self) -> String {
+        let shown = self.0.path().split('/').map(|step| if step.len() > 19 { "…" } else { step });
+        shown.collect::<Vec<_>>().join("/")
+    }
+
     /// Whether this has the path of `other`, but for a final slash.
     pub fn is_at(&self, other: &Self) -> bool {
         self.0.path().trim_end_matches('/') == other.0.path().trim_end_matches('/')

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use usher_router_config::suggestion;
+
 use super::{Compiler, or_seconds};
 use crate::backend::Timeouts;
 use crate::file::{AgentSection, PriceSection};
-use crate::{Agent, Caller, Limits, Policy, Price, Scope, ScopeKind, Usd};
+use crate::{Agent, Caller, CatalogueSource, Limits, Policy, Price, Scope, ScopeKind, Usd};
 
 /// Real prices lie well within these bounds, and a price in the wrong unit lies outside them.
 const LOWEST_PER_MILLION: Usd = Usd::from_nanos(1_000_000);
@@ -50,6 +52,8 @@ impl Compiler<'_> {
             models: self.models(name, section),
             default_model: section.default_model().map(Arc::from),
             price_includes: section.price_includes.0.clone(),
+            tool_prices: section.tool_prices.clone(),
+            checks_arguments: section.backends().any(|backend| backend.checks_arguments()),
             pool: self.pool(name, section)?,
             is_idempotent: section.idempotent,
             calls_others: self.file.callers.values().any(|c| c.acts_as.as_deref() == Some(name)),
@@ -178,13 +182,10 @@ impl Compiler<'_> {
     /// An unknown price is not zero, so no dollar budget may reach an agent that has none.
     pub(super) fn check_prices_are_known(&mut self, policy: &Policy) {
         let in_dollars = |limits: &Limits| limits.budgets.iter().any(|budget| budget.usd.is_some());
-        let unpriced = self
-            .file
-            .agents
-            .iter()
-            .enumerate()
-            .filter(|(_, (_, agent))| !agent.has_prices() && agent.workflow.is_none());
-        for (position, (name, _)) in unpriced {
+        let unpriced = self.file.agents.iter().enumerate().filter(|(_, (_, agent))| {
+            !agent.has_prices(policy.catalogue.as_ref()) && agent.workflow.is_none()
+        });
+        for (position, (name, section)) in unpriced {
             // Every caller pays for the judge.
             let is_judge =
                 self.file.routing.judge.as_ref().is_some_and(|judge| judge.agent == *name);
@@ -202,9 +203,17 @@ impl Compiler<'_> {
                 payers.extend(caller.per_user.iter().map(|limits| (&caller.account.scope, limits)));
             }
             if let Some((scope, _)) = payers.into_iter().find(|(_, limits)| in_dollars(limits)) {
+                let unlisted = section.unpriced_model(policy.catalogue.as_ref());
+                let other_way = match (&policy.catalogue, unlisted) {
+                    (Some(CatalogueSource::File(catalogue)), Some(model)) => format!(
+                        ". The catalogue has no `{model}`, and a model's `priced_as` can name another{}",
+                        suggestion(model, catalogue.names())
+                    ),
+                    _ => String::new(),
+                };
                 let cause = format!(
                     "agent `{name}` has no price, but the dollar budget of {scope} applies to it; \
-                     give it a `price`, or `price: free`"
+                     give it a `price`, or `price: free`{other_way}"
                 );
                 self.mistake(&["agents", name], cause);
             }

@@ -3,9 +3,12 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use usher_protocol::mcp::Patterns;
+use usher_protocol::openapi::Service;
+
 use super::{Compiler, or_seconds};
 use crate::backend::tls::ClientTls;
-use crate::backend::{AgentUrl, EndpointConfig, PoolConfig};
+use crate::backend::{AgentUrl, BackendConfig, EndpointConfig, PoolConfig, Spec};
 use crate::file::{AgentSection, Location};
 
 impl Compiler<'_> {
@@ -50,10 +53,23 @@ impl Compiler<'_> {
         url: Option<&AgentUrl>,
         tls: Option<&Arc<ClientTls>>,
     ) -> Option<EndpointConfig> {
-        let compiled = section.backends().next()?.compile(Location { url, folder: self.folder });
-        let protocol = section.protocol().key();
+        let own = section.backends().next()?;
+        let folder = self.folder;
+        let read = |(key, file)| {
+            let path = folder.join(file);
+            self.inputs.read(&path).map_err(|error| (key, format!("{}: {error}", path.display())))
+        };
+        let file = own.file().map(read).transpose();
+        let compiled =
+            file.and_then(|file| own.compile(Location { url, folder, file: file.as_deref() }));
+        let protocol = own.protocol().key();
         let report = |(key, cause)| self.mistake(&["agents", name, protocol, key], cause);
         let (backend, credentials) = compiled.map_err(report).ok()?;
+        if let BackendConfig::OpenApi(service) = &backend
+            && let (Spec::Read(read), None) = (&service.spec, url)
+        {
+            self.check_operations(name, read, &service.tools);
+        }
         Some(EndpointConfig {
             id: backend.id(name),
             backend,
@@ -62,6 +78,27 @@ impl Compiler<'_> {
             version: section.version.as_deref().map(Arc::from),
             max_concurrent: section.max_concurrent.map(NonZeroU32::get),
         })
+    }
+
+    fn check_operations(&mut self, name: &str, service: &Service, tools: &Patterns) {
+        let path = |key| ["agents", name, "openapi", key];
+        if let [first, others @ ..] = &service.left_out[..] {
+            let more = if others.is_empty() {
+                String::new()
+            } else {
+                format!("; and {} more", others.len())
+            };
+            self.warn(&path("spec"), format_args!("an operation is left out: {first}{more}"));
+        }
+        for pattern in tools.0.iter().flatten() {
+            let one = Patterns(Some(vec![pattern.clone()]));
+            if !service.operations.keys().any(|name| one.allows(name)) {
+                self.warn(&path("tools"), format_args!("no operation is called `{pattern}`"));
+            }
+        }
+        if service.operations.is_empty() && tools.0.is_none() {
+            self.warn(&path("spec"), "it has no `GET` operation; list those to offer in `tools`");
+        }
     }
 
     fn check_weights(&mut self, name: &str, section: &AgentSection, endpoints: &[EndpointConfig]) {

@@ -85,6 +85,7 @@ impl<'a> Compiler<'a> {
             gateway: self.account(Scope::gateway(), &[], &file.rate, &file.budget),
             routing: file.routing.clone(),
             encoder_price: self.encoder_price(),
+            catalogue: self.catalogue(),
             warnings: Vec::new(),
             operators,
             skills,
@@ -134,6 +135,7 @@ impl<'a> Compiler<'a> {
             url: url.map(|url| url.as_str().trim_end_matches('/').to_owned()),
             name: card.name.as_deref().unwrap_or("Usher").to_owned(),
             description: card.description.as_deref().unwrap_or(usual).to_owned(),
+            has_legacy_fields: card.legacy_fields.unwrap_or(true),
             has_cors: !allowed_origins.is_empty(),
             origins: origins.collect(),
         }

@@ -1,12 +1,12 @@
-//! Compiles an agent's `models`.
+//! Compiles an agent's `models`, and the catalogue of their prices.
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
 use super::Compiler;
-use crate::Model;
 use crate::file::{AgentSection, ModelSection};
+use crate::{Catalogue, CatalogueSource, Model};
 
 impl Compiler<'_> {
     pub(super) fn models(
@@ -33,10 +33,26 @@ impl Compiler<'_> {
         section.models.iter().map(compile).collect()
     }
 
+    pub(super) fn catalogue(&mut self) -> Option<CatalogueSource> {
+        let name = self.file.price_catalogue.as_deref()?;
+        let source = if name.contains("://") {
+            name.parse().map(CatalogueSource::Url).map_err(str::to_owned)
+        } else {
+            let path = self.folder.join(name);
+            let text = self.inputs.read(&path).map_err(|error| error.to_string());
+            let read = text.and_then(|text| Catalogue::read(&text));
+            read.map(Arc::new)
+                .map(CatalogueSource::File)
+                .map_err(|cause| format!("{}: {cause}", path.display()))
+        };
+        source.map_err(|cause| self.mistake(&["price_catalogue"], cause)).ok()
+    }
+
     fn model(&mut self, path: &[&str], section: &ModelSection) -> Model {
         let price_path = [path, &["price"]].concat();
         Model {
             price: section.price.as_ref().map(|price| self.price(&price_path, price)),
+            priced_as: section.priced_as.clone(),
             price_includes: section.price_includes.0.clone(),
             max_output_tokens: section.max_output_tokens.map(|count| count.get().into()),
         }
@@ -45,11 +61,23 @@ impl Compiler<'_> {
 
 impl AgentSection {
     /// Whether every model that it can be asked for has a price.
-    pub(super) fn has_prices(&self) -> bool {
-        let is_priced = |name: &str| {
-            self.models.get(name).and_then(Option::as_ref).is_some_and(|own| own.price.is_some())
-        };
+    pub(super) fn has_prices(&self, catalogue: Option<&CatalogueSource>) -> bool {
+        let names_models = !self.models.is_empty() || self.default_model().is_some();
+        self.price.is_some() || (names_models && self.unpriced_model(catalogue).is_none())
+    }
+
+    /// The catalogue's name for the first model that has no price. What a URL lists is known only later.
+    pub(super) fn unpriced_model(&self, catalogue: Option<&CatalogueSource>) -> Option<&str> {
         let mut names = self.models.keys().map(String::as_str).chain(self.default_model());
-        self.price.is_some() || (!self.models.is_empty() && names.all(is_priced))
+        names.find_map(|name| {
+            let own = self.models.get(name).and_then(Option::as_ref);
+            let name = own.and_then(|own| own.priced_as.as_deref()).unwrap_or(name);
+            let is_listed = match catalogue {
+                Some(CatalogueSource::File(catalogue)) => catalogue.get(name).is_some(),
+                Some(CatalogueSource::Url(_)) => true,
+                None => false,
+            };
+            (!is_listed && own.is_none_or(|own| own.price.is_none())).then_some(name)
+        })
     }
 }

@@ -37,10 +37,12 @@ impl Compiler<'_> {
             }
             let accepts = Abilities {
                 tools: section.accepts.tools && protocol.is_model(),
-                images: section.accepts.images && protocol != Protocol::Mcp,
+                images: section.accepts.images
+                    && !protocol.offers_tools()
+                    && protocol != Protocol::Http,
             };
             let description = section.description.clone();
-            if description.is_some() && protocol == Protocol::Mcp && skills.is_empty() {
+            if description.is_some() && protocol.offers_tools() && skills.is_empty() {
                 let cause =
                     "requests are routed by this, so one of its tools needs a `text_argument`";
                 self.mistake(&["agents", name, "description"], cause);
@@ -58,7 +60,7 @@ impl Compiler<'_> {
         skills: &mut IndexMap<String, SkillConfig>,
     ) {
         let takes_text = |name: &str| {
-            section.protocol() != Protocol::Mcp
+            !section.protocol().offers_tools()
                 || section.skills.get(name).is_some_and(|tool| tool.text_argument.is_some())
         };
         skills.retain(|name, _| takes_text(name));
@@ -74,7 +76,10 @@ impl Compiler<'_> {
                     }
                     skills.entry(skill.to_owned()).or_default();
                 }
-                None if target == agent && section.mcp.is_some() && skills.is_empty() => {
+                None if target == agent
+                    && section.protocol().offers_tools()
+                    && skills.is_empty() =>
+                {
                     let cause =
                         "requests are routed here, so one of its tools needs a `text_argument`";
                     self.mistake(&["agents", agent, "skills"], cause);

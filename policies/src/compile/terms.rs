@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 
 use serde_json::Value;
-use usher_protocol::Protocol;
-use usher_protocol::mcp::Patterns;
 use usher_protocol::schema::Schema;
 use usher_router_config::OneOrMany;
 
@@ -29,18 +27,18 @@ impl Compiler<'_> {
     ) -> Terms {
         let path = ["agents", agent, "skills", name];
         let under = |key| [&path[..], &[key]].concat();
-        let tools = Patterns(owner.mcp.as_ref().and_then(|server| server.tools.clone()));
+        let tools = owner.tools();
         match (owner.protocol(), &skill.text_argument) {
             (_, Some(_)) if !tools.allows(name) => {
-                self.mistake(&path, "the agent's `mcp.tools` does not allow this tool");
+                self.mistake(&path, "the agent's `tools` does not allow this tool");
             }
-            (Protocol::Mcp, None) if !skill.triggers.is_empty() => {
+            (protocol, None) if protocol.offers_tools() && !skill.triggers.is_empty() => {
                 let cause = "no request is routed to a tool without a `text_argument`; \
                              only `find_tools` uses these";
                 self.warn(&under("triggers"), cause);
             }
-            (protocol, Some(_)) if protocol != Protocol::Mcp => {
-                self.mistake(&under("text_argument"), "only an MCP tool has arguments");
+            (protocol, Some(_)) if !protocol.offers_tools() => {
+                self.mistake(&under("text_argument"), "only a tool has arguments");
             }
             _ => {}
         }
@@ -58,8 +56,8 @@ impl Compiler<'_> {
         let schemas = schemas.collect();
         let account = Some(account).filter(|account| *account.limits != Limits::default());
         // Other agents are not told which skill was chosen, so a caller could name a cheaper one.
-        if owner.protocol() != Protocol::Mcp && (account.is_some() || skill.price.is_some()) {
-            self.mistake(&path, "only an MCP tool can have a `price` or a `rate` of its own");
+        if !owner.protocol().offers_tools() && (account.is_some() || skill.price.is_some()) {
+            self.mistake(&path, "only a tool can have a `price` or a `rate` of its own");
         }
         Terms {
             schemas,

@@ -16,7 +16,7 @@ pub(super) fn secret_part<'a>(path: &[&str], value: &'a str) -> Option<&'a str> 
         ["storage" | "redis"] => Some(value.split_once("://")?.1),
         // A database server's URL is a common argument.
         ["agents", _, "mcp", "command"] => Some(value.split_once("://")?.1.rsplit_once('@')?.0),
-        [.., "url" | "jwks_url"] => {
+        [.., "url" | "jwks_url" | "card_url" | "spec" | "price_catalogue"] => {
             let is_only_a_version = |query: &str| query.starts_with("api-version=") && !query.contains('&');
             value.split_once('?').map(|(_, query)| query).filter(|query| !is_only_a_version(query))
         }
@@ -24,14 +24,15 @@ pub(super) fn secret_part<'a>(path: &[&str], value: &'a str) -> Option<&'a str> 
     }
 }
 
-pub(crate) fn names_a_file(path: &[&str]) -> bool {
-    matches!(
-        path,
+pub(crate) fn names_a_file(path: &[&str], value: &str) -> bool {
+    match path {
+        ["agents", _, "openapi", "spec"] | ["price_catalogue"] => !value.contains("://"),
         ["agents", _, "skills_from"]
-            | ["agents", _, "skills", _, "schemas", _, _]
-            | ["agents", _, "tls", _]
-            | ["jwt", "public_key_file"]
-    )
+        | ["agents", _, "skills", _, "schemas", _, _]
+        | ["agents", _, "tls", _]
+        | ["jwt", "public_key_file"] => true,
+        _ => false,
+    }
 }
 
 /// Whether an editor must leave it exactly as it is. A model may be any folder on the machine.

@@ -49,7 +49,7 @@ fn reach(leaf: &Leaf) -> Option<&'static str> {
     let kinds = [
         (TOKEN.is_match(&leaf.value), "a masked secret"),
         (has_reference(&leaf.value), "a reference to a variable"),
-        (fields::names_a_file(&leaf.keys()), "a reference to a file"),
+        (fields::names_a_file(&leaf.keys(), &leaf.value), "a reference to a file"),
     ];
     kinds.into_iter().find_map(|(applies, kind)| applies.then_some(kind))
 }
@@ -111,7 +111,7 @@ fn origins(leaves: &[Leaf]) -> HashMap<(&[String], String), &Leaf> {
     let is_own_url = |leaf: &&Leaf| {
         matches!(
             leaf.keys()[..],
-            ["agents", _, _, "url"] | ["routing", "remote", "url"] | ["alerts", "url"]
+            ["agents", _, _, "url" | "card_url"] | ["routing", "remote", "url"] | ["alerts", "url"]
         )
     };
     let origin = |url: &str| {

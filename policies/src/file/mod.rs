@@ -85,6 +85,9 @@ pub struct PolicyFile {
     /// Where requests go, by name.
     #[serde(default)]
     pub agents: IndexMap<String, AgentSection>,
+    /// Prices for the models that have none here: a file, relative to this one, or a URL, in the format
+    /// of LiteLLM's model price list.
+    pub price_catalogue: Option<String>,
     /// When an agent's endpoint is taken out, and how often agents are looked at.
     #[serde(default)]
     pub health: HealthSection,

@@ -74,4 +74,7 @@ pub struct CardSection {
     pub name: Option<String>,
     /// What its agents are for, in a sentence that anyone may read.
     pub description: Option<String>,
+    /// Set to false for a card that has only the fields of A2A 1.0, as its schema requires. Clients of
+    /// 0.3 cannot read that.
+    pub legacy_fields: Option<bool>,
 }

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use usher_router_config::OneOrMany;
 
 use crate::Wait;
-use crate::workflow::{Merge, OnFailure, Template};
+use crate::template::Template;
+use crate::workflow::{Merge, OnFailure};
 
 /// A graph of calls to other agents.
 #[derive(Debug, Deserialize, JsonSchema)]

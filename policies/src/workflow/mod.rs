@@ -1,14 +1,12 @@
 //! A workflow that has been checked. A run stores it as JSON, and so outlasts edits.
 
-mod template;
-
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::template::{INPUT, Reference, Template};
+use crate::template::Template;
 
 /// A graph of steps with no cycle.
 #[derive(Debug, Serialize, Deserialize)]

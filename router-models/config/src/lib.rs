@@ -16,7 +16,7 @@ pub use catalog::{AgentSet, AgentSkills, Catalog, Skill, Target, Unresolved, che
 pub use compile::{CompiledRouting, Settings, check};
 pub use fold::fold;
 pub use keywords::is_unspaced;
-pub use mistake::{Mistake, suggestion};
+pub use mistake::{Mistake, misspelt, suggestion};
 pub use one_or_many::OneOrMany;
 pub use rules::{Rule, RuleInput, Rules, unreachable_rules};
 pub use section::{

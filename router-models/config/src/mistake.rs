@@ -31,3 +31,19 @@ pub fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> S
         _ => String::new(),
     }
 }
+
+/// The one of `known` that `name` misspells by a letter or two. Names that differ in a digit are
+/// versions of a model, and no mistakes.
+pub fn misspelt<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let digits = |text: &str| text.replace(|c: char| !c.is_ascii_digit(), "");
+    known.into_iter().find(|other| {
+        let slips = match other.chars().count() {
+            ..5 => 0,
+            5..10 => 1,
+            _ => 2,
+        };
+        name.len().abs_diff(other.len()) <= 4 * slips
+            && strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase()) <= slips
+            && digits(name) == digits(other)
+    })
+}

@@ -3,6 +3,7 @@
 //! Once a model's files are there, the network is never touched.
 
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -106,7 +107,11 @@ impl HubModel {
     pub(super) fn file(&self, file: &str) -> Result<Option<PathBuf>, HubError> {
         let [path, absence] = ["snapshots", ".no_exist"]
             .map(|kind| self.folder.join(kind).join(&self.revision).join(file));
-        let is_known = || path.is_file() || absence.is_file();
+        // An earlier release kept whatever the hub's address answered.
+        let is_known = || {
+            File::open(&path).is_ok_and(|file| !is_web_page(&mut BufReader::new(file)))
+                || absence.is_file()
+        };
         if !is_known() {
             self.check_downloads()?;
             // Processes that start together download once.
@@ -142,7 +147,14 @@ impl HubModel {
                 ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar()),
             )
             .with_message(format!("{}/{file}", self.name));
-        let saved = save(path, bar.wrap_read(response));
+        let mut content = BufReader::new(bar.wrap_read(response));
+        if is_web_page(&mut content) {
+            bar.finish_and_clear();
+            return Err(format!(
+                "the hub answered with a web page in place of {file}; a proxy may be blocking it"
+            ));
+        }
+        let saved = save(path, content);
         bar.finish_and_clear();
         saved.map_err(|error| cannot_save(path, &error))
     }
@@ -173,6 +185,13 @@ impl HubModel {
             format!("the hub cannot be reached ({cause}); set HF_ENDPOINT, or name a folder as the model")
         })
     }
+}
+
+/// No file of a model starts with a tag. A network's block page does, and may have the status 200.
+fn is_web_page(content: &mut impl BufRead) -> bool {
+    let start = content.fill_buf().unwrap_or_default();
+    let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
+    matches!(start, [b'<', b'!' | b'?' | b'a'..=b'z' | b'A'..=b'Z', third, ..] if *third != 0)
 }
 
 /// Writes through a temporary file, so that a broken download leaves nothing behind.

@@ -178,7 +178,7 @@ fn http_client() -> reqwest::blocking::ClientBuilder {
     // This fails only when a provider is installed already.
     #[expect(deprecated, reason = "ring builds with a C compiler alone, and pingora uses it too")]
     drop(rustls::crypto::ring::default_provider().install_default());
-    reqwest::blocking::Client::builder()
+    reqwest::blocking::Client::builder().proxy(reqwest::Proxy::custom(usher_proxy::proxy_for))
 }
 
 fn root_cause(error: &dyn std::error::Error) -> String {

@@ -70,7 +70,6 @@ impl Remote {
         ));
         Ok(Self {
             client: http_client()
-                .no_proxy()
                 .redirect(Policy::none())
                 .build()
                 .map_err(|error| refuse(&root_cause(&error)))?,

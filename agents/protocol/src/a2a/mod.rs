@@ -1,5 +1,7 @@
-//! A2A over JSON-RPC. Within Usher everything is JSON in the shape of 1.0, unknown fields and all;
+//! A2A. Within Usher everything is JSON in the shape of 1.0, unknown fields and all;
 //! [`Dialect`] translates at the edges.
+
+pub mod rest;
 
 mod codec;
 mod dialect;

@@ -36,6 +36,10 @@ impl Api for Messages {
         "messages"
     }
 
+    fn title(&self) -> &'static str {
+        "Anthropic"
+    }
+
     fn protocol(&self) -> Protocol {
         Protocol::Anthropic
     }
@@ -105,8 +109,8 @@ impl Api for Messages {
         }
     }
 
-    fn end_event(&self) -> &'static [u8] {
-        STOP_EVENT
+    fn end_event(&self) -> Option<&'static [u8]> {
+        Some(STOP_EVENT)
     }
 
     fn read_output(&self, output: &Value, draft: &mut Draft) {
@@ -118,7 +122,9 @@ impl Api for Messages {
     }
 
     fn unfold(&self, reply: &[u8], _wants_usage: bool) -> BytesMut {
-        fold::unfold(reply)
+        let mut events = fold::unfold(reply);
+        events.extend_from_slice(STOP_EVENT);
+        events
     }
 
     fn encoder(&self, envelope: Envelope<'_>) -> Box<dyn Encoder> {
@@ -143,8 +149,8 @@ impl Api for Messages {
         json!({"type": "error", "error": error}).to_string().into()
     }
 
-    fn error_event_name(&self) -> &'static str {
-        "error"
+    fn write_error_event(&self, error: &[u8], events: &mut BytesMut) {
+        Event { name: b"error", data: error }.write_to(events);
     }
 }
 

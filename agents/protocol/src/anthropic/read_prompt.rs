@@ -50,7 +50,10 @@ pub(super) fn read(body: &Value) -> Result<Prompt, Untranslatable> {
             top_p: body["top_p"].as_number().cloned(),
             stop: stop.map(str::to_owned).collect(),
         },
-        format: format.get("schema").cloned().map(ResponseFormat::Schema),
+        format: format
+            .get("schema")
+            .cloned()
+            .map(|schema| ResponseFormat::Schema { schema, is_strict: false }),
         effort: read_effort(body),
         cache_marker: body["cache_control"].clone(),
     })

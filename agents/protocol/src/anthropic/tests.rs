@@ -108,7 +108,7 @@ fn what_cannot_cross_is_refused_by_name() {
     let hosted = json!({"messages": [{}], "tools": [{"type": "web_search_20250305", "name": "w"}]});
     let any_json = json!({"messages": [{"role": "user", "content": "a"}], "response_format": {"type": "json_object"}});
     for (from, to, body, cause) in [
-        (MESSAGES, CHAT, hosted, "`web_search_20250305` cannot be sent to an OpenAI agent"),
+        (MESSAGES, CHAT, hosted, "`web_search_20250305` cannot be sent to an OpenAI chat agent"),
         (CHAT, MESSAGES, any_json, "`response_format` with no schema"),
         (MESSAGES, CHAT, json!({"messages": [{"content": 7}]}), "neither text nor a block"),
         (MESSAGES, CHAT, json!({"messages": [{}], "tools": [{}]}), "a tool with no `name`"),
@@ -206,12 +206,12 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn an_answer_survives_every_form_in_both_apis(parts in parts()) {
+    fn an_answer_survives_every_form_in_every_api(parts in parts()) {
         let stop = if parts.len() > 2 { StopReason::ToolCalls } else { StopReason::End };
         let answer = Answer { stop, ..Answer::of(parts) };
         let usage = Usage { fresh_input: 3, cached_input: 5, cache_write: 7, output: 11 };
-        let asked = json!({"messages": [{}], "thinking": {"type": "adaptive"}, "stream_options": {"include_usage": true}});
-        for api in [MESSAGES, CHAT] {
+        let asked = json!({"messages": [{}], "input": "", "thinking": {"type": "adaptive"}, "stream_options": {"include_usage": true}});
+        for api in [MESSAGES, CHAT, &crate::openai::responses::Responses] {
             let request = decode(api, &asked);
             let mut encoder = api.encoder(Envelope { id: "1", model: "m", created: 0, request: Some(&request) });
             let whole = encoder.whole(&answer, usage).to_string();
@@ -221,7 +221,7 @@ proptest! {
                 events.extend(encoder.delta(index, &part));
             }
             let last = encoder.finish(&answer, usage);
-            events.extend(last.strip_suffix(api.end_event()).unwrap());
+            events.extend(last);
 
             for events in [events, api.unfold(whole.as_bytes(), true).to_vec()] {
                 let mut meter = Meter::default();

@@ -53,6 +53,9 @@ fn meter_end(holder: &Value, meter: &mut Meter) {
 /// Each count is a running total, and one that is left out stands as it was.
 fn meter_usage(usage: &Value, meter: &mut Meter) {
     let count = |pointer: &str| count_with_side_work(usage, pointer);
+    if let Some(searches) = count("/server_tool_use/web_search_requests") {
+        meter.count_hosted_calls("web_search", |known| known.max(searches));
+    }
     let known = meter.last_report();
     let at_least = |pointer: &str, known: u64| count(pointer).unwrap_or(0).max(known);
     let cached_input = at_least("/cache_read_input_tokens", known.cached_input);

@@ -71,7 +71,9 @@ pub(super) fn write(prompt: &Prompt, request: &Request) -> Result<Value, Untrans
 
 fn write_format(format: &ResponseFormat) -> Result<Value, Untranslatable> {
     match format {
-        ResponseFormat::Schema(schema) => Ok(json!({"type": "json_schema", "schema": schema})),
+        ResponseFormat::Schema { schema, .. } => {
+            Ok(json!({"type": "json_schema", "schema": schema}))
+        }
         ResponseFormat::Json => {
             Err(Untranslatable::new("response_format", "a `response_format` with no schema"))
         }

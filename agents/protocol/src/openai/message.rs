@@ -79,16 +79,8 @@ struct WirePart<'a> {
 impl WireMessage<'_> {
     /// Odd shapes are left for the agent to judge.
     pub(super) fn add_to(&self, index: &mut Index, body: &[u8]) {
+        add_content(self.content, index, body);
         let mut add = |kind, value| index.add(kind, json::span(body, value));
-        match self.content {
-            Some(null) if null.get() == "null" => {}
-            Some(text) if text.get().starts_with('"') => add(PieceKind::Text, text),
-            Some(content) => match json::parsed::<Few<&RawValue>>(self.content) {
-                Some(list) => list.0.into_iter().for_each(|part| classify(part, &mut add)),
-                None => add(PieceKind::Structure, content),
-            },
-            None => {}
-        }
         match json::parsed::<Few<&RawValue>>(self.images) {
             Some(list) => list.0.into_iter().for_each(|image| add(PieceKind::Image, image)),
             None => self.images.into_iter().for_each(|odd| add(PieceKind::Structure, odd)),
@@ -96,6 +88,20 @@ impl WireMessage<'_> {
         self.others.iter().for_each(|(kind, value)| add(*kind, value));
         let speaker = speaker_of(&json::text_of(self.role).unwrap_or_default());
         index.end_message(speaker, self.tool_call_id.map(|id| json::span(body, id)));
+    }
+}
+
+/// Adds a text, or a list of parts.
+pub(super) fn add_content(content: Option<&RawValue>, index: &mut Index, body: &[u8]) {
+    let mut add = |kind, value| index.add(kind, json::span(body, value));
+    match content {
+        Some(null) if null.get() == "null" => {}
+        Some(text) if text.get().starts_with('"') => add(PieceKind::Text, text),
+        Some(other) => match json::parsed::<Few<&RawValue>>(content) {
+            Some(list) => list.0.into_iter().for_each(|part| classify(part, &mut add)),
+            None => add(PieceKind::Structure, other),
+        },
+        None => {}
     }
 }
 

@@ -1,4 +1,7 @@
-//! OpenAI chat completions.
+//! OpenAI's APIs. Chat completions are here, and the other two build on their parts.
+
+pub mod embeddings;
+pub mod responses;
 
 mod encoder;
 mod fold;
@@ -31,6 +34,10 @@ pub struct Chat;
 impl Api for Chat {
     fn name(&self) -> &'static str {
         "chat"
+    }
+
+    fn title(&self) -> &'static str {
+        "OpenAI chat"
     }
 
     fn protocol(&self) -> Protocol {
@@ -74,7 +81,7 @@ impl Api for Chat {
     }
 
     fn meter_event(&self, event: Event<'_>, meter: &mut Meter) -> EventKind {
-        if event.data.trim_ascii() == b"[DONE]" {
+        if event.is_done() {
             meter.saw_end();
             return EventKind::End;
         }
@@ -91,8 +98,8 @@ impl Api for Chat {
         }
     }
 
-    fn end_event(&self) -> &'static [u8] {
-        DONE_EVENT
+    fn end_event(&self) -> Option<&'static [u8]> {
+        Some(DONE_EVENT)
     }
 
     fn read_output(&self, output: &Value, draft: &mut Draft) {
@@ -104,7 +111,9 @@ impl Api for Chat {
     }
 
     fn unfold(&self, reply: &[u8], wants_usage: bool) -> BytesMut {
-        fold::unfold(reply, wants_usage)
+        let mut events = fold::unfold(reply, wants_usage);
+        events.extend_from_slice(DONE_EVENT);
+        events
     }
 
     fn encoder(&self, envelope: Envelope<'_>) -> Box<dyn Encoder> {

@@ -19,35 +19,49 @@ pub(super) fn read(body: &Value) -> Result<Prompt, Untranslatable> {
     let stop = body.each("stop").iter().chain([&body["stop"]]).filter_map(Value::as_str);
     Ok(Prompt {
         messages: body.each("messages").iter().map(read_message).collect::<Result<_, _>>()?,
-        tools: body.each("tools").iter().map(read_tool).collect::<Result<_, _>>()?,
-        tool_choice: read_tool_choice(&body["tool_choice"])?,
+        tools: body
+            .each("tools")
+            .iter()
+            .map(|tool| read_tool(tool, &tool["function"]))
+            .collect::<Result<_, _>>()?,
+        tool_choice: read_tool_choice(&body["tool_choice"], &body["tool_choice"]["function"])?,
         is_one_call_at_most: body["parallel_tool_calls"] == false,
         sampling: Sampling {
             temperature: body["temperature"].as_number().cloned(),
             top_p: body["top_p"].as_number().cloned(),
             stop: stop.map(str::to_owned).collect(),
         },
-        format: match body["response_format"].text("type") {
-            None | Some("text") => None,
-            Some("json_schema") => Some(ResponseFormat::Schema(
-                body["response_format"]["json_schema"]["schema"].clone(),
-            )),
-            Some(_) => Some(ResponseFormat::Json),
-        },
-        effort: body.text("reasoning_effort").map(|effort| match effort {
-            "none" => Effort::None,
-            "minimal" | "low" => Effort::Low,
-            "high" => Effort::High,
-            "xhigh" => Effort::ExtraHigh,
-            "max" => Effort::Highest,
-            _ => Effort::Medium,
-        }),
+        format: read_format(&body["response_format"], &body["response_format"]["json_schema"]),
+        effort: body.text("reasoning_effort").map(read_effort),
         cache_marker: body["cache_control"].clone(),
     })
 }
 
-fn read_tool(tool: &Value) -> Result<Tool, Untranslatable> {
-    let function = &tool["function"];
+/// `details` holds the schema, if `format` asks for one.
+pub(super) fn read_format(format: &Value, details: &Value) -> Option<ResponseFormat> {
+    match format.text("type")? {
+        "text" => None,
+        "json_schema" => Some(ResponseFormat::Schema {
+            schema: details["schema"].clone(),
+            is_strict: details["strict"] == true,
+        }),
+        _ => Some(ResponseFormat::Json),
+    }
+}
+
+pub(super) fn read_effort(effort: &str) -> Effort {
+    match effort {
+        "none" => Effort::None,
+        "minimal" | "low" => Effort::Low,
+        "high" => Effort::High,
+        "xhigh" => Effort::ExtraHigh,
+        "max" => Effort::Highest,
+        _ => Effort::Medium,
+    }
+}
+
+/// `function` holds the name and the schema of `tool`.
+pub(super) fn read_tool(tool: &Value, function: &Value) -> Result<Tool, Untranslatable> {
     let name = function.text("name").ok_or_else(|| {
         let kind = tool.text("type").unwrap_or_default();
         Untranslatable::new("tools", format_args!("a tool of the type `{kind:.64}`"))
@@ -62,8 +76,12 @@ fn read_tool(tool: &Value) -> Result<Tool, Untranslatable> {
     })
 }
 
-fn read_tool_choice(choice: &Value) -> Result<Option<ToolChoice>, Untranslatable> {
-    Ok(Some(match (choice.as_str(), choice["function"].text("name")) {
+/// `function` holds the name, if `choice` is of one tool.
+pub(super) fn read_tool_choice(
+    choice: &Value,
+    function: &Value,
+) -> Result<Option<ToolChoice>, Untranslatable> {
+    Ok(Some(match (choice.as_str(), function.text("name")) {
         _ if choice.is_null() => return Ok(None),
         (Some("auto"), _) => ToolChoice::Auto,
         (Some("none"), _) => ToolChoice::None,

@@ -6,9 +6,9 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::Chat;
-use super::message::WireMessage;
+use super::message::{WireMessage, speaker_of};
 use crate::json_body::{must_be, without_byte_order_mark};
-use crate::{Index, InvalidRequest, JsonBody, Overrides, Request, Wire, json};
+use crate::{CapField, Index, InvalidRequest, JsonBody, Overrides, Request, Speaker, Wire, json};
 
 /// As at OpenAI.
 const MAX_CHOICES: u64 = 128;
@@ -41,10 +41,6 @@ pub(super) fn decode(bytes: Bytes) -> Result<Request, InvalidRequest> {
     index.add_fields(&body, &["tools", "functions"], &["response_format", "prediction"]);
     index.set_prediction(body.value("prediction").map_or(0, <[u8]>::len));
 
-    let user = body.text("safety_identifier")?.or(body.text("user")?);
-    if user.as_ref().is_some_and(|user| user.len() > MAX_USER_BYTES) {
-        return Err(must_be("user", format_args!("at most {MAX_USER_BYTES} bytes long")));
-    }
     let choices = body.count("n")?.unwrap_or(1);
     if choices > MAX_CHOICES {
         return Err(must_be("n", format_args!("at most {MAX_CHOICES}")));
@@ -56,11 +52,19 @@ pub(super) fn decode(bytes: Bytes) -> Result<Request, InvalidRequest> {
         // Agents differ on which of the two wins, so plan for the larger.
         output_cap: body.count("max_tokens")?.max(body.count("max_completion_tokens")?),
         choices,
-        user: user.filter(|user| !user.is_empty()),
+        user: read_user(&body)?,
         index,
         wire: Wire::Model(&Chat, body),
         messages: Vec::new(),
     })
+}
+
+pub(super) fn read_user(body: &JsonBody) -> Result<Option<String>, InvalidRequest> {
+    let user = body.text("safety_identifier")?.or(body.text("user")?);
+    if user.as_ref().is_some_and(|user| user.len() > MAX_USER_BYTES) {
+        return Err(must_be("user", format_args!("at most {MAX_USER_BYTES} bytes long")));
+    }
+    Ok(user.filter(|user| !user.is_empty()))
 }
 
 fn wants_usage(body: &JsonBody) -> Result<bool, InvalidRequest> {
@@ -77,18 +81,39 @@ fn wants_usage(body: &JsonBody) -> Result<bool, InvalidRequest> {
     Ok(options.and_then(|options| options.include_usage).unwrap_or(false))
 }
 
-/// The body with a system message before its others.
+/// The body with `instructions` at the start of its system message. Many chat templates refuse a
+/// second one.
 pub(super) fn with_instructions(body: &[u8], instructions: &str) -> Result<Bytes, InvalidRequest> {
     #[derive(Deserialize)]
     struct Body<'a> {
         #[serde(borrow)]
-        messages: &'a RawValue,
+        messages: Vec<&'a RawValue>,
     }
-
+    #[derive(Deserialize)]
+    struct Opening<'a> {
+        role: String,
+        #[serde(borrow)]
+        content: &'a RawValue,
+    }
     let Body { messages } = serde_json::from_slice(body).map_err(InvalidRequest::new)?;
-    let (before, after) = body.split_at(json::span(body, messages).start + 1);
-    let message = format!("{},", json!({"role": "system", "content": instructions}));
-    Ok([before, message.as_bytes(), after].concat().into())
+    let first = messages.first().copied().ok_or_else(|| must_be("messages", "a list"))?;
+    let system = json::parsed::<Opening<'_>>(Some(first))
+        .filter(|first| speaker_of(&first.role) == Speaker::System);
+    let (at, added) = match system.map(|system| system.content) {
+        Some(text) if text.get().starts_with('"') => {
+            let quoted = Value::from(format!("{instructions}\n\n")).to_string();
+            (json::span(body, text).start + 1, quoted[1..quoted.len() - 1].to_owned())
+        }
+        Some(parts) if parts.get().starts_with('[') && parts.get().contains('{') => {
+            let part = json!({"type": "text", "text": instructions});
+            (json::span(body, parts).start + 1, format!("{part},"))
+        }
+        _ => {
+            let message = json!({"role": "system", "content": instructions});
+            (json::span(body, first).start, format!("{message},"))
+        }
+    };
+    Ok([&body[..at], added.as_bytes(), &body[at..]].concat().into())
 }
 
 pub(super) fn rewrite(request: &Request, body: &JsonBody, overrides: Overrides<'_>) -> Vec<Bytes> {
@@ -101,7 +126,7 @@ pub(super) fn rewrite(request: &Request, body: &JsonBody, overrides: Overrides<'
         set.push(("stream_options", options.into()));
     }
     // A cap is sent once, since agents differ on which name wins, and some refuse the other.
-    body.splice(set, overrides.cap.map(|cap| cap.field.other().key()))
+    body.splice(set, overrides.cap.and_then(|cap| cap.field.other()).map(CapField::key))
 }
 
 #[cfg(test)]

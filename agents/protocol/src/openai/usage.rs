@@ -28,6 +28,7 @@ struct WireUsage<'a> {
     output_tokens: Field<'a>,
     /// OpenAI's Responses API.
     input_tokens_details: Field<'a>,
+    output_tokens_details: Field<'a>,
     cache_read_input_tokens: Field<'a>,
     cache_creation_input_tokens: Field<'a>,
     /// DeepSeek.
@@ -109,8 +110,10 @@ pub(super) fn read(usage: Field<'_>) -> Option<Report> {
         cache_write: cache_write.unwrap_or(0),
         long_cache_write: 0,
         output,
-        reasoning: parsed::<OutputDetails>(usage.completion_tokens_details)
-            .map_or(0, |details| details.reasoning_tokens),
+        reasoning: parsed::<OutputDetails>(
+            usage.completion_tokens_details.or(usage.output_tokens_details),
+        )
+        .map_or(0, |details| details.reasoning_tokens),
         undivided: total.filter(|_| input.is_none()),
         cost_nanos: usage.cost_nanos(),
     })

@@ -27,15 +27,18 @@ pub(super) fn write(prompt: &Prompt, request: &Request) -> Result<Value, Untrans
     body.set("top_p", sampling.top_p.clone());
     body.set("stop", Some(sampling.stop.clone()).filter(|texts| !texts.is_empty()));
     body.set("response_format", prompt.format.as_ref().map(write_format));
-    // A model that cannot reason refuses the field, even to turn reasoning off.
-    let effort = prompt.effort.and_then(|effort| match effort {
+    body.set("reasoning_effort", prompt.effort.and_then(write_effort));
+    Ok(body)
+}
+
+/// A model that cannot reason refuses the field, even to turn reasoning off.
+pub(super) fn write_effort(effort: Effort) -> Option<&'static str> {
+    match effort {
         Effort::None => None,
         Effort::Low => Some("low"),
         Effort::Medium => Some("medium"),
         Effort::High | Effort::ExtraHigh | Effort::Highest => Some("high"),
-    });
-    body.set("reasoning_effort", effort);
-    Ok(body)
+    }
 }
 
 /// Chat has no content part for these.
@@ -51,7 +54,7 @@ fn write_tool(tool: &Tool) -> Value {
     json!({"type": "function", "function": function})
 }
 
-fn write_tool_choice(choice: &ToolChoice) -> Value {
+pub(super) fn write_tool_choice(choice: &ToolChoice) -> Value {
     match choice {
         ToolChoice::Auto => "auto".into(),
         ToolChoice::None => "none".into(),
@@ -63,15 +66,36 @@ fn write_tool_choice(choice: &ToolChoice) -> Value {
 fn write_format(format: &ResponseFormat) -> Value {
     match format {
         ResponseFormat::Json => json!({"type": "json_object"}),
-        ResponseFormat::Schema(schema) => {
-            json!({"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}})
+        ResponseFormat::Schema { schema, is_strict } => {
+            let mut details = json!({"name": "answer", "schema": schema});
+            details.set("strict", is_strict.then_some(true));
+            json!({"type": "json_schema", "json_schema": details})
         }
     }
 }
 
+/// Many chat templates take one system message, at the start, and then only turns that alternate.
+fn alternating(messages: &[Message]) -> Vec<Message> {
+    let is_system = |message: &&Message| message.speaker == Speaker::System;
+    let has_results = |message: &Message| matches!(message.parts[..], [Part::ToolResult(_), ..]);
+    let turns = messages.iter().filter(|message| !is_system(message));
+    let mut merged: Vec<Message> = Vec::new();
+    for message in messages.iter().filter(is_system).chain(turns) {
+        match merged.last_mut() {
+            Some(last)
+                if last.speaker == message.speaker && has_results(last) == has_results(message) =>
+            {
+                last.parts.extend_from_slice(&message.parts);
+            }
+            _ => merged.push(message.clone()),
+        }
+    }
+    merged
+}
+
 fn write_messages(messages: &[Message]) -> Vec<Value> {
     let mut written = Vec::new();
-    for message in messages {
+    for message in &alternating(messages) {
         let results = message.parts.iter().filter_map(|part| match part {
             Part::ToolResult(result) => Some(result),
             _ => None,

@@ -19,6 +19,9 @@ pub trait Api: Debug + Sync {
     /// Its name in logs, metrics and stored requests.
     fn name(&self) -> &'static str;
 
+    /// Its name in messages.
+    fn title(&self) -> &'static str;
+
     /// The protocol of the agents that speak it.
     fn protocol(&self) -> Protocol;
 
@@ -67,8 +70,8 @@ pub trait Api: Debug + Sync {
     /// Meters one event of a stream.
     fn meter_event(&self, event: Event<'_>, meter: &mut Meter) -> EventKind;
 
-    /// The last event of a successful stream, in wire form.
-    fn end_event(&self) -> &'static [u8];
+    /// The last event of a successful stream, in wire form, if that is always the same.
+    fn end_event(&self) -> Option<&'static [u8]>;
 
     /// Reads a whole reply, or the data of one event, in the neutral form.
     fn read_output(&self, output: &Value, draft: &mut Draft);
@@ -76,7 +79,7 @@ pub trait Api: Debug + Sync {
     /// The reply that the agent would have sent in place of these events.
     fn fold(&self, events: &[u8]) -> Value;
 
-    /// The events, but for the last, that the agent would have sent in place of this reply.
+    /// The events that the agent would have sent in place of this reply.
     fn unfold(&self, reply: &[u8], wants_usage: bool) -> BytesMut;
 
     /// Starts an answer from another protocol.
@@ -85,9 +88,9 @@ pub trait Api: Debug + Sync {
     /// The body of an error reply.
     fn write_error(&self, error: ApiError<'_>) -> Bytes;
 
-    /// The name of the event that ends a stream with an error.
-    fn error_event_name(&self) -> &'static str {
-        ""
+    /// Appends the event that ends a stream with the `error` of [`Api::write_error`].
+    fn write_error_event(&self, error: &[u8], events: &mut BytesMut) {
+        Event::data(error).write_to(events);
     }
 }
 
@@ -103,7 +106,11 @@ impl dyn Api + '_ {
     /// The same for some whole events of a stream.
     pub fn read_events(&self, events: &[u8], draft: &mut Draft) {
         // No event is larger than all of them, so this cannot fail.
-        drop(Parser::new(events.len()).push(events, |event| self.read_reply(event.data, draft)));
+        drop(Parser::new(events.len()).push(events, |event| {
+            if !event.is_done() {
+                self.read_reply(event.data, draft);
+            }
+        }));
     }
 }
 

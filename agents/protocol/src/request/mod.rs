@@ -3,10 +3,12 @@
 mod api;
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 use serde_json::{Value, json};
 
 pub use self::api::{Api, ApiError, Encoder, Envelope, EventKind, Overrides};
+use crate::hosted::{hosted_tools, max_hosted_calls};
 use crate::value::{self, MAX_REQUEST_VALUES};
 use crate::{
     Index, InvalidRequest, JsonBody, Message, Part, Prompt, Protocol, Speaker, Surcharge,
@@ -44,6 +46,10 @@ pub enum Wire {
     None,
     /// The body of a request to a model API.
     Model(&'static dyn Api, JsonBody),
+    /// The body of a request for embeddings.
+    Embeddings(JsonBody),
+    /// The values for the templates of an `http` agent.
+    Http(Value),
     /// An A2A message.
     A2a(A2aSend),
     /// An MCP request.
@@ -118,7 +124,7 @@ impl Request {
     /// Its bytes, if it is in a model API.
     pub fn body(&self) -> Option<&JsonBody> {
         match &self.wire {
-            Wire::Model(_, body) => Some(body),
+            Wire::Model(_, body) | Wire::Embeddings(body) => Some(body),
             _ => None,
         }
     }
@@ -128,9 +134,22 @@ impl Request {
         match &self.wire {
             Wire::None => None,
             Wire::Model(api, _) => Some(api.protocol()),
+            Wire::Embeddings(_) => Some(Protocol::OpenAi),
+            Wire::Http(_) => Some(Protocol::Http),
             Wire::A2a(_) => Some(Protocol::A2a),
             Wire::Mcp(_) => Some(Protocol::Mcp),
         }
+    }
+
+    /// Whether an agent that is sent `other` speaks just as this one's sender does.
+    pub fn speaks_like(&self, other: &Self) -> bool {
+        self.protocol() == other.protocol()
+            && self.api().map(Api::name) == other.api().map(Api::name)
+    }
+
+    /// Whether it asks for embeddings, and not for an answer.
+    pub fn is_embedding(&self) -> bool {
+        matches!(self.wire, Wire::Embeddings(_))
     }
 
     /// Whether it is MCP, and no call of a tool.
@@ -149,7 +168,7 @@ impl Request {
     }
 
     /// The neutral form. `reader` is the protocol that an error names.
-    pub fn prompt(&self, reader: Protocol) -> Result<Prompt, InvalidRequest> {
+    pub fn prompt(&self, reader: impl Display) -> Result<Prompt, InvalidRequest> {
         let Wire::Model(api, body) = &self.wire else {
             return Ok(Prompt { messages: self.messages.clone(), ..Prompt::default() });
         };
@@ -206,10 +225,10 @@ impl Request {
                 }
             }
             _ => {
-                let mut prompt = self.prompt(api.protocol())?;
+                let mut prompt = self.prompt(api.title())?;
                 prompt.messages.splice(..0, instructions.map(Message::system));
                 let written = api.write_prompt(&prompt, self);
-                written.map_err(|fault| fault.refusal_for(api.protocol()))?.to_string().into()
+                written.map_err(|fault| fault.refusal_for(api.title()))?.to_string().into()
             }
         };
         api.decode(body).map(Cow::Owned)
@@ -222,9 +241,19 @@ impl Request {
 
     /// The fields that go beyond `cap` tokens a choice, or beyond the price of plain text.
     pub fn surcharges(&self, cap: u64) -> Vec<Surcharge> {
-        let Wire::Model(api, body) = &self.wire else { return Vec::new() };
+        let Some(body) = self.body() else { return Vec::new() };
         let mut found = Surcharge::common(body, &self.index, cap, self.choices);
-        found.extend(api.own_surcharge(body));
+        found.extend(self.api().and_then(|api| api.own_surcharge(body)));
         found
+    }
+
+    /// The tools that it asks its provider to run and bill, such as `web_search`.
+    pub fn hosted_tools(&self) -> Vec<String> {
+        self.body().filter(|_| self.index.has_tools()).map(hosted_tools).unwrap_or_default()
+    }
+
+    /// How often those may be called, if it says.
+    pub fn max_hosted_calls(&self) -> Option<u64> {
+        max_hosted_calls(self.body()?)
     }
 }

@@ -207,8 +207,9 @@ pub(super) async fn list(admin: State, Extension(operator): Extension<Operator>)
                         public_name: key.clone(),
                     })
                     .collect(),
-                price: agent
-                    .price_of(None, agent.usual_model())
+                price: snapshot
+                    .tariff(agent, None, agent.usual_model())
+                    .price_at(0)
                     .filter(|_| agent.workflow.is_none())
                     .map(|price| price.to_string()),
                 workflow: agent

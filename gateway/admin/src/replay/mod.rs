@@ -10,7 +10,7 @@ use usher_ledger::{CorrectedAttempt, FoundRequest, Kind, RequestStore, TextWante
 use usher_pipeline::routing::{EncoderMeter, UserTurns, choose};
 use usher_pipeline::{Error, Services, Snapshot, needs_of};
 use usher_policies::{Policy, Usd};
-use usher_protocol::{Protocol, Request, Usage};
+use usher_protocol::{Request, Usage};
 use usher_router::{Query, Stage};
 use usher_store::Store;
 use usher_store::time::ago_ms;
@@ -107,19 +107,20 @@ impl Trial<'_> {
         }
 
         let usage = case.usage(answers);
-        let cost = |destination: &Destination, policy: &Policy| match (destination, usage) {
+        let cost = |destination: &Destination, under: &Snapshot| match (destination, usage) {
             (Destination::Routed { .. }, Some(usage)) => {
-                let agent = &policy.agents[agent_in(destination, policy)?];
+                let agent = &under.policy.agents[agent_in(destination, &under.policy)?];
                 let asked = case.call.and_then(|call| call.record.model.as_deref());
                 let listed = asked.filter(|model| agent.models.contains_key(*model));
-                Some(agent.price_of(None, listed.or(agent.usual_model()))?.cost(&usage))
+                let tariff = under.tariff(agent, None, listed.or(agent.usual_model()));
+                Some(tariff.price_at(usage.input())?.cost(&usage))
             }
             _ => Some(Usd::ZERO),
         };
         let as_charged = case.call.filter(|_| is_in_force && !is_current).map(|call| call.cost);
         let priced = Priced {
-            before: as_charged.unwrap_or_else(|| cost(&before, old)),
-            after: cost(&after, new),
+            before: as_charged.unwrap_or_else(|| cost(&before, self.in_force)),
+            after: cost(&after, self.proposed),
         };
         let change = effect(&before, &after, is_barred).map(|change| Change {
             request_id: Arc::clone(&case.logged.id),
@@ -240,7 +241,7 @@ impl<'a> Case<'a> {
         else {
             return false;
         };
-        let tool = skill.as_deref().filter(|_| policy.agents[index].protocol == Protocol::Mcp);
+        let tool = skill.as_deref().filter(|_| policy.agents[index].protocol.offers_tools());
         !caller.agents.contains(index) || tool.is_some_and(|tool| !caller.allows_tool(agent, tool))
     }
 

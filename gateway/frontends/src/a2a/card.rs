@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use usher_ledger::requests::target_name;
 use usher_pipeline::headers::ESCAPED;
 use usher_pipeline::{Context, Error};
-use usher_protocol::Protocol;
 use usher_protocol::a2a::Dialect;
 use usher_protocol::value::Edit;
 use usher_router::Target;
@@ -32,8 +31,9 @@ impl Frontend for PublicCard {
         ];
         let asked =
             context.headers.get("a2a-version").and_then(|value| Dialect::of(value.to_str().ok()?));
-        let body =
-            card(context, target, skills, asked.filter(|asked| *asked == Dialect::V1)).to_string();
+        let is_strict =
+            asked == Some(Dialect::V1) || !context.snapshot.policy.public.has_legacy_fields;
+        let body = card(context, target, skills, is_strict.then_some(Dialect::V1)).to_string();
         let tag = format!("\"{}\"", hash_key([body.as_str()]));
         reply.log().add_header("cache-control", "max-age=300");
         reply.log().add_header("vary", "a2a-version");
@@ -70,7 +70,7 @@ pub(super) fn extended(
     };
     let mut skills = Vec::new();
     for (index, agent) in snapshot.skills.iter().enumerate() {
-        if snapshot.policy.agents[index].protocol != Protocol::Mcp {
+        if !snapshot.policy.agents[index].protocol.offers_tools() {
             let own = agent.skills.iter().filter(|(name, _)| is_wanted(index, Some(name)));
             skills.extend(
                 own.map(|(name, skill)| {

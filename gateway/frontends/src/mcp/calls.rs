@@ -23,8 +23,10 @@ pub(super) struct AgentCall {
     pub(super) turn: Turn,
     /// For `ask`: the conversation to go on with, if the agent asks for input.
     pub(super) conversation: Option<String>,
-    /// For a read: what the caller's URI has before the server's.
-    pub(super) uri_prefix: String,
+    /// The server, if the call is a read under one of that server's aliases.
+    pub(super) aliased_at: Option<Arc<str>>,
+    /// The server, if its path shows other servers' resources too.
+    pub(super) shared_at: Option<Arc<str>>,
 }
 
 /// The result, or `None` if it has been sent already.
@@ -135,25 +137,25 @@ async fn decode(
         holder.set("name", name);
         Ok::<_, RpcError>(server)
     };
-    let resource = |holder: &mut Value| {
+    let resource = async |holder: &mut Value| {
         let missing = || RpcError {
             data: json!({"uri": holder["uri"]}),
             ..RpcError::new(RESOURCE_NOT_FOUND, "there is no such resource")
         };
-        let (server, uri) = catalog.resource(&text(holder, "uri")).ok_or_else(missing)?;
+        let (server, uri) = catalog.resource(&text(holder, "uri")).await?.ok_or_else(missing)?;
         holder.set("uri", uri);
-        Ok::<Arc<str>, RpcError>(server)
+        Ok::<Arc<str>, Error>(server)
     };
     let given_uri = text(&params, "uri");
     let (method, target) = match method {
         "prompts/get" => ("prompts/get", prompt(&mut params)?.to_string()),
-        "resources/read" => ("resources/read", resource(&mut params)?.to_string()),
+        "resources/read" => ("resources/read", resource(&mut params).await?.to_string()),
         "completion/complete" => {
             let mut about = params.remove("ref");
             let server = if about["type"] == "ref/prompt" {
                 prompt(&mut about)?
             } else {
-                resource(&mut about)?
+                resource(&mut about).await?
             };
             params.set("ref", about);
             ("completion/complete", server.to_string())
@@ -184,7 +186,9 @@ async fn decode(
             }
         }
     };
-    let uri_prefix = given_uri.strip_suffix(&text(&params, "uri")).unwrap_or_default().to_owned();
+    let server: Option<Arc<str>> = target.split('/').next().map(Arc::from);
+    let aliased_at = server.clone().filter(|_| given_uri != text(&params, "uri"));
+    let shared_at = server.filter(|_| catalog.agent.is_none());
     let call = McpCall { method, params, is_modern: session.is_modern() };
     let turn = Turn::message(
         vec![Part::Data(call.arguments())],
@@ -193,5 +197,5 @@ async fn decode(
         Wire::Mcp(call),
         None,
     );
-    Ok(Ok(AgentCall { turn, conversation: None, uri_prefix }))
+    Ok(Ok(AgentCall { turn, conversation: None, aliased_at, shared_at }))
 }

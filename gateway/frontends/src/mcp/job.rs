@@ -12,7 +12,8 @@ use usher_protocol::{Answer, AnswerState, rpc};
 
 use super::calls::AgentCall;
 use super::encoder::NoticeEncoder;
-use super::own_tools;
+use super::resources::alias;
+use super::{Catalog, own_tools};
 use crate::reply::{Job, Reply};
 
 pub(super) struct McpJob {
@@ -42,11 +43,14 @@ impl McpJob {
             Ok(Response::Decoded(_, Some(mut result))) => {
                 // What a caller may read depends on its key.
                 result.set("cacheScope", result.get("cacheScope").map(|_| "private"));
-                for item in result.each_mut("contents") {
-                    item.set(
-                        "uri",
-                        item.text("uri").map(|uri| format!("{}{uri}", self.call.uri_prefix)),
-                    );
+                if let Some(server) = &self.call.aliased_at {
+                    for item in result.each_mut("contents") {
+                        item.set("uri", item.text("uri").map(|uri| alias(server, uri)));
+                    }
+                }
+                if let Some(server) = &self.call.shared_at {
+                    let catalog = Catalog::new(reply.context, &self.sender.identity, None)?;
+                    catalog.claim_links(server, &mut result).await;
                 }
                 Ok(result)
             }

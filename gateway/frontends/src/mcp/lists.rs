@@ -1,17 +1,15 @@
 //! What one caller sees at one path: its lists, and whose each name in them is.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 use usher_pipeline::fleet::Tool;
 use usher_pipeline::{Context, Error};
 use usher_policies::Identity;
+use usher_protocol::Manifest;
 use usher_protocol::mcp::public_name;
 use usher_protocol::value::Edit;
-use usher_protocol::{Manifest, Protocol};
 use usher_router::Target;
-use usher_store::hash_key;
 
 use super::own_tools;
 
@@ -37,9 +35,7 @@ impl<'a> Catalog<'a> {
 
     /// The MCP server that the path names.
     pub(super) fn server(&self) -> Option<&Target> {
-        self.agent
-            .as_ref()
-            .filter(|agent| self.context.snapshot.protocol_of(agent) == Protocol::Mcp)
+        self.agent.as_ref().filter(|agent| self.context.snapshot.protocol_of(agent).offers_tools())
     }
 
     fn shows(&self, index: usize) -> bool {
@@ -47,11 +43,11 @@ impl<'a> Catalog<'a> {
             && self.agent.as_ref().is_none_or(|agent| agent.agent_index == index)
     }
 
-    fn servers(&self) -> impl Iterator<Item = Server<'a>> {
+    pub(super) fn servers(&self) -> impl Iterator<Item = Server<'a>> {
         let snapshot = self.context.snapshot;
         let agents = snapshot.policy.agents.iter().zip(&snapshot.manifests).enumerate();
         let shown = agents
-            .filter(|(index, (agent, _))| agent.protocol == Protocol::Mcp && self.shows(*index));
+            .filter(|(index, (agent, _))| agent.protocol.offers_tools() && self.shows(*index));
         shown.filter_map(|(_, (agent, manifest))| Some((agent.name(), manifest.as_deref()?)))
     }
 
@@ -111,8 +107,7 @@ impl<'a> Catalog<'a> {
                 let own = [own_tools::ask_definition(self)]
                     .into_iter()
                     .chain(allowed.peek().map(|_| own_tools::find_definition()));
-                own.chain(allowed.map(|(name, tool)| renamed(tool.definition(), "name", name)))
-                    .collect()
+                own.chain(allowed.map(|(name, tool)| self.public_tool(name, tool))).collect()
             }
         }
     }
@@ -139,61 +134,6 @@ impl<'a> Catalog<'a> {
         let (_, server, prompt) = self.prompts().find(|(public, ..)| public == name)?;
         Some((Arc::clone(server), prompt.text("name")?.to_owned()))
     }
-
-    fn addressed(&self, items: fn(&Manifest) -> &Vec<Value>, key: &str) -> Vec<Value> {
-        let (mut seen, mut listed) = (HashSet::new(), Vec::new());
-        for (server, manifest) in self.servers() {
-            for (item, uri) in
-                items(manifest).iter().filter_map(|item| Some((item, item.text(key)?)))
-            {
-                listed.push(if seen.insert(uri) {
-                    item.clone()
-                } else {
-                    renamed(item, key, &(uri_prefix(server) + uri))
-                });
-            }
-        }
-        listed
-    }
-
-    /// The server that has a resource or a template, and its own URI for it.
-    pub(super) fn resource(&self, uri: &str) -> Option<(Arc<str>, String)> {
-        if let Some(server) = self.server() {
-            return Some((Arc::clone(&server.agent), uri.to_owned()));
-        }
-        let lists = |manifest: &Manifest| manifest.resources.iter().any(|item| item["uri"] == uri);
-        let fit = |manifest: &Manifest| {
-            let starts = manifest
-                .templates
-                .iter()
-                .filter_map(|item| item.text("uriTemplate")?.split('{').next());
-            starts.filter(|start| uri.starts_with(start)).map(str::len).max()
-        };
-        let listed = || {
-            self.servers().find(|(_, manifest)| lists(manifest)).map(|(server, _)| (server, uri))
-        };
-        let prefixed = || {
-            self.servers()
-                .find_map(|(server, _)| Some((server, uri.strip_prefix(&uri_prefix(server))?)))
-        };
-        let templated = || {
-            let fits =
-                self.servers().filter_map(|(server, manifest)| Some((server, fit(manifest)?)));
-            fits.min_by_key(|(_, length)| std::cmp::Reverse(*length))
-                .map(|(server, _)| (server, uri))
-        };
-        listed()
-            .or_else(prefixed)
-            .or_else(templated)
-            .map(|(server, uri)| (Arc::clone(server), uri.to_owned()))
-    }
-}
-
-/// A scheme allows fewer characters than a name does.
-fn uri_prefix(server: &str) -> String {
-    let is_plain = server.starts_with(char::is_alphabetic)
-        && server.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    if is_plain { format!("{server}+") } else { format!("x{}+", &hash_key([server])[..10]) }
 }
 
 pub(super) fn renamed(item: &Value, key: &str, name: &str) -> Value {

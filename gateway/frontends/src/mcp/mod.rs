@@ -3,6 +3,7 @@
 //! rmcp checks each message and shapes each result for the caller's revision. In between, the work
 //! is done here, on the caller's own connection, so that it goes down the same pipeline as any other.
 
+mod batch;
 mod calls;
 mod encoder;
 mod handler;
@@ -10,6 +11,7 @@ mod job;
 mod lists;
 mod own_tools;
 mod relay;
+mod resources;
 mod sessions;
 
 use std::pin::pin;
@@ -36,6 +38,7 @@ use crate::frontend::{DISCOVERY, Frontend, Head, Path, Route, under};
 use crate::reply::{ErrorFormat, JSON, Lingering, Reply};
 
 const PATH: &str = "/mcp";
+const KIND: RequestKind = RequestKind::new("mcp", "POST /mcp");
 const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 
 pub(crate) fn routes(sessions: &Arc<Sessions>) -> Vec<Route> {
@@ -45,11 +48,7 @@ pub(crate) fn routes(sessions: &Arc<Sessions>) -> Vec<Route> {
     };
     vec![
         Route::get(Path::Matching(metadata), DISCOVERY, ResourceMetadata).public(),
-        Route::any(
-            Path::Under(PATH),
-            RequestKind::new("mcp", "POST /mcp"),
-            McpFrontend(Arc::clone(sessions)),
-        ),
+        Route::any(Path::Under(PATH), KIND, McpFrontend(Arc::clone(sessions))),
     ]
 }
 
@@ -102,7 +101,15 @@ impl Frontend for McpFrontend {
         let catalog = Catalog::new(context, &identity, head.name.as_deref())?;
         let session = ClientSession::of(&self.0, context, &identity);
         match head.method {
-            Method::POST => post(&catalog, &session, reply).await,
+            Method::POST => {
+                let body = reply.read_body().await?;
+                match batch::messages(&body, context.headers) {
+                    Some(messages) => {
+                        Box::pin(batch::serve(&catalog, &session, messages, reply)).await
+                    }
+                    None => serve_message(&catalog, &session, body, reply).await,
+                }
+            }
             Method::GET if session.is_named() => {
                 reply.send_events(Bytes::from_static(KEEP_ALIVE), false).await?;
                 reply.linger(list_changes(context));
@@ -114,13 +121,13 @@ impl Frontend for McpFrontend {
     }
 }
 
-async fn post(
+async fn serve_message(
     catalog: &Catalog<'_>,
     session: &ClientSession<'_>,
+    body: Bytes,
     reply: &mut Reply<'_>,
 ) -> Result<(), Error> {
     let context = catalog.context;
-    let body = reply.read_body().await?;
     let mut message = match rpc::parse(&body) {
         Ok(message) => message,
         Err(error) => {

@@ -8,7 +8,7 @@ use usher_pipeline::{Error, Sender, Thread, Turn};
 use usher_protocol::mcp::write_result;
 use usher_protocol::schema::Schema;
 use usher_protocol::value::Edit;
-use usher_protocol::{Answer, AnswerState, Part, Protocol, Wire};
+use usher_protocol::{Answer, AnswerState, Part, Wire};
 use usher_router::{AgentSet, Query};
 use uuid::Uuid;
 
@@ -41,7 +41,7 @@ pub(super) fn ask_definition(catalog: &Catalog<'_>) -> Value {
     let snapshot = catalog.context.snapshot;
     let is_shown = |target: &&usher_router::Target| {
         catalog.identity.caller.agents.contains(target.agent_index)
-            && snapshot.protocol_of(target) != Protocol::Mcp
+            && !snapshot.protocol_of(target).offers_tools()
             && catalog.agent.as_ref().is_none_or(|agent| agent.agent_index == target.agent_index)
     };
     let skills: Vec<_> = snapshot
@@ -128,7 +128,8 @@ pub(super) async fn ask(catalog: &Catalog<'_>, params: &Value) -> Result<AgentCa
     Ok(AgentCall {
         turn: turn.answering(context.snapshot).set_aside_by_rule(context, identity),
         conversation: Some(conversation),
-        uri_prefix: String::new(),
+        aliased_at: None,
+        shared_at: None,
     })
 }
 
@@ -188,7 +189,7 @@ pub(super) async fn find(
     // A caller that sees no list would otherwise never learn of the agents that are not tools.
     let mut agents = snapshot.policy.agents.iter().enumerate();
     let has_others = agents
-        .any(|(index, agent)| agent.protocol != Protocol::Mcp && caller.agents.contains(index));
+        .any(|(index, agent)| !agent.protocol.offers_tools() && caller.agents.contains(index));
     tools.extend(
         (caller.has_tool_search && has_others && tools.len() < limit)
             .then(|| ask_definition(catalog)),

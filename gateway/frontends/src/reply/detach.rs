@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use tokio::sync::{Mutex, mpsc};
+use tokio_util::sync::CancellationToken;
 use usher_pipeline::{Context, Error, RequestKind};
 
 use super::sink::{Chunk, Sink};
@@ -22,7 +23,23 @@ pub(crate) trait Job: Send + 'static {
 /// What a job writes. While nobody holds this, it is thrown away.
 pub(crate) type JobOutput = Mutex<mpsc::Receiver<Chunk>>;
 
-impl Reply<'_> {
+impl<'a> Reply<'a> {
+    /// The reply to a request within this one, and what that writes.
+    pub(crate) fn nested<'n>(
+        &self,
+        context: Context<'n>,
+        kind: RequestKind,
+        caller_left: CancellationToken,
+    ) -> (Reply<'n>, mpsc::Receiver<Chunk>)
+    where
+        'a: 'n,
+    {
+        let (sender, chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
+        let progress = Progress::new(context.begin(kind));
+        let reply = Reply::resume(context, self.tasks, progress, Sink::Detached(sender));
+        (Reply { caller_left, ..reply }, chunks)
+    }
+
     /// Returns once the reply is out, or the caller has left. The job concludes the request.
     pub(crate) async fn detach(&mut self, job: impl Job) -> Result<(), Error> {
         self.detach_with(|_| job).await

@@ -1,12 +1,13 @@
 //! An error in the shape of its caller's protocol.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use http::StatusCode;
 use serde_json::{Value, json};
 use usher_pipeline::Error;
 use usher_protocol::a2a::{self, Dialect};
 use usher_protocol::openai::Chat;
 use usher_protocol::rpc::{INVALID_PARAMS, RpcError};
+use usher_protocol::sse::Event;
 use usher_protocol::value::Edit;
 use usher_protocol::{Api, ApiError};
 
@@ -28,12 +29,14 @@ impl Default for ErrorFormat {
 }
 
 impl ErrorFormat {
-    /// The name of the event that ends a stream with an error.
-    pub(super) fn event_name(&self) -> &'static str {
+    /// The event that ends a stream with the error `body`.
+    pub(super) fn event(&self, body: &[u8]) -> Bytes {
+        let mut event = BytesMut::new();
         match self {
-            Self::Api(api) => api.error_event_name(),
-            Self::A2a(..) | Self::Mcp(_) => "",
+            Self::Api(api) => api.write_error_event(body, &mut event),
+            Self::A2a(..) | Self::Mcp(_) => Event::data(body).write_to(&mut event),
         }
+        event.freeze()
     }
 
     pub(super) fn write(&self, error: &Error, may_have_run: bool) -> (StatusCode, Bytes) {

@@ -22,7 +22,7 @@ pub(crate) use self::error_format::ErrorFormat;
 pub(crate) use self::relay::FrameEncoder;
 pub(crate) use self::sink::Chunk;
 use self::sink::Sink;
-use crate::downstream::Downstream;
+use crate::downstream::{Downstream, REASON_PHRASE};
 
 pub(crate) const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
@@ -163,6 +163,11 @@ impl<'a> Reply<'a> {
         self.send_last(StatusCode::OK, Some(JSON), json).await
     }
 
+    /// Sends a whole reply, or a stream's last events.
+    pub(crate) async fn send_end(&mut self, end: Bytes, is_stream: bool) -> Result<(), Error> {
+        if is_stream { self.send_events(end, true).await } else { self.send_body(end).await }
+    }
+
     pub(crate) async fn send_empty(&mut self, status: StatusCode) -> Result<(), Error> {
         self.send_last(status, None, Bytes::new()).await
     }
@@ -237,8 +242,12 @@ impl<'a> Reply<'a> {
             _ => log.add_advice(error),
         }
         let (own_status, body) = error_format.write(error, log.has_run());
+        // A2A's clients read no body of a reply with an error status, but they show its reason phrase.
+        if matches!(error_format, ErrorFormat::A2a(..)) && !own_status.is_success() {
+            log.add_header(REASON_PHRASE, &as_reason_phrase(own_status, error));
+        }
         match status {
-            Some(_) => self.write(event(error_format.event_name(), &body), true).await,
+            Some(_) => self.write(error_format.event(&body), true).await,
             None => self.send_last(own_status, Some(JSON), body).await,
         }
     }
@@ -253,6 +262,12 @@ impl<'a> Reply<'a> {
         self.context.report(self.log(), self.progress.status, error.as_ref());
         self.lingering
     }
+}
+
+fn as_reason_phrase(status: StatusCode, error: &Error) -> String {
+    let phrase =
+        format!("{}: {:.300}", status.canonical_reason().unwrap_or("Error"), error.to_string());
+    phrase.replace(|c: char| !c.is_ascii_graphic(), " ")
 }
 
 pub(crate) fn event(name: &str, data: &[u8]) -> Bytes {

@@ -8,9 +8,10 @@ use std::time::Duration;
 use usher_agents::Cancellation;
 use usher_ledger::Kind;
 use usher_limiter::{Ask, Hold, Input, LARGEST_ANSWER, Limiter, Origin, Output, Refusal};
-use usher_policies::{Account, Agent, Policy, Price, Usd};
+use usher_policies::{Account, Agent, CatalogueSource, Policy, Price, Tariff};
 use usher_protocol::{InvalidRequest, Protocol, Raises, Surcharge, Usage};
 
+use super::hosted::HostedHold;
 use super::prepare::{Prepared, prepare};
 use crate::route::Route;
 use crate::{AccessLog, Context, Error, count_input};
@@ -25,10 +26,11 @@ pub(super) struct Candidate<'a> {
     pub(super) agent: &'a Agent,
     pub(super) route: Route<'a>,
     pub(super) prepared: Prepared<'a>,
-    pub(super) price: Option<Price>,
+    pub(super) tariff: Tariff<'a>,
     pub(super) counted_input: Option<u64>,
     /// The agent's largest answer, if the policy states it.
     pub(super) max_output: Option<u64>,
+    hosted: HostedHold,
     accounts: Vec<Account>,
 }
 
@@ -68,10 +70,9 @@ impl<'a> Candidate<'a> {
         let agent = route.agent(policy);
         let prepared = prepare(context, &route)?;
         let model = prepared.model.name().map(|name| &**name);
-        let mut price = agent.price_of(route.target.skill.as_deref(), model);
+        let mut tariff = context.snapshot.tariff(agent, route.target.skill.as_deref(), model);
         if prepared.request.is_mcp_lookup() {
-            // A server's prompts and resources are not its tools.
-            price = price.map(|price| Price { per_call: Usd::ZERO, ..price });
+            tariff = tariff.without_call_fee();
         }
         let stated = agent.max_output_of(model);
         let max_output = match policy.routing.judge.as_ref().filter(|_| route.kind == Kind::Judge) {
@@ -82,41 +83,90 @@ impl<'a> Candidate<'a> {
             None => agent.hold_tokens.or(stated),
         };
         let accounts = route.accounts(policy);
-        let call =
-            Self { agent, route, prepared, price, counted_input: None, max_output, accounts };
-        let largest = max_output.unwrap_or(LARGEST_ANSWER);
+        let hosted = HostedHold::of(&prepared.request, &tariff);
+        let call = Self {
+            agent,
+            route,
+            prepared,
+            tariff,
+            counted_input: None,
+            max_output,
+            hosted,
+            accounts,
+        };
+        if matches!(policy.catalogue, Some(CatalogueSource::Url(_))) {
+            call.require_price()?;
+        }
+        let largest = call.largest_answer().unwrap_or(LARGEST_ANSWER);
         call.refuse_surcharges(call.prepared.request.output_cap.unwrap_or(largest))?;
         Ok(call)
     }
 
-    fn ask(&self, policy: &Policy, request_id: &Arc<str>) -> Ask<'_> {
-        let request = &*self.prepared.request;
-        let mut price = self.price.unwrap_or_default();
-        if request.has_long_cache() {
-            price = price.for_long_cache();
+    /// The model's own limit on its output, if the catalogue has it and the policy does not.
+    fn listed_limit(&self) -> Option<u64> {
+        self.tariff.listing().filter(|_| self.max_output.is_none())?.max_output
+    }
+
+    fn largest_answer(&self) -> Option<u64> {
+        self.max_output.or(self.listed_limit())
+    }
+
+    fn input(&self) -> Input {
+        let index = &self.prepared.request.index;
+        // A header can raise a model's limit, so it bounds only a request that seems to fit.
+        let limit = self.tariff.listing().and_then(|listing| listing.max_input);
+        let limit = limit.filter(|limit| index.rough_input() <= *limit).unwrap_or(u64::MAX);
+        let with_tools = |own: u64| own.min(limit).saturating_add(self.hosted.input);
+        match self.counted_input {
+            Some(counted) => Input::Counted(with_tools(counted)),
+            None => Input::AtMost(with_tools(index.input_ceiling())),
         }
-        price.per_call = price.cost(&Usage::new(0, request.index.rough_prediction()));
-        let input = self
-            .counted_input
-            .map_or_else(|| Input::AtMost(request.index.input_ceiling()), Input::Counted);
-        let (input, output) = match request.output_cap.or(self.agent.hold_tokens) {
-            // Each of its steps holds for itself.
-            _ if self.agent.protocol == Protocol::Workflow => {
-                (Input::Counted(0), Output::Capped(0))
+    }
+
+    fn output(&self) -> Output {
+        match self.prepared.request.output_cap.or(self.agent.hold_tokens) {
+            Some(cap) => Output::Capped(cap),
+            None if self.agent.protocol.is_model() => {
+                self.listed_limit().map_or(Output::Uncapped, Output::Limited)
             }
-            Some(cap) => (input, Output::Capped(cap)),
-            None if self.agent.protocol.is_model() => (input, Output::Uncapped),
-            None => (input, Output::Assumed(self.max_output.unwrap_or(USUAL_HOLD))),
+            None => Output::Assumed(self.max_output.unwrap_or(USUAL_HOLD)),
+        }
+    }
+
+    fn price_to_hold(&self, input: u64) -> Price {
+        let request = &*self.prepared.request;
+        // The agent's own count may be higher than Usher's, and so reach a dearer tier.
+        let price = self.tariff.dearest_up_to(input.saturating_add(input / 4)).unwrap_or_default();
+        let price = if request.has_long_cache() { price.for_long_cache() } else { price };
+        let prediction = Usage::new(0, request.index.rough_prediction());
+        Price { per_call: price.cost(&prediction) + self.hosted.fees, ..price }
+    }
+
+    fn ask(&self, policy: &Policy, request_id: &Arc<str>) -> Ask<'_> {
+        let (input, output) = match self.agent.protocol {
+            // Each of its steps holds for itself.
+            Protocol::Workflow => (Input::Counted(0), Output::Capped(0)),
+            _ => (self.input(), self.output()),
         };
         Ask {
             accounts: &self.accounts,
             origin: origin(&self.route, self.agent, request_id),
             input,
             output,
-            max_output: self.max_output,
-            choices: request.choices,
-            price,
+            max_output: self.largest_answer(),
+            choices: self.prepared.request.choices,
+            price: self.price_to_hold(input.tokens()),
             patience: patience(&self.route, policy),
+        }
+    }
+
+    /// The policy was taken on trust that a catalogue at a URL has this model.
+    fn require_price(&self) -> Result<(), Error> {
+        let mut budgets = self.accounts.iter().flat_map(|account| &account.limits.budgets);
+        let is_unknown = self.agent.usual_model().is_some() && self.tariff.price_at(0).is_none();
+        match is_unknown && budgets.any(|budget| budget.usd.is_some()) {
+            true => Err(Error::Unpriced(Arc::clone(self.agent.name()))),
+            false => Ok(()),
         }
     }
 
@@ -125,10 +175,11 @@ impl<'a> Candidate<'a> {
         if self.accounts.iter().all(|account| account.limits.budgets.is_empty()) {
             return Ok(());
         }
-        let is_priced = self.price.is_some_and(|price| price != Price::default());
+        let is_priced = self.tariff.price_at(0).is_some_and(|price| price != Price::default());
         let model = self.prepared.model.name().map(|name| &**name);
         let is_unheld = |Surcharge { field, raises }: &Surcharge| match raises {
             Raises::Output => true,
+            Raises::Price if field == "tools" && self.hosted.is_priced => false,
             Raises::Price => is_priced && !self.agent.price_includes(field, model),
         };
         let Some(Surcharge { field, raises }) =
@@ -140,6 +191,12 @@ impl<'a> Candidate<'a> {
             Raises::Output => format!(
                 "under a budget, `{field:.64}` may not ask for more output than is held for the \
                  call; use `max_tokens` and `n`"
+            ),
+            Raises::Price if field == "tools" => format!(
+                "under a budget, `tools` can have `{:.200}` only if agent `{}` has a fee for it in \
+                 `tool_prices`",
+                self.prepared.request.hosted_tools().join("`, `"),
+                self.agent.name()
             ),
             Raises::Price => format!(
                 "under a budget, `{field:.64}` cannot be used like this, since it can cost more \

@@ -2,6 +2,7 @@
 
 mod admission;
 mod estimate;
+mod hosted;
 mod model;
 mod prepare;
 
@@ -14,7 +15,7 @@ use usher_agents::pool::Endpoint;
 use usher_agents::{Affinity, CallObserver, Cancellation, Interrupt, Response};
 use usher_ledger::{Kind, Ledger, Outcome, Record};
 use usher_limiter::{Hold, Settlement};
-use usher_policies::{Agent, Price, Usd};
+use usher_policies::{Agent, Price, Tariff, Usd};
 use usher_protocol::{AgentError, AnswerState, Effect, Meter, Metered, Protocol, Usage};
 
 use self::admission::Candidate;
@@ -44,7 +45,9 @@ pub(crate) struct Attempt<'a> {
     pub(crate) span: Span,
     pub(crate) reservation: Reservation<'a>,
     health: Option<Arc<AgentHealth>>,
-    price: Option<Price>,
+    tariff: Tariff<'a>,
+    /// The one that the record names.
+    recorded_price: Option<Price>,
     counted_input: Option<u64>,
     started: Instant,
 }
@@ -96,14 +99,16 @@ impl<'a> Attempt<'a> {
     ) -> Result<Self, Error> {
         let (call, hold) = admission::admit(context, chosen.clone(), log, cancellation).await?;
         let record = new_record(context, &call, hold.at, log.id());
-        let Candidate { agent, route, prepared, price, counted_input, max_output, .. } = call;
+        let Candidate { agent, route, prepared, tariff, counted_input, max_output, .. } = call;
         // The judge reads a stranger's text, so it always has a cap.
         let added_cap = hold.cap.or(max_output.filter(|_| route.kind == Kind::Judge));
         log.note_gauges(hold.gauges);
         log.note_added_cap(added_cap);
         let is_workflow = agent.protocol == Protocol::Workflow;
         let mut attempt = Self {
-            span: log.span().child(SpanKind::Client, || call_name(agent, &record)),
+            span: log
+                .span()
+                .child(SpanKind::Client, || call_name(agent, &prepared.request, &record)),
             health: context.services.metrics.agent(agent.name()).inspect(|own| own.call_began()),
             is_takeover: route.target.agent_index != chosen.target.agent_index,
             reservation: Reservation {
@@ -120,7 +125,8 @@ impl<'a> Attempt<'a> {
             endpoint: None,
             affinity: Affinity::default(),
             meter: if is_workflow { Meter::of_nothing() } else { Meter::default() },
-            price,
+            tariff,
+            recorded_price: agent.price,
             counted_input,
             started: Instant::now(),
         };
@@ -141,10 +147,21 @@ impl<'a> Attempt<'a> {
     /// Fills in the record that stands if the gateway dies during the call.
     fn estimate_interruption(&mut self) {
         let Metered { usage, estimated } = self.rough_estimate(Outcome::Interrupted);
+        let price = self.price_for(&usage);
         let record = &mut self.reservation.record;
         record.usage = usage;
         record.estimated = estimated;
-        record.cost_nanos = self.price.map(|price| price.cost(&usage).nanos());
+        record.cost_nanos = price.map(|price| price.cost(&usage).nanos());
+    }
+
+    /// The price of a call of this size, which it also writes into the record.
+    fn price_for(&mut self, usage: &Usage) -> Option<Price> {
+        let price = self.tariff.price_at(usage.input());
+        if price != self.recorded_price {
+            self.recorded_price = price;
+            self.reservation.record.price = price.map(|price| price.to_string().into());
+        }
+        price
     }
 
     pub(crate) async fn settle(&mut self, result: &Result<Response, Error>) -> Charge {
@@ -234,7 +251,7 @@ impl<'a> Attempt<'a> {
         if self.meter.reported().is_some() {
             return seen;
         }
-        let writes = outcome == Outcome::Interrupted && self.agent.protocol != Protocol::Mcp;
+        let writes = outcome == Outcome::Interrupted && !self.agent.protocol.offers_tools();
         let basis = Basis {
             usual: self.reservation.ledger.recent.usual(&self.reservation.record),
             cap: self
@@ -258,37 +275,55 @@ impl<'a> Attempt<'a> {
     }
 
     /// The agent's own figure stands in for a price by the token, or for none.
-    fn reported_cost(&self) -> Option<Usd> {
+    fn reported_cost(&self, price: Option<Price>) -> Option<Usd> {
         let reported = Usd::from_nanos(self.meter.reported_cost_nanos()?);
-        match self.price {
+        match price {
             Some(price) => price.is_by_the_token().then(|| reported + price.per_call),
             None => Some(reported),
         }
     }
 
+    /// What the call cost, if that is known. The record is told how that came about.
+    fn cost(&mut self, usage: &Usage) -> Option<Usd> {
+        let price = self.price_for(usage);
+        if let Some(reported) = self.reported_cost(price) {
+            self.reservation.record.price = Some(Record::REPORTED_PRICE.into());
+            return Some(reported);
+        }
+        let price = price?;
+        let record = &mut self.reservation.record;
+        if !record.is_chargeable() {
+            return Some(Usd::ZERO);
+        }
+        let long_cache_write = self.meter.reported_long_cache_write();
+        if long_cache_write > 0 {
+            record.add_to_price("write_1h", price.long_cache_write_per_million);
+        }
+        let fees = self.tariff.fees(self.meter.hosted_calls());
+        if fees != Usd::ZERO {
+            record.add_to_price(Record::TOOL_FEES, fees);
+        }
+        Some(price.cost_with_long_cache(usage, long_cache_write) + fees)
+    }
+
     fn close(&mut self, outcome: Outcome, metered: Metered) -> Charge {
-        let reported_cost = self.reported_cost();
         let record = &mut self.reservation.record;
         record.outcome = outcome;
         record.usage = metered.usage;
         record.estimated = metered.estimated;
-        let long_cache_write = self.meter.reported_long_cache_write();
-        let cost = reported_cost.or(self.price.map(|price| match record.is_chargeable() {
-            true => price.cost_with_long_cache(&metered.usage, long_cache_write),
-            false => Usd::ZERO,
-        }));
+        let cost = self.cost(&metered.usage);
+        let record = &mut self.reservation.record;
         record.cost_nanos = cost.map(Usd::nanos);
-        if reported_cost.is_some() {
-            record.price = Some(Record::REPORTED_PRICE.into());
-        } else if let Some(price) = self.price.filter(|_| long_cache_write > 0) {
-            record.price =
-                Some(format!("{price} write_1h={}", price.long_cache_write_per_million).into());
-        }
         let position = self.reservation.ledger.close(record);
         self.reservation.hold.settle(Settlement { spend: record.spend(), position });
         self.reservation.phase = Phase::Settled;
         self.health.iter().for_each(|health| health.call_ended(&self.reservation.record));
-        self.span.describe_call(self.agent, self.endpoint, &self.reservation.record);
+        self.span.describe_call(
+            self.agent,
+            &self.prepared.request,
+            self.endpoint,
+            &self.reservation.record,
+        );
         Charge { metered, cost, outcome }
     }
 }
@@ -304,7 +339,7 @@ impl Drop for Attempt<'_> {
 }
 
 fn new_record(context: Context<'_>, call: &Candidate<'_>, at: Timestamp, id: &Arc<str>) -> Record {
-    let Candidate { agent, route, prepared, price, .. } = call;
+    let Candidate { route, prepared, .. } = call;
     let Route { kind, sender, target, .. } = route;
     let identity = &sender.identity;
     let tree = sender.tree.as_ref();
@@ -333,10 +368,7 @@ fn new_record(context: Context<'_>, call: &Candidate<'_>, at: Timestamp, id: &Ar
         usage: Usage::default(),
         estimated: true,
         cost_nanos: None,
-        price: match price {
-            Some(own) if *price != agent.price => Some(own.to_string().into()),
-            _ => context.snapshot.price_labels[target.agent_index].clone(),
-        },
+        price: context.snapshot.price_labels[target.agent_index].clone(),
         policy_version: Arc::clone(&context.snapshot.policy.version),
         latency_us: 0,
         note: None,

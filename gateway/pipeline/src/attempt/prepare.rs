@@ -39,7 +39,7 @@ pub(crate) fn prepare<'a>(context: Context<'a>, route: &Route<'a>) -> Result<Pre
     // An answer to an agent's question is not the skill's input, and a run's was checked at its start.
     let is_running = agent.protocol == Protocol::Workflow && route.sender.is_task;
     if let Some(schema) = input_schema
-        && agent.protocol != Protocol::Mcp
+        && !agent.protocol.offers_tools()
         && !route.is_bound()
         && !is_running
     {
@@ -49,6 +49,7 @@ pub(crate) fn prepare<'a>(context: Context<'a>, route: &Route<'a>) -> Result<Pre
     let preparation = Preparation {
         agent: agent.name(),
         skill,
+        user: route.sender.identity.user(route.user),
         instructions: route.instructions(snapshot),
         text_argument: terms.and_then(|terms| terms.text_argument.as_deref()),
         is_tool_call: route.is_tool_call,
@@ -60,7 +61,7 @@ pub(crate) fn prepare<'a>(context: Context<'a>, route: &Route<'a>) -> Result<Pre
         None => Cow::Borrowed(original),
     };
     if let Wire::Mcp(call) = &request.wire
-        && agent.protocol == Protocol::Mcp
+        && agent.protocol.offers_tools()
         && !request.is_mcp_lookup()
     {
         check_arguments(snapshot, &route.target, &call.arguments(), input_schema)?;
@@ -73,7 +74,7 @@ pub(crate) fn prepare<'a>(context: Context<'a>, route: &Route<'a>) -> Result<Pre
     Ok(Prepared { request, model, schema_version, output_schema })
 }
 
-/// Against the tool's own schema, and then the policy's.
+/// Against the tool's own schema if the policy asks for that, and then the policy's.
 fn check_arguments(
     snapshot: &Snapshot,
     target: &Target,
@@ -88,7 +89,11 @@ fn check_arguments(
         )),
     };
     let tool = target.skill.as_deref().and_then(|name| snapshot.toolbox.own(&target.agent, name));
-    tool.ok_or_else(missing)?.check(arguments).map_err(Error::BadInput)?;
+    let tool = tool.ok_or_else(missing)?;
+    // Servers take more than their schemas say, such as a number in quotes.
+    if snapshot.policy.agents[target.agent_index].checks_arguments {
+        tool.check(arguments).map_err(Error::BadInput)?;
+    }
     schema.map_or(Ok(()), |schema| schema.check(Some(arguments)).map_err(Error::BadInput))
 }
 

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 use usher_policies::backend::AgentUrl;
 
-use crate::Error;
+use crate::{Error, outbound};
 
 /// After this, the set is fetched again, so that a withdrawn key stops working.
 const MAX_AGE: Duration = Duration::from_secs(300);
@@ -96,15 +96,7 @@ impl KeySet {
             keys: Vec<serde_json::Value>,
         }
 
-        let client = reqwest::Client::builder().timeout(FETCH_TIMEOUT).build()?;
-        let response = client.get(self.url.expose().clone()).send().await;
-        let mut response =
-            response.and_then(|r| r.error_for_status()).map_err(reqwest::Error::without_url)?;
-        let mut body = Vec::new();
-        while let Some(piece) = response.chunk().await.map_err(reqwest::Error::without_url)? {
-            body.extend(piece);
-            ensure!(body.len() <= MAX_SET_BYTES, "it is larger than {MAX_SET_BYTES} bytes");
-        }
+        let body = outbound::download(&self.url, FETCH_TIMEOUT, MAX_SET_BYTES).await?;
         // One key of an unknown kind must not cost us the others.
         let signing_key = |jwk| {
             let jwk: Jwk = serde_json::from_value(jwk).ok()?;

@@ -64,6 +64,8 @@ pub enum Error {
     Out(Arc<str>),
     #[error("agent `{0}` is taking as many calls as it may")]
     Busy(Arc<str>),
+    #[error("a dollar budget applies, but the price catalogue has no price for agent `{0}`")]
+    Unpriced(Arc<str>),
     #[error("the call path {} {}", path.join(" → "), fault_of_path(*max_depth))]
     Loop { path: Vec<Arc<str>>, max_depth: Option<usize> },
     #[error("the request's deadline has passed")]
@@ -212,6 +214,7 @@ impl Error {
             Self::BadInput(_) => (400, "schema_mismatch"),
             Self::BadOutput(..) => (502, "schema_mismatch"),
             Self::Out(_) => (503, "agent_unavailable"),
+            Self::Unpriced(_) => (503, "unavailable"),
             Self::Busy(_) => (503, "agent_busy"),
             Self::Loop { .. } => (508, "loop_detected"),
             Self::Deadline | Self::FailedBefore { status: 504, .. } => (504, "agent_timeout"),

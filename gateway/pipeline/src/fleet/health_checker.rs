@@ -1,6 +1,5 @@
 //! Checks on agents: reads their cards and lists, and probes the endpoints that are out.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +11,7 @@ use usher_agents::pool::{Endpoint, Pool};
 use usher_policies::{Agent, Policy};
 use usher_protocol::Manifest;
 use usher_protocol::buffer::{BufferLimits, BufferPool};
-use usher_store::StateFolder;
+use usher_store::{StateFolder, replace_file};
 
 const MANIFEST_POLL: Duration = Duration::from_millis(5);
 
@@ -93,7 +92,8 @@ impl HealthChecker {
         if let Some(manifest) = endpoint.health.manifest().filter(|_| change.has_new_manifest) {
             let path = manifest_file(&self.folder, endpoint);
             // Without the file, a start during an outage only knows less.
-            drop(tokio::task::spawn_blocking(move || save(&path, &manifest)).await);
+            let save = move || replace_file(&path, &serde_json::to_vec(&*manifest)?);
+            drop(tokio::task::spawn_blocking(save).await);
         }
     }
 
@@ -120,12 +120,4 @@ impl HealthChecker {
 
 fn manifest_file(folder: &Path, endpoint: &Endpoint) -> PathBuf {
     folder.join(format!("{}.json", endpoint.config.id))
-}
-
-fn save(path: &Path, manifest: &Manifest) -> anyhow::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&serde_json::to_vec(manifest)?)?;
-    Ok(file.persist(path).map(drop)?)
 }

@@ -1,4 +1,4 @@
-//! Every MCP server's tools, by the names that callers see, and the search among them.
+//! Every agent's tools, by the names that callers see, and the search among them.
 
 use std::sync::{Arc, OnceLock};
 
@@ -54,13 +54,14 @@ impl Toolbox {
         let mut tools = IndexMap::new();
         for (agent_index, (agent, manifest)) in policy.agents.iter().zip(manifests).enumerate() {
             let backend = agent.pool.endpoints.first().map(|endpoint| &endpoint.backend);
-            let (Some(BackendConfig::Mcp(server)), Some(manifest)) = (backend, manifest) else {
+            let (Some(allowed), Some(manifest)) =
+                (backend.and_then(BackendConfig::tools), manifest)
+            else {
                 continue;
             };
             for (position, definition) in manifest.tools.iter().enumerate() {
                 // A saved manifest may be older than the policy's list.
-                let Some(name) = definition.text("name").filter(|name| server.tools.allows(name))
-                else {
+                let Some(name) = definition.text("name").filter(|name| allowed.allows(name)) else {
                     continue;
                 };
                 let (agent, manifest) = (Arc::clone(agent.name()), Arc::clone(manifest));

@@ -84,7 +84,7 @@ fn least_calls(snapshot: &Snapshot, caller: &Caller, search: Search<'_>) -> Vec<
     for (index, skill) in destinations(snapshot, caller, search) {
         let stand_ins = std::iter::successors(Some(index), |index| agents[*index].cheaper);
         for index in stand_ins.take(agents.len()).filter(|index| caller.agents.contains(*index)) {
-            let call = LeastCall::at(&agents[index], skill.as_deref(), search);
+            let call = LeastCall::at(snapshot, &agents[index], skill.as_deref(), search);
             if !calls.contains(&call) {
                 calls.push(call);
             }
@@ -119,9 +119,9 @@ fn destinations(
 }
 
 impl LeastCall {
-    fn at(agent: &Agent, skill: Option<&str>, search: Search<'_>) -> Self {
+    fn at(snapshot: &Snapshot, agent: &Agent, skill: Option<&str>, search: Search<'_>) -> Self {
         let models = agent.models.keys().map(|model| Some(&**model)).chain([None]);
-        let prices = models.filter_map(|model| agent.price_of(skill, model));
+        let prices = models.filter_map(|model| snapshot.tariff(agent, skill, model).price_at(0));
         let price = prices.min_by_key(|price| price.worst_cost(1000, 1000)).unwrap_or_default();
         let Search::Agent(request) = search else {
             return Self { price, has_input: false, output: 1 };
@@ -130,8 +130,10 @@ impl LeastCall {
         let cap = request.output_cap.or(agent.hold_tokens);
         let (has_input, output) = match agent.protocol {
             // It may have the earlier turns already.
-            Protocol::A2a => (request.index.user_turns() == 1, agent.hold_tokens.unwrap_or(1)),
-            Protocol::Mcp | Protocol::Workflow => (false, 1),
+            Protocol::A2a | Protocol::Http => {
+                (request.index.user_turns() == 1, agent.hold_tokens.unwrap_or(1))
+            }
+            Protocol::Mcp | Protocol::OpenApi | Protocol::Workflow => (false, 1),
             _ => (true, cap.unwrap_or(shortest).saturating_mul(request.choices)),
         };
         Self { price, has_input, output }

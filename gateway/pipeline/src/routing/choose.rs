@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use usher_policies::{Identity, Policy};
-use usher_protocol::{InvalidRequest, Protocol};
+use usher_protocol::InvalidRequest;
 use usher_router::{
-    Abilities, AgentSet, Decision, Query, RouteError, Stage, Target, check_name, suggestion,
+    Abilities, AgentSet, Decision, Query, RouteError, Stage, Target, check_name, misspelt,
+    suggestion,
 };
 
 use crate::{Error, Snapshot};
@@ -19,12 +20,17 @@ pub async fn choose(
     query: Query<'_>,
 ) -> Result<Decision, Error> {
     let rights = Rights { snapshot, sender };
+    let respelt = query.model.and_then(|model| snapshot.with_slash(model));
+    let query = Query { model: respelt.as_deref().or(query.model), ..query };
     if let Some(tool) = rights.named_server(query.model.filter(|model| model.contains('/')))? {
         return Ok(explicit(tool));
     }
     let query = rights.restrict(query);
     let hosts = rights.hosts_of(query.model);
-    let Some(first) = hosts.first() else { return choose_among(rights, query).await };
+    let Some(first) = hosts.first() else {
+        query.model.map_or(Ok(()), |model| rights.check_model(model))?;
+        return choose_among(rights, query).await;
+    };
     if hosts.len() > 1 {
         let allowed = AgentSet::only(hosts.iter().copied());
         let routed = Query { model: None, allowed, ..query.clone() };
@@ -50,8 +56,7 @@ async fn choose_among(rights: Rights<'_>, mut query: Query<'_>) -> Result<Decisi
             query.allowed = query.allowed.without(workflow.agent_index, snapshot.skills.len());
             continue;
         }
-        let chosen =
-            decision.target.as_mut().filter(|to| snapshot.protocol_of(to) == Protocol::Mcp);
+        let chosen = decision.target.as_mut().filter(|to| snapshot.protocol_of(to).offers_tools());
         let Some(server) = chosen else { return Ok(decision) };
         if server.skill.is_none() {
             server.skill = Box::pin(rights.text_tool(server, &query)).await?;
@@ -121,7 +126,7 @@ impl<'a> Rights<'a> {
 
     /// False only for a tool that the sender's list of tools leaves out.
     fn allows_skill(self, target: &Target) -> bool {
-        let is_tool = self.snapshot.protocol_of(target) == Protocol::Mcp;
+        let is_tool = self.snapshot.protocol_of(target).offers_tools();
         let tool = target.skill.as_deref().filter(|_| is_tool);
         tool.zip(self.sender)
             .is_none_or(|(tool, sender)| sender.caller.allows_tool(&target.agent, tool))
@@ -138,6 +143,36 @@ impl<'a> Rights<'a> {
         listing.map(|(index, _)| index).filter(is_host).collect()
     }
 
+    /// Any other model's name is routed, so a slip in an agent's would be served by another agent.
+    fn check_model(self, model: &str) -> Result<(), Error> {
+        let snapshot = self.snapshot;
+        if let Some(target) = snapshot.target(model) {
+            let index = target.agent_index;
+            let is_unknown = snapshot.router.find(model).is_none();
+            // The skill may be on a card that has never been read.
+            return match is_unknown
+                && snapshot.lacks_manifest(index)
+                && self.agents().contains(index)
+            {
+                true => Err(Error::Out(target.agent)),
+                false => Ok(()),
+            };
+        }
+        let agents = snapshot.policy.agents.iter().enumerate();
+        let mut own =
+            agents.filter(|(index, _)| self.agents().contains(*index)).map(|(_, agent)| agent);
+        let names = own.clone().map(|agent| &**agent.name());
+        let meant = misspelt(model.split('/').next().unwrap_or(model), names);
+        match meant
+            .filter(|_| model != "auto" && own.all(|agent| agent.usual_model() != Some(model)))
+        {
+            Some(meant) => Err(Error::NotFound(format!(
+                "there is no agent or model `{model:.200}`; did you mean `{meant}`?"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     fn restrict(self, query: Query<'a>) -> Query<'a> {
         let caller = self.sender.map(|sender| &**sender.name());
         Query { caller, allowed: self.agents().clone(), ..query }
@@ -146,8 +181,7 @@ impl<'a> Rights<'a> {
     fn named_server(self, model: Option<&str>) -> Result<Option<Target>, Error> {
         let snapshot = self.snapshot;
         let named = model.and_then(|model| snapshot.target(model));
-        let Some(target) = named.filter(|named| snapshot.protocol_of(named) == Protocol::Mcp)
-        else {
+        let Some(target) = named.filter(|named| snapshot.protocol_of(named).offers_tools()) else {
             return Ok(None);
         };
         let index = target.agent_index;

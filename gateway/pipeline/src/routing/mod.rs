@@ -3,6 +3,7 @@
 mod affordability;
 mod aside;
 mod choose;
+mod embedder;
 mod embeddings;
 mod memory;
 mod user_turns;
@@ -10,6 +11,7 @@ mod user_turns;
 pub use self::affordability::Search;
 pub(crate) use self::choose::explicit;
 pub use self::choose::{caller_named, choose, explain, named_server};
+pub(crate) use self::embedder::named_embedder;
 pub(crate) use self::embeddings::CheckedJudge;
 pub use self::embeddings::EncoderMeter;
 pub(crate) use self::memory::Memory;

@@ -126,14 +126,15 @@ async fn call(
     let policy = &context.snapshot.policy;
     let mut options = context.services.health_checker.call_options(policy, attempt.agent);
     options.timeouts.total = attempt.route.time_left(policy);
-    if sender.is_task && !turn.request.stream {
+    let has_sessions = attempt.agent.protocol.offers_tools();
+    if sender.is_task && (!turn.request.stream || has_sessions) {
         // Long work is what tasks are for, and a whole answer starts only when that is done.
         options.timeouts.first_byte = options.timeouts.total;
     }
-    let has_sessions = attempt.agent.protocol == Protocol::Mcp;
     let user = has_sessions.then(|| sender.session_key(attempt.route.user));
     let caller = &sender.identity.caller.account.scope.name;
     let mut call = Call {
+        agent: attempt.agent.name(),
         original: &turn.request,
         request: &attempt.prepared.request,
         model: attempt.prepared.model.replacement(),

@@ -7,12 +7,14 @@ use async_trait::async_trait;
 use opentelemetry::trace::SpanKind;
 use usher_agents::Response;
 use usher_ledger::requests::{Purpose, Recording};
-use usher_protocol::{Protocol, Wire};
+use usher_protocol::{Request, Wire};
 use usher_router::{Decision, Query, Target};
 
 use super::judge::AgentJudge;
 use crate::route::Route;
-use crate::routing::{CheckedJudge, EncoderMeter, Memory, Search, choose, explicit, named_server};
+use crate::routing::{
+    CheckedJudge, EncoderMeter, Memory, Search, choose, explicit, named_embedder, named_server,
+};
 use crate::{Error, Exchange, Next, Stage, Turn, needs_of};
 
 pub(super) struct Routing;
@@ -39,11 +41,13 @@ pub(super) async fn choose_agent(exchange: &mut Exchange<'_>, next: Next<'_>) ->
             || Error::NoRoute { candidates: decision.candidates, unaccepted: unaccepted(exchange) };
         return turn.hints.only_routes.then_some(()).ok_or_else(no_route);
     };
-    let names_skill = turn.request.model.as_ref().is_some_and(|model| model.contains('/'));
+    let has_skill =
+        |model: &str| model.contains('/') || context.snapshot.with_slash(model).is_some();
+    let names_skill = turn.request.model.as_deref().is_some_and(has_skill);
     exchange.route = Some(Route {
         is_tool_call: decision.stage == usher_router::Stage::Explicit
             && names_skill
-            && context.snapshot.protocol_of(&target) == Protocol::Mcp,
+            && context.snapshot.protocol_of(&target).offers_tools(),
         version: memory.version(&target).await,
         was_recalled: memory.was_recalled(),
         ..Route::new(sender, turn, target, decision.stage, decision.score)
@@ -90,7 +94,8 @@ async fn decide(
         None => {
             let choosing = pin!(choose(context.snapshot, Some(&sender.identity), query));
             let chosen = cancellation.wait_unless_ready(choosing).await?;
-            EncoderMeter::finish(&meter, chosen).await?
+            let finished = EncoderMeter::finish(&meter, chosen).await;
+            finished.map_err(|error| naming_hosted_tools(error, request))?
         }
     };
     let costs = judge.cost().into_iter().chain(meter.as_ref().and_then(|meter| meter.cost()));
@@ -103,6 +108,17 @@ async fn decide(
         span.text("usher.target", decision.target.as_ref().map(ToString::to_string).as_deref());
     });
     Ok(decision)
+}
+
+/// A caller may not think of web search as one of its tools.
+fn naming_hosted_tools(mut error: Error, request: &Request) -> Error {
+    if let Error::Invalid(invalid) = &mut error
+        && invalid.message.ends_with("tools")
+        && let Some(tool) = request.hosted_tools().first()
+    {
+        invalid.message += &format!(", such as `{tool:.64}`");
+    }
+    error
 }
 
 /// The agent whose question the request answers, or else the one that its kept conversation is with.
@@ -119,7 +135,7 @@ fn record(Exchange { context, sender, turn, log, .. }: &Exchange<'_>, owner: Opt
         return;
     }
     log.note_user(&sender.identity, turn.request.user.as_deref());
-    if context.snapshot.policy.is_recording {
+    if context.snapshot.policy.is_recording && !turn.request.is_embedding() {
         let purpose = match (turn.hints.only_routes, &turn.resumes) {
             (true, _) => Purpose::Route,
             (false, Some(_)) => Purpose::Answer,
@@ -131,7 +147,8 @@ fn record(Exchange { context, sender, turn, log, .. }: &Exchange<'_>, owner: Opt
     }
 }
 
-/// The target of a request that continues an A2A task, or that is in an MCP server's own terms.
+/// The target of a request that continues an A2A task, is in an MCP server's own terms, or asks for
+/// embeddings.
 fn fixed_target(
     Exchange { context, sender, turn, .. }: &Exchange<'_>,
 ) -> Result<Option<Target>, Error> {
@@ -143,6 +160,9 @@ fn fixed_target(
         }
         (Wire::Mcp(_), _) => {
             named_server(snapshot, &sender.identity, turn.request.model.as_deref())
+        }
+        (Wire::Embeddings(_), _) => {
+            named_embedder(snapshot, &sender.identity, turn.request.model.as_deref()).map(Some)
         }
         _ => Ok(None),
     }

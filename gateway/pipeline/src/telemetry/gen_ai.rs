@@ -3,28 +3,39 @@
 use usher_agents::pool::Endpoint;
 use usher_ledger::Record;
 use usher_policies::Agent;
-use usher_protocol::Protocol;
+use usher_protocol::{Protocol, Request};
 
 use super::Span;
 
-fn operation(agent: &Agent) -> &'static str {
+fn operation(agent: &Agent, request: &Request) -> &'static str {
     match agent.protocol {
-        Protocol::A2a => "invoke_agent",
-        Protocol::Mcp => "execute_tool",
+        _ if request.is_embedding() => "embeddings",
+        Protocol::A2a | Protocol::Http => "invoke_agent",
+        Protocol::Mcp | Protocol::OpenApi => "execute_tool",
         Protocol::Workflow => "invoke_workflow",
-        _ => "chat",
+        Protocol::OpenAi | Protocol::Anthropic => "chat",
     }
 }
 
-pub fn call_name(agent: &Agent, record: &Record) -> String {
-    let tool = record.skill.as_deref().filter(|_| agent.protocol == Protocol::Mcp);
-    format!("{} {}", operation(agent), record.model.as_deref().or(tool).unwrap_or(agent.name()))
+pub fn call_name(agent: &Agent, request: &Request, record: &Record) -> String {
+    let tool = record.skill.as_deref().filter(|_| agent.protocol.offers_tools());
+    format!(
+        "{} {}",
+        operation(agent, request),
+        record.model.as_deref().or(tool).unwrap_or(agent.name())
+    )
 }
 
 impl Span {
-    pub fn describe_call(&self, agent: &Agent, endpoint: Option<&Endpoint>, record: &Record) {
+    pub fn describe_call(
+        &self,
+        agent: &Agent,
+        request: &Request,
+        endpoint: Option<&Endpoint>,
+        record: &Record,
+    ) {
         self.describe(|span| {
-            span.text("gen_ai.operation.name", operation(agent));
+            span.text("gen_ai.operation.name", operation(agent, request));
             span.text("gen_ai.provider.name", agent.protocol.key());
             span.text("gen_ai.agent.name", &*record.agent);
             span.text(
@@ -34,7 +45,7 @@ impl Span {
             span.text("gen_ai.request.model", record.model.as_deref());
             span.text(
                 "gen_ai.tool.name",
-                record.skill.as_deref().filter(|_| agent.protocol == Protocol::Mcp),
+                record.skill.as_deref().filter(|_| agent.protocol.offers_tools()),
             );
             span.count("gen_ai.usage.input_tokens", record.usage.input());
             span.count("gen_ai.usage.output_tokens", record.usage.output);

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, bail};
 use http::HeaderMap;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{SpanBuilder, SpanKind, Status, TraceContextExt, TracerProvider};
@@ -17,11 +17,43 @@ use opentelemetry_sdk::trace::{
 };
 use usher_policies::Collector;
 
+use crate::outbound;
+
 const EXPORT_INTERVAL: Duration = Duration::from_millis(500);
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_QUEUED_SPANS: usize = 8192;
 const EXIT_WAIT: Duration = Duration::from_secs(1);
 const ENDPOINT_VARIABLES: [&str; 2] =
     ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"];
+
+/// One of OpenTelemetry's variables, whose values ignore letter case.
+fn setting(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_lowercase()).filter(|own| !own.is_empty())
+}
+
+fn is_switched_off() -> anyhow::Result<bool> {
+    if setting("OTEL_SDK_DISABLED").is_some_and(|value| value == "true") {
+        return Ok(true);
+    }
+    match setting("OTEL_TRACES_EXPORTER").as_deref() {
+        Some("none") => Ok(true),
+        Some(list) if list.split(',').all(|name| name.trim() != "otlp") => {
+            bail!("OTEL_TRACES_EXPORTER is `{list}`, but Usher has only `otlp` and `none`")
+        }
+        _ => Ok(false),
+    }
+}
+
+fn check_protocol() -> anyhow::Result<()> {
+    let names = ["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"];
+    match names.into_iter().find_map(|name| Some((name, setting(name)?))) {
+        Some((name, protocol)) if protocol != "http/protobuf" => bail!(
+            "{name} is `{protocol}`, but Usher exports only `http/protobuf`, which collectors \
+             take on port 4318"
+        ),
+        _ => Ok(()),
+    }
+}
 
 pub struct Traces(Option<(SdkTracerProvider, SdkTracer)>);
 
@@ -36,9 +68,14 @@ pub struct Span {
 impl Traces {
     /// Exports to `collector`, or else to where OpenTelemetry's own variables say. This blocks.
     pub fn new(collector: Option<&Collector>) -> anyhow::Result<Self> {
-        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-        let (mut exporter, mut provider) =
-            (SpanExporter::builder().with_http(), SdkTracerProvider::builder());
+        let is_asked_for = ENDPOINT_VARIABLES.into_iter().any(|name| setting(name).is_some());
+        if (collector.is_none() && !is_asked_for) || is_switched_off()? {
+            return Ok(Self(None));
+        }
+        let client = reqwest::blocking::Client::builder().timeout(EXPORT_TIMEOUT);
+        let client = client.proxy(outbound::proxy()).build()?;
+        let mut exporter = SpanExporter::builder().with_http().with_http_client(client);
+        let mut provider = SdkTracerProvider::builder();
         match collector {
             Some(Collector { url, headers, sample }) => {
                 exporter =
@@ -46,8 +83,7 @@ impl Traces {
                 let new_traces = Sampler::TraceIdRatioBased(sample.0 / 100.0);
                 provider = provider.with_sampler(Sampler::ParentBased(Box::new(new_traces)));
             }
-            None if ENDPOINT_VARIABLES.into_iter().any(is_set) => {}
-            None => return Ok(Self(None)),
+            None => check_protocol()?,
         }
         let exporter = exporter.build().context("cannot export traces")?;
         let batches = BatchConfigBuilder::default()

@@ -75,6 +75,6 @@ fn complete(request: &Request) -> Response {
     if request.wants_usage {
         send(json!([]), &usage);
     }
-    events.extend_from_slice(Chat.end_event());
+    events.extend_from_slice(Chat.end_event().unwrap_or_default());
     ([(header::CONTENT_TYPE, "text/event-stream")], events.freeze()).into_response()
 }

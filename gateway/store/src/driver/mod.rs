@@ -5,6 +5,7 @@
 
 mod pool;
 mod postgres;
+mod postgres_hosts;
 mod postgres_tls;
 mod sqlite;
 mod value;

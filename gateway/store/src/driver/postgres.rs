@@ -3,6 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::error::Error;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -16,6 +18,7 @@ use tokio_postgres::{Client, Config, Statement};
 use tokio_util::task::AbortOnDropHandle;
 use usher_policies::StoreUrl;
 
+use super::postgres_hosts::one_for_each_host;
 use super::postgres_tls::Tls;
 use super::{Access, Connection, OnRow, Row, Value};
 
@@ -27,7 +30,10 @@ const LOCK_SPACE: i32 = 0x5573_6872;
 type Boxed = Box<dyn Error + Sync + Send>;
 
 pub(crate) struct Server {
-    config: Config,
+    /// One for each host of the URL.
+    hosts: Vec<Config>,
+    /// The position of the host that answered last.
+    preferred: AtomicUsize,
     tls: Tls,
     runtime: Handle,
 }
@@ -44,21 +50,47 @@ pub(super) struct PostgresConnection {
 
 impl Server {
     pub(crate) fn new(url: &StoreUrl) -> Result<Self> {
-        let (rest, options) = url.split(["sslmode", "sslrootcert", "sslcert", "sslkey"]);
+        let (rest, [gss_mode, options @ ..]) =
+            url.split(["gssencmode", "sslmode", "sslrootcert", "sslcert", "sslkey"]);
+        ensure!(
+            gss_mode.as_deref() != Some("require"),
+            "`gssencmode=require` cannot be met; use `sslmode`"
+        );
         let mut config: Config = rest.parse().map_err(explain)?;
         let tls = Tls::new(url, options)?;
         config.ssl_mode(tls.mode).keepalives_idle(Duration::from_secs(30));
         if config.get_application_name().is_none() {
             config.application_name("usher");
         }
-        Ok(Self { config, tls, runtime: Handle::current() })
+        Ok(Self {
+            hosts: one_for_each_host(&config),
+            preferred: 0.into(),
+            tls,
+            runtime: Handle::current(),
+        })
     }
 
     /// This blocks.
     pub(super) fn connect(&self, statement_timeout: Duration) -> Result<PostgresConnection> {
+        let mut failure = anyhow!("the URL names no host");
+        let hosts = self.hosts.iter().enumerate().cycle();
+        for (position, host) in hosts.skip(self.preferred.load(Relaxed)).take(self.hosts.len()) {
+            match self.connect_to(host, statement_timeout) {
+                Ok(connection) => {
+                    self.preferred.store(position, Relaxed);
+                    return Ok(connection);
+                }
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    fn connect_to(&self, host: &Config, statement_timeout: Duration) -> Result<PostgresConnection> {
         let tls = self.tls.connector()?;
         let runtime = self.runtime.clone();
-        let connecting = async { timeout(CONNECT_TIMEOUT, self.config.connect(tls)).await };
+        let patience = host.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+        let connecting = async { timeout(patience, host.connect(tls)).await };
         let (client, socket) = runtime.block_on(connecting).map_err(timed_out)?.map_err(explain)?;
         let socket = runtime.spawn(async { drop(socket.await) });
         Ok(PostgresConnection {

@@ -134,7 +134,10 @@ impl<'a, 'r> Checkpointer<'a, 'r> {
         match (response, self.request.api()) {
             (Response::Raw(reply), api) => {
                 let content = api.map(|api| match self.request.stream {
-                    true => Content::of_reply(api, api.fold(&self.events)),
+                    true => {
+                        self.events.extend_from_slice(&reply);
+                        Content::of_reply(api, api.fold(&self.events))
+                    }
                     false => {
                         Content::of_reply(api, serde_json::from_slice(&reply).unwrap_or_default())
                     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use usher_pipeline::{Error, Failure};
-use usher_policies::workflow::{INPUT, Reference, Template};
+use usher_policies::template::{INPUT, Reference, Template};
 use usher_protocol::Answer;
 
 use super::{Graph, links};

@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use usher_pipeline::Error;
-use usher_policies::workflow::Reference;
+use usher_policies::template::Reference;
 use usher_protocol::{Answer, File, Part, Source, text_of};
 use usher_store::time::now_ms;
 

@@ -5,7 +5,8 @@ use usher_router_config::suggestion;
 
 use super::at;
 use crate::compile::Compiler;
-use crate::workflow::{INPUT, Template, Workflow};
+use crate::template::{INPUT, Template};
+use crate::workflow::Workflow;
 
 /// The steps that `step` needs, directly or not, each with the one that it was reached from.
 fn ancestors<'a>(workflow: &'a Workflow, step: &'a str) -> IndexMap<&'a str, &'a str> {

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::Compiler;
 use crate::file::{AgentSection, StepSection, WorkflowSection};
-use crate::workflow::{INPUT, Merge, OnFailure, Step, Template, Workflow};
+use crate::template::{INPUT, Template};
+use crate::workflow::{Merge, OnFailure, Step, Workflow};
 
 const MAX_STEPS: usize = 64;
 const MAX_AGENTS: usize = 8;

@@ -1,7 +1,6 @@
 //! Checks whom workflows call, once every agent and caller is known.
 
 use usher_protocol::Protocol;
-use usher_protocol::mcp::Patterns;
 
 use super::at;
 use crate::compile::Compiler;
@@ -39,16 +38,18 @@ impl Compiler<'_> {
         let (name, skill) = target.split_once('/').map_or((target, None), |(a, s)| (a, Some(s)));
         let Some(index) = self.find("agent", name, &self.file.agents, path) else { return };
         let section = &self.file.agents[index];
-        let tools = Patterns(section.mcp.as_ref().and_then(|server| server.tools.clone()));
+        let tools = section.tools();
         match (section.protocol(), skill) {
             (Protocol::Workflow, _) => self.mistake(path, "a step cannot call a workflow"),
-            (Protocol::Mcp, None) => {
+            (protocol, None) if protocol.offers_tools() => {
                 self.mistake(path, format_args!("name a tool, as `{name}/tool`"))
             }
-            (Protocol::Mcp, Some(tool)) if !tools.allows(tool) => {
-                self.mistake(path, "the agent's `mcp.tools` does not allow this tool");
+            (_, Some(tool)) if !tools.allows(tool) => {
+                self.mistake(path, "the agent's `tools` does not allow this tool");
             }
-            (protocol, Some(skill)) if protocol.is_model() => {
+            (protocol, Some(skill))
+                if !protocol.describes_itself() && protocol != Protocol::Workflow =>
+            {
                 self.find("skill", skill, &policy.skills[index].skills, path);
             }
             _ => {}

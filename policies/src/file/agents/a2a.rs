@@ -7,14 +7,16 @@ use serde::Deserialize;
 use usher_protocol::Protocol;
 
 use super::{BackendSection, Location};
-use crate::backend::{AgentCredentials, AgentUrl, BackendConfig, Fault};
+use crate::backend::{A2aAgent, AgentCredentials, AgentUrl, BackendConfig, Fault};
 
-/// An agent that speaks A2A 1.0 or 0.3, over JSON-RPC.
+/// An agent that speaks A2A 1.0 or 0.3. It needs `url`, `card_url` or both.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct A2aConfig {
     /// Its base URL, or the URL of its card.
-    pub url: AgentUrl,
+    pub url: Option<AgentUrl>,
+    /// Where its card is, if that is not where A2A says. On another host, it is sent no key or header.
+    pub card_url: Option<AgentUrl>,
     /// Sent as a bearer token.
     #[schemars(with = "Option<String>")]
     pub key: Option<SecretString>,
@@ -33,13 +35,18 @@ impl BackendSection for A2aConfig {
     }
 
     fn url(&self) -> Option<&AgentUrl> {
-        Some(&self.url)
+        self.url.as_ref().or(self.card_url.as_ref())
     }
 
     fn compile(&self, at: Location<'_>) -> Result<(BackendConfig, AgentCredentials), Fault> {
-        let url = at.url.unwrap_or(&self.url);
+        let own = self.url().ok_or(("url", "give `url`, or `card_url`".to_owned()))?;
+        let url = at.url.unwrap_or(own);
+        let card_url = self.card_url.as_ref().map(|card| match at.url {
+            Some(other) if card.has_origin_of(own) => other.with_path(card.expose().path()),
+            _ => card.clone(),
+        });
         let credentials =
             AgentCredentials::new(url, self.key.as_ref(), &self.headers, &self.forward_headers)?;
-        Ok((BackendConfig::A2a(url.clone()), credentials))
+        Ok((BackendConfig::A2a(A2aAgent { url: url.clone(), card_url }), credentials))
     }
 }

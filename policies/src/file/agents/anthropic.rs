@@ -61,6 +61,7 @@ impl BackendSection for AnthropicConfig {
             api: &Messages,
             url: given.with_path(&format!("{base}{PATH}")),
             models_url: given.with_path(&format!("{base}/v1/models")),
+            embeddings_url: None,
             cap_field: Some(CapField::MaxTokens),
             required_cap: Some(USUAL_CAP),
             stream_usage: true,

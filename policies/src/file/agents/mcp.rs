@@ -27,7 +27,7 @@ const USUAL_SESSION_IDLE: Duration = Duration::from_mins(30);
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct McpConfig {
-    /// Where it serves streamable HTTP, usually ending in `/mcp`.
+    /// Where it serves streamable HTTP or HTTP+SSE, usually ending in `/mcp` or `/sse`.
     pub url: Option<AgentUrl>,
     /// A program and its arguments, to run in the policy's folder and speak to over stdio.
     #[schemars(with = "Option<Vec<String>>")]
@@ -49,6 +49,10 @@ pub struct McpConfig {
     /// The tools that anyone may use, where `*` stands for any text. The default is all.
     #[serde(default, deserialize_with = "crate::file::blank_means_none")]
     pub tools: Option<Vec<String>>,
+    /// Whether Usher refuses arguments that do not match a tool's own schema. By default the server
+    /// decides.
+    #[serde(default)]
+    pub check_arguments: bool,
     /// The server's versions that may be used, such as `>=1.2, <2`.
     pub versions: Option<String>,
     /// Who shares a session with it, or a copy of its `command`.
@@ -69,6 +73,14 @@ impl BackendSection for McpConfig {
         self.url.as_ref()
     }
 
+    fn tools(&self) -> Patterns {
+        Patterns(self.tools.clone())
+    }
+
+    fn checks_arguments(&self) -> bool {
+        self.check_arguments
+    }
+
     fn compile(&self, at: Location<'_>) -> Result<(BackendConfig, AgentCredentials), Fault> {
         let idle = self.session_idle.as_deref().map(str::parse::<Wait>).transpose();
         let idle = idle.map_err(|cause| ("session_idle", cause.to_owned()))?;
@@ -76,7 +88,7 @@ impl BackendSection for McpConfig {
         let versions = self.versions.as_deref().map(VersionReq::parse).transpose();
         let expected = "expected a range such as `>=1.2, <2`";
         let server = McpServer {
-            tools: Patterns(self.tools.clone()),
+            tools: self.tools(),
             versions: versions.map_err(|_| ("versions", expected.to_owned()))?,
             scope: self.sessions,
             max_sessions: match (self.max_sessions, &transport) {

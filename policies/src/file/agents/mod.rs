@@ -2,8 +2,10 @@
 
 mod a2a;
 mod anthropic;
+mod http;
 mod mcp;
 mod openai;
+mod openapi;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -16,12 +18,15 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 use usher_protocol::Protocol;
+use usher_protocol::mcp::Patterns;
 use usher_router_config::{Abilities, OneOrMany};
 
 use self::a2a::A2aConfig;
 use self::anthropic::AnthropicConfig;
+use self::http::HttpConfig;
 use self::mcp::McpConfig;
 use self::openai::OpenAiConfig;
+use self::openapi::OpenApiConfig;
 use super::{
     AgentTimeouts, AgentTlsSection, BudgetSection, RateSection, SkillSection, WorkflowSection,
 };
@@ -39,6 +44,21 @@ pub(crate) trait BackendSection {
         None
     }
 
+    /// The tools that anyone may use.
+    fn tools(&self) -> Patterns {
+        Patterns::default()
+    }
+
+    /// Whether a tool's arguments must match the schema that its server gives.
+    fn checks_arguments(&self) -> bool {
+        false
+    }
+
+    /// The key that names a file of its own, and that file.
+    fn file(&self) -> Option<(&'static str, &str)> {
+        None
+    }
+
     /// Checks the section, for one of the agent's endpoints.
     fn compile(&self, at: Location<'_>) -> Result<(BackendConfig, AgentCredentials), Fault>;
 }
@@ -50,16 +70,18 @@ pub(crate) struct Location<'a> {
     pub(crate) url: Option<&'a AgentUrl>,
     /// The policy's folder.
     pub(crate) folder: &'a Path,
+    /// The text of [`BackendSection::file`].
+    pub(crate) file: Option<&'a str>,
 }
 
-/// A service that requests are forwarded to. It needs one of `openai`, `anthropic`, `a2a`, `mcp` and
-/// `workflow`.
+/// A service that requests are forwarded to. It needs one of `openai`, `anthropic`, `a2a`, `mcp`,
+/// `http`, `openapi` and `workflow`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AgentSection {
     /// What it does, in a sentence. Requests that fit this are routed to it.
     pub description: Option<String>,
-    /// How to call it, if it speaks OpenAI chat.
+    /// How to call it, if it speaks one of OpenAI's APIs.
     pub openai: Option<OpenAiConfig>,
     /// How to call it, if it speaks Anthropic's Messages API.
     pub anthropic: Option<AnthropicConfig>,
@@ -67,6 +89,10 @@ pub struct AgentSection {
     pub a2a: Option<A2aConfig>,
     /// How to call it, if it is an MCP server.
     pub mcp: Option<McpConfig>,
+    /// How to call it, if it is any other JSON service.
+    pub http: Option<HttpConfig>,
+    /// How to call it, if its OpenAPI document's operations are to be tools.
+    pub openapi: Option<OpenApiConfig>,
     /// Its steps, if it is a graph of calls to other agents.
     pub workflow: Option<WorkflowSection>,
     /// Whether it is for workflows' steps: any of them may call it, and no caller that does not list it.
@@ -108,13 +134,16 @@ pub struct AgentSection {
     /// Under a budget, the others are refused.
     #[serde(default)]
     pub price_includes: OneOrMany<String>,
+    /// The fee for one call of each tool that it runs itself, such as `web_search: 0.01`.
+    #[serde(default)]
+    pub tool_prices: IndexMap<String, Usd>,
     /// The models that a caller may ask an `openai` or `anthropic` agent for, each with its own price.
     #[serde(default)]
     pub models: IndexMap<String, Option<ModelSection>>,
     /// Its largest answer, which bounds the cap that is added when a budget runs low. The default is
     /// 128000.
     pub max_output_tokens: Option<NonZeroU32>,
-    /// For A2A and MCP, which take no cap: the output tokens held against budgets for each call.
+    /// For an agent that takes no cap: the output tokens held against budgets for each call.
     /// The default is 1024, or what is left if that is less.
     pub hold_tokens: Option<NonZeroU32>,
     /// How fast it may be called, by all callers together.
@@ -132,21 +161,32 @@ pub struct AgentSection {
 
 impl AgentSection {
     pub(crate) const ONE_KIND: &str =
-        "give exactly one of `openai`, `anthropic`, `a2a`, `mcp` and `workflow`";
+        "give exactly one of `openai`, `anthropic`, `a2a`, `mcp`, `http`, `openapi` and `workflow`";
 
     /// Those that are given. A valid agent has one, or is a workflow.
     pub(crate) fn backends(&self) -> impl Iterator<Item = &dyn BackendSection> {
         fn given(section: &Option<impl BackendSection>) -> Option<&dyn BackendSection> {
             section.as_ref().map(|section| section as _)
         }
-        [given(&self.openai), given(&self.anthropic), given(&self.a2a), given(&self.mcp)]
-            .into_iter()
-            .flatten()
+        [
+            given(&self.openai),
+            given(&self.anthropic),
+            given(&self.a2a),
+            given(&self.mcp),
+            given(&self.http),
+            given(&self.openapi),
+        ]
+        .into_iter()
+        .flatten()
     }
 
     pub(crate) fn protocol(&self) -> Protocol {
         let otherwise = if self.workflow.is_some() { Protocol::Workflow } else { Protocol::OpenAi };
         self.backends().next().map_or(otherwise, BackendSection::protocol)
+    }
+
+    pub(crate) fn tools(&self) -> Patterns {
+        self.backends().next().map(BackendSection::tools).unwrap_or_default()
     }
 
     pub(crate) fn default_model(&self) -> Option<&str> {
@@ -158,8 +198,10 @@ impl AgentSection {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ModelSection {
-    /// What it charges, or `free`. The default is the agent's `price`.
+    /// What it charges, or `free`. The default is the agent's `price`, or else the catalogue's.
     pub price: Option<PriceSection>,
+    /// Its name in `price_catalogue`, if that is another, such as `azure/gpt-4o`.
+    pub priced_as: Option<String>,
     /// Fields of a request that this price covers, besides those that the agent lists.
     #[serde(default)]
     pub price_includes: OneOrMany<String>,

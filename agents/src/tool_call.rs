@@ -1,19 +1,22 @@
-//! Puts a request in the form of a tool's call.
+//! What every agent that offers tools does: it takes any request as a tool's call, and gives any caller
+//! the result.
 
-use serde_json::json;
+use serde_json::{Value, json};
+use usher_protocol::mcp::{check_result, read_result};
 use usher_protocol::{
-    InvalidRequest, McpCall, Message, Part, Protocol, Request, Wire, data_of, text_of,
+    AnswerState, InvalidRequest, McpCall, Message, Part, Protocol, Request, Wire, data_of, text_of,
 };
 
-use crate::Preparation;
+use crate::{Call, CallError, Frame, Preparation, Response};
 
-pub(super) fn prepare(
+pub(crate) fn prepare(
     request: &Request,
+    protocol: Protocol,
     preparation: &Preparation<'_>,
 ) -> Result<Request, InvalidRequest> {
     let call = match &request.wire {
         Wire::Mcp(call) => call.clone(),
-        _ => tool_call(&request.last_user_parts(Protocol::Mcp)?, preparation)?,
+        _ => tool_call(&request.last_user_parts(protocol)?, preparation)?,
     };
     let sent = Message::user(vec![Part::Data(call.arguments())]);
     Ok(Request::new(vec![sent], None, false, Wire::Mcp(call)))
@@ -38,4 +41,18 @@ fn tool_call(parts: &[Part], preparation: &Preparation<'_>) -> Result<McpCall, I
         }
     };
     Ok(McpCall::of_tool(json!({"name": skill, "arguments": arguments})))
+}
+
+pub(crate) async fn respond(result: Value, call: &mut Call<'_>) -> Result<Response, CallError> {
+    let answer = read_result(&result, call.meter);
+    if call.is_native() {
+        return Ok(Response::Decoded(answer, Some(result)));
+    }
+    check_result(&result)?;
+    if call.original.stream && answer.state != AnswerState::Failed {
+        for delta in answer.deltas() {
+            call.frames.send(Frame::Delta(delta)).await?;
+        }
+    }
+    Ok(answer.into())
 }

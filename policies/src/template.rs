@@ -1,5 +1,6 @@
-//! A step's input: any JSON value, whose text may refer to the request and to other steps.
+//! Any JSON value whose text may refer to other values: a step's input, or an `http` agent's request.
 
+use std::convert::Infallible;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -16,8 +17,8 @@ pub const INPUT: &str = "input";
 static REFERENCE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\{\{\s*([\w-]+(?:\.[\w-]+)*)\s*\}\}").unwrap());
 
-/// Text or data. `{{input}}`, `{{step}}`, `{{step.text}}` and `{{step.data.field}}` are filled in.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+/// Text or data, in which each `{{name}}` or `{{name.field}}` is filled in.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Template(pub Value);
 
 /// What stands between a pair of braces.
@@ -38,6 +39,11 @@ impl<'a> Reference<'a> {
         matches!(self.path()[..], [] | ["text"] | ["data", ..])
     }
 
+    /// What it stands for among `values`, or `null`.
+    pub fn look_up(self, values: &Value) -> &Value {
+        descend(values, self.0.split('.')).unwrap_or(&Value::Null)
+    }
+
     /// What it stands for, given the output of its source.
     pub fn pick(self, output: &Answer) -> Result<Answer, String> {
         let path = self.path();
@@ -46,12 +52,20 @@ impl<'a> Reference<'a> {
             return Ok(if path.is_empty() { output.clone() } else { text() });
         };
         let data = output.read_data().ok_or_else(|| format!("`{}` is not JSON", self.source()))?;
-        let found = keys.iter().try_fold(&*data, |holder, key| match holder {
-            Value::Array(items) => items.get(key.parse::<usize>().ok()?),
-            _ => holder.get(key),
-        });
+        let found = descend(&data, keys.iter().copied());
         Ok(whole(found.ok_or_else(|| format!("there is no `{}`", self.0))?.clone()))
     }
+}
+
+/// A negative position counts from a list's end.
+fn descend<'v, 'k>(value: &'v Value, mut keys: impl Iterator<Item = &'k str>) -> Option<&'v Value> {
+    keys.try_fold(value, |holder, key| match (holder, key.strip_prefix('-')) {
+        (Value::Array(items), Some(back)) => {
+            items.get(items.len().checked_sub(back.parse().ok()?)?)
+        }
+        (Value::Array(items), None) => items.get(key.parse::<usize>().ok()?),
+        _ => holder.get(key),
+    })
 }
 
 fn whole(value: Value) -> Answer {
@@ -100,6 +114,61 @@ impl Template {
     }
 }
 
+/// Filling from plain values. What is filled in is never read for references again.
+impl Template {
+    /// A sole reference becomes its value, and a field is left out if that is `null`.
+    pub fn fill_from(&self, values: &Value) -> Value {
+        fill_from(&self.0, values)
+    }
+
+    /// `text` with each reference replaced by what `encode` makes of its value's text.
+    pub fn fill_text<E>(
+        text: &str,
+        values: &Value,
+        encode: impl Fn(&str) -> Result<String, E>,
+    ) -> Result<String, E> {
+        replace_references(text, |found| match found.look_up(values) {
+            Value::Null => encode(""),
+            Value::String(text) => encode(text),
+            data => encode(&data.to_string()),
+        })
+    }
+}
+
+fn fill_from(template: &Value, values: &Value) -> Value {
+    match template {
+        _ if let Some(found) = sole_reference(template) => found.look_up(values).clone(),
+        Value::String(text) => {
+            let Ok(filled) =
+                Template::fill_text(text, values, |text| Ok::<_, Infallible>(text.to_owned()));
+            filled.into()
+        }
+        Value::Array(items) => items.iter().map(|item| fill_from(item, values)).collect(),
+        Value::Object(fields) => {
+            let fill = |(key, field): (&String, &Value)| {
+                let filled = fill_from(field, values);
+                (field.is_null() || !filled.is_null()).then(|| (key.clone(), filled))
+            };
+            fields.iter().filter_map(fill).collect()
+        }
+        _ => template.clone(),
+    }
+}
+
+fn replace_references<E>(
+    text: &str,
+    replacement: impl Fn(Reference<'_>) -> Result<String, E>,
+) -> Result<String, E> {
+    let mut filled = String::new();
+    let mut copied = 0;
+    for found in REFERENCE.captures_iter(text) {
+        filled.push_str(&text[copied..found.get_match().start()]);
+        filled.push_str(&replacement(reference(&found))?);
+        copied = found.get_match().end();
+    }
+    Ok(filled + &text[copied..])
+}
+
 type Find<'a> = dyn Fn(Reference<'_>) -> Result<Answer, String> + 'a;
 
 fn fill(value: &Value, find: &Find<'_>) -> Result<Value, String> {
@@ -108,14 +177,7 @@ fn fill(value: &Value, find: &Find<'_>) -> Result<Value, String> {
     }
     match value {
         Value::String(text) => {
-            let mut filled = String::new();
-            let mut copied = 0;
-            for found in REFERENCE.captures_iter(text) {
-                filled.push_str(&text[copied..found.get_match().start()]);
-                filled.push_str(&text_of(&find(reference(&found))?.parts));
-                copied = found.get_match().end();
-            }
-            Ok((filled + &text[copied..]).into())
+            replace_references(text, |found| Ok(text_of(&find(found)?.parts))).map(Value::from)
         }
         Value::Array(items) => items.iter().map(|item| fill(item, find)).collect(),
         Value::Object(fields) => {
