@@ -10,32 +10,9 @@ use regex::Regex;
 use crate::support::*;
 
 const TEXT: &str = "Two seats to Paris";
-const FRONTENDS: [&str; 4] = ["openai", "anthropic", "a2a", "mcp"];
-const BACKENDS: [&str; 4] = ["openai", "anthropic", "a2a", "mcp"];
+const FRONTENDS: [&str; 5] = ["openai", "responses", "anthropic", "a2a", "mcp"];
 const SHOWN_HEADERS: [&str; 5] =
     ["content-type", "x-usher-agent", "x-usher-skill", "x-usher-cost-usd", "x-usher-estimated"];
-
-/// An agent, and its section of the policy.
-fn backend(protocol: &str) -> (Agent, String) {
-    let agent = match protocol {
-        "openai" => Agent::ok(),
-        "anthropic" => Agent::anthropic(json!({"input_tokens": 10, "output_tokens": 5})),
-        "a2a" => Agent::a2a(true, |_, _, wire| {
-            wire.start_stream("");
-            wire.update(json!({"task": task("WORKING", "")}));
-            wire.update(json!({"task": task("COMPLETED", "ok")}));
-            wire.piece("");
-        }),
-        _ => Agent::mcp(&["book"]),
-    };
-    let more = match protocol {
-        "a2a" => "}",
-        "mcp" => "}, skills: {book: {text_argument: text}}",
-        _ => ", model: small}",
-    };
-    let section = format!("{{{protocol}: {{url: '{}'{more}, {PRICE}}}", agent.url());
-    (agent, section)
-}
 
 /// The path and the body of a request.
 fn request(frontend: &str, backend: &str, streams: bool) -> (&'static str, Value) {
@@ -45,6 +22,9 @@ fn request(frontend: &str, backend: &str, streams: bool) -> (&'static str, Value
         "openai" => {
             let fields = json!({"model": "agent", "stream": streams});
             ("/v1/chat/completions", ask_with(TEXT, fields))
+        }
+        "responses" => {
+            ("/v1/responses", json!({"model": "agent", "input": TEXT, "stream": streams}))
         }
         "anthropic" => {
             let fields = json!({"model": "agent", "max_tokens": 100, "stream": streams});
@@ -56,7 +36,7 @@ fn request(frontend: &str, backend: &str, streams: bool) -> (&'static str, Value
         }
         _ => {
             let mut params = match backend {
-                "mcp" => json!({"name": "book", "arguments": {"text": TEXT}}),
+                "mcp" | "openapi" => json!({"name": "book", "arguments": {"text": TEXT}}),
                 _ => json!({"name": "ask", "arguments": {"message": TEXT}}),
             };
             if streams {
@@ -67,20 +47,16 @@ fn request(frontend: &str, backend: &str, streams: bool) -> (&'static str, Value
     }
 }
 
-fn transcript(frontend: &str, protocol: &str) -> String {
-    let (agent, section) = backend(protocol);
-    let usher = Usher::start(&format!(
-        "callers: {{app: {{key: {KEY}}}}}\nagents: {{agent: {section}}}\nrouting: {{fallback: agent}}"
-    ));
+fn transcript(frontend: &str, protocol: &str, agent: &Agent, usher: &Usher) -> String {
     let mut text = String::new();
     for streams in [false, true] {
         let (path, body) = request(frontend, protocol, streams);
         let post = usher.post(path).header("accept", "application/json, text/event-stream");
         let reply = Reply::from(post.bearer_auth(KEY).json(&body));
-        let sent = agent.calls().into_iter().rfind(|call| call.body.contains(TEXT)).unwrap();
+        let sent = agent.calls().into_iter().rfind(|call| call.text().contains("Paris")).unwrap();
 
         writeln!(text, "# caller to Usher: POST {path}\n{body}\n").unwrap();
-        writeln!(text, "# Usher to agent: POST {}\n{}\n", sent.path, sent.body).unwrap();
+        writeln!(text, "# Usher to agent: {} {}\n{}\n", sent.method, sent.path, sent.body).unwrap();
         writeln!(text, "# Usher to caller: {}", reply.status).unwrap();
         for name in SHOWN_HEADERS.into_iter().filter(|name| !reply.header(name).is_empty()) {
             writeln!(text, "{name}: {}", reply.header(name)).unwrap();
@@ -93,9 +69,9 @@ fn transcript(frontend: &str, protocol: &str) -> String {
 fn without_ids_and_times(text: &str) -> String {
     let replacements = [
         (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "<id>"),
-        (r"msg_[0-9a-f]{32}", "msg_<id>"),
+        (r"[0-9a-f]{32}", "<id>"),
         (r"\d{4}-\d\d-\d\dT[\d:.]+Z", "<time>"),
-        (r#""created":\d+"#, r#""created":<time>"#),
+        (r#""(created|created_at)":\d+"#, r#""$1":<time>"#),
     ];
     replacements.into_iter().fold(text.to_owned(), |text, (pattern, label)| {
         Regex::new(pattern).unwrap().replace_all(&text, label).into_owned()
@@ -105,15 +81,17 @@ fn without_ids_and_times(text: &str) -> String {
 #[test]
 fn every_pair_of_a_frontend_and_a_backend_matches_its_transcript() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/golden");
-    for frontend in FRONTENDS {
-        for backend in BACKENDS {
-            let path = folder.join(format!("{frontend}-to-{backend}.txt"));
-            let actual = transcript(frontend, backend);
+    for protocol in BACKENDS {
+        let (agent, usher) = backend(protocol);
+        for frontend in FRONTENDS {
+            let path = folder.join(format!("{frontend}-to-{protocol}.txt"));
+            let actual = transcript(frontend, protocol, &agent, &usher);
             if std::env::var_os("UPDATE_GOLDEN").is_some() {
                 std::fs::write(&path, &actual).unwrap();
             }
             let expected = std::fs::read_to_string(&path).unwrap();
             assert!(actual == expected, "{} is now:\n{actual}", path.display());
         }
+        assert_eq!(usher.calls().len(), 2 * FRONTENDS.len(), "each call has one charge");
     }
 }

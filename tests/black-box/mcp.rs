@@ -155,12 +155,16 @@ fn allow_lists_hold_on_calls_in_every_protocol() {
     );
 }
 
+fn checking(policy: String) -> String {
+    policy.replace("mcp: {", "mcp: {check_arguments: true, ")
+}
+
 #[test]
 fn routed_text_fires_only_a_tool_with_a_text_argument() {
     let server = Agent::mcp(&["search", "delete_everything"]);
     let skills =
         "skills: {search: {text_argument: text, triggers: [Where is the holiday policy?]}}";
-    let usher = Usher::start(&servers("", &[("docs", &server, skills)]));
+    let usher = Usher::start(&checking(servers("", &[("docs", &server, skills)])));
     assert_eq!(usher.say("Where is the holiday policy?").content(), "search");
     assert_eq!(
         server.asked("tools/call")[0]["arguments"],
@@ -197,7 +201,8 @@ fn a_tool_has_its_own_price_rate_and_audit_entry_and_its_arguments_are_checked()
     let server = Agent::mcp(&["cheap", "dear"]);
     let terms =
         "price: {per_call: 1}, skills: {dear: {price: {per_call: 5}, rate: {requests: 1/h}}}";
-    let usher = Usher::start(&servers("rate: {requests: 5/h}", &[("docs", &server, terms)]));
+    let usher =
+        Usher::start(&checking(servers("rate: {requests: 5/h}", &[("docs", &server, terms)])));
     (0..6).for_each(|_| drop(usher.tool_names(KEY, "/mcp")));
     let wrong = usher.call_tool("docs__dear", json!({}));
     assert!(wrong.result()["isError"] == true && text(&wrong).contains("`text`"));

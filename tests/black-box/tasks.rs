@@ -312,7 +312,11 @@ fn an_agents_question_waits_for_its_answer_across_a_restart() {
 #[test]
 fn a_tool_call_and_an_a2a_message_run_in_the_background() {
     let (agent, server, (_socket, closed)) = (Agent::ok(), Agent::mcp(&["find"]), closed_url());
-    let policy = cast(&agent, &["echo"], &format!("  docs: {{mcp: {{url: '{}'}}}}", server.url()));
+    let policy = cast(
+        &agent,
+        &["echo"],
+        &format!("  docs: {{mcp: {{url: '{}', check_arguments: true}}}}", server.url()),
+    );
     let usher = Usher::start(&policy.replace(&agent.url(), &closed));
     let call = |arguments| -> Reply {
         let request =

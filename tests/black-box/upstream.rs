@@ -161,7 +161,10 @@ fn https_agents_need_a_trusted_certificate_for_their_name() {
 
 #[test]
 fn a_key_in_the_url_is_not_shown_when_the_agent_quotes_its_path() {
-    let agent = Agent::new(|call, wire| wire.reply(404, "", &call.path));
+    let agent = Agent::new(|call, wire| {
+        wire.reply(if call.body.contains("lost") { 404 } else { 400 }, "", &call.path)
+    });
     let usher = Usher::start(&simple(&agent, "", "").replace("/v1", "/v1?code=hunter%2F2+2%3D"));
-    assert_eq!(usher.say("hi").error(404, "agent_error"), "/v1/chat/completions?code=[redacted]");
+    assert_eq!(usher.say("hi").error(400, "agent_error"), "/v1/chat/completions?code=[redacted]");
+    assert!(!usher.say("lost").error(404, "agent_error").contains("hunter"));
 }

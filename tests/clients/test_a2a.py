@@ -133,6 +133,11 @@ class Messages(A2aCase):
             with self.assert_error(status=status):
                 self.a2a(version, "old", key=key_of(caller)).send("one")
 
+    @for_each(version=A2A_VERSIONS, stream=BOTH)
+    def test_a_refusals_message_reaches_the_user(self, version, stream):
+        with self.assertRaisesRegex(A2aError, "budget"):
+            self.a2a(version, "old", stream, key=key_of("broke")).send("one")
+
 
 class Tasks(A2aCase):
     @for_each(version=A2A_VERSIONS, target=TARGETS)

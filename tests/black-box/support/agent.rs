@@ -19,6 +19,7 @@ pub(crate) struct Agent {
 /// A request as the agent received it.
 #[derive(Debug, Clone)]
 pub(crate) struct Call {
+    pub(crate) method: String,
     pub(crate) path: String,
     pub(crate) headers: BTreeMap<String, String>,
     pub(crate) body: String,
@@ -28,6 +29,11 @@ pub(crate) struct Call {
 }
 
 impl Call {
+    /// Its target and its body.
+    pub(crate) fn text(&self) -> String {
+        format!("{} {}", self.path, self.body)
+    }
+
     pub(crate) fn json(&self) -> Value {
         serde_json::from_str(&self.body).unwrap()
     }
@@ -121,7 +127,9 @@ impl Wire {
 
     fn read_call(&mut self, connection: usize) -> Option<Call> {
         let mut lines = self.is_open.then(|| self.socket.by_ref().lines().map_while(Result::ok))?;
-        let path = lines.next()?.split(' ').nth(1)?.to_owned();
+        let request_line = lines.next()?;
+        let mut words = request_line.split(' ').map(str::to_owned);
+        let (method, path) = words.next().zip(words.next())?;
         let header = |line: String| {
             line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()))
         };
@@ -130,6 +138,7 @@ impl Wire {
             vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
         self.socket.read_exact(&mut body).ok()?;
         Some(Call {
+            method,
             path,
             headers,
             body: String::from_utf8_lossy(&body).into(),

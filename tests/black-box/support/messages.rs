@@ -38,8 +38,10 @@ impl Wire {
             return self.reply(200, "", anthropic_message(content, "end_turn".into(), usage));
         }
         let stop = json!({"stop_reason": "end_turn", "stop_sequence": null});
-        let output =
-            json!({"output_tokens": usage["output_tokens"], "iterations": usage["iterations"]});
+        let mut output = json!({"output_tokens": usage["output_tokens"]});
+        if let Some(iterations) = usage.get("iterations") {
+            output["iterations"] = iterations.clone();
+        }
         self.start_message(usage);
         self.typed_event(json!({"type": "content_block_stop", "index": 0}));
         self.typed_event(json!({"type": "message_delta", "delta": stop, "usage": output}));

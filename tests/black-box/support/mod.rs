@@ -1,6 +1,7 @@
 //! A gateway process, a scripted agent, and the replies between them.
 
 mod agent;
+mod backends;
 mod messages;
 mod peers;
 mod project;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub(crate) use serde_json::{Value, json};
 
 pub(crate) use self::agent::{Agent, Gate, Script, Wire, chunk, completion, usage};
+pub(crate) use self::backends::{BACKENDS, backend, text_item};
 pub(crate) use self::peers::{card, message, said, task, tool};
 pub(crate) use self::project::Project;
 pub(crate) use self::reply::{Reply, read_until};

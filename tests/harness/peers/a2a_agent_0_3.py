@@ -1,9 +1,9 @@
-"""Two agents that speak only A2A 0.3: one that streams, and one that must be polled."""
+"""Agents that speak only A2A 0.3: one that streams, one that must be polled, and one over REST."""
 
 import logging
 from types import SimpleNamespace
 
-from a2a.server.apps import A2AStarletteApplication
+from a2a.server.apps import A2ARESTFastAPIApplication, A2AStarletteApplication
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.tasks import InMemoryTaskStore
 from a2a.types import AgentCard, DataPart, MessageSendConfiguration, Part, TextPart
@@ -31,12 +31,15 @@ class NeverWaits(DefaultRequestHandler):
         return await super().on_message_send(params, context)
 
 
-def agent(url, skill, example, handler, executor):
+def agent(url, skill, example, handler, executor, binding="JSONRPC"):
+    # Over REST, the SDK puts the card under this path too.
+    path = "/rpc" if binding == "JSONRPC" else ""
     card = AgentCard(
         name=skill,
         description=f"Knows about {skill}",
         version="1.0.0",
-        url=f"{url}/{skill}/rpc",
+        url=f"{url}/{skill}{path}",
+        preferred_transport=binding,
         capabilities={"streaming": handler is not NeverWaits},
         default_input_modes=["text/plain", "application/json"],
         default_output_modes=["text/plain", "application/json"],
@@ -50,14 +53,16 @@ def agent(url, skill, example, handler, executor):
             }
         ],
     )
-    application = A2AStarletteApplication(card, handler(executor(SDK), InMemoryTaskStore()))
-    return Mount(f"/{skill}", routes=application.routes(rpc_url="/rpc"))
+    kind = A2AStarletteApplication if binding == "JSONRPC" else A2ARESTFastAPIApplication
+    application = kind(card, handler(executor(SDK), InMemoryTaskStore()))
+    return Mount(f"/{skill}", app=application.build(rpc_url=path))
 
 
 def app(url):
     hotels = agent(url, "hotels", "I need a hotel room for tonight", DefaultRequestHandler, Echo)
     insurance = agent(url, "insurance", "How much is it to insure my car?", NeverWaits, Quote)
-    return Starlette(routes=[hotels, insurance])
+    ferries = agent(url, "ferries", "When is the next ferry?", DefaultRequestHandler, Echo, "HTTP+JSON")
+    return Starlette(routes=[hotels, insurance, ferries])
 
 
 serve(app)

@@ -1,10 +1,10 @@
-"""Two agents that speak only A2A 1.0: one that streams, and one that must be polled."""
+"""Agents that speak only A2A 1.0: one that streams, one that must be polled, and one over REST."""
 
 from types import SimpleNamespace
 
 from a2a import helpers
 from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore
 from a2a.types import AgentCard
 from starlette.applications import Starlette
@@ -27,8 +27,8 @@ class NeverWaits(DefaultRequestHandler):
         return await super().on_message_send(params, context)
 
 
-def agent(url, skill, example, handler, executor):
-    interface = {"url": f"{url}/{skill}/rpc", "protocol_binding": "JSONRPC"}
+def agent(url, skill, example, handler, executor, binding="JSONRPC"):
+    interface = {"url": f"{url}/{skill}/rpc", "protocol_binding": binding}
     card = AgentCard(
         name=skill,
         description=f"Knows about {skill}",
@@ -47,14 +47,19 @@ def agent(url, skill, example, handler, executor):
             }
         ],
     )
-    rpc = create_jsonrpc_routes(handler(executor(SDK), InMemoryTaskStore(), card), "/rpc")
+    serving = handler(executor(SDK), InMemoryTaskStore(), card)
+    if binding == "JSONRPC":
+        rpc = create_jsonrpc_routes(serving, "/rpc")
+    else:
+        rpc = create_rest_routes(serving, path_prefix="/rpc")
     return Mount(f"/{skill}", routes=create_agent_card_routes(card) + rpc)
 
 
 def app(url):
     flights = agent(url, "flights", "Book me a flight to Paris", DefaultRequestHandler, Echo)
     freight = agent(url, "freight", "What does it cost to ship a pallet?", NeverWaits, Quote)
-    return Starlette(routes=[flights, freight])
+    trains = agent(url, "trains", "When is the next train?", DefaultRequestHandler, Echo, "HTTP+JSON")
+    return Starlette(routes=[flights, freight, trains])
 
 
 serve(app)

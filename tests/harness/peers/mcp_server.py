@@ -1,4 +1,4 @@
-"""An MCP server over streamable HTTP, in both kinds of revision."""
+"""An MCP server over streamable HTTP, in both kinds of revision, and over HTTP+SSE."""
 
 from typing import Annotated
 
@@ -58,4 +58,10 @@ def summary(topic: str) -> str:
     return f"Summarise {topic}"
 
 
-serve(lambda _: server.streamable_http_app())
+def app(_):
+    both = server.streamable_http_app()
+    both.routes.extend(server.sse_app().routes)
+    return both
+
+
+serve(app)
