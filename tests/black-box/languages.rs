@@ -118,3 +118,13 @@ fn triggers_that_are_not_english_choose_the_multilingual_model() {
     assert!(usher.say("我想申请退货").text.contains("the model cannot read this text"));
     assert!(usher.run(&["check"]).contains("the model cannot read"));
 }
+
+#[test]
+fn a_block_page_from_the_hub_is_named_and_not_kept() {
+    let hub = Agent::new(|_, wire| wire.reply(200, "", "<!DOCTYPE html><p>Blocked</p>"));
+    let project = with_hub(&shop(&hub, "languages: [en, de]"), &hub);
+    for asked in 1..=2 {
+        assert!(project.fail(&["check"]).contains("a web page"));
+        assert!(hub.calls().len() >= asked);
+    }
+}

@@ -86,7 +86,11 @@ class Models(Case):
         content = [
             {"type": "input_text", "text": "Count them"},
             {"type": "input_image", "image_url": "data:image/png;base64,AAAA"},
-            {"type": "input_file", "filename": "a.pdf", "file_data": "data:application/pdf;base64,BBBB"},
+            {
+                "type": "input_file",
+                "filename": "a.pdf",
+                "file_data": "data:application/pdf;base64,BBBB",
+            },
         ]
         self.client.responses.with_raw_response.parse(
             model="chat", input=[{"role": "user", "content": content}], text_format=Seats

@@ -1,5 +1,7 @@
 """What a replica makes of the stores that it is pointed at."""
 
+import socket
+
 from harness.gateway import Gateway
 from harness.policy import AUDIT_KEY, callers, room_for
 from harness.processes import temporary_folder
@@ -20,6 +22,12 @@ class Starting(ReplicaCase):
         self.assertEqual([replica.complaints() for replica in self.replicas], [[]] * 5)
         a.run("audit", "verify")
         together(Gateway.stop, self.replicas)
+
+    def test_a_silent_first_host_is_passed_over(self):
+        silent = self.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        hosts = new_database().replace("@", f"@127.0.0.1:{silent.getsockname()[1]},")
+        url = f"{hosts}?connect_timeout=3&gssencmode=disable"
+        self.new_replica(POLICY, storage=url).start().chat("app").expect(200)
 
     def test_replicas_may_share_their_folder(self):
         own = {"storage": new_database(), "state": str(temporary_folder(self.shared))}

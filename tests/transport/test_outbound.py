@@ -42,7 +42,9 @@ class ThroughAProxy(TransportCase):
         tls = server_context(SERVERS.issue(HOST))
         self.peers = {name: kind(self.stack, tls) for name, kind in KINDS.items()}
         self.peers["plain"] = OpenAiAgent(self.stack)
-        agents = {name: peer.section() | (TRUST if peer.tls else {}) for name, peer in self.peers.items()}
+        agents = {
+            name: peer.section() | (TRUST if peer.tls else {}) for name, peer in self.peers.items()
+        }
         agents["mcp"]["skills"] = {"echo": {"text_argument": "text"}}
         agents = json.loads(json.dumps(agents).replace("127.0.0.1", HOST))
         agents["local"] = self.agent.section()

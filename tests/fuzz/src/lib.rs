@@ -12,6 +12,7 @@ use usher_policies::{Bundle, Inputs};
 use usher_protocol::a2a::{self, Dialect, PushConfig, Reader, Task, Told};
 use usher_protocol::anthropic::Messages;
 use usher_protocol::openai::Chat;
+use usher_protocol::openai::responses::Responses;
 use usher_protocol::sse::{Event, Parser};
 use usher_protocol::{Api, Draft, Meter, Protocol, mcp, rpc};
 
@@ -19,9 +20,10 @@ use usher_protocol::{Api, Draft, Meter, Protocol, mcp, rpc};
 pub type Target = fn(&[u8]);
 
 /// Each has a folder of that name in `inputs/`.
-pub const TARGETS: [(&str, Target); 6] = [
+pub const TARGETS: [(&str, Target); 7] = [
     ("sse", sse),
     ("openai", |input| model_api(&Chat, &Messages, input)),
+    ("responses", |input| model_api(&Responses, &Chat, input)),
     ("anthropic", |input| model_api(&Messages, &Chat, input)),
     ("a2a", tasks),
     ("mcp", tools),

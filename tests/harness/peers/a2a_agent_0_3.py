@@ -61,7 +61,9 @@ def agent(url, skill, example, handler, executor, binding="JSONRPC"):
 def app(url):
     hotels = agent(url, "hotels", "I need a hotel room for tonight", DefaultRequestHandler, Echo)
     insurance = agent(url, "insurance", "How much is it to insure my car?", NeverWaits, Quote)
-    ferries = agent(url, "ferries", "When is the next ferry?", DefaultRequestHandler, Echo, "HTTP+JSON")
+    ferries = agent(
+        url, "ferries", "When is the next ferry?", DefaultRequestHandler, Echo, "HTTP+JSON"
+    )
     return Starlette(routes=[hotels, insurance, ferries])
 
 

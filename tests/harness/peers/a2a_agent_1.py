@@ -58,7 +58,9 @@ def agent(url, skill, example, handler, executor, binding="JSONRPC"):
 def app(url):
     flights = agent(url, "flights", "Book me a flight to Paris", DefaultRequestHandler, Echo)
     freight = agent(url, "freight", "What does it cost to ship a pallet?", NeverWaits, Quote)
-    trains = agent(url, "trains", "When is the next train?", DefaultRequestHandler, Echo, "HTTP+JSON")
+    trains = agent(
+        url, "trains", "When is the next train?", DefaultRequestHandler, Echo, "HTTP+JSON"
+    )
     return Starlette(routes=[flights, freight, trains])
 
 

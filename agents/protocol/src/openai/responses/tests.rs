@@ -1,9 +1,12 @@
+use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{Continuation, Responses, referenced_id, with_input};
 use crate::anthropic::Messages;
 use crate::openai::Chat;
-use crate::{Answer, Api, Envelope, Part, Reasoning, Request, Speaker, Usage};
+use crate::{
+    Answer, Api, Delta, Draft, Envelope, Part, Reasoning, Request, Speaker, ToolCall, Usage,
+};
 
 fn decode(api: &dyn Api, body: &Value) -> Request {
     api.decode(body.to_string().into()).unwrap()
@@ -104,4 +107,48 @@ fn hosted_tools_are_named_without_their_versions() {
     let types = ["function", "web_search_preview_2025_03_11", "apply_patch", "code_interpreter"];
     let body = json!({"input": "a", "tools": types.map(|kind| json!({"type": kind}))});
     assert_eq!(decode(&Responses, &body).hosted_tools(), ["web_search", "code_interpreter"]);
+}
+
+/// A piece of a model's output: text, reasoning, or the arguments of one of two calls.
+fn piece() -> impl Strategy<Value = (Option<u64>, Part)> {
+    (0..4_u64, ".{1,4}").prop_map(|(kind, text)| match kind {
+        0 => (None, Part::Text(text)),
+        1 => (None, Part::Reasoning(Reasoning { text, ..Reasoning::default() })),
+        call => {
+            let id = format!("call_{call}");
+            (Some(call), Part::ToolCall(ToolCall { id, name: String::new(), arguments: text }))
+        }
+    })
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn a_stream_ends_in_the_whole_response_and_its_deltas_add_up_to_that(
+        pieces in prop::collection::vec(piece(), 1..8),
+    ) {
+        let envelope = Envelope { id: "1", model: "a", created: 0, request: None };
+        let mut encoder = Responses.encoder(envelope);
+        let mut draft = Draft::default();
+        let mut events = Vec::new();
+        for (index, part) in pieces {
+            draft.add(index, part);
+            for delta in draft.take_deltas() {
+                if let Delta::Part { index, part } = delta {
+                    events.extend(encoder.delta(index, &part));
+                }
+            }
+        }
+        let answer = draft.into_unchecked();
+        events.extend(encoder.finish(&answer, Usage::default()));
+        let whole = encoder.whole(&answer, Usage::default());
+        prop_assert_eq!(&Responses.fold(&events), &whole);
+
+        let api: &dyn Api = &Responses;
+        let [mut from_events, mut from_whole] = [Draft::default(), Draft::default()];
+        api.read_events(&events, &mut from_events);
+        api.read_output(&whole, &mut from_whole);
+        prop_assert_eq!(from_events.parts(), from_whole.parts());
+    }
 }
