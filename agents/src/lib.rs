@@ -12,7 +12,6 @@ mod backend;
 mod cancellation;
 mod frames;
 mod json_service;
-mod left_out;
 mod mcp;
 mod model;
 mod openapi;

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use encoding_rs::Encoding;
 use http::{HeaderValue, StatusCode, header};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -20,7 +21,6 @@ use usher_protocol::{
 };
 
 use crate::http::{CallOptions, HttpResponse, HttpTarget};
-use crate::left_out::LeftOut;
 use crate::{Backend, Call, CallError, Preparation, Response, tool_call};
 
 pub(crate) struct OpenApiBackend {
@@ -29,7 +29,6 @@ pub(crate) struct OpenApiBackend {
     credentials: Arc<AgentCredentials>,
     /// A published document as it was last fetched, and its operations.
     fetched: Mutex<Option<(Bytes, Arc<Service>)>>,
-    left_out: LeftOut,
 }
 
 impl OpenApiBackend {
@@ -39,7 +38,6 @@ impl OpenApiBackend {
             config: Arc::clone(config),
             credentials,
             fetched: Mutex::default(),
-            left_out: LeftOut::default(),
         }
     }
 
@@ -83,8 +81,9 @@ impl OpenApiBackend {
             move || read_spec(&String::from_utf8_lossy(&read), &config.tools, &credentials);
         let service =
             tokio::task::spawn_blocking(reading).await.map_err(|_| failure("was not read"))?;
-        let service = Arc::new(service.map_err(|cause| failure(&cause))?);
-        self.left_out.warn(&service.left_out);
+        let mut service = service.map_err(|cause| failure(&cause))?;
+        service.manifest.problems.clone_from(&service.left_out);
+        let service = Arc::new(service);
         *self.fetched.lock() = Some((text, Arc::clone(&service)));
         Ok(service)
     }
@@ -100,8 +99,12 @@ impl OpenApiBackend {
             return Err(response.refusal(&self.credentials.secrets, call.options.buffer()).await.0);
         }
         let media_type = response.content_type().to_ascii_lowercase();
+        let encoding = response.charset().and_then(|name| Encoding::for_label(name.as_bytes()));
         let body = response.collect(call.options.buffer()).await?;
-        Ok(answer_of(status, media_type, &body))
+        Ok(match encoding.filter(|_| media_type.starts_with("text/")) {
+            Some(encoding) => answer_of(status, media_type, encoding.decode(&body).0.as_bytes()),
+            None => answer_of(status, media_type, &body),
+        })
     }
 }
 
@@ -183,7 +186,10 @@ impl Backend for OpenApiBackend {
     }
 
     async fn check(&self, options: CallOptions<'_>) -> Result<(), AgentError> {
-        self.current_service(options).await?;
+        if self.current_service(options).await?.operations.is_empty() {
+            let cause = "its document has no operation that `tools` allows";
+            return Err(AgentError::Unreachable(cause.to_owned()));
+        }
         options.connect(&self.target).await.map(drop)
     }
 }

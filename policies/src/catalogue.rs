@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
+use usher_protocol::Usage;
 use usher_protocol::value::Edit;
 
 use crate::backend::AgentUrl;
@@ -14,6 +15,8 @@ use crate::{Price, Usd};
 const HIGHEST_PER_TOKEN: f64 = 0.1;
 const NANOS_PER_DOLLAR: f64 = 1e9;
 const MILLION: f64 = 1e6;
+/// In the names of OpenAI's chat models that search the web in every call.
+const ALWAYS_SEARCHES: &str = "-search-";
 const INPUT: &str = "input_cost_per_token";
 
 /// Where a policy's catalogue comes from.
@@ -35,6 +38,8 @@ pub struct Listing {
     /// Each price with the number of input tokens above which it applies, lowest first. The first is
     /// also the price of anything below.
     tiers: Vec<(u64, Price)>,
+    /// The price of a million tokens of reasoning, where that is not the output's.
+    reasoning_per_million: Option<Usd>,
     /// The most input that it takes.
     pub max_input: Option<u64>,
     /// Its largest answer.
@@ -55,7 +60,11 @@ impl Catalogue {
         for (name, entry) in entries.into_iter().filter(|(name, _)| name != "sample_spec") {
             let entry: Value = serde_json::from_str(entry.get()).unwrap_or_default();
             match (Listing::read(&entry), entry.text("alias_of")) {
-                (Some(listing), _) => drop(listings.insert(name, Arc::new(listing))),
+                (Some(listing), _) => {
+                    let listing =
+                        if name.contains(ALWAYS_SEARCHES) { listing.searching() } else { listing };
+                    listings.insert(name, Arc::new(listing));
+                }
                 (None, Some(target)) => aliases.push((name, target.to_owned())),
                 (None, None) => {}
             }
@@ -89,11 +98,21 @@ impl Listing {
         let dearest_search = searches.filter_map(|(_, fee)| fee.as_f64()).reduce(f64::max);
         Some(Self {
             tiers: ranged_tiers(entry).or_else(|| named_tiers(entry))?,
+            reasoning_per_million: entry["output_cost_per_reasoning_token"]
+                .as_f64()
+                .and_then(per_million),
             max_input: limit("max_input_tokens"),
             // The older `max_tokens` may mean either limit.
             max_output: limit("max_output_tokens"),
             web_search: dearest_search.filter(|fee| *fee >= 0.0).map(usd),
         })
+    }
+
+    fn searching(mut self) -> Self {
+        for (_, price) in &mut self.tiers {
+            price.per_call = price.per_call + self.web_search.unwrap_or_default();
+        }
+        self
     }
 
     /// The price of every token of a call with this much input.
@@ -105,8 +124,23 @@ impl Listing {
     /// The highest of each price that a call with at most this much input can meet.
     pub fn dearest_up_to(&self, input: u64) -> Price {
         let reached = self.tiers.iter().filter(|(above, _)| input > *above);
-        reached.fold(self.price_at(0), |dearest, (_, price)| dearest.max_of_each(*price))
+        let output_per_million = self.reasoning_per_million.unwrap_or_default();
+        let least = self.price_at(0).max_of_each(Price { output_per_million, ..Price::default() });
+        reached.fold(least, |dearest, (_, price)| dearest.max_of_each(*price))
     }
+
+    /// What `reasoning` tokens of a call with this much input cost beyond the price of its output.
+    pub fn reasoning_fee(&self, input: u64, reasoning: u64) -> Usd {
+        let output = self.price_at(input).output_per_million;
+        let output_per_million =
+            self.reasoning_per_million.unwrap_or_default().max(output) - output;
+        Price { output_per_million, ..Price::default() }.cost(&Usage::new(0, reasoning))
+    }
+}
+
+/// `None` unless that is a credible price for one token.
+fn per_million(each: f64) -> Option<Usd> {
+    (0.0..=HIGHEST_PER_TOKEN).contains(&each).then(|| usd(each * MILLION))
 }
 
 fn usd(dollars: f64) -> Usd {
@@ -115,24 +149,21 @@ fn usd(dollars: f64) -> Usd {
 
 /// `cost` gives the first of a key's forms that an entry has. `None` without a credible price.
 fn read_price<'a>(cost: impl Fn(&str) -> Option<&'a Value>) -> Option<Price> {
-    let per_million = |key: &str, otherwise: Option<Usd>| match cost(key) {
+    let read = |key: &str, otherwise: Option<Usd>| match cost(key) {
         None => otherwise,
-        Some(given) => {
-            let credible = given.as_f64().filter(|each| (0.0..=HIGHEST_PER_TOKEN).contains(each));
-            credible.map(|each| usd(each * MILLION))
-        }
+        Some(given) => per_million(given.as_f64().or_else(|| given.as_str()?.parse().ok())?),
     };
-    let input = per_million(INPUT, None)?;
-    let hit = per_million("input_cost_per_token_cache_hit", Some(input));
+    let input = read(INPUT, None)?;
+    let hit = read("input_cost_per_token_cache_hit", Some(input));
     Some(Price {
         input_per_million: input,
-        cached_input_per_million: per_million("cache_read_input_token_cost", hit)?,
-        cache_write_per_million: per_million("cache_creation_input_token_cost", Some(input))?,
-        long_cache_write_per_million: per_million(
+        cached_input_per_million: read("cache_read_input_token_cost", hit)?,
+        cache_write_per_million: read("cache_creation_input_token_cost", Some(input))?,
+        long_cache_write_per_million: read(
             "cache_creation_input_token_cost_above_1hr",
             Some(input + input),
         )?,
-        output_per_million: per_million("output_cost_per_token", Some(Usd::ZERO))?,
+        output_per_million: read("output_cost_per_token", Some(Usd::ZERO))?,
         per_call: cost("input_cost_per_request")
             .and_then(Value::as_f64)
             .map_or(Usd::ZERO, |fee| usd(fee.max(0.0))),
@@ -176,7 +207,6 @@ fn ranged_tiers(entry: &Value) -> Option<Vec<(u64, Price)>> {
 mod tests {
     use proptest::prelude::*;
     use serde_json::json;
-    use usher_protocol::Usage;
 
     use super::*;
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use usher_protocol::Meter;
 
 use crate::{Agent, Catalogue, Listing, Price, Usd};
 
@@ -68,9 +69,13 @@ impl Tariff<'_> {
         self.tool_prices.get(tool).copied().or_else(listed)
     }
 
-    /// The sum of the known fees for so many calls of each such tool.
-    pub fn fees(&self, calls: &[(String, u64)]) -> Usd {
-        let fees = calls.iter().filter_map(|(tool, count)| Some(self.fee_of(tool)?.times(*count)));
-        fees.fold(Usd::ZERO, |sum, fee| sum + fee)
+    /// What a call with this much input costs beyond its price: the known fees of the tools that its
+    /// agent ran, and any higher price of its reasoning.
+    pub fn fees(&self, input: u64, meter: &Meter) -> Usd {
+        let listing = self.listing().filter(|_| self.stated.is_none());
+        let reasoning = listing.map(|own| own.reasoning_fee(input, meter.reported_reasoning()));
+        let calls = meter.hosted_calls().iter();
+        let fees = calls.filter_map(|(tool, count)| Some(self.fee_of(tool)?.times(*count)));
+        fees.fold(reasoning.unwrap_or_default(), |sum, fee| sum + fee)
     }
 }

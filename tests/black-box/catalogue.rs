@@ -100,3 +100,23 @@ fn a_url_that_fails_leaves_the_last_good_list_and_without_one_nothing_runs_unpri
     usher.logged("cannot fetch the price catalogue", 1);
     assert_eq!(cost(&usher, "big", "1000"), "1");
 }
+
+#[test]
+fn dearer_reasoning_and_a_search_models_search_are_charged() {
+    let agent = Agent::new(|call, wire| {
+        let mut used = usage(0, 1000);
+        used["completion_tokens_details"] = json!({"reasoning_tokens": 500});
+        wire.answer(call, used);
+    });
+    let mut list = prices(5000);
+    list["big"]["output_cost_per_reasoning_token"] = 3e-3.into();
+    list["big-search-preview"] =
+        json!({"input_cost_per_token": 0, "search_context_cost_per_query": {"low": 0.25}});
+    let project = Project::new(
+        &policy(&agent, 1000, "prices.json")
+            .replace("alias: {priced_as: big", "alias: {priced_as: big-search-preview"),
+    );
+    project.write("prices.json", list.to_string());
+    let usher = Usher::serve(project);
+    assert_eq!(["big", "alias", "own"].map(|model| cost(&usher, model, "1")), ["2", "0.25", "7"]);
+}

@@ -27,6 +27,8 @@ fn a_callers_text_is_only_ever_a_value() {
         usher.chat(&ask_with("hi", json!({"user": user}))).error(400, "invalid_request");
     }
     assert_eq!(agent.calls().len(), 1);
+    usher.chat(&ask_with("hi", json!({"user": "José"}))).ok();
+    assert_eq!(agent.last_call().headers["x-user"], "José");
     let in_host = policy(&agent, "", "").replace("127.0.0.1", "{{text}}.localhost");
     assert!(Project::new(&in_host).fail(&["check"]).contains("host"));
 }
@@ -91,4 +93,15 @@ fn a_reply_with_no_answer_or_with_an_error_is_a_failure() {
     assert!(usher.say(r#"{"result": 1}"#).error(502, "agent_error").contains("reply.answer"));
     let failed = usher.say(r#"{"answer": "", "error": "No seats"}"#);
     assert!(failed.error(502, "agent_error").contains("No seats"));
+}
+
+#[test]
+fn a_stream_that_ends_within_an_event_is_a_failure() {
+    let agent = Agent::new(|_, wire| {
+        wire.start_stream("");
+        wire.piece("data: {\"t\":\"a\"}\n\ndata: {\"t\":\"b");
+        wire.piece("");
+    });
+    let usher = Usher::start(&policy(&agent, "", "body: '{{text}}', answer: '{{reply.t}}'"));
+    usher.say("hi").error(502, "agent_error");
 }

@@ -11,10 +11,11 @@ paths:
   /orders:
     post:
       operationId: addOrder
-      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/Order'}}}}
+      requestBody: {content: {application/json: {schema: {allOf: [{$ref: '#/components/schemas/Order'}]}}}}
+    put: {operationId: addScan, requestBody: {content: {application/octet-stream: {}}}}
 components:
   schemas:
-    Order: {type: object, properties: {item: {type: string}, parent: {$ref: '#/components/schemas/Order'}}}
+    Order: {type: object, properties: {item: {type: string}, count: {minimum: -9223372036854776000}, parent: {$ref: '#/components/schemas/Order'}}}
 ";
 
 fn orders(keys: &str, more: &str) -> (Agent, Usher) {

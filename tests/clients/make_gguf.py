@@ -1,4 +1,4 @@
-"""make_gguf.py FILE: writes SmolLM2-135M-Instruct in llama.cpp's format, from its authors' weights."""
+"""make_gguf.py FILE: converts SmolLM2-135M-Instruct's published weights for llama.cpp."""
 
 import json
 import os

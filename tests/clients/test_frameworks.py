@@ -6,7 +6,6 @@ import os
 import subprocess
 from unittest.mock import patch
 
-import agents
 from harness.anthropic_agent import AnthropicAgent
 from harness.case import Case
 from harness.gateway import Gateway
@@ -16,6 +15,8 @@ from harness.world import INSTALLED
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
+
+import agents
 
 MODELS = ["chat", "messages", "chat__forecast"]
 ANSWER = "echo: Rain in Oslo"

@@ -47,6 +47,12 @@ impl Draft {
         self.deltas.push(Delta::Part { index, part: piece });
     }
 
+    /// Adds a part that continues no other.
+    pub(crate) fn add_apart(&mut self, part: Part) {
+        self.deltas.push(Delta::Part { index: self.parts.len(), part: part.clone() });
+        self.parts.push(part);
+    }
+
     pub(crate) fn part(&self, key: u64) -> Option<&Part> {
         self.parts.get(*self.positions.get(&key)?)
     }

@@ -105,6 +105,12 @@ pub fn as_error_object(body: String) -> String {
     if body.trim_start().starts_with('{') && reply.is_some_and(|r| r.error.get().starts_with('{')) {
         return body;
     }
+    // Gemini puts its reply in a list.
+    if let Ok([only]) = serde_json::from_str::<[&serde_json::value::RawValue; 1]>(&body)
+        && only.get().starts_with('{')
+    {
+        return as_error_object(only.get().to_owned());
+    }
     let message = shortened(body);
     let code = "agent_error";
     json!({"error": {"message": message, "type": code, "param": Value::Null, "code": code}})

@@ -18,6 +18,9 @@ pub struct Manifest {
     pub instructions: Option<String>,
     /// Whether it speaks a revision before 2026-07-28, and so asks its questions in mid-call.
     pub asks_in_mid_call: bool,
+    /// The items that had to be mended or left out.
+    #[serde(skip)]
+    pub problems: Vec<String>,
     /// Its tools, as MCP lists them.
     pub tools: Vec<Value>,
     /// Its prompts.

@@ -63,6 +63,25 @@ pub struct Reasoning {
 }
 
 impl Reasoning {
+    pub(crate) const OF_CALL: &str = "usher.call:";
+
+    /// Carries the `extra_content` of the tool call that follows it. Gemini has its thought
+    /// signature there, and refuses the call's result without that.
+    pub(crate) fn carrying(extra_content: &Value) -> Self {
+        let signature = format!("{}{extra_content}", Self::OF_CALL);
+        Self { text: String::new(), signature, is_redacted: true }
+    }
+
+    /// Whether Anthropic would take it back.
+    pub(crate) fn is_anthropics(&self) -> bool {
+        self.is_signed() && !self.signature.starts_with(Self::OF_CALL)
+    }
+
+    /// What [`Reasoning::carrying`] was given.
+    pub(crate) fn extra_content(&self) -> Option<Value> {
+        serde_json::from_str(self.signature.strip_prefix(Self::OF_CALL)?).ok()
+    }
+
     /// Reads a `thinking` or `redacted_thinking` block, the form in which every API passes one on.
     pub(crate) fn of_block(block: &Value) -> Option<Self> {
         let text = |key: &str| block[key].as_str().unwrap_or_default().to_owned();

@@ -116,6 +116,13 @@ impl<'a> HttpResponse<'a> {
         value.and_then(|value| value.split(';').next()).unwrap_or_default().trim()
     }
 
+    pub(crate) fn charset(&self) -> Option<&str> {
+        let value = self.header(&header::CONTENT_TYPE)?.to_str().ok()?;
+        let mut parameters = value.split(';').filter_map(|parameter| parameter.split_once('='));
+        let (_, name) = parameters.find(|(key, _)| key.trim().eq_ignore_ascii_case("charset"))?;
+        Some(name.trim_matches([' ', '"']))
+    }
+
     /// An agent may open its stream at once and then think for long. Until there is content, a silence
     /// may last as long as the wait for the first byte.
     pub(crate) fn set_has_content(&mut self, has_content: bool) {

@@ -35,6 +35,7 @@ impl Framing {
         bytes: Option<&[u8]>,
         reader: &mut Reader<'_>,
     ) -> Result<(), AgentError> {
+        reader.is_at_end = bytes.is_none();
         let bytes = bytes.unwrap_or(b"\n\n");
         match self {
             Self::Events(parser) => {
@@ -75,6 +76,8 @@ pub(super) struct Reader<'a> {
     new_parts: Vec<Part>,
     held_bytes: usize,
     has_ended: bool,
+    /// Whether the stream has ended, so that what is left of it may be half an event.
+    is_at_end: bool,
     pub(super) conversation: Option<String>,
     pub(super) input_tokens: Option<u64>,
     pub(super) output_tokens: Option<u64>,
@@ -89,6 +92,7 @@ impl<'a> Reader<'a> {
             new_parts: Vec::new(),
             held_bytes: 0,
             has_ended: false,
+            is_at_end: false,
             conversation: None,
             input_tokens: None,
             output_tokens: None,
@@ -125,6 +129,9 @@ impl<'a> Reader<'a> {
         // A bare token, such as `1.50`, stays as it was written.
         let json =
             text.starts_with(['{', '[']).then(|| value::parse(event.data, MAX_ANSWER_VALUES).ok());
+        if self.is_at_end && json == Some(None) {
+            return Err(AgentError::Cut);
+        }
         let reply = json.flatten().unwrap_or_else(|| text.as_ref().into());
         if event.name == b"error" {
             return Err(self.secrets.reported(reply.text("message").unwrap_or(&text)));

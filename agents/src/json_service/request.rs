@@ -80,7 +80,7 @@ impl Filled {
             let filled = Template::fill_text(template.expose_secret(), values, |text| {
                 Ok::<_, InvalidRequest>(text.to_owned())
             })?;
-            let mut value = HeaderValue::try_from(filled.trim()).map_err(|_| {
+            let mut value = HeaderValue::from_bytes(filled.trim().as_bytes()).map_err(|_| {
                 InvalidRequest::new(format_args!(
                     "this agent's header `{name}` cannot hold a line break"
                 ))

@@ -17,7 +17,6 @@ use super::http::ClientCache;
 use super::sessions::{self, Reservation, SessionLimits, Sessions, Slot};
 use super::{Session, lists, repair};
 use crate::http::CallOptions;
-use crate::left_out::LeftOut;
 use crate::{Backend, Call, CallError, Preparation, Response, SessionOwner, tool_call};
 
 const SHORTEST_REST: Duration = Duration::from_millis(500);
@@ -37,7 +36,6 @@ pub(crate) struct McpBackend {
     is_legacy: AtomicBool,
     /// Set when its lists may have changed.
     pub(super) is_stale: Arc<AtomicBool>,
-    left_out: LeftOut,
     /// When Usher's own session was last opened, and how long after that it is not opened unasked.
     last_start: parking_lot::Mutex<Option<(Instant, Duration)>>,
 }
@@ -68,7 +66,6 @@ impl McpBackend {
             sessions: Sessions::new(limits),
             is_legacy: false.into(),
             is_stale: Arc::default(),
-            left_out: LeftOut::default(),
             last_start: parking_lot::Mutex::default(),
         }
     }
@@ -186,7 +183,7 @@ impl Backend for McpBackend {
             session.retire();
         }
         let mut manifest = manifest?;
-        self.left_out.warn(&repair::repair(&mut manifest));
+        manifest.problems = repair::repair(&mut manifest);
         manifest.skills = lists::skills(&manifest.tools);
         Ok(Some(manifest))
     }

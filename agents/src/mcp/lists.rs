@@ -43,6 +43,7 @@ pub(super) async fn read(
     let mut tools = list("tools", "tools/list", "tools", "name").await?;
     tools.retain(|tool| tool.text("name").is_some_and(|name| allowed.allows(name)));
     Ok(Manifest {
+        problems: Vec::new(),
         version: session.version(),
         asks_in_mid_call: !session.is_modern(),
         skills: Vec::new(),

@@ -48,6 +48,7 @@ impl ModelBackend {
         let headers = self.credentials.headers(&HeaderMap::new());
         let response = options.connect(target).await?.post(headers, &["{}".into()]).await?;
         let status = response.status();
+        let is_page = response.has_content_type("text/html");
         let (refusal, body) = response.refusal(&self.credentials.secrets, options.buffer()).await;
         match status.as_u16() {
             404 if !is_about_the_path(&body) => Ok(()),
@@ -56,6 +57,9 @@ impl ModelBackend {
                 status.as_u16(),
                 target.url().path_to_show()
             ))),
+            200..300 if is_page => Err(AgentError::Unreachable(
+                "it answered with a web page; check its `url`".to_owned(),
+            )),
             401..=403 | 407 | 502.. => Err(refusal),
             _ => Ok(()),
         }

@@ -92,9 +92,9 @@ pub async fn reprice(
         let correct = |call: CorrectedAttempt| {
             let is_reported = call.record.price.as_deref() == Some(Record::REPORTED_PRICE);
             let price = price_of(&call.record).filter(|_| !is_reported)?;
-            let fees = call.record.tool_fees();
+            let fees = call.record.fees();
             let label = match fees {
-                Some(fees) => format!("{price} {}={fees}", Record::TOOL_FEES),
+                Some(fees) => format!("{price} {}={fees}", Record::FEES),
                 None => price.to_string(),
             };
             let cost = if call.record.is_chargeable() {

@@ -168,17 +168,17 @@ impl Outcome {
 impl Record {
     /// The `price` of an attempt whose agent reported its cost.
     pub const REPORTED_PRICE: &str = "reported";
-    /// The term of a `price` that gives the sum of the fees for hosted tools.
-    pub const TOOL_FEES: &str = "tools";
+    /// The term of a `price` that gives the sum of the fees, as for hosted tools.
+    pub const FEES: &str = "fees";
 
     /// Adds to its `price` a term that few calls have.
     pub fn add_to_price(&mut self, term: &str, amount: Usd) {
         self.price = self.price.take().map(|price| format!("{price} {term}={amount}").into());
     }
 
-    pub fn tool_fees(&self) -> Option<Usd> {
+    pub fn fees(&self) -> Option<Usd> {
         let mut terms = self.price.as_deref()?.split(' ').filter_map(|term| term.split_once('='));
-        terms.find(|(name, _)| *name == Self::TOOL_FEES)?.1.parse().ok()
+        terms.find(|(name, _)| *name == Self::FEES)?.1.parse().ok()
     }
 
     pub fn request_id(&self) -> &str {

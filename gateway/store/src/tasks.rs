@@ -134,6 +134,15 @@ impl Store {
         self.write(move |db| db.execute(update, values![expires_ms, id]).map(drop)).await
     }
 
+    /// Only one that has ended.
+    pub async fn delete_task(&self, id: String) -> Result<()> {
+        self.write_exclusive(LockKey::Tasks, move |db| {
+            let delete = "DELETE FROM tasks WHERE id = ? AND phase = 'ended' RETURNING id";
+            delete_belongings(db, &db.column(delete, values![id])?)
+        })
+        .await
+    }
+
     /// By the name of their state.
     pub async fn task_counts(&self) -> Result<BTreeMap<String, i64>> {
         let query = "SELECT state, count(*) FROM tasks GROUP BY state";
@@ -242,16 +251,21 @@ fn list(db: Db<'_>, query: &TaskQuery) -> Result<Vec<StoredTask>> {
     db.map(&select, values![owner, state, before, caller, agent, *limit], read_stored)
 }
 
-/// Deletes one batch each of expired tasks, callbacks and kept outputs.
-pub fn prune_tasks(db: Db<'_>, now_ms: i64) -> Result<Pruned> {
-    let delete = "DELETE FROM tasks WHERE id IN \
-                  (SELECT id FROM tasks WHERE phase = 'ended' AND due_ms <= ? LIMIT ?) RETURNING id";
-    let ids: Vec<String> = db.column(delete, values![now_ms, DELETED_AT_ONCE])?;
+fn delete_belongings(db: Db<'_>, ids: &[String]) -> Result<()> {
     for delete in
         ["DELETE FROM payload_uses WHERE holder = ?", "DELETE FROM callbacks WHERE task = ?"]
     {
         db.execute_each(delete, ids.iter().map(|id| values![id]))?;
     }
+    Ok(())
+}
+
+/// Deletes one batch each of expired tasks, callbacks and kept outputs.
+pub fn prune_tasks(db: Db<'_>, now_ms: i64) -> Result<Pruned> {
+    let delete = "DELETE FROM tasks WHERE id IN \
+                  (SELECT id FROM tasks WHERE phase = 'ended' AND due_ms <= ? LIMIT ?) RETURNING id";
+    let ids: Vec<String> = db.column(delete, values![now_ms, DELETED_AT_ONCE])?;
+    delete_belongings(db, &ids)?;
     callbacks::delete_expired(db, now_ms, DELETED_AT_ONCE)?;
     let deleted = payloads::delete_expired(db, now_ms, DELETED_AT_ONCE)?.max(ids.len() as u64);
     Ok(Pruned { has_deleted: deleted > 0, has_more: deleted == DELETED_AT_ONCE })

@@ -95,6 +95,15 @@ impl Tasks {
         }
     }
 
+    /// Stops a task if need be, and deletes it with its request and its answer.
+    pub async fn delete(&self, id: &str) -> Result<(), Error> {
+        if crate::find(&self.services, id).await?.is_some_and(|task| !task.state().has_ended()) {
+            // It may end by itself meanwhile.
+            drop(self.cancel(id, None).await);
+        }
+        bounded(self.services.store.delete_task(id.to_owned())).await
+    }
+
     /// Returns false unless this process is running the task.
     pub fn cancel_run(&self, id: &str) -> bool {
         let Some(run) = self.local.running.get::<Run>(id) else { return false };

@@ -272,6 +272,11 @@ impl Task {
         self.outcome.state
     }
 
+    /// Whether it has stopped on a question of Usher's own, about work that may have run.
+    pub fn awaits_operator(&self) -> bool {
+        matches!(self.outcome.asks, Some(QuestionKind::Decision | QuestionKind::Lock))
+    }
+
     /// Refuses an action whose sender saw the task before it last began or ceased to wait for a
     /// person, or ended. The progress of a task that is running makes no revision stale.
     pub fn check_revision(&self, seen: Option<i64>) -> Result<(), Error> {

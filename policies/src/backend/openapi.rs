@@ -7,6 +7,7 @@ use usher_protocol::mcp::Patterns;
 use usher_protocol::openapi::Service;
 
 use super::{AgentCredentials, AgentUrl};
+use crate::yaml::read_document;
 
 /// Where it is, and what it offers.
 #[derive(Debug, PartialEq)]
@@ -40,20 +41,8 @@ pub fn read_spec(
         Err(error) if text.trim_start().starts_with('{') => {
             return Err(format!("this is not JSON: {error}"));
         }
-        Err(_) => {
-            let options = serde_saphyr::options! {
-                with_snippet: false,
-                strict_booleans: true,
-                budget: serde_saphyr::budget! {
-                    max_nodes: 4_000_000,
-                    max_events: 16_000_000,
-                    enforce_alias_anchor_ratio: false,
-                },
-            };
-            serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-                format!("this is neither JSON nor YAML: {:.200}", error.to_string())
-            })?
-        }
+        Err(_) => read_document(text)
+            .map_err(|cause| format!("this is neither JSON nor YAML: {cause:.200}"))?,
     };
     Service::read(&document, tools, &credentials.header_names())
 }

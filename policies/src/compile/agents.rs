@@ -181,6 +181,10 @@ impl Compiler<'_> {
 
     /// An unknown price is not zero, so no dollar budget may reach an agent that has none.
     pub(super) fn check_prices_are_known(&mut self, policy: &Policy) {
+        // A catalogue that could not be read has been reported, and may have had them.
+        if self.file.price_catalogue.is_some() && policy.catalogue.is_none() {
+            return;
+        }
         let in_dollars = |limits: &Limits| limits.budgets.iter().any(|budget| budget.usd.is_some());
         let unpriced = self.file.agents.iter().enumerate().filter(|(_, (_, agent))| {
             !agent.has_prices(policy.catalogue.as_ref()) && agent.workflow.is_none()

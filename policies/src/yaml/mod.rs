@@ -4,6 +4,7 @@
 //! zero, `usd: 0.1` is never a float, and `${VAR}` can stand for a number.
 
 mod de;
+mod document;
 mod leaves;
 mod node;
 mod variables;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 use usher_router_config::Mistake;
 
+pub(crate) use self::document::read_document;
 pub(crate) use self::leaves::Leaf;
 use self::node::{Node, Value};
 pub(crate) use self::variables::{has_reference, without_references};

@@ -27,6 +27,8 @@ enum OpenBlock {
         is_continuable: bool,
     },
     Reasoning,
+    /// It is whole from its start.
+    Redacted,
     /// The call at this index of the answer. Blocks cannot interleave as calls may, so the parts
     /// after it wait for the end.
     Call(usize),
@@ -91,7 +93,9 @@ impl MessageEncoder {
             Part::ToolCall(call) => {
                 write_call(call).or_else(|| write_call(&without_arguments(call)))
             }
-            Part::Reasoning(reasoning) => self.shows_reasoning.then(|| reasoning.to_block()),
+            Part::Reasoning(reasoning) => {
+                (self.shows_reasoning || reasoning.is_redacted).then(|| reasoning.to_block())
+            }
             _ => Some(json!({"type": "text", "text": part.as_text()})),
         }
     }
@@ -103,7 +107,8 @@ fn without_arguments(call: &ToolCall) -> ToolCall {
 
 impl Encoder for MessageEncoder {
     fn delta(&mut self, index: usize, part: &Part) -> Bytes {
-        let is_hidden = matches!(part, Part::Reasoning(_)) && !self.shows_reasoning;
+        let is_hidden =
+            matches!(part, Part::Reasoning(own) if !own.is_redacted) && !self.shows_reasoning;
         if is_hidden || matches!(self.open, Some(OpenBlock::Call(open)) if open != index) {
             return Bytes::new();
         }
@@ -115,6 +120,10 @@ impl Encoder for MessageEncoder {
                     self.start_block(OpenBlock::Call(index), block, &mut events);
                 }
                 json!({"type": "input_json_delta", "partial_json": call.arguments})
+            }
+            Part::Reasoning(reasoning) if reasoning.is_redacted => {
+                self.start_block(OpenBlock::Redacted, reasoning.to_block(), &mut events);
+                return events.freeze();
             }
             Part::Reasoning(reasoning) => {
                 if self.open != Some(OpenBlock::Reasoning) {

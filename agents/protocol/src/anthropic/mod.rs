@@ -52,6 +52,10 @@ impl Api for Messages {
         Some("request-id")
     }
 
+    fn format_field(&self) -> &'static str {
+        "output_config.format"
+    }
+
     fn decode(&self, body: Bytes) -> Result<Request, InvalidRequest> {
         request::decode(body)
     }
@@ -82,6 +86,20 @@ impl Api for Messages {
 
     fn has_long_cache(&self, body: &JsonBody) -> bool {
         request::has_long_cache(body)
+    }
+
+    fn bound_hosted_calls(&self, body: &JsonBody, most: u64) -> Option<Bytes> {
+        let mut tools = body.tree("tools");
+        let takes_bound = |tool: &&mut Value| {
+            tool["max_uses"].is_null()
+                && tool.text("type").is_some_and(|kind| kind.starts_with("web_"))
+        };
+        tools
+            .as_array_mut()?
+            .iter_mut()
+            .filter(takes_bound)
+            .for_each(|tool| tool.set("max_uses", most));
+        Some(body.splice(vec![("tools", tools)], None).concat().into())
     }
 
     fn meter_reply(&self, body: &[u8], meter: &mut Meter) -> Result<(), AgentError> {

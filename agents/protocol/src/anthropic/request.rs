@@ -148,7 +148,7 @@ pub(super) fn amend(
     body: &JsonBody,
     instructions: Option<&str>,
 ) -> Result<Option<Bytes>, InvalidRequest> {
-    if !mentions(body, &[r#""signature":"""#, r#""signature": """#]) {
+    if !mentions(body, &[r#""signature":"""#, r#""signature": """#, Reasoning::OF_CALL]) {
         let system = |text| {
             let own = body.value("system").and_then(|own| serde_json::from_slice(own).ok());
             vec![("system", with_instructions(own.unwrap_or_default(), text))]
@@ -158,7 +158,7 @@ pub(super) fn amend(
     let mut tree = value::parse(body.bytes(), MAX_REQUEST_VALUES).map_err(InvalidRequest::new)?;
     for message in tree.each_mut("messages") {
         if let Some(Value::Array(blocks)) = message.get_mut("content") {
-            blocks.retain(|block| Reasoning::of_block(block).is_none_or(|own| own.is_signed()));
+            blocks.retain(|block| Reasoning::of_block(block).is_none_or(|own| own.is_anthropics()));
         }
     }
     if let Some(Value::Array(messages)) = tree.get_mut("messages") {

@@ -119,7 +119,7 @@ fn write_blocks(parts: &[Part]) -> Result<Vec<Value>, Untranslatable> {
                 blocks.push(block);
             }
             Part::Reasoning(reasoning) => {
-                blocks.extend(reasoning.is_signed().then(|| reasoning.to_block()));
+                blocks.extend(reasoning.is_anthropics().then(|| reasoning.to_block()));
             }
             Part::CacheMarker(marker) => {
                 blocks

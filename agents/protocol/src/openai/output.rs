@@ -37,6 +37,9 @@ pub(super) fn read(reply: &Value, draft: &mut Draft) {
     }
     draft.add(None, Part::Refusal(output.text("refusal").unwrap_or_default().to_owned()));
     for (position, call) in (0..).zip(output.each("tool_calls")) {
+        if call["extra_content"].is_object() {
+            draft.add_apart(Part::Reasoning(Reasoning::carrying(&call["extra_content"])));
+        }
         draft
             .add(Some(call["index"].as_u64().unwrap_or(position)), Part::ToolCall(read_call(call)));
     }

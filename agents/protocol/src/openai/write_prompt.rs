@@ -142,20 +142,28 @@ fn write_message(Message { speaker, parts }: &Message) -> Value {
             Part::Reasoning(reasoning) if !reasoning.is_signed() => Some(reasoning.text.as_str()),
             _ => None,
         });
-        message.set("reasoning_content", unsigned);
+        message.set("reasoning_content", unsigned.filter(|text| !text.is_empty()));
     }
     message
 }
 
 /// `None` if there are no tool calls among `parts`.
 pub(super) fn write_calls(parts: &[Part]) -> Option<Vec<Value>> {
-    let write = |part: &Part| {
-        let Part::ToolCall(ToolCall { id, name, arguments }) = part else { return None };
-        Some(
-            json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}),
-        )
-    };
-    Some(parts.iter().filter_map(write).collect()).filter(|calls: &Vec<_>| !calls.is_empty())
+    let mut calls = Vec::new();
+    let mut extra_content = None;
+    for part in parts {
+        match part {
+            Part::Reasoning(reasoning) => extra_content = reasoning.extra_content(),
+            Part::ToolCall(ToolCall { id, name, arguments }) => {
+                let function = json!({"name": name, "arguments": arguments});
+                let mut call = json!({"id": id, "type": "function", "function": function});
+                call.set("extra_content", extra_content.take());
+                calls.push(call);
+            }
+            _ => {}
+        }
+    }
+    (!calls.is_empty()).then_some(calls)
 }
 
 fn write_part(part: &Part) -> Value {

@@ -213,6 +213,30 @@ fn encoding_of(media_type: &str) -> Option<Encoding> {
     }
 }
 
+/// One object for an `allOf` of objects, which is how documents extend a body.
+fn merged(schema: Value) -> Value {
+    let parts: Vec<Value> = schema.each("allOf").iter().cloned().map(merged).collect();
+    let is_plain = |part: &Value| part["properties"].is_object() && !has_alternatives(part);
+    if parts.is_empty() || !parts.iter().all(is_plain) {
+        return schema;
+    }
+    let mut whole = schema.clone();
+    whole.remove("allOf");
+    whole.set("properties", json!({}));
+    for part in parts.iter().chain([&schema]) {
+        for (name, field) in part["properties"].as_object().into_iter().flatten() {
+            whole["properties"].set(name, field.clone());
+        }
+    }
+    let required = parts.iter().flat_map(|part| part.each("required"));
+    required.for_each(|name| whole.push("required", name.clone()));
+    whole
+}
+
+fn has_alternatives(schema: &Value) -> bool {
+    ["allOf", "anyOf", "oneOf"].iter().any(|key| schema.get(key).is_some())
+}
+
 /// Adds the body to the tool's `input`: its fields if it is an object, as models write those best.
 fn read_body<'a>(
     document: Document<'a>,
@@ -231,7 +255,8 @@ fn read_body<'a>(
     let Some((encoding, kind, content)) =
         usable.min_by_key(|(encoding, kind, _)| (*encoding, kind.len()))
     else {
-        return if is_required {
+        let has_any = stated["content"].as_object().is_some_and(|kinds| !kinds.is_empty());
+        return if has_any {
             Err("its body is not JSON, a form or text".to_owned())
         } else {
             Ok(None)
@@ -239,10 +264,10 @@ fn read_body<'a>(
     };
     let schema = match encoding {
         Encoding::Text => json!({"type": "string"}),
-        _ => document.inline(&content["schema"], max_values),
+        _ => merged(document.inline(&content["schema"], max_values)),
     };
     let is_free = |name: &String| input["properties"].get(name).is_none();
-    let is_simple = ["allOf", "anyOf", "oneOf"].iter().all(|key| schema.get(key).is_none());
+    let is_simple = !has_alternatives(&schema);
     let fields = schema["properties"]
         .as_object()
         .filter(|all| is_simple && !all.is_empty() && all.keys().all(is_free));

@@ -125,7 +125,7 @@ impl Parameter {
                 request.path = request.path.replace(&format!("{{{}}}", self.name), &segment);
             }
             (Place::Header(name), _) => {
-                let text = HeaderValue::try_from(joined(&value, ','))
+                let text = HeaderValue::from_bytes(joined(&value, ',').as_bytes())
                     .map_err(|_| refuse(&self.argument, "cannot hold a line break"))?;
                 request.headers.insert(name, text);
             }

@@ -35,6 +35,11 @@ pub trait Api: Debug + Sync {
         None
     }
 
+    /// The field in which a request gives the form of its answer.
+    fn format_field(&self) -> &'static str {
+        "response_format"
+    }
+
     /// Indexes a request, building no tree and copying no message.
     fn decode(&self, body: Bytes) -> Result<Request, InvalidRequest>;
 
@@ -56,6 +61,11 @@ pub trait Api: Debug + Sync {
 
     /// A field that raises a call's cost in this API alone.
     fn own_surcharge(&self, _body: &JsonBody) -> Option<Surcharge> {
+        None
+    }
+
+    /// A body whose hosted tools can be called at most so often, if the API can say that.
+    fn bound_hosted_calls(&self, _body: &JsonBody, _most: u64) -> Option<Bytes> {
         None
     }
 

@@ -195,7 +195,7 @@ impl Request {
         }
         let prompt = self.prompt(reader)?;
         if prompt.format.is_some() {
-            return Err(refuse("response_format"));
+            return Err(refuse(self.api().map_or("", Api::format_field)));
         }
         let flatten = |Message { speaker, parts }| Message {
             speaker,
@@ -250,6 +250,13 @@ impl Request {
     /// The tools that it asks its provider to run and bill, such as `web_search`.
     pub fn hosted_tools(&self) -> Vec<String> {
         self.body().filter(|_| self.index.has_tools()).map(hosted_tools).unwrap_or_default()
+    }
+
+    /// The same request with a bound on their calls, if its API has one.
+    pub fn with_hosted_bound(&self, most: u64) -> Option<Self> {
+        let api = self.api()?;
+        let bounded = api.decode(api.bound_hosted_calls(self.body()?, most)?).ok()?;
+        bounded.max_hosted_calls().map(|_| bounded)
     }
 
     /// How often those may be called, if it says.

@@ -113,7 +113,8 @@ impl Trial<'_> {
                 let asked = case.call.and_then(|call| call.record.model.as_deref());
                 let listed = asked.filter(|model| agent.models.contains_key(*model));
                 let tariff = under.tariff(agent, None, listed.or(agent.usual_model()));
-                Some(tariff.price_at(usage.input())?.cost(&usage))
+                let fees = case.call.and_then(|call| call.record.fees()).unwrap_or_default();
+                Some(tariff.price_at(usage.input())?.cost(&usage) + fees)
             }
             _ => Some(Usd::ZERO),
         };

@@ -230,6 +230,11 @@ impl<'a> Reply<'a> {
         self.sink.send(chunk).await
     }
 
+    /// The body of the reply that `error` would get.
+    pub(crate) fn error_body(&self, error: &Error) -> Bytes {
+        self.progress.error_format.write(error, self.log().has_run()).1
+    }
+
     async fn send_error(&mut self, error: &Error) -> Result<(), Error> {
         let Progress { log, error_format, stop, status, .. } = &self.progress;
         // MCP asks that a cancelled request get no response, which only a stream can leave out.

@@ -148,6 +148,12 @@ async fn follow_task(
             return Ok(record);
         }
         TaskState::Canceled => response.set("status", "cancelled"),
+        _ if task.awaits_operator() => {
+            let message =
+                format!("its work was interrupted, and may have run; see /v1/tasks/{}", task.id);
+            response.set("status", "failed");
+            response.set("error", json!({"code": "stopped", "message": message}));
+        }
         _ => match &task.outcome.error {
             Some(failure) => {
                 response.set("status", "failed");
@@ -156,6 +162,9 @@ async fn follow_task(
             }
             None => complete(store, response, task).await?,
         },
+    }
+    if task.outcome.error.as_ref().is_some_and(|failure| !failure.may_have_run) {
+        store.withdraw(&record).await?;
     }
     record.target = Some(task.call.agent().to_owned());
     record.task = None;

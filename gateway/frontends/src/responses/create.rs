@@ -1,11 +1,12 @@
 //! `POST /v1/responses`: writes out what a request refers to, answers it, and stores the response.
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use usher_pipeline::{Error, Turn};
 use usher_protocol::openai::responses::{
-    Continuation, Label, Responses, referenced_id, response_id, with_input,
+    Continuation, Label, Responses, Sent, referenced_id, response_id, with_input,
 };
 use usher_protocol::value::{self, MAX_ANSWER_VALUES};
 use usher_protocol::{Api, Request};
@@ -95,6 +96,33 @@ impl NewResponse {
             store.set_latest(conversation, after);
         }
     }
+
+    async fn keep(mut self, store: ResponseStore<'_>, response: Value, reply: &mut Reply<'_>) {
+        if self.is_stored {
+            self.record.response = response;
+            self.record.target = reply.log().target().map(|target| target.to_string());
+            store.put(&mut self.record).await;
+        }
+    }
+
+    /// A stream that has begun has told its response's id, so that response is kept too.
+    async fn fail(
+        self,
+        store: ResponseStore<'_>,
+        sent: Sent,
+        error: &Error,
+        reply: &mut Reply<'_>,
+    ) {
+        if !reply.log().has_run() {
+            self.withdraw(store);
+        }
+        let body: Value = serde_json::from_slice(&reply.error_body(error)).unwrap_or_default();
+        if let Some((events, response)) = sent.fail(&body["error"]) {
+            self.keep(store, response, reply).await;
+            // Its caller may have left.
+            drop(reply.send_events(events.freeze(), true).await);
+        }
+    }
 }
 
 /// The request with its whole conversation written out, and the record of its own turn.
@@ -106,7 +134,7 @@ async fn expand(
 ) -> Result<(Turn, ResponseRecord, Option<Position>), Error> {
     let Continuation { previous, is_background, is_stored, mut input } = continuation;
     let snapshot = store.context.snapshot;
-    let has_resolved = resolve_references(store, &mut input).await?;
+    let has_resolved = resolve_references(store, &mut input, sent.user.as_deref()).await?;
     let last = match &previous {
         Some(previous) => Some(load_previous(store, previous, sent.user.as_deref()).await?),
         None => None,
@@ -119,17 +147,26 @@ async fn expand(
     let is_run = |name: &String| snapshot.target(name).is_some_and(|to| snapshot.is_workflow(&to));
     let owner = last.as_ref().and_then(|last| last.target.clone()).filter(|name| !is_run(name));
     let user = sent.user.clone().or_else(|| last.as_ref()?.user.clone());
+    let is_unnamed = sent.model.as_deref().is_none_or(|model| model == "auto");
+    let earlier_model = last.as_ref().and_then(|last| last.model.clone()).filter(|_| is_unnamed);
     let history = match last {
         Some(last) => store.history(last).await?,
         None => Vec::new(),
     };
-    let request = match sent.body().filter(|_| previous.is_some() || has_resolved || is_background)
-    {
-        Some(body) => {
-            with_input(body, history.iter().chain(&input).map(|item| &**item), is_background)?
-        }
+    let is_changed = previous.is_some() || has_resolved || is_background;
+    let request = match sent.body().filter(|body| is_changed || (is_stored && body.has("store"))) {
+        Some(body) => with_input(
+            body,
+            history.iter().chain(&input).map(|item| &**item),
+            earlier_model.as_deref(),
+            is_background,
+        )?,
         None => sent,
     };
+    let is_listed = |model: &String| {
+        snapshot.policy.agents.iter().any(|agent| agent.models.contains_key(&**model))
+    };
+    let model = request.model.clone().filter(is_listed);
     let mut turn = Turn::from(request);
     turn.hints.owner = owner;
     let record = ResponseRecord {
@@ -137,6 +174,7 @@ async fn expand(
         input,
         user,
         target: None,
+        model,
         conversation: None,
         task: None,
         stored_ms: 0,
@@ -144,11 +182,12 @@ async fn expand(
     Ok((turn, record, position))
 }
 
-/// Replaces each reference to a stored item with that item, and says whether there was any. Others
-/// are left for an agent that may know them.
+/// Replaces each reference with its item, and says whether there was any. None is left for the
+/// agent, to which all of Usher's callers are one account.
 async fn resolve_references(
     store: ResponseStore<'_>,
     input: &mut [Box<RawValue>],
+    user: Option<&str>,
 ) -> Result<bool, Error> {
     let limit = store.context.snapshot.policy.edge.buffers.body;
     let references: Vec<_> =
@@ -158,10 +197,9 @@ async fn resolve_references(
     }
     let mut bytes = 0;
     for (id, item) in references {
-        if let Some(stored) = store.item(&id).await? {
-            bytes += stored.get().len() as u64;
-            *item = stored;
-        }
+        let missing = || Error::NotFound(format!("no stored response has the item `{id:.200}`"));
+        *item = store.item(&id, user).await?.ok_or_else(missing)?;
+        bytes += item.get().len() as u64;
         if bytes > limit {
             return Err(Error::TooLarge(limit));
         }
@@ -174,10 +212,8 @@ async fn load_previous(
     id: &str,
     user: Option<&str>,
 ) -> Result<ResponseRecord, Error> {
-    let is_own = |record: &ResponseRecord| {
-        record.user.as_deref().zip(user).is_none_or(|(its, asking)| its == asking)
-    };
-    let record = store.get(id).await?.filter(is_own).ok_or_else(|| missing(id))?;
+    let record =
+        store.get(id).await?.filter(|record| record.is_for(user)).ok_or_else(|| missing(id))?;
     let record = background::catch_up(store, record).await?;
     match record.task {
         Some(_) => Err(Error::WrongState(format!("the response `{id}` has not finished"))),
@@ -207,27 +243,34 @@ struct Foreground(ModelRequest, NewResponse);
 #[async_trait]
 impl Job for Foreground {
     async fn run(self, reply: &mut Reply<'_>) -> Result<(), Error> {
-        let Self(request, mut new) = self;
+        let Self(request, new) = self;
         let identity = request.sender.identity.clone();
         let store = ResponseStore::new(reply.context, &identity);
         let is_stream = request.turn.request.stream;
         let label = &new.label;
-        let answered = request.answer(&|events| label.apply_to_events(events).0, reply).await;
-        if answered.is_err() && !reply.log().has_run() {
-            new.withdraw(store);
-        }
+        let sent = Mutex::new(Sent::default());
+        let relabel = |events| {
+            let (events, response) = label.apply_to_events(events);
+            sent.lock().note(&events, response);
+            events
+        };
+        let answered = match request.answer(&relabel, reply).await {
+            Ok(end) => end,
+            Err(error) => {
+                new.fail(store, sent.into_inner(), &error, reply).await;
+                return Err(error);
+            }
+        };
         let (end, response) = match is_stream {
-            true => label.apply_to_events(answered?),
+            true => label.apply_to_events(answered),
             false => {
-                let mut response = value::parse(&answered?, MAX_ANSWER_VALUES).unwrap_or_default();
+                let mut response = value::parse(&answered, MAX_ANSWER_VALUES).unwrap_or_default();
                 label.apply(&mut response);
                 (response.to_string().into(), Some(response))
             }
         };
-        if let Some(response) = response.filter(|_| new.is_stored) {
-            new.record.response = response;
-            new.record.target = reply.log().target().map(|target| target.to_string());
-            store.put(&mut new.record).await;
+        if let Some(response) = response {
+            new.keep(store, response, reply).await;
         }
         reply.send_end(end, is_stream).await
     }

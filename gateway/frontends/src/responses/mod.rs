@@ -10,6 +10,7 @@ use axum::extract::Query;
 use serde::Deserialize;
 use serde_json::json;
 use usher_pipeline::{Error, RequestKind};
+use uuid::Uuid;
 
 use self::create::Create;
 use self::store::{ResponseStore, missing};
@@ -53,14 +54,18 @@ impl Frontend for Stored {
             }
             ("", "DELETE") => {
                 let record = load().await?;
-                if let Some(task) = &record.task {
-                    // One that has ended needs no stopping.
-                    drop(reply.tasks.cancel(task, None).await);
+                let own_task = Uuid::try_parse(id.trim_start_matches("resp_")).map(String::from);
+                if let Some(task) = own_task.ok().filter(|_| record.response["background"] == true)
+                {
+                    reply.tasks.delete(&task).await?;
                 }
                 store.delete(id).await;
                 reply.send_json(&json!({"id": id, "object": "response", "deleted": true})).await
             }
             ("cancel", "POST") => background::cancel(store, load().await?, reply).await,
+            _ if !id.starts_with("resp_") => {
+                Err(Error::NotFound(format!("Usher does not serve {PATH}/{rest:.64}")))
+            }
             ("", _) => Err(Error::MethodNotAllowed("GET, DELETE")),
             ("cancel", _) => Err(Error::MethodNotAllowed("POST")),
             _ => Err(Error::NotFound("under a response, Usher has only /cancel".to_owned())),

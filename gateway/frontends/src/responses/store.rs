@@ -29,6 +29,8 @@ pub(super) struct ResponseRecord {
     pub(super) user: Option<String>,
     /// Who answered, as `agent` or `agent/skill`.
     pub(super) target: Option<String>,
+    /// The one of an agent's `models` that its request named.
+    pub(super) model: Option<String>,
     /// The id of its conversation, for agents that keep one.
     pub(super) conversation: Option<String>,
     /// The background task that is writing it, until that is known to have stopped.
@@ -39,6 +41,11 @@ pub(super) struct ResponseRecord {
 impl ResponseRecord {
     pub(super) fn id(&self) -> &str {
         self.response.text("id").unwrap_or_default()
+    }
+
+    /// Whether a request that names `user` may build on it.
+    pub(super) fn is_for(&self, user: Option<&str>) -> bool {
+        self.user.as_deref().zip(user).is_none_or(|(its, asking)| its == asking)
     }
 
     /// Its turn, as a later request's input has it.
@@ -93,12 +100,21 @@ impl<'a> ResponseStore<'a> {
     }
 
     /// The output item with this id.
-    pub(super) async fn item(self, id: &str) -> Result<Option<Box<RawValue>>, Error> {
+    pub(super) async fn item(
+        self,
+        id: &str,
+        user: Option<&str>,
+    ) -> Result<Option<Box<RawValue>>, Error> {
         let key = self.owner.response_key("item", id);
         let Some(holder) = self.context.services.kv.get::<String>(&key).await? else {
             return Ok(None);
         };
-        let response = self.get(&holder).await?.map(|record| record.response).unwrap_or_default();
+        let response = self
+            .get(&holder)
+            .await?
+            .filter(|record| record.is_for(user))
+            .map(|record| record.response)
+            .unwrap_or_default();
         let item = response.each("output").iter().find(|item| item["id"] == id);
         Ok(item.and_then(|item| to_raw_value(item).ok()))
     }
@@ -131,6 +147,17 @@ impl<'a> ResponseStore<'a> {
     /// The id of a conversation's latest response.
     pub(super) async fn latest_of(self, conversation: &str) -> Result<Option<String>, Error> {
         self.context.services.kv.get(&self.owner.response_key("latest", conversation)).await
+    }
+
+    /// For a turn that its agent never heard: another try continues the same conversation.
+    pub(super) async fn withdraw(self, record: &ResponseRecord) -> Result<(), Error> {
+        if let Some(conversation) = record.conversation.as_ref().filter(|own| *own != record.id())
+            && let Some(previous) = record.response.text("previous_response_id")
+            && self.latest_of(conversation).await?.is_some_and(|latest| latest == record.id())
+        {
+            self.set_latest(conversation, previous);
+        }
+        Ok(())
     }
 
     pub(super) fn set_latest(self, conversation: &str, response: &str) {

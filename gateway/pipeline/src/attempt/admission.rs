@@ -1,6 +1,7 @@
 //! Takes every limit for a call: at the chosen agent or, if a budget cannot pay for that, at a
 //! cheaper one.
 
+use std::borrow::Cow;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,10 +9,10 @@ use std::time::Duration;
 use usher_agents::Cancellation;
 use usher_ledger::Kind;
 use usher_limiter::{Ask, Hold, Input, LARGEST_ANSWER, Limiter, Origin, Output, Refusal};
-use usher_policies::{Account, Agent, CatalogueSource, Policy, Price, Tariff};
+use usher_policies::{Account, Agent, Budget, CatalogueSource, Policy, Price, Tariff};
 use usher_protocol::{InvalidRequest, Protocol, Raises, Surcharge, Usage};
 
-use super::hosted::HostedHold;
+use super::hosted::{ADDED_BOUND, HostedHold};
 use super::prepare::{Prepared, prepare};
 use crate::route::Route;
 use crate::{AccessLog, Context, Error, count_input};
@@ -42,6 +43,14 @@ pub(super) async fn admit<'a>(
 ) -> Result<(Candidate<'a>, Hold), Error> {
     let mut call = Candidate::new(context, route)?;
     loop {
+        if call.hosted.is_unbounded && call.is_budgeted() {
+            let ask =
+                Ask { patience: Duration::ZERO, ..call.ask(&context.snapshot.policy, log.id()) };
+            match cancellation.wait(Box::pin(context.services.limiter.admit(&ask))).await? {
+                Ok(hold) if hold.cap.is_none() => return Ok((call, hold)),
+                _ => call.bound_hosted_calls(),
+            }
+        }
         let ask = call.ask(&context.snapshot.policy, log.id());
         let admitted =
             cancellation.wait_unless_ready(pin!(context.services.limiter.admit(&ask))).await?;
@@ -111,12 +120,34 @@ impl<'a> Candidate<'a> {
         self.max_output.or(self.listed_limit())
     }
 
+    fn budgets(&self) -> impl Iterator<Item = &Budget> {
+        self.accounts.iter().flat_map(|account| &account.limits.budgets)
+    }
+
+    fn is_budgeted(&self) -> bool {
+        self.budgets().next().is_some()
+    }
+
+    /// For a budget that has no room to spare for any number of them.
+    fn bound_hosted_calls(&mut self) {
+        if let Some(bounded) = self.prepared.request.with_hosted_bound(ADDED_BOUND) {
+            self.hosted = HostedHold::of(&bounded, &self.tariff);
+            self.prepared.request = Cow::Owned(bounded);
+        }
+        self.hosted.is_unbounded = false;
+    }
+
+    /// What hosted tools may find is held as tokens only where it must be, since rates would count it too.
+    fn hosted_tokens(&self) -> u64 {
+        if self.budgets().any(|budget| budget.tokens.is_some()) { self.hosted.input } else { 0 }
+    }
+
     fn input(&self) -> Input {
         let index = &self.prepared.request.index;
         // A header can raise a model's limit, so it bounds only a request that seems to fit.
         let limit = self.tariff.listing().and_then(|listing| listing.max_input);
         let limit = limit.filter(|limit| index.rough_input() <= *limit).unwrap_or(u64::MAX);
-        let with_tools = |own: u64| own.min(limit).saturating_add(self.hosted.input);
+        let with_tools = |own: u64| own.min(limit).saturating_add(self.hosted_tokens());
         match self.counted_input {
             Some(counted) => Input::Counted(with_tools(counted)),
             None => Input::AtMost(with_tools(index.input_ceiling())),
@@ -136,9 +167,11 @@ impl<'a> Candidate<'a> {
     fn price_to_hold(&self, input: u64) -> Price {
         let request = &*self.prepared.request;
         // The agent's own count may be higher than Usher's, and so reach a dearer tier.
-        let price = self.tariff.dearest_up_to(input.saturating_add(input / 4)).unwrap_or_default();
+        let found = self.hosted.input - self.hosted_tokens();
+        let most = input.saturating_add(input / 4).saturating_add(found);
+        let price = self.tariff.dearest_up_to(most).unwrap_or_default();
         let price = if request.has_long_cache() { price.for_long_cache() } else { price };
-        let prediction = Usage::new(0, request.index.rough_prediction());
+        let prediction = Usage::new(found, request.index.rough_prediction());
         Price { per_call: price.cost(&prediction) + self.hosted.fees, ..price }
     }
 
@@ -162,9 +195,8 @@ impl<'a> Candidate<'a> {
 
     /// The policy was taken on trust that a catalogue at a URL has this model.
     fn require_price(&self) -> Result<(), Error> {
-        let mut budgets = self.accounts.iter().flat_map(|account| &account.limits.budgets);
         let is_unknown = self.agent.usual_model().is_some() && self.tariff.price_at(0).is_none();
-        match is_unknown && budgets.any(|budget| budget.usd.is_some()) {
+        match is_unknown && self.budgets().any(|budget| budget.usd.is_some()) {
             true => Err(Error::Unpriced(Arc::clone(self.agent.name()))),
             false => Ok(()),
         }
@@ -172,7 +204,7 @@ impl<'a> Candidate<'a> {
 
     /// Under a budget, refuses a field that would take the call past what is held for it.
     fn refuse_surcharges(&self, cap: u64) -> Result<(), InvalidRequest> {
-        if self.accounts.iter().all(|account| account.limits.budgets.is_empty()) {
+        if !self.is_budgeted() {
             return Ok(());
         }
         let is_priced = self.tariff.price_at(0).is_some_and(|price| price != Price::default());

@@ -299,14 +299,24 @@ impl<'a> Attempt<'a> {
         if long_cache_write > 0 {
             record.add_to_price("write_1h", price.long_cache_write_per_million);
         }
-        let fees = self.tariff.fees(self.meter.hosted_calls());
+        let fees = self.tariff.fees(usage.input(), &self.meter);
         if fees != Usd::ZERO {
-            record.add_to_price(Record::TOOL_FEES, fees);
+            record.add_to_price(Record::FEES, fees);
         }
         Some(price.cost_with_long_cache(usage, long_cache_write) + fees)
     }
 
-    fn close(&mut self, outcome: Outcome, metered: Metered) -> Charge {
+    /// Whether the agent ran a tool for which its price may not be the whole cost.
+    fn has_unpriced_tools(&self) -> bool {
+        let is_unpriced = |(tool, _): &(String, u64)| self.tariff.fee_of(tool).is_none();
+        self.meter.hosted_calls().iter().any(is_unpriced)
+            && self.meter.reported_cost_nanos().is_none()
+            && self.tariff.price_at(0).is_some_and(|price| price != Price::default())
+            && !self.agent.price_includes("tools", self.reservation.record.model.as_deref())
+    }
+
+    fn close(&mut self, outcome: Outcome, mut metered: Metered) -> Charge {
+        metered.estimated |= self.has_unpriced_tools();
         let record = &mut self.reservation.record;
         record.outcome = outcome;
         record.usage = metered.usage;

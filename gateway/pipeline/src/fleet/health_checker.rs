@@ -13,6 +13,7 @@ use usher_protocol::Manifest;
 use usher_protocol::buffer::{BufferLimits, BufferPool};
 use usher_store::{StateFolder, replace_file};
 
+const MAX_WARNINGS: usize = 20;
 const MANIFEST_POLL: Duration = Duration::from_millis(5);
 
 /// Also holds the connections and the buffers that all calls to agents draw on.
@@ -90,6 +91,9 @@ impl HealthChecker {
             tracing::info!(agent, endpoint = origin, "an endpoint is back");
         }
         if let Some(manifest) = endpoint.health.manifest().filter(|_| change.has_new_manifest) {
+            for problem in manifest.problems.iter().take(MAX_WARNINGS) {
+                tracing::warn!(agent, problem, "an agent offers an item that is not valid");
+            }
             let path = manifest_file(&self.folder, endpoint);
             // Without the file, a start during an outage only knows less.
             let save = move || replace_file(&path, &serde_json::to_vec(&*manifest)?);

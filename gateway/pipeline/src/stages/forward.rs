@@ -126,6 +126,10 @@ async fn call(
     let policy = &context.snapshot.policy;
     let mut options = context.services.health_checker.call_options(policy, attempt.agent);
     options.timeouts.total = attempt.route.time_left(policy);
+    if turn.request.is_embedding() {
+        // A batch's vectors are many times the size of its texts.
+        options.limits.body = options.limits.body.max(options.limits.total / 4);
+    }
     let has_sessions = attempt.agent.protocol.offers_tools();
     if sender.is_task && (!turn.request.stream || has_sessions) {
         // Long work is what tasks are for, and a whole answer starts only when that is done.

@@ -99,6 +99,11 @@ impl BackendSection for HttpConfig {
         for text in query.iter().chain([&path]) {
             check("url", &Template(text.as_str().into()), &OF_REQUEST)?;
         }
+        if self.conversation.is_some() && path.contains("{{conversation}}") {
+            let cause =
+                "with this key a first turn has no id, so the path of `url` cannot hold one";
+            return Err(("conversation", cause.to_owned()));
+        }
         self.body.iter().try_for_each(|body| check("body", body, &OF_REQUEST))?;
 
         let mut fixed_headers = IndexMap::new();

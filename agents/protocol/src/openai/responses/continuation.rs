@@ -1,6 +1,7 @@
 //! What a request says of earlier responses, and the same request with them written out.
 
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::request::{decode, items};
@@ -58,17 +59,27 @@ pub fn referenced_id(item: &RawValue) -> Option<String> {
     reference.kind.is_none_or(|kind| kind == "item_reference").then_some(reference.id)
 }
 
-/// The request of `body` with `input` as its whole conversation. One that is to run in the
+/// The request of `body` with `input` as its whole conversation, and `model` if that is given. One that is to run in the
 /// background is not streamed.
 pub fn with_input<'a>(
     body: &JsonBody,
     input: impl Iterator<Item = &'a RawValue>,
+    model: Option<&str>,
     is_background: bool,
 ) -> Result<Request, InvalidRequest> {
-    let input = format!(r#""input":[{}]"#, input.map(RawValue::get).collect::<Vec<_>>().join(","));
+    let mut first =
+        format!(r#""input":[{}]"#, input.map(RawValue::get).collect::<Vec<_>>().join(","));
     let mut removed = vec!["input", "previous_response_id", "background"];
+    if let Some(model) = model {
+        first += &format!(r#","model":{}"#, Value::from(model));
+        removed.push("model");
+    }
+    // It is the default, and some providers that keep nothing refuse to be told so.
+    if body.tree("store") == true {
+        removed.push("store");
+    }
     if is_background {
         removed.extend(["stream", "stream_options"]);
     }
-    decode(body.rebuilt(&input, &removed))
+    decode(body.rebuilt(&first, &removed))
 }

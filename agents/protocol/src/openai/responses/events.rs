@@ -1,6 +1,7 @@
 //! The events of a stream, which tell of each item in turn and end with the whole response.
 
 use bytes::BytesMut;
+use memchr::memmem;
 use serde_json::{Value, json};
 
 use crate::sse::{Event, Parser};
@@ -63,7 +64,7 @@ impl Writer {
             Event { name: name.as_bytes(), data: data.to_string().as_bytes() }
                 .write_to(&mut self.events);
         }
-        self.next += 1;
+        self.next = self.next.saturating_add(1);
     }
 
     pub(super) fn begin(&mut self, response: &Value) {
@@ -200,15 +201,47 @@ pub(super) fn fold(events: &[u8]) -> Value {
 }
 
 /// The API documents the fields at the top, but OpenAI's own client raises only for an `error`.
-pub(super) fn write_error(body: &[u8], events: &mut BytesMut) {
-    let error = serde_json::from_slice::<Value>(body).unwrap_or_default().remove("error");
+pub(super) fn write_error(error: &Value, number: u64, events: &mut BytesMut) {
     let data = json!({
         "type": "error",
-        "sequence_number": 0,
+        "sequence_number": number,
         "code": error["code"],
         "message": error["message"],
         "param": error["param"],
         "error": error,
     });
     Event { name: b"error", data: data.to_string().as_bytes() }.write_to(events);
+}
+
+/// Follows a stream as it goes out, so that a failure can end it in order.
+#[derive(Default)]
+pub struct Sent {
+    response: Option<Value>,
+    next: u64,
+}
+
+impl Sent {
+    /// Notes some more events, and the last response in them.
+    pub fn note(&mut self, events: &[u8], response: Option<Value>) {
+        const KEY: &[u8] = br#""sequence_number":"#;
+        let after_key = memmem::rfind(events, KEY).map(|at| &events[at + KEY.len()..]);
+        let number = after_key.and_then(|rest| {
+            let digits = rest.trim_ascii_start().split(|byte| !byte.is_ascii_digit()).next()?;
+            serde_json::from_slice::<u64>(digits).ok()
+        });
+        self.next = number.map_or(self.next, |last| last.saturating_add(1));
+        self.response = response.or(self.response.take());
+    }
+
+    /// The events that end it with the `error` of an error reply, and the failed response. `None` if
+    /// it has not begun.
+    pub fn fail(self, error: &Value) -> Option<(BytesMut, Value)> {
+        let mut response = self.response?;
+        response.set("status", "failed");
+        response.set("error", json!({"code": error["code"], "message": error["message"]}));
+        let mut writer = Writer { next: self.next.saturating_add(1), ..Writer::default() };
+        write_error(error, self.next, &mut writer.events);
+        writer.end(&response);
+        Some((writer.events, response))
+    }
 }

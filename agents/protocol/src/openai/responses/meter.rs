@@ -48,7 +48,7 @@ pub(super) fn meter_event(event: Event<'_>, meter: &mut Meter) -> EventKind {
         kind if kind == "error" || event.name == b"error" || data["error"].is_object() => {
             return failure(&data["error"]);
         }
-        "response.output_item.added" => meter_call(&data["item"], meter),
+        "response.output_item.done" => meter_call(&data["item"], meter),
         "response.audio.delta" => {}
         _ => meter.saw_output(data.text("delta").unwrap_or_default()),
     }
@@ -60,9 +60,17 @@ fn meter_call(item: &Value, meter: &mut Meter) {
     let Some(tool) = item.text("type").and_then(|kind| kind.strip_suffix("_call")) else { return };
     match item.text("call_id") {
         Some(id) if id.len() <= MAX_ID_BYTES => meter.saw_tool_call(id),
-        None if tool.len() <= MAX_ID_BYTES => meter.count_hosted_calls(tool, |known| known + 1),
+        None if is_billed(item) && tool.len() <= MAX_ID_BYTES => {
+            meter.count_hosted_calls(tool, |known| known + 1)
+        }
         _ => {}
     }
+}
+
+/// A search also opens and reads pages, for no fee.
+fn is_billed(call: &Value) -> bool {
+    let is_search = call["action"].text("type").is_none_or(|action| action == "search");
+    call["status"] != "failed" && (is_search || call["type"] != "web_search_call")
 }
 
 fn meter_end(response: &Value, meter: &mut Meter) {

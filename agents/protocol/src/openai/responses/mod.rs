@@ -21,7 +21,7 @@ use serde_json::Value;
 pub use self::continuation::{Continuation, referenced_id, with_input};
 use self::encoder::ResponseEncoder;
 pub use self::encoder::unfinished;
-pub use self::events::{opening_event, replay};
+pub use self::events::{Sent, opening_event, replay};
 pub use self::label::{Label, response_id};
 use super::Chat;
 use crate::sse::Event;
@@ -53,6 +53,10 @@ impl Api for Responses {
         Protocol::OpenAi
     }
 
+    fn format_field(&self) -> &'static str {
+        "text.format"
+    }
+
     fn decode(&self, body: Bytes) -> Result<Request, InvalidRequest> {
         request::decode(body)
     }
@@ -79,6 +83,10 @@ impl Api for Responses {
 
     fn own_surcharge(&self, body: &JsonBody) -> Option<Surcharge> {
         request::surcharge(body)
+    }
+
+    fn bound_hosted_calls(&self, body: &JsonBody, most: u64) -> Option<Bytes> {
+        Some(body.splice(vec![("max_tool_calls", most.into())], None).concat().into())
     }
 
     fn meter_reply(&self, body: &[u8], meter: &mut Meter) -> Result<(), AgentError> {
@@ -114,6 +122,7 @@ impl Api for Responses {
     }
 
     fn write_error_event(&self, error: &[u8], events: &mut BytesMut) {
-        events::write_error(error, events);
+        let reply: Value = serde_json::from_slice(error).unwrap_or_default();
+        events::write_error(&reply["error"], 0, events);
     }
 }

@@ -27,6 +27,7 @@ pub(super) fn read(output: &Value, draft: &mut Draft) {
         "function_call_arguments.delta" => {
             draft.add(index, Part::ToolCall(ToolCall { arguments: delta, ..ToolCall::default() }));
         }
+        "output_item.added" if item["type"] == "message" => start_message(draft),
         "output_item.added" if item["type"] == "function_call" => {
             draft.add(
                 index,
@@ -52,7 +53,10 @@ pub(super) fn read(output: &Value, draft: &mut Draft) {
 fn read_response(response: &Value, draft: &mut Draft) {
     for (index, item) in (0..).zip(response.each("output")) {
         match item.text("type") {
-            Some("message") => item.each("content").iter().for_each(|part| read_part(part, draft)),
+            Some("message") => {
+                start_message(draft);
+                item.each("content").iter().for_each(|part| read_part(part, draft));
+            }
             Some("function_call") => draft.add(Some(index), Part::ToolCall(read_call(item))),
             Some("reasoning") => {
                 let reasoning = read_reasoning(item);
@@ -65,6 +69,13 @@ fn read_response(response: &Value, draft: &mut Draft) {
         }
     }
     read_status(response, draft);
+}
+
+/// Other APIs have one message for an answer.
+fn start_message(draft: &mut Draft) {
+    if matches!(draft.parts().last(), Some(Part::Text(_))) {
+        draft.add(None, Part::Text("\n\n".to_owned()));
+    }
 }
 
 fn read_part(part: &Value, draft: &mut Draft) {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{REDACTED, SIGNED};
+use super::{OWN_ITEM, REDACTED, SIGNED};
 use crate::openai::message::speaker_of;
 use crate::openai::read_prompt::{read_effort, read_format, read_tool, read_tool_choice};
 use crate::value::{self, Edit};
@@ -19,6 +19,7 @@ pub(super) fn read(body: &Value) -> Result<Prompt, Untranslatable> {
     for item in value::items(&body["input"]) {
         messages.push(read_item(item)?);
     }
+    messages.retain(|message| message.speaker != Speaker::Agent || !message.parts.is_empty());
     let format = &body["text"]["format"];
     Ok(Prompt {
         messages,
@@ -53,6 +54,10 @@ fn read_item(item: &Value) -> Result<Message, Untranslatable> {
             let id = item.text("call_id").unwrap_or_default().to_owned();
             let result = ToolResult { id, parts: read_content(&item["output"])?, is_error: false };
             (Speaker::Tool, vec![Part::ToolResult(result)])
+        }
+        // A provider's own reasoning is of no use to any other, which may refuse it.
+        "reasoning" if item.text("id").is_some_and(|id| !id.contains(OWN_ITEM)) => {
+            (Speaker::Agent, Vec::new())
         }
         "reasoning" => (Speaker::Agent, vec![Part::Reasoning(read_reasoning(item))]),
         kind => return Err(refuse(format_args!("an item of the type `{kind:.64}`"))),

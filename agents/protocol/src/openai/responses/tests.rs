@@ -88,7 +88,7 @@ fn a_continued_request_says_nothing_of_what_usher_has_done_for_it() {
     let request = decode(&Responses, &body);
     let continuation = Continuation::of(request.body().unwrap()).unwrap();
     let input = continuation.input.iter().map(|item| &**item);
-    let whole = with_input(request.body().unwrap(), input, true).unwrap();
+    let whole = with_input(request.body().unwrap(), input, None, true).unwrap();
     let expected = json!({"input": [{"role": "user", "content": "Hi"}], "top_p": 1});
     assert_eq!(sent_to(&Responses, &whole, None), expected);
 }
