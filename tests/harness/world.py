@@ -36,7 +36,7 @@ SKILLS = [
     "time/convert_time",
 ]
 # Each case takes a caller of its own, which tells its tasks and ledger rows from others'.
-NUMBERED = [f"caller-{number}" for number in range(400)]
+NUMBERED = [f"caller-{number}" for number in range(500)]
 CALLERS = callers(
     *NUMBERED,
     "marker",
@@ -67,7 +67,10 @@ def agents(urls, files):
         "old": {"a2a": {"url": f"{urls['a2a_agent_0_3']}/hotels"}},
         "new-polled": {"a2a": {"url": f"{urls['a2a_agent_1']}/freight"}},
         "old-polled": {"a2a": {"url": f"{urls['a2a_agent_0_3']}/insurance"}},
-        "handbook": {"mcp": {"url": f"{urls['mcp_server']}/mcp"}, "skills": {"echo": echo}},
+        "handbook": {
+            "mcp": {"url": f"{urls['mcp_server']}/mcp", "check_arguments": True},
+            "skills": {"echo": echo},
+        },
         "everything": {
             "mcp": {
                 "command": ["node", f"{NPM}/server-everything/dist/index.js", "stdio"],
