@@ -1,4 +1,4 @@
-"""Real PostgreSQL and Redis servers on loopback. Each stops when the given ExitStack closes."""
+"""Real stores, a pooler and Sentinels on loopback. Each stops when the given ExitStack closes."""
 
 import os
 import pwd
@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 from pathlib import Path
+from urllib.parse import urlsplit
 from uuid import uuid4
 
 from .processes import reserve_port, temporary_folder
@@ -135,14 +136,51 @@ class Postgres(Server):
         self.launch(command, "ready to accept connections", **self.options)
 
 
+class PgBouncer(Server):
+    """In transaction mode, with so few server connections that each serves many clients."""
+
+    def __init__(self, stack, postgres_url):
+        super().__init__(stack)
+        self.url = f"postgres://usher@127.0.0.1:{self.port}/postgres"
+        (self.folder / "users").write_text('"usher" ""\n')
+        (self.folder / "settings.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={urlsplit(postgres_url).port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\npool_mode = transaction\n"
+            "default_pool_size = 6\nserver_round_robin = 1\n"
+        )
+        # It refuses to run as root.
+        self.folder.chmod(0o755)
+        user = {"user": "nobody"} if os.geteuid() == 0 else {}
+        program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
+        self.launch([program, "settings.ini"], "process up", cwd=self.folder, **user)
+
+
+class Sentinel(Server):
+    """Watches `master` under the name `rates`, and decides alone that it has failed."""
+
+    def __init__(self, stack, master, password):
+        super().__init__(stack)
+        (self.folder / "sentinel.conf").write_text(
+            f"bind 127.0.0.1\nport {self.port}\nrequirepass {password}\n"
+            f"sentinel monitor rates 127.0.0.1 {master.port} 1\n"
+            f"sentinel auth-pass rates {master.settings['requirepass']}\n"
+            "sentinel down-after-milliseconds rates 1000\nsentinel failover-timeout rates 5000\n"
+        )
+        self.launch(["redis-server", "sentinel.conf", "--sentinel"], "+slave", cwd=self.folder)
+
+
 class Redis(Server):
-    def __init__(self, stack, tls=None, password=None):
+    def __init__(self, stack, tls=None, password=None, master=None):
         """With `tls`, an Authority, it takes only clients with a certificate from that."""
         super().__init__(stack)
         self.url = f"{'rediss' if tls else 'redis'}://127.0.0.1:{self.port}"
         self.settings = {"bind": "127.0.0.1", "port": self.port, "save": ""}
+        self.settings["repl-diskless-sync-delay"] = 0
         if password:
             self.settings["requirepass"] = password
+        if master:
+            self.settings |= {"replicaof": f"127.0.0.1 {master.port}", "masterauth": password}
         if tls:
             own = tls.issue("127.0.0.1", subject="/CN=redis")
             self.settings |= {
@@ -158,4 +196,5 @@ class Redis(Server):
         flags = [
             word for name, value in self.settings.items() for word in (f"--{name}", f"{value}")
         ]
-        self.launch(["redis-server", *flags], "Ready to accept connections", cwd=self.folder)
+        ready = "Finished with success" if "replicaof" in self.settings else "Ready to accept"
+        self.launch(["redis-server", *flags], ready, cwd=self.folder)

@@ -1,4 +1,7 @@
 //! The database that replicas share.
+//!
+//! Nothing is left in a session beyond one transaction, neither a prepared statement nor a setting
+//! nor a lock. So a pooler such as PgBouncer may give each transaction another server connection.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -14,7 +17,7 @@ use rusqlite::types::ValueRef;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
-use tokio_postgres::{Client, Config, Statement};
+use tokio_postgres::{Client, Config};
 use tokio_util::task::AbortOnDropHandle;
 use usher_policies::StoreUrl;
 
@@ -24,6 +27,8 @@ use super::{Access, Connection, OnRow, Row, Value};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const STATEMENTS_IN_FLIGHT: usize = 256;
+/// From this many runs of a statement, planning it once is worth a round trip.
+const RUNS_WORTH_PREPARING: usize = 8;
 /// "Ushr", the first half of each advisory lock's key.
 const LOCK_SPACE: i32 = 0x5573_6872;
 
@@ -40,7 +45,9 @@ pub(crate) struct Server {
 
 pub(super) struct PostgresConnection {
     client: Client,
-    statements: RefCell<HashMap<String, Statement>>,
+    /// The types of each statement's parameters, as the server has inferred them.
+    parameters: RefCell<HashMap<String, Vec<Type>>>,
+    is_in_transaction: Cell<bool>,
     runtime: Handle,
     statement_timeout: Duration,
     /// After any failure it is closed, which also ends its transaction.
@@ -95,7 +102,8 @@ impl Server {
         let socket = runtime.spawn(async { drop(socket.await) });
         Ok(PostgresConnection {
             client,
-            statements: RefCell::default(),
+            parameters: RefCell::default(),
+            is_in_transaction: Cell::new(false),
             runtime,
             statement_timeout,
             has_failed: Cell::new(false),
@@ -124,13 +132,22 @@ impl PostgresConnection {
         done.inspect_err(|_| self.has_failed.set(true))
     }
 
-    fn prepared(&self, sql: &str) -> Result<Statement> {
-        if let Some(known) = self.statements.borrow().get(sql) {
+    fn parameter_types(&self, sql: &str) -> Result<Vec<Type>> {
+        if let Some(known) = self.parameters.borrow().get(sql) {
             return Ok(known.clone());
         }
-        let statement = self.wait(self.client.prepare(&translate(sql)))?;
-        self.statements.borrow_mut().insert(sql.to_owned(), statement.clone());
-        Ok(statement)
+        let ask = || anyhow::Ok(self.wait(self.client.prepare(sql))?.params().to_vec());
+        let types = match self.is_in_transaction.get() {
+            true => ask()?,
+            // The statement must be closed on the server connection that prepared it.
+            false => {
+                self.script("BEGIN")?;
+                let types = ask()?;
+                self.script("COMMIT").map(|()| types)?
+            }
+        };
+        self.parameters.borrow_mut().insert(sql.to_owned(), types.clone());
+        Ok(types)
     }
 }
 
@@ -153,10 +170,20 @@ fn translate(sql: &str) -> String {
 impl Connection for PostgresConnection {
     fn run(&self, sql: &str, sets: &[Vec<Value<'_>>], on_row: OnRow<'_>) -> Result<Vec<u64>> {
         let mut changes = Vec::with_capacity(sets.len());
+        if sets.is_empty() {
+            return Ok(changes);
+        }
+        let sql = &translate(sql);
+        let types = self.parameter_types(sql)?;
+        let is_prepared = self.is_in_transaction.get() && sets.len() >= RUNS_WORTH_PREPARING;
+        let prepared = is_prepared.then(|| self.wait(self.client.prepare(sql))).transpose()?;
         for batch in sets.chunks(STATEMENTS_IN_FLIGHT) {
-            let statement = self.prepared(sql)?;
             let query = async |values: &Vec<Value<'_>>| {
-                let mut rows = std::pin::pin!(self.client.query_raw(&statement, values).await?);
+                let mut rows = std::pin::pin!(match &prepared {
+                    Some(statement) => self.client.query_raw(statement, values).await?,
+                    None =>
+                        self.client.query_typed_raw(sql, values.iter().zip(types.clone())).await?,
+                });
                 let found: Vec<_> = rows.as_mut().try_collect().await?;
                 Ok((found, rows.rows_affected().unwrap_or(0)))
             };
@@ -171,6 +198,9 @@ impl Connection for PostgresConnection {
     }
 
     fn script(&self, sql: &str) -> Result<()> {
+        if matches!(sql, "COMMIT" | "ROLLBACK") {
+            self.is_in_transaction.set(false);
+        }
         self.wait(self.client.batch_execute(sql))
     }
 
@@ -186,6 +216,7 @@ impl Connection for PostgresConnection {
         });
         // A replica that freezes must not keep its locks, or the others would wait for ever.
         let statement_timeout = self.statement_timeout.as_millis();
+        self.is_in_transaction.set(true);
         self.script(&format!(
             "BEGIN ISOLATION LEVEL {level}; SET LOCAL statement_timeout = {statement_timeout}; \
              SET LOCAL idle_in_transaction_session_timeout = {}; {lock}",
