@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName};
-use regex::{Regex, RegexSet};
+use regex::{Regex, RegexSet, RegexSetBuilder};
 
 mod lint;
 
@@ -12,6 +12,10 @@ pub use self::lint::unreachable_rules;
 use crate::catalog::Catalog;
 use crate::keywords::Keywords;
 use crate::{AgentSet, Mistake, RuleConfig, Target};
+
+/// One automaton for thousands of patterns would outgrow its cache, and fall back to a slow search.
+const PATTERNS_PER_SET: usize = 100;
+const MAX_SET_BYTES: usize = 64 << 20;
 
 /// What rules are matched against, apart from the text.
 pub struct RuleInput<'a> {
@@ -35,7 +39,7 @@ pub struct Rule {
     /// Whether later weak turns stay with that target.
     pub is_sticky: bool,
     has_keywords: bool,
-    /// The position of its pattern in the set.
+    /// The position of its pattern among all patterns.
     regex: Option<usize>,
     callers: Option<Vec<String>>,
     headers: Vec<(HeaderName, String)>,
@@ -46,7 +50,7 @@ pub struct Rule {
 pub struct Rules {
     rules: Vec<Rule>,
     keywords: Keywords,
-    regexes: RegexSet,
+    regexes: Vec<RegexSet>,
 }
 
 impl Rules {
@@ -74,10 +78,12 @@ impl Rules {
         }
         let too_large =
             |error: &dyn std::error::Error| vec![Mistake::new(&["routing", "rules"], error)];
+        let compile = |patterns| RegexSetBuilder::new(patterns).size_limit(MAX_SET_BYTES).build();
+        let regexes: Result<_, _> = patterns.chunks(PATTERNS_PER_SET).map(compile).collect();
         Ok(Self {
             rules,
             keywords: Keywords::new(&keywords).map_err(|error| too_large(&error))?,
-            regexes: RegexSet::new(patterns).map_err(|error| too_large(&error))?,
+            regexes: regexes.map_err(|error| too_large(&error))?,
         })
     }
 
@@ -91,13 +97,20 @@ impl Rules {
         text: impl Fn() -> &'t str,
     ) -> Option<&Rule> {
         let with_keyword = LazyCell::new(|| self.keywords.rules_matching(text()));
-        let with_regex = LazyCell::new(|| self.regexes.matches(text()));
+        let mut scanned = None;
+        let mut has_pattern = |pattern: usize| {
+            let set = pattern / PATTERNS_PER_SET;
+            scanned.take_if(|(known, _)| *known != set);
+            let (_, matches) =
+                scanned.get_or_insert_with(|| (set, self.regexes[set].matches(text())));
+            matches.matched(pattern % PATTERNS_PER_SET)
+        };
         let found = self.rules.iter().enumerate().find(|(position, rule)| {
             input.eligible.contains(rule.target.agent_index)
                 && !(input.skips_sticky_rules && rule.is_sticky)
                 && rule.applies_to(input)
                 && (!rule.has_keywords || with_keyword.binary_search(position).is_ok())
-                && rule.regex.is_none_or(|pattern| with_regex.matched(pattern))
+                && rule.regex.is_none_or(&mut has_pattern)
         });
         found.map(|(_, rule)| rule)
     }
