@@ -17,7 +17,7 @@ Json = dict[str, Any]
 
 BENCH = Path(__file__).resolve().parent
 TARGET = BENCH.parent / os.environ.get("CARGO_TARGET_DIR", "target")
-RIG = TARGET / "dist/rig"
+RIG = Path(os.environ.get("RIG", TARGET / "dist/rig")).resolve()
 PEERS = TARGET / "bench"
 KEY = "bench-key-0123456789"
 ADMIN_KEY = "bench-admin-key-0123456789"
@@ -66,7 +66,13 @@ class Server:
         return self.cpu_seconds()
 
     def resident_bytes(self) -> int:
-        [kilobytes] = re.findall(r"VmRSS:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())
+        return self.status_bytes("VmRSS")
+
+    def peak_resident_bytes(self) -> int:
+        return self.status_bytes("VmHWM")
+
+    def status_bytes(self, name: str) -> int:
+        [kilobytes] = re.findall(rf"{name}:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())
         return 1024 * int(kilobytes)
 
 

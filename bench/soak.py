@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 from urllib.request import Request, urlopen
 
+import protocols
 import servers
 from load import Result, chat, rule_text, send, sending
 from servers import Json, Server
@@ -20,14 +21,16 @@ RELOAD_SECONDS = 5
 SLOTS = 200
 # The agent's own report, of which each call that ends well has one.
 TOKENS = 320
+REPORTING_NOTHING = ["a2a", "mcp", "http", "openapi"]
 
 
-def policy_of(setting: Setting) -> Json:
+def policy_of(setting: Setting, folder: Path) -> Json:
     policy = setting.semantic_policy()
     caller = policy["callers"]["bench"]
     caller["rate"] = caller["rate"] | {"concurrent": SLOTS}
     for manner in ["faulty", "wordy", "held"]:
         policy["agents"][manner] = servers.agent_section(setting.agent, manner)
+    policy["agents"] |= protocols.agents(setting.agent, folder)
     # Otherwise the faulty one would be taken out, and get no more calls.
     return policy | {"health": {"failures": 100}}
 
@@ -47,6 +50,13 @@ def troubles(setting: Setting) -> dict[str, tuple[list[Json], Json]]:
         "slow readers": (
             [chat("go on", model="wordy", stream=True)],
             {"rate": 0.5, "manner": "sip"},
+        ),
+        "every frontend and backend": (
+            [
+                *protocols.on_every_frontend("hi {n}").values(),
+                *protocols.to_other_backends("hi {n}"),
+            ],
+            {"rate": 45},
         ),
         "a failing agent": ([chat("try {n}", model="faulty", stream=True)], {"rate": 10}),
     }
@@ -80,7 +90,10 @@ def reconcile(
         rows = database.execute(f"SELECT root, agent, outcome, {tokens} FROM ledger").fetchall()
     received = sorted((setting.folder / "agent.log").read_text().split())
     sent = sorted(root for root, _, outcome, _ in rows if outcome != "unsent")
-    whole = [used for _, agent, outcome, used in rows if outcome == "ok" and agent != "faulty"]
+    whole = [
+        (agent, used) for _, agent, outcome, used in rows if outcome == "ok" and agent != "faulty"
+    ]
+    reported = [used for agent, used in whole if agent not in REPORTING_NOTHING]
     delivered = [
         results[name] for name in results if name not in ["aborted streams", "a failing agent"]
     ]
@@ -92,7 +105,7 @@ def reconcile(
             len(whole),
             sum(one.only("200").count() for one in delivered),
         ),
-        check("Their tokens", sum(whole), TOKENS * len(whole)),
+        check("Their tokens", sum(reported), TOKENS * len(reported)),
         check(
             "The budget's spend, beside the ledger's",
             int(budget["spent"]),
@@ -115,7 +128,7 @@ def leftovers(usher: Server, admin_port: int, budgets: list[Json]) -> list[bool]
 
 def soak(setting: Setting, seconds: int) -> bool:
     folder, admin_port, memory = setting.folder / "soak", servers.free_port(), []
-    with servers.usher(setting.binary, folder, policy_of(setting), admin_port) as usher:
+    with servers.usher(setting.binary, folder, policy_of(setting, folder), admin_port) as usher:
         with ExitStack() as stack:
             results = {
                 name: stack.enter_context(sending(usher, requests, seconds=seconds, **options))

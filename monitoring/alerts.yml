@@ -12,9 +12,9 @@ groups:
         annotations:
           summary: Only {{ $value | humanizePercentage }} of calls to {{ $labels.agent }} succeed.
 
-      # An endpoint that is out gets no calls, so the rule above falls silent.
+      # An endpoint that is out or resting gets no calls, so the rule above falls silent.
       - alert: UsherEndpointOut
-        expr: usher_agent_endpoints{health=~"out|unsupported"} > 0
+        expr: usher_agent_endpoints{health=~"resting|out|unsupported"} > 0
         for: 2m
         labels: {severity: critical}
         annotations:

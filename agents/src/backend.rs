@@ -36,6 +36,12 @@ pub trait Backend: Send + Sync {
         Ok(None)
     }
 
+    /// Finds out whether an idle endpoint is there, if it can without a request, which would keep
+    /// a service that scales to zero awake.
+    async fn reach(&self, options: CallOptions<'_>) -> Result<(), AgentError> {
+        self.discover(options).await.map(drop)
+    }
+
     /// Finds out, as far as that costs nothing, whether calls would work.
     async fn check(&self, options: CallOptions<'_>) -> Result<(), AgentError> {
         self.discover(options).await.map(drop)

@@ -100,7 +100,7 @@ impl OpenApiBackend {
         }
         let media_type = response.content_type().to_ascii_lowercase();
         let encoding = response.charset().and_then(|name| Encoding::for_label(name.as_bytes()));
-        let body = response.collect(call.options.buffer()).await?;
+        let body = response.collect_to_decode(call.options.buffer()).await?;
         Ok(match encoding.filter(|_| media_type.starts_with("text/")) {
             Some(encoding) => answer_of(status, media_type, encoding.decode(&body).0.as_bytes()),
             None => answer_of(status, media_type, &body),

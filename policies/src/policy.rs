@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 use secrecy::SecretString;
 use usher_protocol::Protocol;
-use usher_protocol::buffer::BufferLimits;
+use usher_protocol::memory::BufferLimits;
 use usher_router_config::{AgentSet, AgentSkills, RoutingConfig};
 
 use crate::backend::{HealthSettings, PoolConfig, Timeouts};

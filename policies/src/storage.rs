@@ -9,7 +9,8 @@ use url::form_urlencoded;
 use usher_router_config::Mistake;
 
 const POSTGRES: [&str; 2] = ["postgres", "postgresql"];
-pub(crate) const REDIS: [&str; 4] = ["redis", "rediss", "valkey", "valkeys"];
+pub(crate) const REDIS: [&str; 6] =
+    ["redis", "rediss", "valkey", "valkeys", "redis+sentinel", "rediss+sentinel"];
 
 /// Where a policy keeps its data.
 #[derive(Debug, Clone)]

@@ -36,6 +36,8 @@ pub struct TaskCapacity {
     pub per_caller: u32,
     /// On the size of their requests.
     pub bytes: u64,
+    /// On the size of large requests, with those of tasks that have ended.
+    pub stored_bytes: u64,
 }
 
 /// Where results may be posted, and how they are signed.

@@ -94,13 +94,13 @@ fn weights_share_out_new_conversations_and_each_stays_on_its_version() {
 }
 
 #[test]
-fn three_failures_take_an_endpoint_out_until_a_probe_brings_it_back() {
+fn three_failures_and_a_failed_probe_take_an_endpoint_out_until_a_probe_brings_it_back() {
     let (agent, is_failing) = flaky();
     let usher = Usher::start(&(simple(&agent, "", "") + "health: {probe_every: 300ms}"));
     (0..3).for_each(|_| drop(usher.say("hi").error(502, "agent_error")));
+    eventually(|| usher.agent("echo")["health"] == "out");
+    assert_eq!(agent.last_call().path, "/v1/models");
     usher.say("hi").error(503, "agent_unavailable");
-    eventually(|| agent.last_call().path == "/v1/models");
-    assert_eq!(usher.agent("echo")["health"], "out");
     assert_eq!(agent.calls().iter().filter(|call| !call.body.is_empty()).count(), 3);
     assert!(
         usher
@@ -200,5 +200,5 @@ fn an_endpoint_that_hangs_is_taken_out_though_its_calls_have_queued() {
         thread::sleep(std::time::Duration::from_millis(150));
         drop(first);
     });
-    assert_eq!(usher.agent("echo")["health"], "out");
+    eventually(|| usher.agent("echo")["health"] == "out");
 }

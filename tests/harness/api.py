@@ -79,7 +79,7 @@ class Api:
 
     def readiness(self):
         reply = web.request(self.url, "GET", "/readyz")
-        return reply.expect(503 if reply.json["store"] == "down" else 200)
+        return reply.expect(503 if reply.json["status"] == "unavailable" else 200)
 
     def wait_until(self, **stores):
         """Waits until /readyz says this of the stores, such as `redis="down"`."""

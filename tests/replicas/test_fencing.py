@@ -106,5 +106,6 @@ class Fencing(ReplicaCase):
         relay.is_cut.set()
         self.release_and_spend_the_rest(id, "severed")
         replica.chat("severed", "severed").expect(503)
+        becomes(lambda: replica.readiness()["status"], "unavailable")
         relay.is_cut.clear()
         self.check_that_each_call_is_charged_once(replica, "severed")

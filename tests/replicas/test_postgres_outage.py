@@ -25,7 +25,9 @@ class Outage(ReplicaCase):
     def wait_for_store(self, state):
         for replica in self.replicas:
             replica.wait_until(store=state, redis="up")
-            self.assertEqual(replica.readiness()["status"] == "unavailable", state == "down")
+            self.assertEqual(
+                replica.readiness()["status"], "degraded" if state == "down" else "ready"
+            )
             self.assertEqual(replica.metric("usher_store_up"), state == "up")
 
     def test_an_outage_that_is_longer_than_a_replica_may_be_silent(self):

@@ -84,7 +84,9 @@ class RedisOutage(ReplicaCase):
     def setUpClass(cls):
         super().setUpClass()
         three = {"rate": {"concurrent": 3}}
-        limited = callers(during=TEN, after=TEN, frozen=TEN, thawed=TEN, trio=three, over=three)
+        limited = callers(
+            spanning=TEN, during=TEN, after=TEN, frozen=TEN, thawed=TEN, trio=three, over=three
+        )
         cls.start_replicas({"callers": limited})
 
     def wait_for_redis(self, state):
@@ -108,6 +110,18 @@ class RedisOutage(ReplicaCase):
             self.redis.start()
         self.wait_for_redis("up")
         self.assertEqual([served(a, "after", 12), served(b, "after", 2)], [10, 0])
+
+    def test_counts_are_carried_across_an_outage_and_a_restart(self):
+        a, b, _ = self.replicas
+        self.assertEqual(served(a, "spanning", 6), 6)
+        self.redis.stop()
+        try:
+            self.wait_for_redis("down")
+            self.assertEqual(served(a, "spanning", 6), 2)
+        finally:
+            self.redis.start()
+        self.wait_for_redis("up")
+        self.assertEqual(served(b, "spanning", 6), 2)
 
     def test_a_redis_that_hangs_counts_as_down(self):
         a, b, _ = self.replicas

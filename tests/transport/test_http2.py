@@ -229,10 +229,15 @@ class Plain(Both, TransportCase):
     def test_a_connection_with_one_request_counts_once(self):
         gateway = self.new_gateway(self.stack, limits={"max_connections": 1}).start()
         first = self.http2(gateway)
-        self.assertEqual(first.call(CHAT, chat("hello"))[0], 200)
+        number = first.send(CHAT, chat("wait", stream=True))
+        first.read_until(lambda: first.streams[number].body)
         second = self.http2(gateway)
         self.assertEqual(second.call(CHAT, chat("hello"))[0], 503)
         second.read_until(lambda: second.h2.last_stream is not None)
+        self.agent.release_all()
+        first.finish(number)
+        # Once it is idle, it gives way.
+        eventually(lambda: self.http2(gateway).call(CHAT, chat("hello"))[0] == 200, "room")
 
     def test_a_drain_finishes_streams_and_waits_for_no_idle_connection(self):
         gateway = self.new_gateway(self.stack, admin=ADMIN, timeouts={"drain": "1h"}).start()

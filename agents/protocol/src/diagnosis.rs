@@ -5,11 +5,14 @@ use http::StatusCode;
 use serde_json::Value;
 
 use crate::rpc::RpcError;
+use crate::value::{self, Edit};
 use crate::{AgentError, Protocol, Refusal, Wait};
 
 /// The header with which a server tells OpenAI's and Anthropic's clients whether to retry.
 pub const SHOULD_RETRY: &str = "x-should-retry";
 const INTERNAL_ERROR: i64 = -32603;
+const OUT_OF_QUOTA: &str = "insufficient_quota";
+const MAX_ERROR_VALUES: usize = 10_000;
 
 /// What a failure means.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,8 +30,25 @@ pub struct Diagnosis {
 pub enum Culprit {
     /// This one request's. The endpoint answered, and so is healthy.
     Request,
-    /// The endpoint's, whose health it counts against.
+    /// The endpoint's, whose health it counts against. If the request arrived, it may yet turn out
+    /// to have been the cause.
     Endpoint,
+    /// That of the account under which the endpoint is called.
+    Account(AccountFault),
+}
+
+/// Why an endpoint turns away every request for now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum AccountFault {
+    /// A rate limit.
+    #[error("it is over a rate limit")]
+    Rate,
+    /// A quota, or a balance.
+    #[error("its quota or credit is used up")]
+    Quota,
+    /// A key that is wrong or revoked.
+    #[error("its credentials are refused")]
+    Credentials,
 }
 
 /// Whether a failed request should be sent again.
@@ -36,6 +56,8 @@ pub enum Culprit {
 pub enum Retry {
     /// Yes, since it never arrived.
     Safe,
+    /// Yes, since nothing ran, but only to another endpoint.
+    Elsewhere,
     /// Only if its work is safe to do twice.
     IfIdempotent,
     /// No: it would fail again, or the agent has said not to.
@@ -71,14 +93,19 @@ impl AgentError {
             }
             Self::Refused(refusal) => (refusal.effect(), refusal.culprit()),
             Self::Rpc(error) if error.is_refusal(protocol) => (Effect::Refused, Culprit::Request),
-            Self::Rpc(_) | Self::Reported(_) => (Effect::Worked, Culprit::Request),
+            Self::Rpc(_) | Self::Reported(_) | Self::TooLarge(_) => {
+                (Effect::Worked, Culprit::Request)
+            }
             Self::TimedOut(..) | Self::Overloaded | Self::Cut | Self::Unusable(_) => {
                 (Effect::Worked, Culprit::Endpoint)
             }
         };
         let retry = match self {
             _ if effect == Effect::Unsent => Retry::Safe,
-            _ if culprit == Culprit::Request => Retry::Never,
+            _ if matches!(culprit, Culprit::Account(_)) && !effect.may_have_run() => {
+                Retry::Elsewhere
+            }
+            _ if culprit != Culprit::Endpoint => Retry::Never,
             Self::Refused(refusal) if refusal.should_retry() == Some(false) => Retry::Never,
             _ => Retry::IfIdempotent,
         };
@@ -89,7 +116,33 @@ impl AgentError {
 impl Refusal {
     fn culprit(&self) -> Culprit {
         let is_outage = self.status.is_server_error() && self.status != StatusCode::LOOP_DETECTED;
-        if is_outage { Culprit::Endpoint } else { Culprit::Request }
+        if is_outage {
+            return Culprit::Endpoint;
+        }
+        self.account_fault().map_or(Culprit::Request, Culprit::Account)
+    }
+
+    /// A message counts only by its start, since the rest may quote the request.
+    fn account_fault(&self) -> Option<AccountFault> {
+        let error = self.error();
+        let says = |start| error.text("message").is_some_and(|text| text.starts_with(start));
+        match self.status.as_u16() {
+            401 => Some(AccountFault::Credentials),
+            402 => Some(AccountFault::Quota),
+            _ if error["code"] == OUT_OF_QUOTA || error["type"] == OUT_OF_QUOTA => {
+                Some(AccountFault::Quota)
+            }
+            // Anthropic's answer to an empty account.
+            400 if says("Your credit balance is too low") => Some(AccountFault::Quota),
+            // OpenAI's answer to one request that is larger than the rate of tokens.
+            429 if says("Request too large") => None,
+            429 => Some(AccountFault::Rate),
+            _ => None,
+        }
+    }
+
+    fn error(&self) -> Value {
+        value::parse(&self.body, MAX_ERROR_VALUES).unwrap_or_default().remove("error")
     }
 
     /// The agent's own word on whether to send the request again.
@@ -99,8 +152,7 @@ impl Refusal {
 
     /// Some JSON-RPC servers send every error with status 400, also that of work which crashed.
     fn is_internal_error(&self) -> bool {
-        let body = serde_json::from_slice::<Value>(&self.body).unwrap_or_default();
-        body["error"]["code"] == INTERNAL_ERROR
+        self.error()["code"] == INTERNAL_ERROR
     }
 
     fn effect(&self) -> Effect {

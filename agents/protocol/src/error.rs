@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
+use crate::memory::Overflow;
 use crate::rpc::RpcError;
 
 const MAX_MESSAGE_BYTES: usize = 2000;
@@ -54,9 +55,12 @@ pub enum AgentError {
     /// The connection ended before the protocol's end marker.
     #[error("closed the connection before its answer was complete")]
     Cut,
-    /// The answer broke the protocol, or a limit on its size.
+    /// The answer broke the protocol.
     #[error("sent an answer that cannot be used: {0}")]
     Unusable(String),
+    /// The answer passed a limit on its size.
+    #[error("sent an answer that cannot be used: {0}")]
+    TooLarge(String),
     /// The agent answered with a JSON-RPC error.
     #[error("answered with error {}: {}", .0.code, .0.message)]
     Rpc(Box<RpcError>),
@@ -68,6 +72,12 @@ pub enum AgentError {
         /// The policy's range.
         allowed: String,
     },
+}
+
+impl From<Overflow> for AgentError {
+    fn from(overflow: Overflow) -> Self {
+        Self::TooLarge(overflow.to_string())
+    }
 }
 
 impl AgentError {

@@ -115,6 +115,13 @@ impl<'a> IndexedMessage<'a> {
 
 /// Building.
 impl Index {
+    /// What it takes in memory besides the request's bytes, with the copy that a count is made on.
+    pub fn footprint(&self) -> u64 {
+        let pieces = self.pieces.capacity() * size_of::<Piece>();
+        let messages = self.messages.capacity() * size_of::<Outline>();
+        2 * (pieces + messages + self.user_turns.capacity() * size_of::<usize>()) as u64
+    }
+
     pub(crate) fn new(json: Bytes) -> Self {
         Self { json, ..Self::default() }
     }

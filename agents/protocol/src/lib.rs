@@ -6,8 +6,8 @@
 
 pub mod a2a;
 pub mod anthropic;
-pub mod buffer;
 pub mod mcp;
+pub mod memory;
 pub mod openai;
 pub mod openapi;
 pub mod rpc;
@@ -38,7 +38,7 @@ mod usage;
 pub use answer::{Answer, AnswerState, Delta, StopReason};
 pub use apis::{api_named, replayable};
 pub use cap::{Cap, CapField};
-pub use diagnosis::{Culprit, Diagnosis, Effect, Retry, SHOULD_RETRY};
+pub use diagnosis::{AccountFault, Culprit, Diagnosis, Effect, Retry, SHOULD_RETRY};
 pub use draft::Draft;
 pub use error::{AgentError, InvalidRequest, Refusal, Wait, as_error_object};
 pub use index::{Index, IndexedMessage};

@@ -22,22 +22,32 @@ pub enum Unreadable {
 /// Reads JSON of at most `most` values.
 pub fn parse(json: &[u8], most: usize) -> Result<Value, Unreadable> {
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-    if json.len() > most {
-        let (mut count, mut is_quoted, mut is_escaped) = (0, false, false);
-        for byte in json {
-            match byte {
-                _ if std::mem::take(&mut is_escaped) => {}
-                b'\\' => is_escaped = true,
-                b'"' => is_quoted = !is_quoted,
-                b',' | b'[' | b'{' if !is_quoted => count += 1,
-                _ => {}
-            }
-        }
-        if count > most {
-            return Err(Unreadable::TooMany(most));
-        }
+    if json.len() > most && count_values(json) > most {
+        return Err(Unreadable::TooMany(most));
     }
     Ok(serde_json::from_slice(json)?)
+}
+
+/// About how many values `json` has, found without building any.
+pub(crate) fn count_values(mut json: &[u8]) -> usize {
+    let mut count = 0;
+    loop {
+        let quote = memchr::memchr(b'"', json).unwrap_or(json.len());
+        count += json[..quote].iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
+        let Some(rest) = json.get(quote + 1..).and_then(after_string) else { return count };
+        json = rest;
+    }
+}
+
+/// What follows the string that `json` starts within.
+fn after_string(mut json: &[u8]) -> Option<&[u8]> {
+    loop {
+        let found = memchr::memchr2(b'"', b'\\', json)?;
+        if json[found] == b'"' {
+            return json.get(found + 1..);
+        }
+        json = json.get(found + 2..)?;
+    }
 }
 
 /// The items of a list, or else the value alone, unless it is `null`.

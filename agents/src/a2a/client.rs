@@ -6,9 +6,9 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderValue, header};
 use serde_json::{Value, json};
 use usher_protocol::a2a::{Dialect, Method, Task, TaskState, rest};
-use usher_protocol::buffer::Buffer;
+use usher_protocol::memory::{Buffer, UNCOUNTED_BYTES, answer_footprint};
 use usher_protocol::sse::Parser;
-use usher_protocol::value::{self, Edit, MAX_ANSWER_VALUES};
+use usher_protocol::value::{self, Edit, MAX_ANSWER_VALUES, Unreadable};
 use usher_protocol::{AgentError, Culprit, Manifest, Protocol, Wait};
 
 use super::card::{Binding, Interface};
@@ -98,7 +98,8 @@ impl A2aBackend {
             interface.dialect.write_send(&mut params);
         }
         let response = post(interface, connection, headers, method, params).await?;
-        let mut updates = Updates { agent: self, interface, source: None, ready: [].into() };
+        let mut updates =
+            Updates { agent: self, interface, source: None, ready: [].into(), footprint: 0 };
         if response.status().is_success() && response.has_content_type("text/event-stream") {
             updates.source = Some((response, Parser::new(buffer.limit() as usize), buffer, 0));
         } else {
@@ -151,12 +152,15 @@ impl A2aBackend {
         if !response.status().is_success() {
             return Err(response.refusal(&self.credentials.secrets, buffer).await.0);
         }
-        self.result(interface, &response.collect(buffer).await?)
+        self.result(interface, &response.collect_to_decode(buffer).await?)
     }
 
     fn result(&self, interface: &Interface, response: &[u8]) -> Result<Value, AgentError> {
-        let mut response = value::parse(response, MAX_ANSWER_VALUES)
-            .map_err(|cause| AgentError::Unusable(cause.to_string()))?;
+        let mut response =
+            value::parse(response, MAX_ANSWER_VALUES).map_err(|cause| match cause {
+                Unreadable::TooMany(_) => AgentError::TooLarge(cause.to_string()),
+                Unreadable::NotJson(_) => AgentError::Unusable(cause.to_string()),
+            })?;
         let error = response.remove("error");
         let result = match (interface.binding, error.text("message").or(error.as_str())) {
             (Binding::JsonRpc, _) => response.remove("result"),
@@ -222,6 +226,8 @@ pub(super) struct Updates<'a> {
     /// A stream, and how much of it has been read. All of that counts, since the task keeps it.
     source: Option<(HttpResponse<'a>, Parser, Buffer, u64)>,
     ready: VecDeque<Result<Value, AgentError>>,
+    /// That of its large events so far.
+    footprint: u64,
 }
 
 impl Updates<'_> {
@@ -237,14 +243,19 @@ impl Updates<'_> {
             let Some((response, parser, buffer, read)) = &mut self.source else { return Ok(None) };
             let Some(bytes) = response.chunk().await? else { return Ok(None) };
             *read += bytes.len() as u64;
-            let unusable = |cause: &dyn ToString| AgentError::Unusable(cause.to_string());
-            buffer.count(*read).map_err(|overflow| unusable(&overflow))?;
+            buffer.count(*read)?;
             let pushed = parser.push(&bytes, |event| {
                 if !event.data.trim_ascii().is_empty() {
-                    self.ready.push_back(self.agent.result(self.interface, event.data));
+                    self.footprint += answer_footprint(event.data).saturating_sub(UNCOUNTED_BYTES);
+                    self.ready.push_back(
+                        match buffer.memory().reserve_for_answer(self.footprint) {
+                            Ok(()) => self.agent.result(self.interface, event.data),
+                            Err(overflow) => Err(overflow.into()),
+                        },
+                    );
                 }
             });
-            pushed.map_err(|too_large| unusable(&too_large))?;
+            pushed.map_err(|too_large| AgentError::TooLarge(too_large.to_string()))?;
         }
     }
 

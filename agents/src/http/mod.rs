@@ -24,7 +24,7 @@ pub(crate) use tls_fault::certificate_fault;
 use tokio::time::Instant;
 use usher_policies::backend::tls::ClientTls;
 use usher_policies::backend::{AgentCredentials, AgentUrl, Timeouts};
-use usher_protocol::buffer::{Buffer, BufferLimits, BufferPool};
+use usher_protocol::memory::{Buffer, RequestMemory};
 use usher_protocol::{AgentError, Wait};
 
 /// The most that a request which does no work may take. A package runner needs much of it to start.
@@ -54,9 +54,9 @@ pub struct CallOptions<'a> {
     /// How long each phase may take.
     pub timeouts: Timeouts,
     /// Counts what answers hold.
-    pub buffers: &'a BufferPool,
-    /// How much they may hold.
-    pub limits: BufferLimits,
+    pub memory: &'a RequestMemory,
+    /// The largest whole answer, or event of a stream.
+    pub max_body: u64,
 }
 
 impl<'a> CallOptions<'a> {
@@ -82,7 +82,7 @@ impl<'a> CallOptions<'a> {
 
     /// Room for one answer.
     pub fn buffer(&self) -> Buffer {
-        self.buffers.buffer(self.limits)
+        self.memory.answer_buffer(self.max_body)
     }
 
     /// The same, for a request that does no work.

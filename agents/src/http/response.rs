@@ -12,7 +12,7 @@ use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_http::ResponseHeader;
 use tokio::time::{Instant, timeout, timeout_at};
 use usher_policies::backend::Timeouts;
-use usher_protocol::buffer::Buffer;
+use usher_protocol::memory::{Buffer, answer_footprint};
 use usher_protocol::{AgentError, Refusal, SHOULD_RETRY, Secrets, Wait, as_error_object};
 
 use super::connection::Lease;
@@ -171,12 +171,20 @@ impl<'a> HttpResponse<'a> {
     /// Reads the whole body into `buffer`, and frees the connection for another call.
     pub async fn collect(mut self, mut buffer: Buffer) -> Result<Bytes, AgentError> {
         while let Some(piece) = self.chunk().await? {
-            buffer.push(piece).map_err(|overflow| AgentError::Unusable(overflow.to_string()))?;
+            buffer.push(piece)?;
         }
         if let (Session::Http1(session, lease), false) = (self.session, self.is_only_head) {
             lease.release(session).await;
         }
         Ok(buffer.finish())
+    }
+
+    /// The same for a body that will be decoded, which is counted first.
+    pub(crate) async fn collect_to_decode(self, buffer: Buffer) -> Result<Bytes, AgentError> {
+        let memory = buffer.memory().clone();
+        let body = self.collect(buffer).await?;
+        memory.reserve_for_answer(answer_footprint(&body))?;
+        Ok(body)
     }
 
     /// Reads an answer with an error status. Also returns its body as it came.
@@ -186,7 +194,7 @@ impl<'a> HttpResponse<'a> {
         let retry_headers =
             names.filter_map(|name| Some((name.clone(), self.header(&name)?.clone()))).collect();
         // The status is the answer; a body that fails to arrive only makes it less clear.
-        let sent = self.collect(buffer).await.unwrap_or_default();
+        let sent = self.collect_to_decode(buffer).await.unwrap_or_default();
         let body = as_error_object(secrets.blank_out(&String::from_utf8_lossy(&sent))).into();
         (AgentError::Refused(Box::new(Refusal { status, retry_headers, body })), sent)
     }

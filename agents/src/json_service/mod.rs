@@ -43,7 +43,7 @@ impl JsonServiceBackend {
         let Some(mut framing) = Framing::of(response.content_type(), buffer.limit() as usize)
         else {
             let is_json = response.content_type().ends_with("json");
-            let body = outlasting_caller(call, response.collect(buffer)).await?;
+            let body = outlasting_caller(call, response.collect_to_decode(buffer)).await?;
             return Ok(reader.read_whole(&body, is_json)?);
         };
         loop {
@@ -51,7 +51,7 @@ impl JsonServiceBackend {
             let bytes = call.wait(response.chunk()).await?;
             framing.push(bytes.as_deref(), reader)?;
             let held = (reader.held_bytes() + framing.pending()) as u64;
-            buffer.count(held).map_err(|full| AgentError::Unusable(full.to_string()))?;
+            buffer.count(held).map_err(AgentError::from)?;
             pass_on(reader, call).await?;
             if bytes.is_none() || reader.has_ended() {
                 response.recycle();

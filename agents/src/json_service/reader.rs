@@ -45,7 +45,7 @@ impl Framing {
                         read = reader.read_event(event);
                     }
                 });
-                pushed.map_err(|too_large| AgentError::Unusable(too_large.to_string())).and(read)
+                pushed.map_err(|too_large| AgentError::TooLarge(too_large.to_string())).and(read)
             }
             Self::Lines(partial) => {
                 bytes.split_inclusive(|byte| *byte == b'\n').try_for_each(|piece| {

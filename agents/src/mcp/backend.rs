@@ -94,8 +94,8 @@ impl McpBackend {
         let session = opened_in_time(options, async {
             let mut held = reservation.slot.lock().await;
             // No health check looks at this session, so its next call does.
-            if let Some(session) = held.as_ref().filter(|_| reservation.is_alone) {
-                session.retire_if_stuck(PROBE_WAIT.min(patience)).await;
+            if let Some(session) = held.as_ref() {
+                session.retire_if_stuck(options, PROBE_WAIT.min(patience)).await;
             }
             if let Some(session) = held.as_ref().filter(|session| session.is_open()) {
                 return Ok(Arc::clone(session));
@@ -174,10 +174,12 @@ impl Backend for McpBackend {
     async fn discover(&self, options: CallOptions<'_>) -> Result<Option<Manifest>, AgentError> {
         let session = self.common_session(options).await?;
         self.is_stale.store(false, Relaxed);
-        let manifest = lists::read(&session, &self.server.tools, options.timeouts.total).await;
-        // A server that is slow with calls in flight is busy. With none, it is stuck.
+        let manifest = lists::read(&session, &self.server.tools, options).await;
+        // A server that is slow with calls in flight is busy, unless those time out too.
         let is_busy = |error: &AgentError| {
-            matches!(error, AgentError::TimedOut(..)) && Arc::strong_count(&session) > 2
+            matches!(error, AgentError::TimedOut(..))
+                && Arc::strong_count(&session) > 2
+                && !session.has_timed_out.load(Relaxed)
         };
         if manifest.as_ref().is_err_and(|error| !is_busy(error)) {
             session.retire();

@@ -59,8 +59,7 @@ async fn round(
     params: Value,
 ) -> Result<Value, CallError> {
     let owner = call.owner.unwrap_or_default().user;
-    let sending =
-        session.request(owner, method, params, call.headers.clone(), call.options.timeouts);
+    let sending = session.request(owner, method, params, call.headers.clone(), call.options);
     let mut request = call.wait(sending).await?;
     let result = await_result(&mut request, call).await;
     request.cancel().await;

@@ -94,8 +94,8 @@ pub(super) fn transport(
     let http = Http { client, credentials: Arc::clone(&agent.credentials) };
     let config = StreamableHttpClientTransportConfig::with_uri(url.expose().as_str())
         .max_concurrent_requests(MAX_POSTS)
-        .max_sse_event_size(options.limits.body as usize)
-        .max_json_response_size(options.limits.body as usize);
+        .max_sse_event_size(options.max_body as usize)
+        .max_json_response_size(options.max_body as usize);
     Ok(StreamableHttpClientTransport::with_client(http, config))
 }
 
@@ -133,7 +133,7 @@ pub(super) fn error(error: DynamicTransportError) -> AgentError {
         Error::AuthRequired(_) => refused(401),
         Error::InsufficientScope(_) => refused(403),
         Error::ResponseBodyTooLarge { max_size } => {
-            AgentError::Unusable(format!("it is larger than the limit of {max_size} bytes"))
+            AgentError::TooLarge(format!("it is larger than the limit of {max_size} bytes"))
         }
         Error::UnexpectedContentType(_) | Error::Deserialize(_) => {
             AgentError::Unusable("it is not MCP".to_owned())

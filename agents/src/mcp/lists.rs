@@ -1,7 +1,6 @@
 //! Reads all that a server offers, within bounds.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use http::HeaderMap;
 use serde_json::{Value, json};
@@ -12,6 +11,7 @@ use usher_protocol::value::Edit;
 use usher_protocol::{AgentError, DeclaredSkill, Manifest};
 
 use super::Session;
+use crate::http::CallOptions;
 
 const MAX_PAGES: usize = 200;
 const MAX_ITEMS: usize = 10_000;
@@ -21,16 +21,16 @@ const MAX_LIST_BYTES: usize = 32 << 20;
 pub(super) async fn read(
     session: &Session,
     allowed: &Patterns,
-    patience: Duration,
+    options: CallOptions<'_>,
 ) -> Result<Manifest, AgentError> {
-    let (server, deadline) = (session.server(), Instant::now() + patience);
+    let (server, deadline) = (session.server(), Instant::now() + options.timeouts.total);
     let capabilities = json!(server.as_ref().map(|server| &server.capabilities));
     let list = async |capability: &str, method, key, id| {
         // The list of tools is also the probe, so it is always asked for.
         if capability != "tools" && capabilities[capability].is_null() {
             return Ok(Vec::new());
         }
-        match pages(session, method, key, id, deadline).await {
+        match pages(session, method, key, id, options, deadline).await {
             Err(AgentError::Rpc(error))
                 if error.is_about_the_request() || capability != "tools" =>
             {
@@ -73,14 +73,18 @@ async fn pages(
     method: &str,
     key: &str,
     id: &str,
+    options: CallOptions<'_>,
     deadline: Instant,
 ) -> Result<Vec<Value>, AgentError> {
     let (mut items, mut ids, mut cursors) = (Vec::new(), HashSet::new(), HashSet::new());
     let (mut params, mut bytes) = (json!({}), 0);
     loop {
         let timeouts = Timeouts::all(deadline.saturating_duration_since(Instant::now()));
-        let page =
-            session.request("", method, params, HeaderMap::new(), timeouts).await?.result().await?;
+        let page = session
+            .request("", method, params, HeaderMap::new(), CallOptions { timeouts, ..options })
+            .await?
+            .result()
+            .await?;
         let is_new = |item: &&Value| item.text(id).is_some_and(|id| ids.insert(id.to_owned()));
         items.extend(page.each(key).iter().filter(is_new).cloned());
         bytes += page.to_string().len();

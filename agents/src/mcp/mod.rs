@@ -2,12 +2,13 @@
 
 mod backend;
 mod call;
+mod child;
 mod http;
 mod lists;
 mod post;
-mod process_group;
 mod repair;
 mod request;
+mod result_memory;
 mod session;
 mod sessions;
 mod sse;

@@ -1,13 +1,12 @@
 //! Posts one call to a server. rmcp's own client would hide the status of a reply that holds a
 //! JSON-RPC error, and most of its advice on retrying.
 
-use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{HeaderMap, HeaderName, StatusCode, header};
 use reqwest::{RequestBuilder, Response};
 use rmcp::model::{ErrorData, JsonRpcMessage, RequestId, ServerJsonRpcMessage};
@@ -17,11 +16,13 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use sse_stream::{Sse, SseStream};
 use usher_policies::backend::AgentCredentials;
+use usher_protocol::memory::{Overflow, answer_footprint};
 use usher_protocol::value::Edit;
 use usher_protocol::{AgentError, Refusal, as_error_object};
 
 use super::ServerMessage;
 use super::http::{Error, carry};
+use super::result_memory::{no_room_error, without_stalling};
 use super::tap::{Tap, WRONG_ID, is_same_id, wrong_id_error};
 use crate::Notice;
 use crate::http::RETRY_HEADERS;
@@ -67,16 +68,20 @@ impl Post<'_> {
         }
     }
 
-    async fn read_whole(self, response: Response) -> Result<Posted, Error> {
+    async fn read_whole(self, mut response: Response) -> Result<Posted, Error> {
         let unusable = |cause: String| carry(AgentError::Unusable(cause));
-        let body = read_start(response, self.max_bytes).await?;
-        if body.len() > self.max_bytes {
-            return Err(unusable(format!(
-                "it is larger than the limit of {} bytes",
-                self.max_bytes
-            )));
+        let memory = self.tap.memory.upgrade().ok_or_else(|| carry(AgentError::Cut))?;
+        let too_large = |overflow: Overflow| carry(overflow.into());
+        let mut buffer = memory.answer_buffer(self.max_bytes as u64);
+        while let Some(piece) = response.chunk().await? {
+            buffer.push(piece).map_err(too_large)?;
         }
-        match serde_json::from_slice::<ServerJsonRpcMessage>(&body) {
+        let body = buffer.finish();
+        let decode = || {
+            memory.reserve_for_answer(answer_footprint(&body))?;
+            Ok(serde_json::from_slice::<ServerJsonRpcMessage>(&body))
+        };
+        match without_stalling(&body, decode).map_err(too_large)? {
             Ok(JsonRpcMessage::Error(sent))
                 if self.session.is_some()
                     && sent.id.as_ref() != Some(&self.id)
@@ -126,23 +131,31 @@ impl Post<'_> {
 
     fn read_events(self, response: Response) -> BoxStream<'static, Result<Sse, SseError>> {
         let Self { id, tap, max_bytes, .. } = self;
-        let bytes_since_event = Arc::new(AtomicUsize::new(0));
-        let start = (response, Arc::clone(&bytes_since_event));
-        let pieces = stream::try_unfold(start, move |(mut response, count)| async move {
-            if count.load(Relaxed) > max_bytes {
-                return Err(io::Error::other("an event is larger than the limit"));
+        let Some(memory) = tap.memory.upgrade() else { return stream::empty().boxed() };
+        let buffer = memory.answer_buffer(max_bytes as u64);
+        let bytes_since_event = Arc::new(AtomicU64::new(0));
+        let start = Some((response, buffer, Arc::clone(&bytes_since_event), id.clone()));
+        let pieces = stream::try_unfold(start, |state| async move {
+            let Some((mut response, mut buffer, count, id)) = state else { return Ok(None) };
+            if let Err(overflow) = buffer.count(count.load(Relaxed)) {
+                // The unfinished event ends here, as something that is not JSON.
+                let last = format!("\n\ndata: {}\n\n", no_room_error(&id, overflow));
+                return Ok(Some((last.into(), None)));
             }
-            let Some(piece) = response.chunk().await.map_err(io::Error::other)? else {
-                return Ok(None);
-            };
-            count.fetch_add(piece.len(), Relaxed);
-            Ok(Some((piece, (response, count))))
+            let Some(piece) = response.chunk().await? else { return Ok(None) };
+            count.fetch_add(piece.len() as u64, Relaxed);
+            reqwest::Result::Ok(Some((piece, Some((response, buffer, count, id)))))
         });
-        let events = SseStream::from_bytes_stream(pieces.boxed()).inspect(move |event| {
+        let admit = move |mut event: Sse| {
             bytes_since_event.store(0, Relaxed);
-            pass_on_log(event, &tap);
-        });
-        events.map(move |event| event.map(|event| with_own_id(event, &id))).boxed()
+            let footprint = answer_footprint(event.data.as_deref().unwrap_or_default().as_bytes());
+            if let Err(overflow) = memory.reserve_for_answer(footprint) {
+                event.data = Some(no_room_error(&id, overflow));
+            }
+            pass_on_log(&event, &tap);
+            with_own_id(event, &id)
+        };
+        SseStream::from_bytes_stream(pieces.boxed()).map_ok(admit).boxed()
     }
 }
 
@@ -214,9 +227,9 @@ fn with_own_id(mut event: Sse, id: &RequestId) -> Sse {
     event
 }
 
-fn pass_on_log(event: &Result<Sse, SseError>, tap: &Tap) {
+fn pass_on_log(event: &Sse, tap: &Tap) {
     const METHOD: &str = "notifications/message";
-    let data = event.as_ref().ok().and_then(|event| event.data.as_deref());
+    let data = event.data.as_deref();
     let message = data.filter(|data| data.contains(METHOD)).map(serde_json::from_str::<Value>);
     if let Some(Ok(mut message)) = message
         && message["method"] == METHOD

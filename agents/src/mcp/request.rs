@@ -1,5 +1,6 @@
 //! One request to a server, from its sending to its result.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -12,11 +13,13 @@ use tokio::time::{Instant, sleep_until, timeout};
 use usher_policies::backend::Timeouts;
 use usher_protocol::AgentError;
 use usher_protocol::mcp::{CLIENT_CAPABILITIES, LOG_LEVEL};
+use usher_protocol::memory::RequestMemory;
 use usher_protocol::value::Edit;
 
 use super::Session;
+use super::result_memory::NO_ROOM;
 use super::tap::Tap;
-use crate::http::next_timeout;
+use crate::http::{CallOptions, next_timeout};
 use crate::{Notice, Question};
 
 /// Notices beyond this many are dropped, so that one slow caller cannot stall a session.
@@ -42,6 +45,9 @@ pub(super) struct PendingRequest<'a> {
     timeouts: Timeouts,
     started: Instant,
     has_spoken: bool,
+    /// Whether it is a caller's, and not one of Usher's own probes.
+    is_call: bool,
+    _memory: Arc<RequestMemory>,
 }
 
 impl Session {
@@ -52,7 +58,7 @@ impl Session {
         method: &str,
         mut params: Value,
         headers: HeaderMap,
-        timeouts: Timeouts,
+        options: CallOptions<'_>,
     ) -> Result<PendingRequest<'_>, AgentError> {
         let mut meta = params.remove("_meta");
         if let Some(meta) = meta.as_object_mut() {
@@ -61,12 +67,18 @@ impl Session {
                 |key: &str| self.is_modern() && [CLIENT_CAPABILITIES, LOG_LEVEL].contains(&key);
             meta.retain(|key, _| !key.starts_with("io.modelcontextprotocol/") || is_kept(key));
         }
-        let options = PeerRequestOptions::no_options()
+        let sending = PeerRequestOptions::no_options()
             .with_meta(serde_json::from_value(meta).unwrap_or_default());
         let (sender, messages) = mpsc::channel(MAX_WAITING_MESSAGES);
         let mut request = CustomRequest::new(method, Some(params));
-        request.extensions.insert(Tap { messages: sender, headers, owner: owner.into() });
-        let sent = self.service.send_cancellable_request(request.into(), options).await;
+        let memory = Arc::new(options.memory.clone());
+        request.extensions.insert(Tap {
+            messages: sender,
+            headers,
+            owner: owner.into(),
+            memory: Arc::downgrade(&memory),
+        });
+        let sent = self.service.send_cancellable_request(request.into(), sending).await;
         let handle = sent.map_err(|_| AgentError::Unreachable("its session ended".to_owned()))?;
         let started = Instant::now();
         Ok(PendingRequest {
@@ -74,7 +86,9 @@ impl Session {
             handle,
             messages,
             result: None,
-            timeouts,
+            timeouts: options.timeouts,
+            is_call: !owner.is_empty(),
+            _memory: memory,
             started,
             has_spoken: false,
         })
@@ -82,13 +96,16 @@ impl Session {
 
     fn error(&self, error: ServiceError) -> AgentError {
         let error = match error {
+            ServiceError::McpError(error) if error.code.0 == NO_ROOM => {
+                AgentError::TooLarge(self.credentials.secrets.blank_out(&error.message))
+            }
             ServiceError::McpError(error) => match serde_json::from_value(json!(error)) {
                 Ok(error) => return self.credentials.secrets.rpc_error(&error),
                 Err(_) => AgentError::Cut,
             },
             ServiceError::TransportSend(error) => super::http::error(error),
             error @ ServiceError::ResponseTooLarge { .. } => {
-                AgentError::Unusable(error.to_string())
+                AgentError::TooLarge(error.to_string())
             }
             _ => AgentError::Cut,
         };
@@ -109,11 +126,12 @@ impl PendingRequest<'_> {
             tokio::select! {
                 biased;
                 () = sleep_until(deadline) => {
-                    self.session.has_timed_out.store(true, Relaxed);
+                    self.session.has_timed_out.fetch_or(self.is_call, Relaxed);
                     return Err(AgentError::TimedOut(wait, allowed));
                 }
                 Some(step) = self.messages.recv() => return Ok(step),
                 result = &mut self.handle.rx => {
+                    self.session.has_timed_out.store(false, Relaxed);
                     self.result = Some(result.unwrap_or(Err(ServiceError::TransportClosed)));
                 }
             }

@@ -1,6 +1,5 @@
 //! A connection to one server, in the newest revision that it knows.
 
-use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,35 +10,29 @@ use rmcp::model::{ProtocolVersion, ServerPeerInfo};
 use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RoleClient, RunningService,
 };
-use rmcp::transport::{TokioChildProcess, Transport};
+use rmcp::transport::Transport;
 use rustix::process::{Pid, Signal, kill_process_group};
-use secrecy::ExposeSecret;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::process::{ChildStderr, Command};
+use tokio::process::ChildStderr;
 use tokio::task::JoinSet;
-use usher_policies::backend::{AgentCredentials, AgentUrl, McpTransport, Program, Timeouts};
+use usher_policies::backend::{AgentCredentials, AgentUrl, McpTransport, Timeouts};
 use usher_protocol::AgentError;
 
-use super::process_group::ProcessGroup;
+use super::child::{ChildTransport, EXIT_WAIT, TERM_WAIT};
 use super::sse::SseTransport;
 use super::tap::{Client, Tapped};
 use super::{McpBackend, http};
 use crate::http::CallOptions;
 
-/// All that a child gets of Usher's own environment, which holds other agents' keys.
-const INHERITED: [&str; 4] = ["PATH", "HOME", "LANG", "TMPDIR"];
 const MAX_LOGGED_BYTES: u64 = 2000;
-/// How long a child has to exit once its input is closed, and then after `SIGTERM`.
-const EXIT_WAIT: Duration = Duration::from_secs(1);
-const TERM_WAIT: Duration = Duration::from_millis(500);
 
 /// An open session. Dropping it stops a child process.
 pub(super) struct Session {
     pub(super) service: RunningService<RoleClient, Client>,
     pub(super) credentials: Arc<AgentCredentials>,
     is_retired: AtomicBool,
-    /// Set when a call times out, since the server may be stuck.
+    /// Set from a call's timeout until the next result, since the server may be stuck.
     pub(super) has_timed_out: AtomicBool,
     /// That of a child, and of all that it starts.
     process_group: Option<Pid>,
@@ -66,13 +59,13 @@ impl Session {
         let service = match &agent.server.transport {
             McpTransport::Http(url) => greet_over_http(url, agent, options, is_legacy).await,
             McpTransport::Child(program) => {
-                let (child, errors) = spawn(program, options.limits.body as usize)?;
-                // rmcp makes each child the leader of a new group.
-                process_group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-                let credentials = Arc::clone(&credentials);
-                errors.map(|errors| background.spawn(log_errors(errors, credentials)));
-                let tapped = Tapped::new(child, Arc::clone(&agent.is_stale));
-                greet(tapped.ending(process_group.map(ProcessGroup)), is_legacy).await
+                let failed =
+                    |error| AgentError::Unreachable(format!("its command failed: {error}"));
+                let (child, errors) =
+                    ChildTransport::spawn(program, options.max_body as usize).map_err(failed)?;
+                process_group = Some(child.group);
+                background.spawn(log_errors(errors, Arc::clone(&credentials)));
+                greet(Tapped::new(child, Arc::clone(&agent.is_stale)), is_legacy).await
             }
         };
         let mut session = Self {
@@ -110,19 +103,19 @@ impl Session {
     }
 
     /// After a call that timed out, gives the server `patience` to answer a request that does no work.
-    pub(super) async fn retire_if_stuck(&self, patience: Duration) {
+    pub(super) async fn retire_if_stuck(&self, options: CallOptions<'_>, patience: Duration) {
         if !self.has_timed_out.load(Relaxed) {
             return;
         }
         let probe = async {
-            let timeouts = Timeouts::all(patience);
-            self.request("", "tools/list", json!({}), HeaderMap::new(), timeouts)
+            let options = CallOptions { timeouts: Timeouts::all(patience), ..options };
+            self.request("", "tools/list", json!({}), HeaderMap::new(), options)
                 .await?
                 .result()
                 .await
         };
         match probe.await {
-            Err(AgentError::TimedOut(..)) => self.retire(),
+            Err(AgentError::TimedOut(..)) if self.has_timed_out.load(Relaxed) => self.retire(),
             _ => self.has_timed_out.store(false, Relaxed),
         }
     }
@@ -130,7 +123,7 @@ impl Session {
     pub(super) async fn close(mut self) {
         self.background.abort_all();
         let has_ended = matches!(self.service.close_with_timeout(EXIT_WAIT).await, Ok(Some(_)));
-        // rmcp would signal the group too, but later than a shutdown or an eviction can wait.
+        // The transport would signal the group too, but only once rmcp gets to closing it.
         if let Some(group) = self.process_group.filter(|_| !has_ended)
             && kill_process_group(group, Signal::TERM).is_ok()
         {
@@ -207,20 +200,6 @@ fn greeting_error(error: ClientInitializeError) -> AgentError {
         }
         _ => "its MCP handshake failed".to_owned(),
     })
-}
-
-fn spawn(
-    Program { words, env, folder }: &Program,
-    limit: usize,
-) -> Result<(TokioChildProcess, Option<ChildStderr>), AgentError> {
-    let mut words = words.iter().map(ExposeSecret::expose_secret);
-    let mut command = Command::new(words.next().unwrap_or_default());
-    command.args(words).env_clear().kill_on_drop(true);
-    command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-    command.envs(env.iter().map(|(name, value)| (name, value.expose_secret())));
-    command.current_dir(folder.join("."));
-    let builder = TokioChildProcess::builder(command).stderr(Stdio::piped()).max_line_length(limit);
-    builder.spawn().map_err(|error| AgentError::Unreachable(format!("its command failed: {error}")))
 }
 
 /// A server's own log may quote requests, so it shows only at the debug level.

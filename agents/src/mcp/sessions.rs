@@ -56,8 +56,6 @@ pub(super) struct Reservation {
     sessions: Arc<Sessions>,
     owner: String,
     pub(super) slot: Arc<Slot>,
-    /// Whether the session had no other call in flight.
-    pub(super) is_alone: bool,
 }
 
 impl Drop for Reservation {
@@ -131,7 +129,6 @@ impl Sessions {
             sessions: Arc::clone(self),
             owner: owner.to_owned(),
             slot: Arc::clone(&entry.slot),
-            is_alone: entry.calls_in_flight == 1,
         };
         Some((reservation, evicted))
     }

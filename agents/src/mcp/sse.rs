@@ -16,6 +16,7 @@ use usher_protocol::sse::Parser;
 use super::McpBackend;
 use super::http::{Error, carry};
 use super::post::read_refusal;
+use super::result_memory::WaitingCalls;
 use super::tap::Tap;
 use crate::http::CallOptions;
 
@@ -24,6 +25,7 @@ pub(super) struct SseTransport {
     credentials: Arc<AgentCredentials>,
     endpoint: Url,
     events: Events,
+    calls: WaitingCalls,
 }
 
 struct Events {
@@ -57,14 +59,20 @@ impl SseTransport {
         let client = agent.http_client.get(&agent.credentials, options).ok()?;
         let request = client.get(url.expose().clone()).header(header::ACCEPT, "text/event-stream");
         let response = request.send().await.and_then(Response::error_for_status).ok()?;
-        let parser = Parser::new(options.limits.body as usize);
+        let parser = Parser::new(options.max_body as usize);
         let mut events = Events { response, parser, ready: VecDeque::new() };
         let (_, stated) = events.next().await.filter(|(name, _)| name == b"endpoint")?;
         let stated = url.expose().join(str::from_utf8(&stated).ok()?.trim()).ok()?;
         // The host stays the policy's, so that a server cannot send its key elsewhere.
         let mut endpoint = url.with_path(stated.path()).expose().clone();
         endpoint.set_query(stated.query());
-        Some(Self { client, credentials: Arc::clone(&agent.credentials), endpoint, events })
+        Some(Self {
+            client,
+            credentials: Arc::clone(&agent.credentials),
+            endpoint,
+            events,
+            calls: WaitingCalls::default(),
+        })
     }
 }
 
@@ -75,6 +83,7 @@ impl Transport<RoleClient> for SseTransport {
         &mut self,
         message: ClientJsonRpcMessage,
     ) -> impl Future<Output = Result<(), Error>> + Send + 'static {
+        self.calls.note(&message);
         let mut request = self.client.post(self.endpoint.clone());
         if let JsonRpcMessage::Request(sent) = &message
             && let Some(tap) = sent.request.extensions().get::<Tap>()
@@ -94,7 +103,7 @@ impl Transport<RoleClient> for SseTransport {
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
         loop {
             let (_, data) = self.events.next().await?;
-            if let Ok(message) = serde_json::from_slice(&data) {
+            if let Ok(message) = serde_json::from_slice(&self.calls.admit(&data)) {
                 return Some(message);
             }
         }

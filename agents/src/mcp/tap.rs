@@ -1,11 +1,12 @@
 //! Gives each call what a server says about it, in order. Callers may share a session, so whatever
 //! cannot be traced to one call reaches none.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use http::HeaderMap;
 use rmcp::ErrorData;
 use rmcp::model::{
@@ -19,15 +20,17 @@ use rmcp::service::{
 use rmcp::transport::Transport;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
+use usher_protocol::memory::RequestMemory;
 
 use super::ServerMessage;
-use super::process_group::ProcessGroup;
 use crate::{Notice, Question};
 
 /// A server need not honour a cancellation, so for this long an abandoned call may still ask.
 const AFTERLIFE: Duration = Duration::from_secs(120);
 /// With more calls than this, abandoned ones are forgotten sooner.
 const MAX_OPEN: usize = 1000;
+/// A server that has not taken this many replies gets no more, or its pings would fill the memory.
+const MAX_UNSENT_REPLIES: usize = 64;
 
 pub(super) const WRONG_ID: &str = "its result bears another id than the call's";
 
@@ -48,6 +51,8 @@ pub(super) struct Tap {
     pub(super) headers: HeaderMap,
     /// Whose call it is.
     pub(super) owner: Arc<str>,
+    /// Weak, since a tap may outlast its call.
+    pub(super) memory: Weak<RequestMemory>,
 }
 
 struct Open {
@@ -65,17 +70,13 @@ pub(super) struct Tapped<T> {
     is_stale: Arc<AtomicBool>,
     /// That of the latest request. rmcp counts them up.
     last_id: i64,
-    _process_group: Option<ProcessGroup>,
+    /// Each reply to the server has a clone, until that reply is sent.
+    unsent_replies: Arc<()>,
 }
 
 impl<T> Tapped<T> {
     pub(super) fn new(transport: T, is_stale: Arc<AtomicBool>) -> Self {
-        Self { transport, calls: Vec::new(), is_stale, last_id: 0, _process_group: None }
-    }
-
-    /// Has `group` end with the transport.
-    pub(super) fn ending(self, group: Option<ProcessGroup>) -> Self {
-        Self { _process_group: group, ..self }
+        Self { transport, calls: Vec::new(), is_stale, last_id: 0, unsent_replies: Arc::default() }
     }
 
     /// Fails the one call that can be meant by an answer to no request, which would else wait in vain.
@@ -171,7 +172,14 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tapped<T> {
             let token = sent.request.get_meta().get_progress_token();
             self.calls.push(Open { id: sent.id.clone(), token, tap: tap.clone(), abandoned: None });
         }
-        self.transport.send(message)
+        let is_reply = matches!(message, JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_));
+        let is_dropped = is_reply && Arc::strong_count(&self.unsent_replies) > MAX_UNSENT_REPLIES;
+        let counted = (is_reply && !is_dropped).then(|| Arc::clone(&self.unsent_replies));
+        let sending = (!is_dropped).then(|| self.transport.send(message));
+        async move {
+            let _counted = counted;
+            OptionFuture::from(sending).await.unwrap_or(Ok(()))
+        }
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {

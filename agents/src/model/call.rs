@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use tokio::time::{Instant, timeout, timeout_at};
 use usher_policies::backend::AgentUrl;
-use usher_protocol::buffer::Buffer;
+use usher_protocol::memory::{Buffer, answer_footprint};
 use usher_protocol::openai::embeddings;
 use usher_protocol::{
     AgentError, Answer, Cap, CapField, Delta, Draft, Meter, Overrides, Part, Refusal, Request,
@@ -44,6 +44,8 @@ impl ModelBackend {
         let mut stream = match self.send(call, connection).await? {
             Output::Whole(reply) if call.is_native() => return Ok(Response::Raw(reply)),
             Output::Whole(reply) => {
+                let footprint = answer_footprint(&reply);
+                call.options.memory.reserve_for_answer(footprint).map_err(AgentError::from)?;
                 let mut draft = Draft::default();
                 self.server.api.read_reply(&reply, &mut draft);
                 return Ok(finish(draft, call).into());
@@ -231,7 +233,7 @@ impl ModelBackend {
             for delta in draft.take_deltas() {
                 let Delta::Part { part, .. } = &delta else { continue };
                 held_bytes += size_of_part(part) as u64;
-                held.count(held_bytes).map_err(|full| AgentError::Unusable(full.to_string()))?;
+                held.count(held_bytes).map_err(AgentError::from)?;
                 if part.is_plain() || call.original.api().is_some() {
                     call.frames.send(Frame::Delta(delta)).await?;
                 }

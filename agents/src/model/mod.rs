@@ -94,6 +94,10 @@ impl Backend for ModelBackend {
         Ok(None)
     }
 
+    async fn reach(&self, options: CallOptions<'_>) -> Result<(), AgentError> {
+        options.connect(&self.target).await.map(drop)
+    }
+
     /// It may serve only embeddings.
     async fn check(&self, options: CallOptions<'_>) -> Result<(), AgentError> {
         let checked = self.try_path(&self.target, options).await;

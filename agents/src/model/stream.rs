@@ -1,7 +1,7 @@
 //! Reads a model's stream event by event, and meters it on the way.
 
 use bytes::{Bytes, BytesMut};
-use usher_protocol::buffer::Buffer;
+use usher_protocol::memory::Buffer;
 use usher_protocol::sse::{Event, Parser};
 use usher_protocol::{AgentError, Api, EventKind, Meter, Secrets};
 
@@ -114,7 +114,7 @@ impl ModelStream<'_> {
             let pushed = parser.push(&bytes, |event| relay.on_event(event, meter));
             let counted = buffer.count(parser.pending() as u64).map_err(|full| full.to_string());
             if let Err(cause) = pushed.map_err(|too_large| too_large.to_string()).and(counted) {
-                relay.end.get_or_insert(Err(AgentError::Unusable(cause)));
+                relay.end.get_or_insert(Err(AgentError::TooLarge(cause)));
             }
         }
     }

@@ -1,7 +1,9 @@
 //! An agent's endpoints: which are healthy, how loaded each is, and which takes the next call.
 
 mod health;
+mod outliers;
 mod queue;
+mod retry_budget;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,9 +11,10 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use usher_policies::backend::{BackendConfig, EndpointConfig, HealthSettings, PoolConfig};
 
-pub use self::health::{Change, Health, Standing};
+pub use self::health::{Change, Consequence, Health, Probe, Standing};
 pub use self::queue::Permit;
 use self::queue::{Load, Queue};
+pub use self::retry_budget::RetryBudget;
 use crate::Backend;
 use crate::a2a::A2aBackend;
 use crate::json_service::JsonServiceBackend;
@@ -31,8 +34,8 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Whether it is time for [`Backend::discover`]. If so, [`Health::end_probe`] must follow.
-    pub fn begin_probe(&self, settings: HealthSettings) -> bool {
+    /// The probe that is due, if one is. [`Health::end_probe`] must then follow.
+    pub fn begin_probe(&self, settings: HealthSettings) -> Option<Probe> {
         let has_manifest = self.config.backend.protocol().describes_itself();
         self.health.begin_probe(has_manifest, || self.backend.take_staleness(), settings)
     }
@@ -73,6 +76,8 @@ pub enum NoPermit {
 
 /// An agent's endpoints under one policy.
 pub struct Pool {
+    /// What callers have left for retries.
+    pub retries: Arc<RetryBudget>,
     endpoints: Vec<Endpoint>,
     weights: IndexMap<String, u32>,
     queue: Arc<Queue>,
@@ -99,6 +104,7 @@ impl Pool {
         };
         Self {
             endpoints: config.endpoints.iter().map(endpoint).collect(),
+            retries: previous.map(|pool| Arc::clone(&pool.retries)).unwrap_or_default(),
             weights: config.weights.clone(),
             queue: previous.map(|pool| Arc::clone(&pool.queue)).unwrap_or_default(),
             queue_size: config.queue_size,
@@ -131,6 +137,13 @@ impl Pool {
         self.endpoints
             .iter()
             .any(|endpoint| !endpoint.health.is_out() && !tried.contains(&endpoint.config.id))
+    }
+
+    /// The same, without those that are resting for `caller`.
+    pub fn has_fresh(&self, tried: &[String], caller: &str) -> bool {
+        self.endpoints.iter().any(|Endpoint { health, config, .. }| {
+            !health.is_out() && !health.is_resting_for(caller) && !tried.contains(&config.id)
+        })
     }
 
     /// Whether a call would get a permit now, at `endpoint` if it needs that one.
@@ -168,6 +181,7 @@ impl Pool {
         if suited.len() > 1 {
             prefer(&mut suited, |endpoint| !hints.tried.contains(&endpoint.config.id));
             prefer(&mut suited, is_home);
+            prefer(&mut suited, |endpoint| !endpoint.health.is_resting_for(hints.sender));
             let runs = |endpoint: &Endpoint, version: Option<&str>| {
                 endpoint.config.version.as_deref() == version
             };

@@ -1,7 +1,6 @@
 //! Permits for an agent's endpoints, and the queue for them. A freed permit goes straight to the first
 //! call that can use it. Senders take turns, so none can keep the others out.
 
-use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
+use usher_fair::FairQueue;
 
 use super::Endpoint;
 
@@ -23,11 +23,9 @@ impl Load {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Queue(Mutex<VecDeque<Waiter>>);
+pub(super) struct Queue(Mutex<FairQueue<Waiter>>);
 
 struct Waiter {
-    sender: String,
     /// The endpoints that would do, and their caps.
     suited: Vec<(Arc<Load>, u32)>,
     turn: oneshot::Sender<Permit>,
@@ -47,33 +45,17 @@ pub(super) fn is_free(endpoint: &Endpoint) -> bool {
     endpoint.load.get() < cap(endpoint)
 }
 
-/// Where a sender's next call goes: after as many of everyone else's as it will then have.
-fn fair_place<'a>(
-    mut waiting: impl ExactSizeIterator<Item = &'a str> + Clone,
-    sender: &str,
-) -> usize {
-    let (own, end) = (waiting.clone().filter(|name| *name == sender).count(), waiting.len());
-    let mut counts = HashMap::<&str, usize>::new();
-    let is_beyond = |name| {
-        let count = *counts.entry(name).and_modify(|count| *count += 1).or_insert(1);
-        count > own + 1 && counts.get(sender).copied().unwrap_or(0) == own
-    };
-    waiting.position(is_beyond).unwrap_or(end)
-}
-
-/// The last call of the sender with the most waiting. The newcomer loses a tie.
-fn place_to_shed<'a>(waiting: impl Iterator<Item = &'a str>, newcomer: &str) -> usize {
-    let mut counts = HashMap::<&str, usize>::new();
-    let ranked = waiting.enumerate().map(|(place, name)| {
-        let count = *counts.entry(name).and_modify(|count| *count += 1).or_insert(1);
-        (count, name == newcomer, place)
-    });
-    ranked.max().map_or(0, |(_, _, place)| place)
+impl Default for Queue {
+    fn default() -> Self {
+        Self(Mutex::new(FairQueue::new(0)))
+    }
 }
 
 impl Queue {
     pub(super) fn len(&self) -> usize {
-        self.0.lock().iter().filter(|waiter| !waiter.turn.is_closed()).count()
+        let mut waiters = self.0.lock();
+        waiters.retain(|waiter| !waiter.turn.is_closed());
+        waiters.len()
     }
 
     pub(super) async fn take(
@@ -93,15 +75,9 @@ impl Queue {
             waiters.retain(|waiter| !waiter.turn.is_closed());
             let (permit, turn) = oneshot::channel();
             let suited = suited.iter().map(|endpoint| (Arc::clone(&endpoint.load), cap(endpoint)));
-            let place = fair_place(waiters.iter().map(|waiter| &*waiter.sender), sender);
-            waiters.insert(
-                place,
-                Waiter { sender: sender.to_owned(), suited: suited.collect(), turn: permit },
-            );
-            if waiters.len() > size {
-                let place = place_to_shed(waiters.iter().map(|waiter| &*waiter.sender), sender);
-                waiters.remove(place);
-            }
+            waiters.set_capacity(size);
+            // The call that is shed learns of that when its channel closes.
+            drop(waiters.push(sender, Waiter { suited: suited.collect(), turn: permit }));
             turn
         };
         timeout(wait, turn).await.ok()?.ok()
@@ -119,32 +95,12 @@ impl Drop for Permit {
         let mut waiters = self.queue.0.lock();
         waiters.retain(|waiter| !waiter.turn.is_closed());
         let fits = |(load, cap): &(Arc<Load>, u32)| self.is_at(load) && load.get() <= *cap;
-        let next = waiters.iter().position(|waiter| waiter.suited.iter().any(fits));
-        let Some(next) = next.and_then(|position| waiters.remove(position)) else {
+        let Some(next) = waiters.pop_where(|waiter| waiter.suited.iter().any(fits)) else {
             self.load.0.fetch_sub(1, Relaxed);
             return;
         };
         // If that call has just left, the permit is dropped again, and needs the lock.
         drop(waiters);
         drop(next.turn.send(Self { queue: Arc::clone(&self.queue), load: Arc::clone(&self.load) }));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn senders_take_turns_and_each_keeps_its_own_order() {
-        let mut queue = Vec::new();
-        for call in ["a1", "a2", "a3", "b1", "b2", "c1", "a4"] {
-            let place = super::fair_place(queue.iter().map(|call: &&str| &call[..1]), &call[..1]);
-            queue.insert(place, call);
-        }
-        assert_eq!(queue, ["a1", "b1", "c1", "a2", "b2", "a3", "a4"]);
-    }
-
-    #[test]
-    fn the_sender_with_the_most_waiting_is_shed_wherever_it_stands() {
-        assert_eq!(super::place_to_shed(["a", "c", "d", "a", "b"].into_iter(), "d"), 3);
-        assert_eq!(super::place_to_shed(["a", "b", "b", "a"].into_iter(), "b"), 2);
     }
 }

@@ -1,4 +1,4 @@
-//! An OpenAI agent whose manner is the first segment of the path.
+//! An agent whose manner is the first segment of the path.
 //!
 //! | Manner | |
 //! |---|---|
@@ -7,6 +7,7 @@
 //! | `held` | Streams one event, and waits for its caller to leave |
 //! | `wordy` | Streams 4 MB with no pause |
 //! | `faulty` | In turn answers, refuses, hangs up at once, and hangs up halfway |
+//! | `anthropic`, `responses`, `vectors`, `a2a`, `mcp`, `json` | Answers at once in that protocol |
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -18,6 +19,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use crate::http::Connection;
+use crate::peers;
 use crate::system::{now_us, small_thread};
 
 const EVENTS: usize = 80;
@@ -50,7 +52,10 @@ fn converse(socket: TcpStream, lists: bool) -> Result<()> {
     let mut connection = Connection::new(socket)?;
     loop {
         let (head, mut streams) = (connection.head()?, false);
+        let is_rpc = ["/a2a", "/mcp"].iter().any(|path| head.subject.starts_with(path));
+        let mut body = Vec::new();
         connection.body(&head, |piece| {
+            body.extend_from_slice(if is_rpc { piece } else { &[] });
             streams |= str::from_utf8(piece).is_ok_and(|text| text.contains(r#""stream""#));
             true
         })?;
@@ -58,6 +63,10 @@ fn converse(socket: TcpStream, lists: bool) -> Result<()> {
             println!("{}", head.request_id);
         }
         let (socket, manner) = (connection.0.get_mut(), head.subject.split('/').nth(1));
+        if let Some((status, json)) = peers::answer(manner.unwrap_or_default(), &body) {
+            reply(socket, status, &json)?;
+            continue;
+        }
         let fault = (manner == Some("faulty")).then(|| FAULTS.fetch_add(1, Relaxed) % 4);
         match (manner.unwrap_or_default(), fault) {
             (_, Some(1)) => reply(socket, "500 Internal Server Error", r#"{"error":"a fault"}"#)?,

@@ -7,13 +7,14 @@ mod agent;
 mod embed;
 mod http;
 mod load;
+mod peers;
 mod system;
 
 use clap::Parser;
 
 #[derive(Parser)]
 enum Command {
-    /// Serve OpenAI chat
+    /// Serve OpenAI chat, and the other protocols
     Agent(agent::Options),
     /// Send requests, and print their statuses and latencies as JSON
     Load(load::Options),

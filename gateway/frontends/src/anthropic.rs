@@ -34,9 +34,9 @@ impl Frontend for CountTokens {
     }
 
     async fn serve(&self, head: &Head<'_>, reply: &mut Reply<'_>) -> Result<(), Error> {
-        let identity = head.identify(reply.log()).await?;
+        let identity = head.identify(reply).await?;
         let (_, slot) = reply.pace(head.context, identity, false).await?;
-        let request = Messages.decode(reply.read_body().await?)?;
+        let request = reply.read_request(|body| Messages.decode(body)).await?;
         let tokens = reply.wait(count_input(&request.index)).await?;
         drop(slot);
         reply.send_json(&json!({"input_tokens": tokens})).await
@@ -52,7 +52,7 @@ impl Frontend for Models {
     }
 
     async fn serve(&self, head: &Head<'_>, reply: &mut Reply<'_>) -> Result<(), Error> {
-        let names = model_names(head.context.snapshot, &head.identify(reply.log()).await?);
+        let names = model_names(head.context.snapshot, &head.identify(reply).await?);
         let body = match &head.name {
             Some(name) => describe(find_model(names, name)?),
             None => json!({

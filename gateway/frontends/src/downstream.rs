@@ -1,6 +1,7 @@
 //! One request on a caller's connection. Each method bounds its own wait.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -12,10 +13,11 @@ use pingora_core::protocols::http::ServerSession;
 use pingora_http::{RequestHeader, ResponseHeader};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
+use usher_fair::Reservation;
 use usher_pipeline::Error;
 use usher_pipeline::credentials::ClientCertificate;
 use usher_policies::Policy;
-use usher_protocol::buffer::Buffer;
+use usher_protocol::memory::Buffer;
 use usher_protocol::sse::KEEP_ALIVE;
 
 use crate::cors::Cors;
@@ -47,6 +49,8 @@ pub(crate) struct Downstream {
     is_answered: bool,
     /// Whether a body may be on its way. One that awaits `100 Continue` is not.
     is_sending: bool,
+    /// Its place in its caller's share of the connections, which a lingering stream keeps.
+    pub(crate) place: Option<Arc<Reservation>>,
 }
 
 impl Downstream {
@@ -57,7 +61,7 @@ impl Downstream {
         let is_sending =
             !expects.is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"));
         let cors = Cors::of(&policy.public, &http.req_header().headers);
-        Self { http, cors, patience, is_answered: false, is_sending }
+        Self { http, cors, patience, is_answered: false, is_sending, place: None }
     }
 
     pub(crate) fn head(&self) -> &RequestHeader {

@@ -20,9 +20,9 @@ struct Embeddings;
 #[async_trait]
 impl Frontend for Embeddings {
     async fn serve(&self, head: &Head<'_>, reply: &mut Reply<'_>) -> Result<(), Error> {
-        let identity = head.identify(reply.log()).await?;
+        let identity = head.identify(reply).await?;
         let (sender, slot) = reply.pace(head.context, identity, false).await?;
-        let request = embeddings::decode(reply.read_body().await?)?;
+        let request = reply.read_request(embeddings::decode).await?;
         let Keyed::New(claim) = keyed::check(KIND.name, &sender, &request, false, reply).await?
         else {
             return Ok(());

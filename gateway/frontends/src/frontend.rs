@@ -4,9 +4,10 @@ use async_trait::async_trait;
 use http::{HeaderMap, Method, Uri};
 use percent_encoding::percent_decode_str;
 use usher_pipeline::credentials::ClientCertificate;
-use usher_pipeline::{AccessLog, Context, Error, RequestKind, identify};
+use usher_pipeline::{Context, Error, RequestKind, identify};
 use usher_policies::Identity;
 
+use crate::callers::CallerShares;
 use crate::reply::{ErrorFormat, Reply};
 
 /// A2A's card and MCP's metadata.
@@ -32,11 +33,18 @@ pub(crate) struct Head<'a> {
     pub(crate) name: Option<String>,
     /// The one that the caller showed in its TLS handshake.
     pub(crate) certificate: Option<&'a ClientCertificate>,
+    pub(crate) shares: &'a CallerShares,
 }
 
 impl Head<'_> {
-    pub(crate) async fn identify(&self, log: &AccessLog) -> Result<Identity, Error> {
-        identify(self.context, self.certificate, log).await
+    /// From here on, the request counts against its caller's shares.
+    pub(crate) async fn identify(&self, reply: &mut Reply<'_>) -> Result<Identity, Error> {
+        let identity = identify(self.context, self.certificate, reply.log()).await?;
+        let most = self.context.snapshot.policy.edge.max_connections;
+        let place = self.shares.admit(identity.name(), most).await;
+        let place = place.inspect_err(|_| reply.log().add_header("connection", "close"))?;
+        reply.belong_to(identity.name(), place);
+        Ok(identity)
     }
 
     /// `HEAD` is served as `GET`.

@@ -9,6 +9,7 @@ pub mod transport;
 
 mod a2a;
 mod anthropic;
+mod callers;
 mod cors;
 mod downstream;
 mod embeddings;

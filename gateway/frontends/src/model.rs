@@ -31,11 +31,11 @@ impl Frontend for ModelFrontend {
         if let Some(name) = api.request_id_header() {
             reply.log().add_header(name, reply.log().id());
         }
-        let identity = head.identify(reply.log()).await?;
+        let identity = head.identify(reply).await?;
         let background = task_api::requested(context, &identity)?;
         let is_background = background.is_some();
         let (sender, slot) = reply.pace(context, identity, is_background).await?;
-        let request = api.decode(reply.read_body().await?)?;
+        let request = reply.read_request(|body| api.decode(body)).await?;
         let claim = match keyed::check(api.name(), &sender, &request, is_background, reply).await? {
             Keyed::New(claim) => claim,
             Keyed::Task(id) => return Box::pin(task_api::repeat(&id, is_background, reply)).await,

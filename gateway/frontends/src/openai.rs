@@ -24,7 +24,7 @@ struct Models;
 #[async_trait]
 impl Frontend for Models {
     async fn serve(&self, head: &Head<'_>, reply: &mut Reply<'_>) -> Result<(), Error> {
-        let names = model_names(head.context.snapshot, &head.identify(reply.log()).await?);
+        let names = model_names(head.context.snapshot, &head.identify(reply).await?);
         let model =
             |id: &str| json!({"id": id, "object": "model", "created": 0, "owned_by": "usher"});
         let body = match &head.name {

@@ -38,11 +38,12 @@ impl Frontend for Readiness {
         let obstacle = match services.is_ready() {
             true => None,
             false if services.shutdown.draining.is_cancelled() => Some("the gateway is draining"),
-            false if is_store_up => Some("the journal cannot be written"),
+            false if !services.ledger.is_writable() => Some("the journal cannot be written"),
             false => Some("the store is not answering"),
         };
         let (code, status) = match (obstacle, is_redis_up) {
             (Some(_), _) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            (None, _) if !is_store_up => (StatusCode::OK, "degraded"),
             (None, Some(false)) => (StatusCode::OK, "degraded"),
             (None, _) => (StatusCode::OK, "ready"),
         };

@@ -16,10 +16,10 @@ struct RouteQuery;
 #[async_trait]
 impl Frontend for RouteQuery {
     async fn serve(&self, head: &Head<'_>, reply: &mut Reply<'_>) -> Result<(), Error> {
-        let identity = head.identify(reply.log()).await?;
+        let identity = head.identify(reply).await?;
         let (sender, slot) = reply.pace(head.context, identity, false).await?;
         let hints = Hints { only_routes: true, ..Hints::default() };
-        let turn = Turn { hints, ..decode_query(reply.read_body().await?)?.into() };
+        let turn = Turn { hints, ..decode_query(reply.read_body_to_decode().await?)?.into() };
         reply.route(&mut reply.exchange(&sender, &turn)).await?;
         drop(slot);
         reply.send_json(&reply.log().decision()).await

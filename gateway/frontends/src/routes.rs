@@ -8,10 +8,11 @@ use usher_pipeline::{Context, Error, RequestKind, Services, Snapshot};
 use usher_tasks::Tasks;
 
 use crate::a2a::{self, A2aTasks};
+use crate::callers::CallerShares;
 use crate::downstream::{Downstream, Peer};
 use crate::frontend::{Head, Route};
 use crate::mcp::{self, Sessions};
-use crate::reply::{ErrorFormat, Lingering, Reply};
+use crate::reply::{ErrorFormat, Lingering, Reply, offloading};
 use crate::{
     anthropic, embeddings, openai, origin, probes, responses, route_query, task_api, usage,
 };
@@ -20,6 +21,7 @@ pub struct Frontends {
     pub tasks: Tasks,
     a2a_tasks: A2aTasks,
     mcp_sessions: Arc<Sessions>,
+    shares: CallerShares,
     /// The first that takes a request has it.
     routes: Vec<Route>,
 }
@@ -41,7 +43,13 @@ impl Frontends {
             probes::routes(),
         ];
         let routes = routes.into_iter().flatten().collect();
-        Ok(Self { tasks: a2a_tasks.background.clone(), a2a_tasks, mcp_sessions, routes })
+        Ok(Self {
+            tasks: a2a_tasks.background.clone(),
+            a2a_tasks,
+            mcp_sessions,
+            shares: CallerShares::default(),
+            routes,
+        })
     }
 
     /// Acts on what a caller has asked of another replica.
@@ -75,6 +83,7 @@ impl Frontends {
             uri: request.uri.clone(),
             name: name.flatten(),
             certificate: peer.certificate.as_ref(),
+            shares: &self.shares,
         };
 
         let format = route.map(|route| route.frontend.error_format()).unwrap_or_default();
@@ -89,7 +98,9 @@ impl Frontends {
             _ if is_turned_away => {
                 Err(Error::Unavailable("the gateway has as many connections as it may"))
             }
-            Ok(route) => route.frontend.serve(&head, &mut reply).await,
+            Ok(route) => {
+                offloading(reply.memory().clone(), route.frontend.serve(&head, &mut reply)).await
+            }
             Err(error) => Err(error),
         };
         reply.conclude(result).await

@@ -104,7 +104,7 @@ impl Frontend for TaskApi {
     async fn serve(&self, head: &Head<'_>, reply: &mut Reply<'_>) -> Result<(), Error> {
         let context = head.context;
         let services = context.services;
-        let identity = head.identify(reply.log()).await?;
+        let identity = head.identify(reply).await?;
         let (id, action) =
             head.name.as_deref().map(|rest| rest.split_once('/').unwrap_or((rest, ""))).unzip();
         let action = match (action, head.method_name()) {
@@ -126,12 +126,12 @@ impl Frontend for TaskApi {
         let task = match (action, follower) {
             (_, Some(follower)) => return stream(task, follower, reply).await,
             ("cancel", _) => {
-                let seen = SeenRevision::read(&reply.read_body().await?)?;
+                let seen = SeenRevision::read(&reply.read_body_to_decode().await?)?;
                 reply.tasks.cancel(id, seen.revision).await?
             }
             ("input", _) => {
                 let _paced = reply.pace(context, identity, true).await?;
-                let bytes = reply.read_body().await?;
+                let bytes = reply.read_body_to_decode().await?;
                 let body = value::parse(&bytes, MAX_REQUEST_VALUES);
                 let given =
                     body.ok().and_then(|_| serde_json::from_slice::<TaskInput>(&bytes).ok());

@@ -54,7 +54,7 @@ struct UsageApi {
 impl Frontend for UsageApi {
     async fn serve(&self, head: &Head<'_>, reply: &mut Reply<'_>) -> Result<(), Error> {
         let context = head.context;
-        let identity = head.identify(reply.log()).await?;
+        let identity = head.identify(reply).await?;
         let Query::<Asked>(asked) = Query::try_from_uri(&head.uri)
             .map_err(|rejection| Error::invalid(rejection.body_text()))?;
         let by = dimensions(asked.by.as_deref()).map_err(Error::invalid)?;

@@ -189,7 +189,7 @@ fn task(id: &str, revision: i64, runner: &str) -> TaskRow {
 }
 
 fn room_for(tasks: u32) -> TaskCapacity {
-    TaskCapacity { tasks, per_caller: tasks, bytes: 1000 }
+    TaskCapacity { tasks, per_caller: tasks, bytes: 1000, stored_bytes: 1 << 20 }
 }
 
 async fn the_declared_tables_are_those_of_the_migrated_schema(store: &Store) {

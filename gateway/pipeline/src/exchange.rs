@@ -1,6 +1,7 @@
 //! One request on its way through the stages.
 
 use usher_agents::{Affinity, Backend, Cancellation, FrameSender, Response};
+use usher_protocol::memory::{RequestMemory, request_footprint};
 use usher_protocol::{AgentError, AnswerState, text_of};
 use usher_router::Target;
 
@@ -17,6 +18,7 @@ pub struct Exchange<'a> {
     pub turn: &'a Turn,
     pub log: AccessLog,
     pub cancellation: Cancellation<'a>,
+    pub memory: RequestMemory,
     /// Takes all of the answer but its end.
     pub frames: FrameSender,
     /// Runs the steps, if the agent is a workflow. Only a background task has one.
@@ -38,12 +40,15 @@ impl<'a> Exchange<'a> {
         mut cancellation: Cancellation<'a>,
     ) -> Self {
         cancellation.deadline = sender.deadline;
+        let memory = context.new_memory();
+        memory.set_caller(sender.identity.name());
         Self {
             context,
             sender,
             turn,
             log,
             cancellation,
+            memory,
             frames: FrameSender::default(),
             workflow: None,
             affinity: Affinity::default(),
@@ -54,6 +59,13 @@ impl<'a> Exchange<'a> {
 
     pub(crate) fn route(&self) -> Result<&Route<'a>, Error> {
         self.route.as_ref().ok_or(OUT_OF_ORDER)
+    }
+
+    /// Counts the copies that translating or storing a model request makes. Any other request was
+    /// counted when it was decoded.
+    pub fn reserve_for_copies(&self) -> Result<(), Error> {
+        let footprint = self.turn.request.body().map_or(0, |body| request_footprint(body.bytes()));
+        Ok(self.memory.reserve_for_request(footprint)?)
     }
 
     /// The agent that was chosen and, once the request has been answered, the one that answered.

@@ -78,6 +78,7 @@ pub enum Claimed {
 /// The right to run. Dropping it with nothing kept frees the key.
 pub struct Claim {
     store: Arc<IdempotencyStore>,
+    caller: Arc<str>,
     key: String,
     fingerprint: String,
     /// Whether the store says that this is running.
@@ -150,8 +151,15 @@ impl IdempotencyStore {
             holder.cancelled().await;
         }
         let store = Arc::clone(self);
-        let mut claim =
-            Claim { store, key, fingerprint, is_open: false, is_held: true, lock: None };
+        let mut claim = Claim {
+            store,
+            caller: Arc::default(),
+            key,
+            fingerprint,
+            is_open: false,
+            is_held: true,
+            lock: None,
+        };
         claim.lock = Some(self.peers.lock(&claim.key).await?);
         Ok(claim)
     }
@@ -178,7 +186,8 @@ impl IdempotencyStore {
             first = first.zip(kept).map(|(first, kept)| Stored { kept, ..first });
         }
         let Some(first) = first else {
-            self.kv.check_room()?;
+            claim.caller = log.record().caller.clone().unwrap_or_default();
+            self.kv.check_room(&claim.caller)?;
             claim.save(
                 Vec::new(),
                 StoredResponse::Begun { request: Arc::clone(log.id()), is_background },
@@ -244,7 +253,7 @@ impl Claim {
             let kept = StoredResponse::Lost("its reply was too large to keep".to_owned());
             entry = KvEntry::new(entry.key, &Stored { kept, ..stored }, LIFETIME);
         }
-        self.store.kv.put(entry);
+        self.store.kv.put_for(&self.caller, entry);
     }
 }
 

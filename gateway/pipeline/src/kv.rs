@@ -9,53 +9,68 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use usher_fair::{FairPool, Reservation};
 use usher_ledger::{Entry, FOLD_INTERVAL, Ledger};
 use usher_limiter::{LeaseStore, LedgerPosition};
-use usher_store::{KvEntry, STORE_IS_DOWN, Store, TaskFilter, TaskPage};
+use usher_store::{KvEntry, Store, TaskFilter, TaskPage};
 
 use crate::replicas::Peers;
 use crate::{Error, bounded, unreadable};
 
-/// With this much waiting for the store, work that would add more is refused.
-const MAX_UNSTORED_BYTES: usize = 256 << 20;
+/// A caller with its share of this waiting for the store is refused work that would add more.
+const MAX_UNSTORED_BYTES: u64 = 128 << 20;
 
 pub struct KvStore {
     store: Arc<Store>,
     ledger: Arc<Ledger>,
     peers: Arc<Peers>,
-    unstored: Mutex<Unstored>,
+    unstored: Mutex<HashMap<String, Unstored>>,
+    unstored_bytes: FairPool,
 }
 
-#[derive(Default)]
 struct Unstored {
-    entries: HashMap<String, (LedgerPosition, KvEntry)>,
-    bytes: usize,
+    position: LedgerPosition,
+    entry: KvEntry,
+    _counted: Reservation,
 }
 
 impl KvStore {
     pub fn new(store: Arc<Store>, ledger: Arc<Ledger>, peers: Arc<Peers>) -> Self {
-        Self { store, ledger, peers, unstored: Mutex::default() }
+        Self {
+            store,
+            ledger,
+            peers,
+            unstored: Mutex::default(),
+            unstored_bytes: FairPool::default(),
+        }
     }
 
-    pub fn check_room(&self) -> Result<(), Error> {
-        let has_room = self.unstored.lock().bytes < MAX_UNSTORED_BYTES;
-        has_room.then_some(()).ok_or(Error::Unavailable(STORE_IS_DOWN))
+    pub fn check_room(&self, caller: &str) -> Result<(), Error> {
+        let has_room = self.unstored_bytes.share(caller).has_room(MAX_UNSTORED_BYTES);
+        has_room
+            .then_some(())
+            .ok_or(Error::Unavailable("the store is behind with this caller's earlier requests"))
     }
 
+    /// For an entry whose size is small and fixed.
     pub fn put(&self, entry: KvEntry) {
+        self.put_for("", entry);
+    }
+
+    /// Counts `entry` against the share of `caller` until it is stored.
+    pub fn put_for(&self, caller: &str, entry: KvEntry) {
+        let counted = self.unstored_bytes.share(caller).overdraw(entry.value.len() as u64);
         // Under the lock, so that the journal and memory agree on which is the latest.
-        let unstored = &mut *self.unstored.lock();
+        let mut unstored = self.unstored.lock();
         let position = self.ledger.append(Entry::Kv(entry.clone()));
-        unstored.bytes += entry.value.len();
-        let replaced = unstored.entries.insert(entry.key.clone(), (position, entry));
-        unstored.bytes -= replaced.map_or(0, |(_, entry)| entry.value.len());
+        unstored.insert(entry.key.clone(), Unstored { position, entry, _counted: counted });
     }
 
     pub async fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
         let now_ms = Timestamp::now().as_millisecond();
         // Once it is stored, another replica may have replaced it.
         let is_latest = |position| !self.peers.are_possible() || position > self.ledger.stored();
-        let recent = self.unstored.lock().entries.get(key).cloned();
+        let recent = self.unstored.lock().get(key).map(|own| (own.position, own.entry.clone()));
         let value = match recent.filter(|(position, _)| is_latest(*position)) {
             Some((_, entry)) => (entry.expires_ms > now_ms).then_some(entry.value),
             None => bounded(self.store.kv_get(key.to_owned(), now_ms)).await?.map(Arc::from),
@@ -82,9 +97,7 @@ impl KvStore {
         loop {
             let stored = self.ledger.stored();
             tokio::time::sleep(5 * FOLD_INTERVAL).await;
-            let unstored = &mut *self.unstored.lock();
-            unstored.entries.retain(|_, (position, _)| *position > stored);
-            unstored.bytes = unstored.entries.values().map(|(_, entry)| entry.value.len()).sum();
+            self.unstored.lock().retain(|_, own| own.position > stored);
         }
     }
 }

@@ -8,7 +8,7 @@ use usher_router::{Decision, Stage, Target};
 
 use crate::attempt::prepare;
 use crate::route::Route;
-use crate::routing::named_server;
+use crate::routing::{check_route, named_server};
 use crate::{Error, Exchange, Sender, Snapshot, Turn};
 
 const STAGES: [Stage; 7] = [
@@ -89,6 +89,11 @@ impl Plan {
             }),
             Err(error) => Err(error),
         }
+    }
+
+    /// Refuses a routed request that its caller's budgets could never pay for.
+    pub async fn check_budgets(exchange: &Exchange<'_>) -> Result<(), Error> {
+        Ok(check_route(exchange.context, exchange.route()?).await?)
     }
 
     /// That of one of its steps.

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use usher_agents::Affinity;
 use usher_agents::pool::Endpoint;
 use usher_ledger::Kind;
+use usher_policies::backend::BackendConfig;
 use usher_policies::{Account, Agent, Policy};
 use usher_protocol::{Protocol, Wire};
 use usher_router::{Stage, Target};
@@ -82,6 +83,19 @@ impl<'a> Route<'a> {
         })
     }
 
+    /// Whether its agent, or a cheaper one that may take over, is sent a request that is written anew.
+    pub(crate) fn may_be_rewritten(&self, snapshot: &Snapshot) -> bool {
+        let Some(api) = self.turn.request.api() else { return false };
+        let speaks_it = |agent: &Agent| {
+            let backend = agent.pool.endpoints.first().map(|endpoint| &endpoint.backend);
+            matches!(backend, Some(BackendConfig::Model(server)) if server.api.name() == api.name())
+        };
+        let agent = self.agent(&snapshot.policy);
+        self.instructions(snapshot).is_some()
+            || !speaks_it(agent)
+            || agent.cheaper.is_some_and(|cheaper| !speaks_it(&snapshot.policy.agents[cheaper]))
+    }
+
     /// The id of its row in the ledger. The judge's sort before those of the request's own attempts.
     pub(crate) fn record_id(&self, request_id: &str) -> String {
         let prefix = if self.kind == Kind::Judge && self.attempt > 0 { "0" } else { "" };
@@ -110,6 +124,12 @@ impl<'a> Route<'a> {
                 .turn
                 .affinity(&self.target.agent)
                 .is_some_and(|affinity| affinity.task.is_some())
+    }
+
+    /// Whether an endpoint holds its task or conversation, which would be lost at any other.
+    pub(crate) fn has_home(&self) -> bool {
+        let affinity = self.turn.affinity(&self.target.agent);
+        affinity.is_some_and(|affinity| affinity.task.is_some() || affinity.context.is_some())
     }
 
     /// Where its agent has its task or conversation. A context is of no use without its endpoint.

@@ -1,5 +1,6 @@
 //! The live state that all requests share. It sits outside the snapshot, so a reload resets none of it.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use usher_ledger::audit::Audit;
 use usher_ledger::requests::RequestLog;
 use usher_limiter::{Limiter, LocalLimiter, SystemClock};
 use usher_policies::{Identity, Policy};
+use usher_protocol::memory::RequestMemory;
 use usher_store::{Revisions, Store};
 
 use crate::credentials::{FirstIssuers, StoredKeys};
@@ -92,6 +94,11 @@ impl<'a> Context<'a> {
     /// For a request with no caller's connection to watch.
     pub fn cancellation(self) -> Cancellation<'a> {
         Cancellation::new(&self.services.shutdown.aborting, CancellationToken::new())
+    }
+
+    /// An account for what one request holds in memory.
+    pub fn new_memory(self) -> RequestMemory {
+        self.services.health_checker.memory.account(self.snapshot.policy.edge.buffers)
     }
 
     /// Fails for an `agent` or `agent/skill` whose registration cannot be read.
@@ -181,8 +188,12 @@ impl Services {
         self.origin.get().is_some_and(|origin| origin.starts_with("https:"))
     }
 
+    /// While a shared store is down for all, no other replica could serve more than this one.
     pub fn is_ready(&self) -> bool {
-        !self.shutdown.draining.is_cancelled() && self.ledger.is_writable() && self.is_store_up()
+        let is_outage_shared = self.store.is_shared() && !self.peers.is_cut_off.load(SeqCst);
+        !self.shutdown.draining.is_cancelled()
+            && self.ledger.is_writable()
+            && (self.is_store_up() || is_outage_shared)
     }
 
     pub fn is_store_up(&self) -> bool {

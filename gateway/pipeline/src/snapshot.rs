@@ -218,7 +218,8 @@ impl Snapshot {
     ) -> Option<Result<Task, AgentError>> {
         let backend = &self.endpoint(name, &affinity.endpoint)?.backend;
         let agent = &self.policy.agents[self.target(name)?.agent_index];
-        let options = health_checker.call_options(&self.policy, agent);
+        let memory = health_checker.own_memory(&self.policy);
+        let options = health_checker.call_options(&self.policy, agent, &memory);
         match backend.task(options, method, affinity.task.as_deref()?).await? {
             Err(AgentError::Rpc(error)) if error.code == TASK_NOT_FOUND => None,
             answer => Some(answer),

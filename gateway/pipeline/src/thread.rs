@@ -85,7 +85,7 @@ impl Thread {
             let message = format!("a conversation's id can be at most {MAX_ID_BYTES} bytes long");
             return Err(InvalidRequest::new(message).into());
         }
-        context.services.kv.check_room()?;
+        context.services.kv.check_room(identity.name())?;
         Self::new(identity, claimed_user, id).name.read(context).await
     }
 

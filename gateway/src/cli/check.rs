@@ -61,7 +61,8 @@ async fn try_agents(snapshot: &Snapshot) -> anyhow::Result<()> {
     let try_agent = async |agent: &Agent| {
         // The snapshot's own sessions have been closed.
         let pool = Pool::new(&agent.pool, None);
-        let options = checker.call_options(&snapshot.policy, agent).briefly();
+        let memory = checker.own_memory(&snapshot.policy);
+        let options = checker.call_options(&snapshot.policy, agent, &memory).briefly();
         let checks = pool.endpoints().iter().map(async |endpoint| {
             let result = endpoint.backend.check(options).await;
             endpoint.backend.close().await;

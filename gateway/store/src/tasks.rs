@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use usher_fair::fits_share;
 use usher_policies::TaskCapacity;
 
 use crate::callbacks::{self, Callback};
@@ -14,6 +15,8 @@ use crate::task_state::TaskState;
 
 /// Few, since each task may have large payloads.
 const DELETED_AT_ONCE: u64 = 100;
+/// As in the index `large_tasks`.
+const LARGE_BYTES: i64 = 65536;
 const SELECT_STORED: &str = "SELECT id, caller, agent, due_ms, record FROM tasks";
 
 #[derive(Clone)]
@@ -44,11 +47,15 @@ pub struct StoredTask {
     pub record: String,
 }
 
-/// Whose share of the queue is used up.
+/// Why there is no room for a task.
 #[derive(Debug, Clone, Copy)]
 pub enum Full {
+    /// Its caller has as many as one may.
     Caller,
+    /// Its caller's share of the queue is used up.
     Gateway,
+    /// Its caller's share of stored requests is.
+    Storage,
 }
 
 #[derive(Default)]
@@ -190,11 +197,32 @@ fn read_stored(row: &Row<'_>) -> Result<StoredTask> {
 }
 
 fn exceeded_limit(db: Db<'_>, task: &TaskRow, capacity: TaskCapacity) -> Result<Option<Full>> {
-    let open = "SELECT count(*), count(*) FILTER (WHERE caller = ?), CAST(coalesce(sum(bytes), 0) AS BIGINT) \
-                FROM tasks INDEXED BY open_tasks WHERE phase != 'ended'";
-    let (all, own, bytes): (u32, u32, i64) = db.only(open, values![&task.caller])?;
-    let is_full = all >= capacity.tasks || (bytes + task.bytes).unsigned_abs() > capacity.bytes;
-    Ok((own >= capacity.per_caller).then_some(Full::Caller).or(is_full.then_some(Full::Gateway)))
+    const SUMS: &str = "SELECT count(*), count(*) FILTER (WHERE caller = ?1), \
+                        CAST(coalesce(sum(bytes), 0) AS BIGINT), \
+                        CAST(coalesce(sum(bytes) FILTER (WHERE caller = ?1), 0) AS BIGINT) FROM tasks";
+    let sums = |source: &str| {
+        db.only::<(i64, i64, i64, i64)>(&format!("{SUMS} {source}"), values![&task.caller])
+    };
+    // The first task may take all of the room, or else the largest could never be stored.
+    let fits = |own: i64, all: i64, more: i64, most| {
+        let own = if all == 0 { 0 } else { own + more };
+        fits_share(own.unsigned_abs(), (all + more).unsigned_abs(), most)
+    };
+    let (all, own, all_bytes, own_bytes) = sums("INDEXED BY open_tasks WHERE phase != 'ended'")?;
+    if own >= capacity.per_caller.into() {
+        return Ok(Some(Full::Caller));
+    }
+    if !fits(own, all, 1, capacity.tasks.into())
+        || !fits(own_bytes, all_bytes, task.bytes, capacity.bytes)
+    {
+        return Ok(Some(Full::Gateway));
+    }
+    if task.bytes < LARGE_BYTES {
+        return Ok(None);
+    }
+    let (_, _, all_bytes, own_bytes) =
+        sums(&format!("INDEXED BY large_tasks WHERE bytes >= {LARGE_BYTES}"))?;
+    Ok((!fits(own_bytes, all_bytes, task.bytes, capacity.stored_bytes)).then_some(Full::Storage))
 }
 
 /// Returns false if the task's revision is not the next.

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use usher_pipeline::headers::{CONVERSATION_HEADERS, SESSION_HEADER};
 use usher_pipeline::{Error, Exchange, Plan, StoredRequest};
 use usher_policies::workflow::{OnFailure, Workflow};
+use usher_protocol::memory::request_footprint;
 use usher_protocol::{Answer, Api, Wire};
 use usher_store::time::{ms_after, now_ms};
 use usher_store::{Full, Payload, STORE_IS_DOWN, TaskState};
@@ -72,6 +73,8 @@ impl Tasks {
             return Ok(Accepted::Started(task));
         }
 
+        Plan::check_budgets(exchange).await?;
+        exchange.reserve_for_copies()?;
         let id = options.id.unwrap_or_else(|| log.id().to_string());
         let callback = options.callback.map(|callback| callback.seal(self, &id)).transpose()?;
         let (mut task, payloads) = new_task(exchange, id)?;
@@ -81,7 +84,12 @@ impl Tasks {
             Ok(None) => {}
             Ok(Some(Full::Caller)) => return Err(Error::TooManyTasks(capacity.per_caller)),
             Ok(Some(Full::Gateway)) => {
-                return Err(Error::Unavailable("the queue of tasks is full"));
+                return Err(Error::Unavailable("the queue of tasks is full for this caller"));
+            }
+            Ok(Some(Full::Storage)) => {
+                return Err(Error::Unavailable(
+                    "this caller's tasks take its share of `max_stored_bytes`",
+                ));
             }
             Err(_) => return Err(Error::Unavailable(STORE_IS_DOWN)),
         }
@@ -127,6 +135,8 @@ fn new_task(exchange: &Exchange<'_>, id: String) -> Result<(Task, Vec<Payload>),
         policy_version: policy.version.to_string(),
         request: sent.hash.clone(),
         request_bytes: sent.json.len() as i64,
+        // A run holds nothing of its input while its steps work.
+        request_footprint: if workflow.is_some() { 0 } else { request_footprint(&sent.json) },
         last_answer: None,
         turns: 1,
         workflow: definition.as_ref().map(|payload| payload.hash.clone()),

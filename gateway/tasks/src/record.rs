@@ -31,6 +31,9 @@ pub struct Task {
     /// For a workflow, only its input.
     pub request: String,
     pub request_bytes: i64,
+    /// What the request takes in memory while it is being sent.
+    #[serde(default)]
+    pub request_footprint: u64,
     /// The answer that began this turn, if it is not the first.
     pub last_answer: Option<String>,
     pub turns: u32,

@@ -3,6 +3,7 @@
 mod admin;
 mod agents;
 mod callers;
+mod container;
 mod encoder;
 mod endpoints;
 mod issuers;
@@ -22,7 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
-use usher_protocol::buffer::BufferLimits;
+use usher_protocol::memory::BufferLimits;
 use usher_router_config::{Mistake, OneOrMany, suggestion};
 
 use crate::backend::HealthSettings;
@@ -145,13 +146,16 @@ impl<'a> Compiler<'a> {
         let limits = &self.file.limits;
         let timeouts = &self.file.timeouts;
         let body = limits.max_body.map_or(32 << 20, |size| size.0);
-        let total = limits.max_buffered.map_or(body.max(512 << 20), |size| size.0);
+        let usual = container::DefaultLimits::of_this_process();
+        let total = limits.max_buffered.map_or(body.max(usual.max_buffered), |size| size.0);
         if total < body {
             self.mistake(&["limits", "max_buffered"], "this cannot be less than `max_body`");
         }
         EdgeLimits {
             buffers: BufferLimits { body, total },
-            max_connections: limits.max_connections.map_or(10_000, |count| count.get() as usize),
+            max_connections: limits
+                .max_connections
+                .map_or(usual.max_connections, |count| count.get() as usize),
             caller_timeout: or_seconds(timeouts.caller, 30),
             keep_alive: or_seconds(timeouts.keep_alive, 15),
             drain: or_seconds(timeouts.drain, 30),

@@ -18,6 +18,7 @@ impl Compiler<'_> {
             self.check_key(given.secret.expose_secret(), &["tasks", "callbacks", "secret"]);
             Callbacks { hosts: given.hosts.clone(), secret: given.secret.clone() }
         });
+        let bytes = section.max_open_bytes.map_or(1 << 30, |size| size.0);
         TaskSettings {
             deadline: self.task_deadline(),
             answer_deadline: or_seconds(section.answer_deadline, 7 * DAY),
@@ -27,7 +28,8 @@ impl Compiler<'_> {
             capacity: TaskCapacity {
                 tasks: section.max_open.map_or(10_000, u32::from),
                 per_caller: section.max_open_per_caller.map_or(1000, u32::from),
-                bytes: section.max_open_bytes.map_or(1 << 30, |size| size.0),
+                bytes,
+                stored_bytes: section.max_stored_bytes.map_or(bytes.max(10 << 30), |size| size.0),
             },
             callbacks,
         }

@@ -13,10 +13,10 @@ use crate::{ByteCount, Wait};
 pub struct CapacitySection {
     /// The largest request, whole answer or stream event. The default is 32MiB.
     pub max_body: Option<ByteCount>,
-    /// The most that all request bodies may take together. The default is 512MiB, or
-    /// `max_body` if that is more.
+    /// The most memory that all requests may take together, decoded or not. Answers may take as
+    /// much again. The default is 512MiB, or less in a small container, and at least `max_body`.
     pub max_buffered: Option<ByteCount>,
-    /// The most open connections from callers. The default is 10000.
+    /// The most open connections from callers. The default is 10000, or less in a small container.
     pub max_connections: Option<NonZeroU32>,
 }
 
@@ -58,11 +58,11 @@ pub struct AgentTimeouts {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HealthSection {
-    /// The failures in a row that take an endpoint out. The default is 3.
+    /// The failures in a row after which an endpoint rests, or is taken out. The default is 3.
     pub failures: Option<NonZeroU32>,
-    /// How often an endpoint that is out is probed. The default is 30s.
+    /// How often an endpoint that is out is probed, and how long one rests. The default is 30s.
     pub probe_every: Option<Wait>,
-    /// How often an A2A card or an MCP server's lists are read again. The default is 30s.
+    /// How often an A2A card or an MCP server's lists are read again, and any other idle endpoint is connected to. The default is 30s.
     pub refresh_every: Option<Wait>,
 }
 

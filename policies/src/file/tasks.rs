@@ -29,6 +29,9 @@ pub struct TasksSection {
     pub max_open_per_caller: Option<NonZeroU32>,
     /// The most that their requests may hold together. The default is 1GiB.
     pub max_open_bytes: Option<ByteCount>,
+    /// The same with the tasks that have ended and are still kept. Requests under 64KiB are not
+    /// counted. The default is 10GiB, or `max_open_bytes` if that is more.
+    pub max_stored_bytes: Option<ByteCount>,
     /// Where results may be posted. Without this, nowhere.
     pub callbacks: Option<CallbacksSection>,
 }

@@ -3,7 +3,6 @@
 
 mod classifier;
 mod confidence;
-mod fair_queue;
 mod index;
 mod lexical;
 mod lint;

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
+use usher_fair::FairQueue;
 
-use super::fair_queue::FairQueue;
 use crate::RouteError;
 use crate::encoder::{EncoderError, threads};
 
@@ -37,7 +37,7 @@ struct Queue {
 impl Queue {
     fn next(&self) -> Option<Job> {
         let mut jobs = self.jobs.lock();
-        self.added.wait_while(&mut jobs, |jobs| jobs.as_ref().is_some_and(|jobs| jobs.len() == 0));
+        self.added.wait_while(&mut jobs, |jobs| jobs.as_ref().is_some_and(FairQueue::is_empty));
         Some(jobs.as_mut()?.pop()?.1)
     }
 }

@@ -24,6 +24,7 @@ pub(crate) use self::tokens::{hmac_token, issuers, signed_token, token_of};
 pub(crate) use self::usher::{Process, Usher};
 
 pub(crate) const KEY: &str = "test-key-0123456789";
+pub(crate) const OTHER_KEY: &str = "another-key-0123456789";
 pub(crate) const ADMIN_KEY: &str = "admin-key-0123456789";
 pub(crate) const VIEWER_KEY: &str = "viewer-key-0123456789";
 pub(crate) const RECORDING: &str = "\nrecording: {enabled: true}\n";
@@ -51,6 +52,11 @@ pub(crate) fn simple(agent: &Agent, caller_keys: &str, agent_keys: &str) -> Stri
          routing: {{fallback: echo}}\n",
         agent.url()
     )
+}
+
+/// `policy`, which starts with its callers, with the caller `other` too.
+pub(crate) fn with_other(policy: &str) -> String {
+    policy.replacen("callers:", &format!("callers:\n  other: {{key: {OTHER_KEY}}}"), 1)
 }
 
 /// A chat request.

@@ -30,7 +30,7 @@
  * @typedef {{
  *   name: string, description: string | null, triggers: number, examples: string[],
  * }} AgentSkill
- * @typedef {"healthy" | "failing" | "out" | "unsupported"} Health
+ * @typedef {"healthy" | "unknown" | "failing" | "resting" | "out" | "unsupported"} Health
  * @typedef {{
  *   origin: string, version: string | null, health: Health, problem: string | null,
  *   in_flight: number, max_concurrent: number | null,

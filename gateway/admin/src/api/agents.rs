@@ -92,7 +92,8 @@ struct ListedEndpoint {
     origin: String,
     /// The one that the policy gives it, or else the one that it reports.
     version: Option<String>,
-    /// `healthy`; `failing`, but still in use; `out`; or `unsupported`, for its version.
+    /// `healthy`; `unknown`, until its first call or probe; `failing`, but still in use; `resting`, and
+    /// so the last resort; `out`; or `unsupported`, for its version.
     health: &'static str,
     /// What last went wrong, unless it is healthy.
     problem: Option<String>,

@@ -63,7 +63,7 @@ pub(super) async fn metrics(admin: State) -> Result<impl IntoResponse, ApiError>
         replicas: ReplicaState::ALL.map(|state| (state, services.peers.count(state))),
         is_policy_refused: admin.keeper.is_policy_refused(),
         encoder_queue: snapshot.router.queued(),
-        buffered_bytes: services.health_checker.buffers.in_use(),
+        buffered_bytes: services.health_checker.memory.in_use(),
         pools: snapshot
             .policy
             .agents

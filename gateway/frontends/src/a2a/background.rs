@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 use usher_pipeline::{Error, Exchange};
+use usher_protocol::memory::tree_footprint;
 use usher_protocol::value::Edit;
 use usher_tasks::{Accepted, TaskOptions};
 
-use super::tasks::{LiveTask, Record};
+use super::tasks::{LARGE_BYTES, LiveTask, Record};
 
 /// Unless the task starts, `live` is left as it was.
 pub(super) async fn begin(
@@ -17,13 +18,17 @@ pub(super) async fn begin(
     let target = exchange.target()?.to_string();
     message.set("taskId", live.id.as_str());
     message.set("contextId", live.context.as_str());
+    // The A2A task stays in memory for as long as its background task waits.
+    let is_small = tree_footprint(message.to_string().as_bytes()) <= LARGE_BYTES as u64;
     let before = live.record.lock().clone();
     let is_new = !before.task.state().ends_turn();
     {
         let record = &mut *live.record.lock();
         // The question goes into the history before its answer.
         record.task.add_to_history(before.task.0["status"]["message"].clone());
-        record.task.add_to_history(message);
+        if is_small {
+            record.task.add_to_history(message);
+        }
         record.target = target;
         record.affinity.background_task = Some(live.id.clone());
     }

@@ -127,10 +127,10 @@ impl Frontend for A2aFrontend {
         let version = in_header.or(in_query).filter(|version| !version.is_empty());
         let stated = version.as_deref().map_or(Some(Dialect::V03), Dialect::of);
         reply.set_error_format(ErrorFormat::A2a(Value::Null, stated.unwrap_or(Dialect::V1)));
-        let identity = head.identify(reply.log()).await?;
+        let identity = head.identify(reply).await?;
 
         // The body counts against the gateway's buffers for as long as the caller waits.
-        let body = reply.read_body().await?;
+        let body = reply.read_body_to_decode().await?;
         let mut request = rpc::parse(&body)?;
         let id = Some(request.remove("id"))
             .filter(|id| id.is_string() || id.is_number())

@@ -1,6 +1,6 @@
 //! Callers' tasks, under Usher's own ids. Everyone who is using a task shares one copy of it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -23,7 +23,7 @@ use super::mirror::A2aMirrors;
 
 /// A subscriber that falls further behind is sent the whole task again.
 const UPDATES_IN_FLIGHT: usize = 64;
-const LARGE_BYTES: usize = 1 << 20;
+pub(super) const LARGE_BYTES: usize = 1 << 20;
 pub(super) const ARTIFACT: &str = "answer";
 
 /// The store keeps this as JSON.
@@ -49,6 +49,8 @@ pub(super) struct LiveTask {
     pub(super) id: String,
     pub(super) context: String,
     pub(super) owner: String,
+    /// The caller that made it, if that was in this process.
+    caller: OnceLock<Arc<str>>,
     pub(super) tasks: A2aTasks,
     pub(super) record: Mutex<Record>,
     updates: broadcast::Sender<Value>,
@@ -85,7 +87,11 @@ pub(super) struct A2aCaller<'a> {
 impl A2aCaller<'_> {
     pub(super) fn new_task(self, id: &str, context_id: &str) -> Arc<LiveTask> {
         let task = json!({"id": id, "contextId": context_id, "status": status(TaskState::Submitted, None)});
-        self.tasks.share(owner(self.identity), Record { task: Task(task), ..Record::default() })
+        let live = self
+            .tasks
+            .share(owner(self.identity), Record { task: Task(task), ..Record::default() });
+        live.caller.get_or_init(|| Arc::clone(self.identity.name()));
+        live
     }
 
     /// Another caller's task looks just like one that never was.
@@ -118,6 +124,7 @@ impl A2aTasks {
             id,
             context,
             owner,
+            caller: OnceLock::new(),
             tasks: self.clone(),
             record: Mutex::new(record),
             updates: broadcast::Sender::new(UPDATES_IN_FLIGHT),
@@ -200,9 +207,10 @@ impl LiveTask {
             thin.task.0.remove("artifacts");
             entry = KvEntry::new(entry.key, &thin, lifetime);
         }
-        self.services()
-            .kv
-            .put(KvEntry { listing: Some(Listing { owner, context, state }), ..entry });
+        self.services().kv.put_for(
+            self.caller.get().map_or("", |name| name),
+            KvEntry { listing: Some(Listing { owner, context, state }), ..entry },
+        );
     }
 
     /// Stores a change, and has it pushed if it ends a turn.

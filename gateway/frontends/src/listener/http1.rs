@@ -8,7 +8,7 @@ use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::ServerSession;
 use tokio::time::{Instant, timeout};
 
-use super::{IDLE_TIMEOUT, Listener};
+use super::{IDLE_TIMEOUT, Listener, Seniority};
 use crate::downstream::Peer;
 
 /// `deadline` is that of the first head.
@@ -19,24 +19,31 @@ pub(super) async fn serve(
     mut deadline: Instant,
 ) {
     let mut read_ahead = None;
+    let mut seniority = Seniority::of_new(peer.is_one_too_many);
     loop {
         let mut http = Box::new(ServerSession::new_http1(stream));
         // Otherwise any byte after a body, even a stray line end, reads as the caller leaving.
         http.set_pipelining_enabled(true);
         read_ahead.into_iter().for_each(|bytes| http.set_pipelined_prefix(bytes));
-        if !read_head(listener, &mut http, deadline).await {
+        if !read_head(listener, &mut http, deadline, seniority).await {
             return;
         }
         let Some(next) = listener.answer(http, peer).await else { return };
         (stream, read_ahead) = next;
         deadline = Instant::now() + IDLE_TIMEOUT;
+        seniority = Seniority::Used;
     }
 }
 
 /// `deadline` covers the whole head, so dripping it byte by byte buys no time.
-async fn read_head(listener: &Listener, http: &mut ServerSession, deadline: Instant) -> bool {
+async fn read_head(
+    listener: &Listener,
+    http: &mut ServerSession,
+    deadline: Instant,
+    seniority: Seniority,
+) -> bool {
     http.set_read_timeout(None);
-    let read = listener.await_caller(deadline, pin!(http.read_request())).await;
+    let read = listener.await_caller(deadline, seniority, pin!(http.read_request())).await;
     match read {
         Some(Ok(has_request)) => has_request,
         // The error itself quotes the headers, so it is never logged.

@@ -14,7 +14,7 @@ use pingora_http::RequestHeader;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{IDLE_TIMEOUT, Listener};
+use super::{IDLE_TIMEOUT, Listener, Seniority};
 use crate::downstream::Peer;
 use crate::transport::{MAX_HEADER_BYTES, MAX_STREAMS};
 
@@ -56,7 +56,8 @@ pub(super) async fn serve(
         .initial_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
     let greeting = Box::pin(handshake(stream, Some(options)));
-    let Some(Ok(h2)) = listener.await_caller(deadline, greeting).await else { return };
+    let seniority = Seniority::of_new(peer.is_one_too_many);
+    let Some(Ok(h2)) = listener.await_caller(deadline, seniority, greeting).await else { return };
     let requests = JoinSet::new();
     let mut connection =
         Connection { listener, peer, h2, requests, refusals: 0, has_said_goodbye: false };
@@ -68,8 +69,11 @@ impl Connection<'_> {
     /// Accepting is also what moves every stream's bytes, so it goes on after a GOAWAY.
     async fn accept_requests(&mut self, mut idle_until: Instant) {
         let digest = Arc::new(Digest::default());
+        let mut is_used = false;
         while self.refusals < MAX_REFUSALS {
             let is_idle = self.requests.is_empty();
+            is_used |= !is_idle;
+            let may_give_way = is_idle && !self.has_said_goodbye && !self.peer.is_one_too_many;
             tokio::select! {
                 biased;
                 () = self.listener.services.shutdown.leaving.cancelled(), if !self.has_said_goodbye => {
@@ -82,6 +86,10 @@ impl Connection<'_> {
                     Ok(None) | Err(_) => return,
                 },
                 () = sleep_until(idle_until), if is_idle => return self.hang_up(Reason::NO_ERROR).await,
+                () = self.listener.idle.evicted(is_used), if may_give_way => match self.h2.has_streams() {
+                    true => self.say_goodbye(),
+                    false => return self.hang_up(Reason::NO_ERROR).await,
+                },
                 // A stream outlives its task until the last of its reply is sent.
                 () = self.listener.drained(), if is_idle => if !self.h2.has_streams() {
                     return self.hang_up(Reason::NO_ERROR).await;

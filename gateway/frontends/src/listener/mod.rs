@@ -5,6 +5,7 @@
 
 mod http1;
 mod http2;
+mod idle;
 
 use std::net::TcpListener;
 use std::os::fd::IntoRawFd;
@@ -25,6 +26,7 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use usher_pipeline::Services;
 
+use self::idle::IdleConnections;
 use crate::Frontends;
 use crate::downstream::{Downstream, Peer};
 use crate::transport::{self, Opened, Tls};
@@ -41,12 +43,29 @@ const READ_BUFFER_BYTES: usize = 64;
 /// Enough for a head and a short body in one system call.
 const WRITE_BUFFER_BYTES: usize = 4096;
 
+/// Decides when an idle connection gives way to another.
+#[derive(Clone, Copy, PartialEq)]
+enum Seniority {
+    /// It is beyond `max_connections`, and so has no place to give.
+    Excess,
+    /// It has had no request.
+    New,
+    Used,
+}
+
+impl Seniority {
+    fn of_new(is_one_too_many: bool) -> Self {
+        if is_one_too_many { Self::Excess } else { Self::New }
+    }
+}
+
 struct Listener {
     services: Arc<Services>,
     frontends: Arc<Frontends>,
     tls: Option<Tls>,
     /// What counts towards `max_connections`.
     open: TaskTracker,
+    idle: IdleConnections,
     /// Each connection's task holds the `Listener` from the moment of its `accept`, so with this a
     /// drain also waits for one whose task has not run yet.
     _serving: TaskTrackerToken,
@@ -72,6 +91,7 @@ pub async fn serve(
         frontends,
         tls: tls.clone(),
         open: TaskTracker::new(),
+        idle: IdleConnections::default(),
         _serving: serving.token(),
     };
     let mut service = Service::new("edge".to_owned(), app);
@@ -95,8 +115,9 @@ impl ServerApp for Listener {
         let address = socket.and_then(|socket| Some(socket.peer_addr()?.as_inet()?.ip()));
         // pingora's listener is given no TLS, since its own cannot change authorities in place.
         let opening = transport::open(stream.into_any().downcast().ok()?, self.tls.as_ref());
-        let Opened { stream, is_http2, certificate } =
-            self.await_caller(deadline, Box::pin(opening)).await??;
+        let Opened { stream, is_http2, certificate } = self
+            .await_caller(deadline, Seniority::of_new(is_one_too_many), Box::pin(opening))
+            .await??;
         let peer = Peer { address, certificate, is_one_too_many };
         if is_http2 {
             Box::pin(http2::serve(self, stream, &peer, deadline)).await;
@@ -108,10 +129,12 @@ impl ServerApp for Listener {
 }
 
 impl Listener {
-    /// Takes a place under `max_connections`, and says whether it is one too many.
+    /// Takes a place under `max_connections`, if need be from an idle connection, and says whether it
+    /// is one too many.
     fn count(&self) -> (TaskTrackerToken, bool) {
         let counted = self.open.token();
-        (counted, self.open.len() > self.services.snapshot().policy.edge.max_connections)
+        let is_full = self.open.len() > self.services.snapshot().policy.edge.max_connections;
+        (counted, is_full && !self.idle.evict_one())
     }
 
     fn caller_timeout(&self) -> Duration {
@@ -123,16 +146,19 @@ impl Listener {
         sleep(DRAIN_GRACE).await;
     }
 
-    /// Waits for something that comes before a request, and so is not worth holding up a drain for.
+    /// Waits for something that comes before a request, and so is not worth holding up a drain for,
+    /// or keeping out a new connection.
     async fn await_caller<F: Future + Unpin>(
         &self,
         deadline: Instant,
+        seniority: Seniority,
         next: F,
     ) -> Option<F::Output> {
         tokio::select! {
             biased;
             next = timeout_at(deadline, next) => next.ok(),
             () = self.drained() => None,
+            () = self.idle.evicted(seniority == Seniority::Used), if seniority != Seniority::Excess => None,
         }
     }
 

@@ -85,7 +85,7 @@ impl Frontend for McpFrontend {
 
     async fn serve(&self, head: &Head<'_>, reply: &mut Reply<'_>) -> Result<(), Error> {
         let context = head.context;
-        let identified = head.identify(reply.log()).await;
+        let identified = head.identify(reply).await;
         if let Err(Error::Unauthenticated(_)) = identified {
             let metadata = format!(
                 "{}{METADATA_PATH}{}",
@@ -102,7 +102,7 @@ impl Frontend for McpFrontend {
         let session = ClientSession::of(&self.0, context, &identity);
         match head.method {
             Method::POST => {
-                let body = reply.read_body().await?;
+                let body = reply.read_body_to_decode().await?;
                 match batch::messages(&body, context.headers) {
                     Some(messages) => {
                         Box::pin(batch::serve(&catalog, &session, messages, reply)).await

@@ -135,9 +135,9 @@ impl Catalog<'_> {
             let is_on_web = uri.starts_with("https://") || uri.starts_with("http://");
             match self.resource(&uri).await {
                 Ok(Some((holder, _))) if *holder == *server => {}
-                Ok(None) if kv.check_room().is_ok() => {
+                Ok(None) if kv.check_room(self.identity.name()).is_ok() => {
                     let key = Owner::from(self.identity).resource_key(&uri);
-                    kv.put(KvEntry::new(key, &server, LINK_LIFETIME));
+                    kv.put_for(self.identity.name(), KvEntry::new(key, &server, LINK_LIFETIME));
                     has_kept = true;
                 }
                 _ if is_on_web => {}

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use usher_pipeline::{Context, Error, RequestKind};
 
 use super::sink::{Chunk, Sink};
-use super::{Progress, Reply};
+use super::{Progress, Reply, offloading};
 
 /// Few, so that a slow caller holds the work back as it would on its own connection.
 const CHUNKS_IN_FLIGHT: usize = 4;
@@ -35,7 +35,11 @@ impl<'a> Reply<'a> {
         'a: 'n,
     {
         let (sender, chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
-        let progress = Progress::new(context.begin(kind));
+        let progress = Progress {
+            memory: self.memory().clone(),
+            place: self.progress.place.clone(),
+            ..Progress::new(context, kind)
+        };
         let reply = Reply::resume(context, self.tasks, progress, Sink::Detached(sender));
         (Reply { caller_left, ..reply }, chunks)
     }
@@ -51,10 +55,6 @@ impl<'a> Reply<'a> {
         job: impl FnOnce(Weak<JobOutput>) -> J,
     ) -> Result<(), Error> {
         let Context { services, snapshot, headers, .. } = self.context;
-        let detached = &services.shutdown.detached;
-        if detached.len() >= snapshot.policy.edge.max_connections {
-            return Err(Error::Unavailable("the gateway is running as many tasks as it may"));
-        }
         let (sender, chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
         let output = Arc::new(Mutex::new(chunks));
         let job = job(Arc::downgrade(&output));
@@ -62,10 +62,10 @@ impl<'a> Reply<'a> {
         let snapshot = Arc::clone(snapshot);
         let headers = headers.clone();
         let progress = self.hand_over();
-        detached.spawn(async move {
+        services.shutdown.detached.spawn(async move {
             let context = Context::new(&tasks.services, &snapshot, &headers);
             let mut reply = Reply::resume(context, &tasks, progress, Sink::Detached(sender));
-            let result = job.run(&mut reply).await;
+            let result = offloading(reply.memory().clone(), job.run(&mut reply)).await;
             reply.conclude(result).await;
         });
         self.attach(&output).await
@@ -103,7 +103,7 @@ impl<'a> Reply<'a> {
     /// Gives the request to another task. What is left here concludes in silence.
     fn hand_over(&mut self) -> Progress {
         let silent =
-            Progress { is_answered: true, ..Progress::new(self.context.begin(RequestKind::PROBE)) };
+            Progress { is_answered: true, ..Progress::new(self.context, RequestKind::PROBE) };
         std::mem::replace(&mut self.progress, silent)
     }
 }

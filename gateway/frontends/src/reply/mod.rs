@@ -2,8 +2,11 @@
 
 mod detach;
 mod error_format;
+mod offload;
 mod relay;
 mod sink;
+
+use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::stream::BoxStream;
@@ -12,13 +15,16 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use usher_fair::Reservation;
 use usher_pipeline::{AccessLog, Claim, Context, Error, RequestKind};
-use usher_protocol::buffer::BufferLimits;
+use usher_protocol::memory::{RequestMemory, request_footprint};
 use usher_protocol::sse::Event;
+use usher_protocol::{InvalidRequest, Request};
 use usher_tasks::Tasks;
 
 pub(crate) use self::detach::{Job, JobOutput};
 pub(crate) use self::error_format::ErrorFormat;
+pub(crate) use self::offload::offloading;
 pub(crate) use self::relay::FrameEncoder;
 pub(crate) use self::sink::Chunk;
 use self::sink::Sink;
@@ -42,6 +48,9 @@ pub(crate) struct Reply<'a> {
 /// How far a request has come. It can move to another task.
 struct Progress {
     log: AccessLog,
+    memory: RequestMemory,
+    /// Its place in its caller's share of the connections, which work that outlives them keeps.
+    place: Option<Arc<Reservation>>,
     error_format: ErrorFormat,
     deadline: Option<Instant>,
     stop: Option<CancellationToken>,
@@ -56,9 +65,11 @@ struct Progress {
 }
 
 impl Progress {
-    fn new(log: AccessLog) -> Self {
+    fn new(context: Context<'_>, kind: RequestKind) -> Self {
         Self {
-            log,
+            log: context.begin(kind),
+            memory: context.new_memory(),
+            place: None,
             error_format: ErrorFormat::default(),
             deadline: None,
             stop: None,
@@ -77,7 +88,7 @@ impl<'a> Reply<'a> {
         kind: RequestKind,
         downstream: &'a mut Downstream,
     ) -> Self {
-        Self::resume(context, tasks, Progress::new(context.begin(kind)), Sink::Caller(downstream))
+        Self::resume(context, tasks, Progress::new(context, kind), Sink::Caller(downstream))
     }
 
     fn resume(context: Context<'a>, tasks: &'a Tasks, progress: Progress, sink: Sink<'a>) -> Self {
@@ -114,24 +125,61 @@ impl<'a> Reply<'a> {
         String::from_utf8_lossy(&self.progress.copy.take().unwrap_or_default()).into_owned()
     }
 
+    pub(crate) fn memory(&self) -> &RequestMemory {
+        &self.progress.memory
+    }
+
+    pub(crate) fn belong_to(&mut self, caller: &Arc<str>, place: Reservation) {
+        self.progress.memory.set_caller(caller);
+        self.progress.place = Some(Arc::new(place));
+        if let Sink::Caller(downstream) = &mut self.sink {
+            downstream.place.clone_from(&self.progress.place);
+        }
+    }
+
     pub(crate) async fn read_body(&mut self) -> Result<Bytes, Error> {
-        let Context { services, snapshot, headers, .. } = self.context;
-        if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        let encoding = self.context.headers.get(header::CONTENT_ENCODING);
+        if encoding.is_some_and(|encoding| encoding != "identity") {
             return Err(Error::Compressed);
         }
         let Sink::Caller(caller) = &mut self.sink else { return Ok(Bytes::new()) };
-        caller.read_body(services.health_checker.buffers.buffer(snapshot.policy.edge.buffers)).await
+        let body = caller.read_body(self.progress.memory.request_buffer()).await?;
+        self.leave_io_thread_if_slow().await;
+        Ok(body)
+    }
+
+    /// For a body that becomes a tree or is stored, which is counted first.
+    pub(crate) async fn read_body_to_decode(&mut self) -> Result<Bytes, Error> {
+        let body = self.read_body().await?;
+        self.memory().reserve_for_request(request_footprint(&body))?;
+        self.leave_io_thread_if_slow().await;
+        Ok(body)
+    }
+
+    /// For a model request, of which only an index is made.
+    pub(crate) async fn read_request(
+        &mut self,
+        decode: impl FnOnce(Bytes) -> Result<Request, InvalidRequest>,
+    ) -> Result<Request, Error> {
+        let request = decode(self.read_body().await?)?;
+        self.memory().reserve_for_request(request.index.footprint())?;
+        Ok(request)
+    }
+
+    /// Ends this step, so that [`offloading`] sees to the next.
+    async fn leave_io_thread_if_slow(&mut self) {
+        if self.memory().is_slow() {
+            tokio::task::yield_now().await;
+        }
     }
 
     /// Counts a stored answer among the bodies that the gateway holds, since anyone may be slow to read it.
     pub(crate) fn hold(&self, body: Vec<u8>) -> Result<Bytes, Error> {
-        let total = self.context.snapshot.policy.edge.buffers.total.max(body.len() as u64);
-        let mut buffer = self
-            .context
-            .services
-            .health_checker
-            .buffers
-            .buffer(BufferLimits { body: total, total });
+        let mut buffer = self.memory().answer_buffer(u64::MAX);
+        // One that is larger than all the room there is must still be readable.
+        if body.len() as u64 > self.context.snapshot.policy.edge.buffers.total {
+            return Ok(body.into());
+        }
         buffer.push(body.into())?;
         Ok(buffer.finish())
     }

@@ -48,7 +48,10 @@ impl<'a> Reply<'a> {
     where
         'a: 'x,
     {
-        Exchange::new(self.context, sender, turn, self.log().clone(), self.cancellation())
+        let mut exchange =
+            Exchange::new(self.context, sender, turn, self.log().clone(), self.cancellation());
+        exchange.memory = self.memory().clone();
+        exchange
     }
 
     /// Goes only as far as choosing the agent.

@@ -29,11 +29,11 @@ impl Frontend for Create {
 
     async fn serve(&self, head: &Head<'_>, reply: &mut Reply<'_>) -> Result<(), Error> {
         let context = head.context;
-        let identity = head.identify(reply.log()).await?;
+        let identity = head.identify(reply).await?;
         let store = ResponseStore::new(context, &identity);
         let preferred = task_api::requested(context, &identity)?;
         let (sender, slot) = reply.pace(context, identity.clone(), preferred.is_some()).await?;
-        let sent = Responses.decode(reply.read_body().await?)?;
+        let sent = Responses.decode(reply.read_body_to_decode().await?)?;
         let body = sent.body().ok_or(Error::Unavailable("the request has no body"))?;
         let continuation = Continuation::of(body)?;
         let is_background = continuation.is_background || preferred.is_some();
@@ -51,7 +51,7 @@ impl Frontend for Create {
             Keyed::Answered => return Ok(()),
         };
 
-        context.services.kv.check_room()?;
+        context.services.kv.check_room(identity.name())?;
         let id = response_id(reply.log().id());
         let label = Label::new(&id, body, &continuation);
         let is_stored = continuation.is_stored;

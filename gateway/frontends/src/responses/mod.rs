@@ -39,7 +39,7 @@ struct Retrieval {
 #[async_trait]
 impl Frontend for Stored {
     async fn serve(&self, head: &Head<'_>, reply: &mut Reply<'_>) -> Result<(), Error> {
-        let identity = head.identify(reply.log()).await?;
+        let identity = head.identify(reply).await?;
         let store = ResponseStore::new(head.context, &identity);
         let rest = head.name.as_deref().unwrap_or_default();
         let (id, action) = rest.split_once('/').unwrap_or((rest, ""));

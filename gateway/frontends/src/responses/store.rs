@@ -67,16 +67,17 @@ pub(super) fn missing(id: &str) -> Error {
 pub(super) struct ResponseStore<'a> {
     pub(super) context: Context<'a>,
     owner: Owner<'a>,
+    caller: &'a str,
 }
 
 impl<'a> ResponseStore<'a> {
     pub(super) fn new(context: Context<'a>, identity: &'a Identity) -> Self {
-        Self { context, owner: identity.into() }
+        Self { context, owner: identity.into(), caller: identity.name() }
     }
 
     fn put_entry(self, kind: &str, id: &str, value: &impl Serialize, lifetime: Duration) {
         let key = self.owner.response_key(kind, id);
-        self.context.services.kv.put(KvEntry::new(key, value, lifetime));
+        self.context.services.kv.put_for(self.caller, KvEntry::new(key, value, lifetime));
     }
 
     pub(super) async fn get(self, id: &str) -> Result<Option<ResponseRecord>, Error> {

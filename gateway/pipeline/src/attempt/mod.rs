@@ -11,9 +11,9 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use opentelemetry::trace::SpanKind;
-use usher_agents::pool::Endpoint;
+use usher_agents::pool::{Endpoint, Health};
 use usher_agents::{Affinity, CallObserver, Cancellation, Interrupt, Response};
-use usher_ledger::{Kind, Ledger, Outcome, Record};
+use usher_ledger::{Entry, Kind, Ledger, Outcome, Record};
 use usher_limiter::{Hold, Settlement};
 use usher_policies::{Agent, Price, Tariff, Usd};
 use usher_protocol::{AgentError, AnswerState, Effect, Meter, Metered, Protocol, Usage};
@@ -56,6 +56,8 @@ pub(crate) struct Attempt<'a> {
 pub(crate) struct Reservation<'a> {
     /// The cap that Usher sends with a request that has none.
     pub(crate) added_cap: Option<u64>,
+    /// That of its endpoint, once it has one.
+    pub(crate) endpoint_health: Option<&'a Health>,
     hold: Hold,
     ledger: &'a Ledger,
     record: Record,
@@ -74,6 +76,7 @@ impl CallObserver for Reservation<'_> {
         let unwritable = Interrupt::Unavailable("the ledger cannot be written");
         self.ledger.open(&self.record).map_err(|_| unwritable)?;
         self.phase = Phase::Sent;
+        self.endpoint_health.inspect(|health| health.note_reached());
         Ok(())
     }
 
@@ -113,6 +116,7 @@ impl<'a> Attempt<'a> {
             is_takeover: route.target.agent_index != chosen.target.agent_index,
             reservation: Reservation {
                 added_cap,
+                endpoint_health: None,
                 hold,
                 ledger: &context.services.ledger,
                 record,
@@ -240,9 +244,10 @@ impl<'a> Attempt<'a> {
         let meter = self.meter.clone();
         let index = self.prepared.request.index.clone();
         let counted = self.counted_input;
-        let estimate = with_tokenizer(move || {
-            meter.estimate(|| counted.unwrap_or_else(|| index.count_input()))
-        });
+        let estimate =
+            with_tokenizer(index.input_ceiling() + meter.output().len() as u64, move || {
+                meter.estimate(|| counted.unwrap_or_else(|| index.count_input()))
+            });
         estimate.await.unwrap_or_else(|| self.meter.rough_estimate(self.rough_input()))
     }
 
@@ -324,7 +329,13 @@ impl<'a> Attempt<'a> {
         let cost = self.cost(&metered.usage);
         let record = &mut self.reservation.record;
         record.cost_nanos = cost.map(Usd::nanos);
-        let position = self.reservation.ledger.close(record);
+        let position = match self.reservation.phase {
+            // With the disk full, a record that charges nothing must not wait in memory.
+            Phase::Admitted => {
+                self.reservation.ledger.append(Entry::Attempt(Box::new(record.clone())))
+            }
+            _ => self.reservation.ledger.close(record),
+        };
         self.reservation.hold.settle(Settlement { spend: record.spend(), position });
         self.reservation.phase = Phase::Settled;
         self.health.iter().for_each(|health| health.call_ended(&self.reservation.record));

@@ -13,7 +13,7 @@ use usher_agents::{CallError, Interrupt};
 use usher_limiter::{Gauges, Refusal, Unit};
 use usher_policies::jwt::TokenError;
 use usher_policies::{Agent, ByteCount, Identity};
-use usher_protocol::buffer::Overflow;
+use usher_protocol::memory::Overflow;
 use usher_protocol::rpc::{self, RpcError};
 use usher_protocol::schema::Mismatch;
 use usher_protocol::{AgentError, Diagnosis, InvalidRequest, Protocol, SHOULD_RETRY, a2a};
@@ -39,6 +39,8 @@ pub enum Error {
     Compressed,
     #[error("the request is larger than the limit of {}", ByteCount(*.0))]
     TooLarge(u64),
+    #[error("the request is too large: {0}")]
+    TooComplex(Overflow),
     #[error("the request did not arrive within {0:?}")]
     SlowCaller(Duration),
     /// `unaccepted` is what the request holds that some of the caller's agents do not take.
@@ -197,7 +199,7 @@ impl Error {
             Self::NotFound(_) => (404, "not_found"),
             Self::MethodNotAllowed(_) => (405, "method_not_allowed"),
             Self::Compressed => (415, "unsupported_encoding"),
-            Self::TooLarge(_) => (413, "too_large"),
+            Self::TooLarge(_) | Self::TooComplex(_) => (413, "too_large"),
             Self::SlowCaller(_) => (408, "request_timeout"),
             Self::NoRoute { .. } => (422, "no_route"),
             Self::Limit(Refusal::OverBudget(_)) => (402, "budget_exceeded"),
@@ -347,9 +349,10 @@ impl From<Overflow> for Error {
     fn from(overflow: Overflow) -> Self {
         match overflow {
             Overflow::Body(limit) => Self::TooLarge(limit),
-            Overflow::Total => {
-                Self::Unavailable("the gateway is holding as many request bodies as it may")
-            }
+            Overflow::Footprint(_) => Self::TooComplex(overflow),
+            Overflow::Share => Self::Unavailable(
+                "the gateway is holding as many request bodies as it may for this caller",
+            ),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Checks on agents: reads their cards and lists, and probes the endpoints that are out.
+//! Checks on agents: reads their cards and lists, and probes the endpoints that are idle or failing.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,46 +7,57 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
 use usher_agents::http::{CallOptions, Client, NoTrustRoots};
-use usher_agents::pool::{Endpoint, Pool};
+use usher_agents::pool::{Endpoint, Pool, Probe};
 use usher_policies::{Agent, Policy};
 use usher_protocol::Manifest;
-use usher_protocol::buffer::{BufferLimits, BufferPool};
+use usher_protocol::memory::{BufferLimits, MemoryPools, RequestMemory};
 use usher_store::{StateFolder, replace_file};
 
 const MAX_WARNINGS: usize = 20;
-const MANIFEST_POLL: Duration = Duration::from_millis(5);
+const PROBE_POLL: Duration = Duration::from_millis(5);
+const CONFIRMATION_WAIT: Duration = Duration::from_millis(250);
+const LEAST_OWN_BYTES: u64 = 512 << 20;
 
-/// Also holds the connections and the buffers that all calls to agents draw on.
+/// Also holds the connections and the memory that all calls to agents draw on.
 pub struct HealthChecker {
     pub client: Client,
-    pub buffers: BufferPool,
+    pub memory: MemoryPools,
     folder: PathBuf,
     probes: TaskTracker,
 }
 
 impl HealthChecker {
     pub fn new(state: &StateFolder) -> Result<Arc<Self>, NoTrustRoots> {
-        let (buffers, probes) = (BufferPool::default(), TaskTracker::new());
-        Ok(Arc::new(Self { client: Client::new()?, buffers, folder: state.offers(), probes }))
+        let (memory, probes) = (MemoryPools::default(), TaskTracker::new());
+        Ok(Arc::new(Self { client: Client::new()?, memory, folder: state.offers(), probes }))
     }
 
-    pub fn call_options<'a>(&'a self, policy: &Policy, agent: &'a Agent) -> CallOptions<'a> {
-        // Answers are paid for, so they get room that new requests cannot take.
-        let limits = BufferLimits { total: 2 * policy.edge.buffers.total, ..policy.edge.buffers };
+    pub fn call_options<'a>(
+        &'a self,
+        policy: &Policy,
+        agent: &'a Agent,
+        memory: &'a RequestMemory,
+    ) -> CallOptions<'a> {
         CallOptions {
             client: &self.client,
             tls: agent.pool.endpoints.first().and_then(|endpoint| endpoint.tls.as_deref()),
             timeouts: agent.timeouts,
-            buffers: &self.buffers,
-            limits,
+            memory,
+            max_body: policy.edge.buffers.body,
         }
+    }
+
+    /// For a request of Usher's own. What agents offer must not depend on the room left for bodies.
+    pub fn own_memory(&self, policy: &Policy) -> RequestMemory {
+        let total = policy.edge.buffers.total.max(LEAST_OWN_BYTES);
+        self.memory.account(BufferLimits { total, ..policy.edge.buffers })
     }
 
     /// Starts each probe that is due. An endpoint has one at a time.
     pub fn probe(self: &Arc<Self>, policy: &Arc<Policy>, pools: &[Arc<Pool>]) {
         for (index, pool) in pools.iter().enumerate() {
             for (position, endpoint) in pool.endpoints().iter().enumerate() {
-                if endpoint.begin_probe(policy.health) {
+                if let Some(probe) = endpoint.begin_probe(policy.health) {
                     let (health_checker, policy, pool) =
                         (Arc::clone(self), Arc::clone(policy), Arc::clone(pool));
                     self.probes.spawn(async move {
@@ -55,6 +66,7 @@ impl HealthChecker {
                                 &policy,
                                 &policy.agents[index],
                                 &pool.endpoints()[position],
+                                probe,
                             )
                             .await;
                     });
@@ -74,18 +86,45 @@ impl HealthChecker {
         let (deadline, endpoints) =
             (Instant::now() + patience, || pools.iter().flat_map(|pool| pool.endpoints()));
         while Instant::now() < deadline && endpoints().any(|endpoint| endpoint.health.is_unseen()) {
-            sleep(MANIFEST_POLL).await;
+            sleep(PROBE_POLL).await;
         }
     }
 
-    async fn probe_endpoint(&self, policy: &Policy, agent: &Agent, endpoint: &Endpoint) {
-        let change = endpoint
-            .health
-            .end_probe(endpoint.backend.discover(self.call_options(policy, agent).briefly()).await);
+    /// Probes a suspect endpoint now, and waits a moment, so that the next call knows the result.
+    pub async fn confirm(
+        self: &Arc<Self>,
+        policy: &Arc<Policy>,
+        pools: &[Arc<Pool>],
+        suspect: &Endpoint,
+    ) {
+        self.probe(policy, pools);
+        let deadline = Instant::now() + CONFIRMATION_WAIT;
+        while Instant::now() < deadline && suspect.health.is_suspect() {
+            sleep(PROBE_POLL).await;
+        }
+    }
+
+    async fn probe_endpoint(
+        &self,
+        policy: &Policy,
+        agent: &Agent,
+        endpoint: &Endpoint,
+        probe: Probe,
+    ) {
+        let memory = self.own_memory(policy);
+        let options = self.call_options(policy, agent, &memory).briefly();
+        let change = endpoint.health.end_probe(match probe {
+            Probe::Reach => endpoint.backend.reach(options).await.map(|()| None),
+            Probe::Discover | Probe::Confirm => endpoint.backend.discover(options).await,
+        });
         let agent = &**agent.name();
         let origin = endpoint.config.backend.origin();
         if let Some(problem) = change.problem {
             tracing::warn!(agent, endpoint = origin, problem, "an agent cannot be used");
+        }
+        if change.is_taken_out {
+            let (_, cause) = endpoint.health.standing();
+            tracing::warn!(agent, endpoint = origin, cause, "an endpoint is out");
         }
         if change.has_returned {
             tracing::info!(agent, endpoint = origin, "an endpoint is back");

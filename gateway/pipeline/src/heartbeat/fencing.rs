@@ -3,6 +3,7 @@
 //! To itself, such a replica looks like one whose store is down, which may go on within its slices.
 //! Redis tells the two apart: each replica that reaches the store says so there.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -24,10 +25,16 @@ pub(super) async fn keep_fencing(services: &Services) {
     loop {
         sleep(CHECK_INTERVAL).await;
         let silence = services.peers.last_heartbeat.lock().elapsed();
+        let mut is_cut_off = false;
         if silence < RECENT {
             redis.report_store_reached(REPORT_LIFETIME).await;
-        } else if silence > LONGEST_SILENCE && redis.is_store_reached().await != Some(false) {
-            services.limiter.local.void_leases();
+        } else if silence > LONGEST_SILENCE {
+            let is_reached = redis.is_store_reached().await;
+            is_cut_off = is_reached == Some(true);
+            if is_reached != Some(false) {
+                services.limiter.local.void_leases();
+            }
         }
+        services.peers.is_cut_off.store(is_cut_off, SeqCst);
     }
 }

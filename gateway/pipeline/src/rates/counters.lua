@@ -3,6 +3,7 @@
 -- ARGV[1] is the mode: `pace` and `admit` check each counter first, and `force` does not. Five more
 -- follow for each key: a slot's name or nothing for a bucket, the limit, the period in milliseconds,
 -- the room needed, and the amount. A slot lasts one period, and an amount below zero gives back.
+-- In the mode `restore`, a bucket is first raised to the room needed: what a replica last knew of it.
 --
 -- It returns whether the last counter that it read has refused, and what each had in use.
 
@@ -24,7 +25,9 @@ for position, key in ipairs(KEYS) do
     used = math.max(0, (tonumber(bucket[1]) or 0) - elapsed / period * limit)
   end
   before[position] = tostring(used)
-  if mode ~= 'force' and used + needed > limit then
+  if mode == 'restore' then
+    used = math.max(used, needed)
+  elseif mode ~= 'force' and used + needed > limit then
     has_refused = true
     break
   end

@@ -1,8 +1,10 @@
 //! The gateway's limiter. Budgets are always the local limiter's. Rates are Redis's while it answers,
-//! and otherwise the local limiter allows this replica's share of each.
+//! and otherwise the local limiter allows this replica's share of what each had left.
 
+mod connector;
 mod draw;
 mod redis;
+mod replica_counts;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -63,7 +65,10 @@ impl SharedLimiter {
             Some(gauges) => {
                 Slot { gauges: gauges?, ..self.local.pace(&without_rates(accounts)).await? }
             }
-            None => self.local.pace(&self.shares(accounts, 0)).await?,
+            None => {
+                loan.check_without_redis(self.replicas.load(Relaxed))?;
+                self.local.pace(&self.shares(accounts, 0)).await?
+            }
         };
         slot.release = both(slot.release, loan.keep());
         Ok(slot)
@@ -84,7 +89,10 @@ impl SharedLimiter {
         }
         let mut hold = match counted {
             Some(hold) => hold,
-            None => by_share().await?,
+            None => {
+                loan.check_without_redis(self.replicas.load(Relaxed))?;
+                by_share().await?
+            }
         };
         hold.release = both(hold.release, loan.keep());
         Ok(hold)

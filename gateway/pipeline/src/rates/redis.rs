@@ -4,32 +4,28 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{
-    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, Script,
-    TlsCertificates,
-};
+use redis::{RedisResult, Script};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use usher_limiter::{Gauges, Refusal, Release, Unit};
 use usher_policies::StoreUrl;
 use usher_store::hash_key;
 
+use super::connector::{Connector, PATIENCE, check_writable};
 use super::draw::{Counter, Draw, Draws};
+use super::replica_counts::{Count, ReplicaCounts};
 
-/// The longest that a request waits for Redis. After one such wait, none does until it is back.
-const PATIENCE: Duration = Duration::from_secs(1);
 const SLOT_LIFETIME: Duration = Duration::from_secs(10);
 /// Also how soon an outage, or its end, is noticed with no traffic.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 /// A script holds up all of Redis, so each is kept short.
 const CHANGES_AT_ONCE: usize = 200;
-const FILE_OPTIONS: [&str; 3] = ["ssl_ca_certs", "ssl_certfile", "ssl_keyfile"];
 
 pub struct Redis {
-    url: StoreUrl,
+    connector: Connector,
     /// Keeps deployments that share a server apart, and their callers' names out of it.
     secret: String,
     /// The id of this process.
@@ -37,6 +33,7 @@ pub struct Redis {
     script: Script,
     connection: Mutex<Option<MultiplexedConnection>>,
     book: Mutex<Book>,
+    counts: Mutex<ReplicaCounts>,
     returned: Notify,
     /// How many of the book's returns are done with.
     done: watch::Sender<u64>,
@@ -78,22 +75,17 @@ pub(super) struct Loan {
 impl Redis {
     /// It does not connect yet.
     pub fn new(url: StoreUrl, secret: String, owner: String) -> Result<Self> {
-        Self::address(&url)?;
         Ok(Self {
-            url,
+            connector: Connector::new(url)?,
             secret,
             owner,
             script: Script::new(include_str!("counters.lua")),
             connection: Mutex::default(),
             book: Mutex::default(),
+            counts: Mutex::default(),
             returned: Notify::new(),
             done: watch::Sender::default(),
         })
-    }
-
-    fn address(url: &StoreUrl) -> Result<ConnectionInfo> {
-        let address = url.split(FILE_OPTIONS).0.parse();
-        address.map_err(|_| anyhow!("the policy's `redis` is not a valid URL: {url}"))
     }
 
     pub fn is_up(&self) -> bool {
@@ -147,15 +139,8 @@ impl Redis {
 
     /// `None` while Redis is down.
     async fn run(&self, mode: &str, changes: &[Change]) -> Option<(bool, Vec<f64>)> {
-        let (mut connection, mut call) = (self.connection.lock().clone()?, self.script.arg(mode));
-        for Change { key, loan, counter, needed, amount } in changes {
-            let (slot, limit, period) = match counter {
-                Counter::Slots(limit) => (format!("{}:{loan}", self.owner), limit, SLOT_LIFETIME),
-                Counter::Bucket(_, rate) => (String::new(), &rate.count, rate.period),
-            };
-            call.key(key).arg((slot, limit.get(), period.as_millis() as u64, needed, amount));
-        }
-        let answer = call.invoke_async(&mut connection).await;
+        let mut connection = self.connection.lock().clone()?;
+        let answer = self.invoke(&mut connection, mode, changes).await;
         if let Err(error) = &answer
             && self.connection.lock().take().is_some()
         {
@@ -164,32 +149,54 @@ impl Redis {
         answer.ok()
     }
 
+    async fn invoke(
+        &self,
+        connection: &mut MultiplexedConnection,
+        mode: &str,
+        changes: &[Change],
+    ) -> RedisResult<(bool, Vec<f64>)> {
+        let mut call = self.script.arg(mode);
+        for Change { key, loan, counter, needed, amount } in changes {
+            let (slot, limit, period) = match counter {
+                Counter::Slots(limit) => (format!("{}:{loan}", self.owner), limit, SLOT_LIFETIME),
+                Counter::Bucket(_, rate) => (String::new(), &rate.count, rate.period),
+            };
+            call.key(key).arg((slot, limit.get(), period.as_millis() as u64, needed, amount));
+        }
+        call.invoke_async(connection).await
+    }
+
     async fn connect(&self) -> Result<MultiplexedConnection> {
-        let read = |name: String| {
-            let path = self.url.file(&name);
-            std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
-        };
-        let [authorities, certificate, key] =
-            self.url.split(FILE_OPTIONS).1.map(|name| name.map(read).transpose());
-        let client_tls = certificate?
-            .zip(key?)
-            .map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
-        let address = Self::address(&self.url)?;
-        let client = match address.addr() {
-            ConnectionAddr::TcpTls { .. } => Client::build_with_tls(
-                address,
-                TlsCertificates { client_tls, root_cert: authorities? },
-            ),
-            _ => Client::open(address),
-        };
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(2 * PATIENCE))
-            .set_response_timeout(Some(PATIENCE));
-        let mut connection = client?.get_multiplexed_async_connection_with_config(&config).await?;
-        // A server that is still loading, is read-only or wants a password says so here.
+        let mut connection = self.connector.connect().await?;
         self.script.load_async(&mut connection).await?;
-        redis::cmd("DEL").arg("usher:probe").exec_async(&mut connection).await?;
+        check_writable(&mut connection).await?;
+        for batch in self.counts_to_restore().chunks(CHANGES_AT_ONCE) {
+            self.invoke(&mut connection, "restore", batch).await?;
+        }
         Ok(connection)
+    }
+
+    /// Redis may have lost its counts, and lacks what was used without it.
+    fn counts_to_restore(&self) -> Vec<Change> {
+        let change = |(key, count): (&String, &mut Count)| {
+            let needed = count.known.round() as u64;
+            let amount = count.unsent.round() as i64;
+            count.known += std::mem::take(&mut count.unsent);
+            Change {
+                key: key.clone(),
+                loan: 0,
+                counter: Counter::Bucket(count.unit, count.rate),
+                needed,
+                amount,
+            }
+        };
+        self.counts.lock().in_use().map(change).collect()
+    }
+
+    /// Gives `edit` this replica's copy of the bucket that `change` is about, if it is about one.
+    fn with_count<T>(&self, change: &Change, edit: impl FnOnce(&mut Count) -> T) -> Option<T> {
+        let Counter::Bucket(unit, rate) = change.counter else { return None };
+        self.counts.lock().count(&change.key, unit, rate).map(edit)
     }
 
     /// The first try, which a replica makes before it serves.
@@ -207,6 +214,7 @@ impl Redis {
     async fn keep_connected(&self) {
         loop {
             sleep(RENEWAL_INTERVAL).await;
+            self.counts.lock().forget_empty();
             if !self.is_up()
                 && let Ok(connection) = self.connect().await
             {
@@ -257,7 +265,28 @@ impl Loan {
         let mode = if self.draws.is_pacing { "pace" } else { "admit" };
         let (has_refused, used) = self.redis.run(mode, &self.changes).await?;
         (self.has_slots, self.is_counted) = (!has_refused, !has_refused);
+        for (change, before) in self.changes.iter().zip(&used) {
+            let taken = if has_refused { 0.0 } else { change.amount as f64 };
+            self.redis.with_count(change, |count| count.known = before + taken);
+        }
         Some(self.draws.verdict(&used, has_refused))
+    }
+
+    /// Checks what each bucket last had, as if each of the `replicas` had since used what this one has.
+    pub(super) fn check_without_redis(&self, replicas: u32) -> Result<(), Refusal> {
+        let mut used = Vec::new();
+        for change in &self.changes {
+            let estimate = self.redis.with_count(change, |count| {
+                let used = count.known + count.unsent * f64::from(replicas);
+                (used, used + change.needed as f64 > f64::from(count.rate.count.get()))
+            });
+            let (estimate, is_full) = estimate.unwrap_or_default();
+            used.push(estimate);
+            if is_full {
+                return self.draws.verdict(&used, true).map(drop);
+            }
+        }
+        Ok(())
     }
 
     /// For work that has been let in, by Redis or without it. Its slots are renewed until it ends.
@@ -268,10 +297,26 @@ impl Loan {
         if self.has_slots {
             self.redis.book.lock().slots.insert(self.id, slots);
         }
+        for change in self.changes.iter().filter(|_| !self.is_counted) {
+            self.redis.with_count(change, |count| count.unsent += change.amount as f64);
+        }
         Release::new(move |settlement| {
             self.tokens_used = settlement.map_or(0, |settlement| settlement.spend.tokens);
+            self.correct_counts();
             drop(self);
         })
+    }
+
+    /// Replaces the tokens that were drawn with those that were used.
+    fn correct_counts(&self) {
+        let is_tokens =
+            |change: &&Change| matches!(change.counter, Counter::Bucket(Unit::Tokens, _));
+        for change in self.changes.iter().filter(is_tokens) {
+            self.redis.with_count(change, |count| {
+                let part = if self.is_counted { &mut count.known } else { &mut count.unsent };
+                *part = (*part + self.tokens_used as f64 - change.amount as f64).max(0.0);
+            });
+        }
     }
 }
 

@@ -31,6 +31,8 @@ pub struct Peers {
     /// With this one, as the store last listed them.
     pub(crate) listed: watch::Sender<Vec<Replica>>,
     pub(crate) is_store_up: AtomicBool,
+    /// Whether other replicas reach the store, and this one does not.
+    pub(crate) is_cut_off: AtomicBool,
     /// When the last heartbeat that the store took was sent.
     pub(crate) last_heartbeat: Mutex<Instant>,
     locks: Mutex<Locks>,
@@ -48,6 +50,7 @@ impl Peers {
             membership: tokio::sync::Mutex::default(),
             listed: watch::Sender::default(),
             is_store_up: AtomicBool::new(true),
+            is_cut_off: AtomicBool::new(false),
             last_heartbeat: Mutex::new(Instant::now()),
             locks: Mutex::default(),
             unlocked: tokio::sync::Notify::new(),

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use usher_limiter::{Ask, Input, Limiter, Origin, Output, Refusal, SHORTEST_USEFUL_CAP};
-use usher_policies::{Account, Agent, Caller, Price};
+use usher_policies::{Account, Agent, Caller, Limits, Price};
 use usher_protocol::{Protocol, Request};
 use usher_router::Target;
 
+use crate::route::Route;
 use crate::{Context, Snapshot, count_input};
 
 /// What a caller wants the encoder for.
@@ -43,11 +44,44 @@ pub(super) async fn check(
     let Search::Agent(request) = search else {
         return fits_any(context, accounts, &calls, 0).await;
     };
-    if fits_any(context, accounts, &calls, request.index.input_ceiling()).await.is_ok() {
+    fits_request(context, accounts, &calls, request).await
+}
+
+/// The same for a request that has been routed, and is about to be stored as a task.
+pub(crate) async fn check_route(context: Context<'_>, route: &Route<'_>) -> Result<(), Refusal> {
+    let only_budgets = |limits: &mut Limits| {
+        (limits.requests, limits.tokens, limits.concurrent) = (None, None, None)
+    };
+    let policy = &context.snapshot.policy;
+    let payers = route.sender.identity.accounts(route.user).chain([policy.gateway.clone()]);
+    let budgeted = payers.filter(|account| !account.limits.budgets.is_empty());
+    let accounts: Vec<_> = budgeted.map(|account| account.with(only_budgets)).collect();
+    if accounts.is_empty() {
         return Ok(());
     }
-    let input = count_input(&request.index).await;
-    fits_any(context, accounts, &calls, input).await
+    let request = &route.turn.request;
+    let cheaper = |agent: &&Agent| policy.agents.get(agent.cheaper?);
+    let agents =
+        std::iter::successors(Some(route.agent(policy)), cheaper).take(policy.agents.len());
+    let skill = route.target.skill.as_deref();
+    let calls =
+        agents.map(|agent| LeastCall::at(context.snapshot, agent, skill, Search::Agent(request)));
+    let calls: Vec<_> = calls.collect();
+    fits_request(context, &accounts, &calls, request).await
+}
+
+async fn fits_request(
+    context: Context<'_>,
+    accounts: &[Account],
+    calls: &[LeastCall],
+    request: &Request,
+) -> Result<(), Refusal> {
+    if fits_any(context, accounts, calls, request.index.input_ceiling()).await.is_ok() {
+        return Ok(());
+    }
+    // A budget that is spent needs no count of a long request.
+    fits_any(context, accounts, calls, 1).await?;
+    fits_any(context, accounts, calls, count_input(&request.index).await).await
 }
 
 /// The refusal is that of the first call.

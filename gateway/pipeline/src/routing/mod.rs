@@ -9,6 +9,7 @@ mod memory;
 mod user_turns;
 
 pub use self::affordability::Search;
+pub(crate) use self::affordability::check_route;
 pub(crate) use self::choose::explicit;
 pub use self::choose::{caller_named, choose, explain, named_server};
 pub(crate) use self::embedder::named_embedder;

@@ -13,6 +13,9 @@ pub(super) struct Admission;
 impl Stage for Admission {
     async fn call(&self, exchange: &mut Exchange<'_>, next: Next<'_>) -> Result<Response, Error> {
         let context = exchange.context;
+        if exchange.route()?.may_be_rewritten(context.snapshot) {
+            exchange.reserve_for_copies()?;
+        }
         let admitting =
             Attempt::admit(context, exchange.route()?, &exchange.log, &exchange.cancellation);
         exchange.attempt = Some(admitting.await?);

@@ -80,6 +80,7 @@ async fn acquire<'a>(
         NoPermit::Full => Error::Busy(Arc::clone(&route.target.agent)),
     })?;
     attempt.endpoint = Some(endpoint);
+    attempt.reservation.endpoint_health = Some(&endpoint.health);
     attempt.affinity = Affinity {
         endpoint: endpoint.config.id.clone(),
         version: endpoint.config.version.as_deref().map(str::to_owned),
@@ -120,15 +121,23 @@ async fn call(
     backend: &dyn Backend,
     headers: HeaderMap,
 ) -> Result<Response, Error> {
-    let Exchange { context, sender, turn, ref cancellation, ref frames, ref mut attempt, .. } =
-        *exchange;
+    let Exchange {
+        context,
+        sender,
+        turn,
+        ref cancellation,
+        ref frames,
+        ref memory,
+        ref mut attempt,
+        ..
+    } = *exchange;
     let attempt = attempt.as_mut().ok_or(OUT_OF_ORDER)?;
     let policy = &context.snapshot.policy;
-    let mut options = context.services.health_checker.call_options(policy, attempt.agent);
+    let mut options = context.services.health_checker.call_options(policy, attempt.agent, memory);
     options.timeouts.total = attempt.route.time_left(policy);
     if turn.request.is_embedding() {
         // A batch's vectors are many times the size of its texts.
-        options.limits.body = options.limits.body.max(options.limits.total / 4);
+        options.max_body = options.max_body.max(policy.edge.buffers.total / 2);
     }
     let has_sessions = attempt.agent.protocol.offers_tools();
     if sender.is_task && (!turn.request.stream || has_sessions) {

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 use usher_agents::{Frame, Interrupt, Polled, Response};
 use usher_protocol::a2a::{Task, TaskState, ends_turn};
-use usher_protocol::buffer::{Buffer, Overflow};
+use usher_protocol::memory::{Buffer, Overflow};
 use usher_protocol::{AgentError, Answer, AnswerState, Delta, Draft, Request};
 
 use crate::attempt::check_against;
@@ -23,9 +23,9 @@ impl Stage for OutputCheck {
     async fn call(&self, exchange: &mut Exchange<'_>, next: Next<'_>) -> Result<Response, Error> {
         let Exchange { context, turn, .. } = *exchange;
         let agent = exchange.attempt.as_ref().ok_or(OUT_OF_ORDER)?.agent;
-        let options = context.services.health_checker.call_options(&context.snapshot.policy, agent);
         let frames = exchange.frames.clone();
-        let mut held = Held::new(options.buffer());
+        let mut held =
+            Held::new(exchange.memory.answer_buffer(context.snapshot.policy.edge.buffers.body));
         let mut overflow = None;
 
         let mut stream = next.stream(exchange);
@@ -38,7 +38,7 @@ impl Stage for OutputCheck {
                 Ok(Some(frame)) => frames.send(frame).await,
                 Ok(None) => Ok(()),
                 Err(cause) => {
-                    overflow = Some(AgentError::Unusable(cause.to_string()));
+                    overflow = Some(AgentError::from(cause));
                     Err(Interrupt::Canceled)
                 }
             };

@@ -15,11 +15,13 @@ const SQLITE: &[&str] = &[
     include_str!("sqlite/006_replicas.sql"),
     include_str!("sqlite/007_ledger_details.sql"),
     include_str!("sqlite/008_key_callers.sql"),
+    include_str!("sqlite/009_large_tasks.sql"),
 ];
 const POSTGRES: &[&str] = &[
     include_str!("postgres/001_tables.sql"),
     include_str!("postgres/002_ledger_details.sql"),
     include_str!("postgres/003_key_callers.sql"),
+    include_str!("postgres/004_large_tasks.sql"),
 ];
 
 /// "Ushr", in the file's header.

@@ -71,9 +71,14 @@ impl Activity<'_> {
         let snapshot = &services.snapshot();
         let context = Context::new(services, snapshot, &self.headers);
         let call = self.call();
+        let memory = context.new_memory();
         let ready = async {
             let sender = self.lineage.sender(snapshot, deadline)?;
             let slot = self.take_slot(&sender).await?;
+            memory.set_caller(sender.identity.name());
+            // A task that was accepted must be able to run, even under a lower limit.
+            let most = snapshot.policy.edge.buffers.largest_footprint();
+            memory.reserve_for_request(self.run.with(|task| task.request_footprint).min(most))?;
             Ok((sender, slot, self.request(&call, context).await?))
         };
         let (sender, _slot, (plan, turn)) = match ready.await {
@@ -86,6 +91,7 @@ impl Activity<'_> {
         let mut exchange =
             Exchange::new(context, &sender, &turn, log.clone(), context.cancellation());
         exchange.cancellation.stop = Some(self.cancel.clone());
+        exchange.memory = memory;
         exchange.workflow = workflow.as_deref();
         let mut checkpointer = Checkpointer::new(
             self,

@@ -9,10 +9,12 @@ import { badge } from "../../ui/values.js";
 
 const MOST_NAMED = 10;
 
-/** @type {Record<Health, {label: string, shape: string, tone: "good" | "warn" | "bad"}>} */
+/** @type {Record<Health, {label: string, shape: string, tone: "good" | "neutral" | "warn" | "bad"}>} */
 const LOOKS = {
   healthy: { label: "Healthy", shape: "✓", tone: "good" },
+  unknown: { label: "Unknown", shape: "?", tone: "neutral" },
   failing: { label: "Failing", shape: "!", tone: "warn" },
+  resting: { label: "Resting", shape: "!", tone: "warn" },
   out: { label: "Out", shape: "✕", tone: "bad" },
   unsupported: { label: "Unsupported", shape: "✕", tone: "bad" },
 };
@@ -26,7 +28,7 @@ export function healthBadge(health) {
 }
 
 /** @param {{health: Health}} subject */
-const isUnwell = ({ health }) => health !== "healthy";
+const isUnwell = ({ health }) => health !== "healthy" && health !== "unknown";
 
 /**
  * An agent is as healthy as its best endpoint, which would hide trouble at the others.
