@@ -31,6 +31,23 @@ fn stalled_uploads_leave_room_for_others() {
 }
 
 #[test]
+fn a_refused_request_whose_body_stalls_gives_way() {
+    let agent = Agent::ok();
+    let usher = Usher::start(&(simple(&agent, "", "") + "limits: {max_connections: 4}"));
+    let refused = |_| {
+        let mut socket = usher.connect();
+        socket
+            .write_all(b"POST /mcp HTTP/1.1\r\nhost: usher\r\ncontent-length: 9\r\n\r\n{")
+            .unwrap();
+        read_until(&mut socket, "}}");
+        socket
+    };
+    let _stalled = Vec::from_iter((0..4).map(refused));
+    usher.logged("request", 4);
+    usher.say("hi").ok();
+}
+
+#[test]
 fn silent_connections_give_way() {
     let agent = Agent::ok();
     let usher = Usher::start(

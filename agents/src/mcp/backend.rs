@@ -77,9 +77,16 @@ impl McpBackend {
         options: CallOptions<'_>,
         owner: SessionOwner<'_>,
     ) -> Result<Option<HeldSession>, AgentError> {
+        let patience = options.briefly().timeouts.total / 2;
         if self.server.scope == SessionScope::Shared
             || matches!(self.server.transport, McpTransport::Http(_))
         {
+            if self.server.scope == SessionScope::Shared {
+                self.common_session(options)
+                    .await?
+                    .retire_if_stuck(options, PROBE_WAIT.min(patience))
+                    .await;
+            }
             let session = self.common_session(options).await?;
             // Since 2026-07-28, HTTP has no sessions. A child has its memory in any revision.
             if self.server.scope == SessionScope::Shared || session.is_modern() {
@@ -87,7 +94,6 @@ impl McpBackend {
             }
         }
         let key = if self.server.scope == SessionScope::Caller { owner.caller } else { owner.user };
-        let patience = options.briefly().timeouts.total / 2;
         let Some(reservation) = self.sessions.reserve(owner.caller, key, patience).await else {
             return Ok(None);
         };

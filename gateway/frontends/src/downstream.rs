@@ -13,13 +13,13 @@ use pingora_core::protocols::http::ServerSession;
 use pingora_http::{RequestHeader, ResponseHeader};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
-use usher_fair::Reservation;
 use usher_pipeline::Error;
 use usher_pipeline::credentials::ClientCertificate;
 use usher_policies::Policy;
 use usher_protocol::memory::Buffer;
 use usher_protocol::sse::KEEP_ALIVE;
 
+use crate::callers::Place;
 use crate::cors::Cors;
 
 /// Each second beyond the caller's timeout must be earned with this many bytes, so that a large
@@ -50,7 +50,7 @@ pub(crate) struct Downstream {
     /// Whether a body may be on its way. One that awaits `100 Continue` is not.
     is_sending: bool,
     /// Its place in its caller's share of the connections, which a lingering stream keeps.
-    pub(crate) place: Option<Arc<Reservation>>,
+    pub(crate) place: Option<Arc<Place>>,
 }
 
 impl Downstream {
@@ -99,6 +99,11 @@ impl Downstream {
                 None => return self.write(Bytes::new(), true).await,
             }
         }
+    }
+
+    /// Whether it was refused before its body had arrived.
+    pub(crate) fn has_unread_body(&mut self) -> bool {
+        !self.http.is_body_done()
     }
 
     /// Gives back the connection and what was read of its next request, if it can take one.

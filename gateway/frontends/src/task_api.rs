@@ -140,9 +140,9 @@ impl Frontend for TaskApi {
             _ => task,
         };
         reply.log().add_header("cache-control", "no-store");
-        let shown =
-            serde_json::to_vec(&ShownTask::whole(services, &task).await?).unwrap_or_default();
-        let body = reply.hold(shown)?;
+        let shown = reply.read_stored(ShownTask::whole(services, &task)).await?;
+        let body = reply.hold(serde_json::to_vec(&shown).unwrap_or_default())?;
+        drop(shown);
         Channel::Api.note_shown(services, &task).await;
         reply.send_body(body).await
     }
@@ -222,7 +222,7 @@ async fn stream(
         match news {
             TaskUpdate::Task(task) if task.revision > shown => {
                 let is_last = !task.state().is_active();
-                let whole = ShownTask::whole(context.services, &task).await?;
+                let whole = reply.read_stored(ShownTask::whole(context.services, &task)).await?;
                 Channel::Api.note_shown(context.services, &task).await;
                 send("task", whole, is_last, reply).await?;
                 if is_last {

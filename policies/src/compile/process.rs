@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use super::Compiler;
 use crate::file::{ListenerTlsSection, PolicyFile};
 use crate::storage::{self, REDIS};
-use crate::{Address, ListenerTls, ProcessSettings, StoreUrl};
+use crate::{Address, ListenerTls, ProcessSettings, Sentinels, StoreUrl};
 
 impl Compiler<'_> {
     pub(super) fn process(&mut self) -> ProcessSettings {
@@ -44,7 +44,12 @@ impl Compiler<'_> {
     fn redis(&mut self, has_postgres: bool) -> Option<StoreUrl> {
         let url = StoreUrl::new(self.file.redis.as_ref()?, &REDIS, self.folder);
         if url.is_none() {
-            self.mistake(&["redis"], "expected a URL such as redis://127.0.0.1:6379");
+            self.mistake(
+                &["redis"],
+                "expected a URL such as redis://127.0.0.1:6379 or redis+sentinel://s1,s2/mymaster",
+            );
+        } else if let Some(Err(cause)) = url.as_ref().map(Sentinels::of) {
+            self.mistake(&["redis"], cause);
         } else if !has_postgres {
             self.warn(
                 &["redis"],

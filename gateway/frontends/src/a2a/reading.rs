@@ -39,7 +39,7 @@ pub(super) async fn get(
     responder: &Responder,
     reply: &mut Reply<'_>,
 ) -> Result<(), Error> {
-    let live = named(caller, params).await?;
+    let live = reply.read_stored(named(caller, params)).await?;
     reply.wait(live.refresh()).await?;
     let task = live.task();
     live.note_shown(&task.0).await;
@@ -173,7 +173,7 @@ pub(super) async fn list(
     let TaskPage { entries, has_more, total } =
         match is_anyone && filter.context.as_deref().is_none_or(is_guessable) {
             true => TaskPage::default(),
-            false => reply.wait(context.services.kv.tasks(filter)).await??,
+            false => reply.read_stored(context.services.kv.tasks(filter)).await?,
         };
     let next =
         entries.last().filter(|_| has_more).map(|last| format!("{}-{}", last.at_ms, last.key));

@@ -185,6 +185,13 @@ impl Listener {
         if let Some(events) = lingering {
             Box::pin(downstream.linger(events, leaving, keep_alive)).await.ok()?;
         }
-        downstream.finish().await
+        // A refused body is discarded only as a courtesy, which must not keep anyone out.
+        let may_give_way = downstream.has_unread_body();
+        downstream.place.take_if(|_| may_give_way);
+        tokio::select! {
+            biased;
+            next = downstream.finish() => next,
+            () = self.idle.evicted(false), if may_give_way => None,
+        }
     }
 }

@@ -15,7 +15,6 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use usher_fair::Reservation;
 use usher_pipeline::{AccessLog, Claim, Context, Error, RequestKind};
 use usher_protocol::memory::{RequestMemory, request_footprint};
 use usher_protocol::sse::Event;
@@ -28,6 +27,7 @@ pub(crate) use self::offload::offloading;
 pub(crate) use self::relay::FrameEncoder;
 pub(crate) use self::sink::Chunk;
 use self::sink::Sink;
+use crate::callers::Place;
 use crate::downstream::{Downstream, REASON_PHRASE};
 
 pub(crate) const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -50,7 +50,7 @@ struct Progress {
     log: AccessLog,
     memory: RequestMemory,
     /// Its place in its caller's share of the connections, which work that outlives them keeps.
-    place: Option<Arc<Reservation>>,
+    place: Option<Arc<Place>>,
     error_format: ErrorFormat,
     deadline: Option<Instant>,
     stop: Option<CancellationToken>,
@@ -129,7 +129,7 @@ impl<'a> Reply<'a> {
         &self.progress.memory
     }
 
-    pub(crate) fn belong_to(&mut self, caller: &Arc<str>, place: Reservation) {
+    pub(crate) fn belong_to(&mut self, caller: &Arc<str>, place: Place) {
         self.progress.memory.set_caller(caller);
         self.progress.place = Some(Arc::new(place));
         if let Sink::Caller(downstream) = &mut self.sink {

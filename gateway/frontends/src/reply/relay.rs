@@ -14,6 +14,7 @@ use usher_policies::Identity;
 use usher_protocol::sse::KEEP_ALIVE;
 
 use super::Reply;
+use crate::callers::Place;
 
 /// Writes the frames of an answer in its caller's protocol, and drops those that it has no use for.
 #[async_trait]
@@ -97,6 +98,19 @@ impl<'a> Reply<'a> {
     pub(crate) async fn wait<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
         let cancellation = self.cancellation();
         Ok(self.watch(cancellation.wait(work)).await?)
+    }
+
+    /// The same for a read of something stored that may be large, in its caller's turn.
+    pub(crate) async fn read_stored<T>(
+        &mut self,
+        read: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let place = self.progress.place.clone();
+        let in_turn = async {
+            let _turn = OptionFuture::from(place.as_deref().map(Place::turn_to_read)).await;
+            read.await
+        };
+        self.wait(Box::pin(in_turn)).await?
     }
 
     fn cancellation(&self) -> Cancellation<'a> {

@@ -55,7 +55,8 @@ impl Frontend for Create {
         let id = response_id(reply.log().id());
         let label = Label::new(&id, body, &continuation);
         let is_stored = continuation.is_stored;
-        let (turn, mut record, position) = expand(store, sent, continuation, &id).await?;
+        let (turn, mut record, position) =
+            reply.read_stored(expand(store, sent, continuation, &id)).await?;
         let mut request = ModelRequest { api: &Responses, sender, slot, turn };
         if let Some(named) = named_conversation(context) {
             request = request.join_conversation(context, &named).await?;

@@ -50,10 +50,11 @@ impl Frontend for Stored {
                 let Query(Retrieval { stream, starting_after }) = Query::try_from_uri(&head.uri)
                     .map_err(|rejection| Error::invalid(rejection.body_text()))?;
                 let first = starting_after.map_or(0, |seen| seen.saturating_add(1));
-                background::send(store, load().await?, stream.then_some(first), reply).await
+                let record = reply.read_stored(load()).await?;
+                background::send(store, record, stream.then_some(first), reply).await
             }
             ("", "DELETE") => {
-                let record = load().await?;
+                let record = reply.read_stored(load()).await?;
                 let own_task = Uuid::try_parse(id.trim_start_matches("resp_")).map(String::from);
                 if let Some(task) = own_task.ok().filter(|_| record.response["background"] == true)
                 {
@@ -62,7 +63,10 @@ impl Frontend for Stored {
                 store.delete(id).await;
                 reply.send_json(&json!({"id": id, "object": "response", "deleted": true})).await
             }
-            ("cancel", "POST") => background::cancel(store, load().await?, reply).await,
+            ("cancel", "POST") => {
+                let record = reply.read_stored(load()).await?;
+                background::cancel(store, record, reply).await
+            }
             _ if !id.starts_with("resp_") => {
                 Err(Error::NotFound(format!("Usher does not serve {PATH}/{rest:.64}")))
             }

@@ -7,13 +7,10 @@ use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, TlsCertificates,
 };
-use usher_policies::StoreUrl;
+use usher_policies::{REDIS_OPTIONS, Sentinels, StoreUrl};
 
 /// The longest that a request waits for Redis. After one such wait, none does until it is back.
 pub(super) const PATIENCE: Duration = Duration::from_secs(1);
-const OWN_OPTIONS: [&str; 5] =
-    ["ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "sentinel_username", "sentinel_password"];
-const SENTINEL_PORT: u16 = 26379;
 
 pub(super) struct Connector {
     url: StoreUrl,
@@ -24,26 +21,17 @@ pub(super) struct Connector {
 }
 
 impl Connector {
-    /// A Sentinel's URL is `redis+sentinel://[user:password@]host[:port],…/master[/database]`.
     pub(super) fn new(url: StoreUrl) -> Result<Self> {
         let invalid = || anyhow!("the policy's `redis` is not a valid URL: {url}");
         let parse = |text: &str| text.parse::<ConnectionInfo>().map_err(|_| invalid());
-        let (text, [.., username, password]) = url.split(OWN_OPTIONS);
-        let (scheme, rest) = text.split_once("://").unwrap_or_default();
-        let Some(scheme) = scheme.strip_suffix("+sentinel") else {
+        let (text, [.., username, password]) = url.split(REDIS_OPTIONS);
+        let Some(Sentinels { urls, master, master_url }) =
+            Sentinels::of(&url).map_err(|_| invalid())?
+        else {
             return Ok(Self { server: parse(&text)?, sentinels: None, url });
         };
-        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let (credentials, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        let (master, database) = path.split_at(path.find(['/', '?']).unwrap_or(path.len()));
-        anyhow::ensure!(
-            !master.is_empty(),
-            "the policy's `redis` must end in its master's name, such as /mymaster: {url}"
-        );
-        let sentinel = |host: &str| {
-            let has_port = host.contains(':') && !host.ends_with(']');
-            let port = if has_port { String::new() } else { format!(":{SENTINEL_PORT}") };
-            let address = parse(&format!("{scheme}://{}{port}", host.trim()))?;
+        let sentinel = |url: &String| {
+            let address = parse(url)?;
             let mut settings = address.redis_settings().clone();
             if let Some(username) = &username {
                 settings = settings.set_username(username);
@@ -53,9 +41,8 @@ impl Connector {
             }
             Ok(address.set_redis_settings(settings))
         };
-        let sentinels = hosts.split(',').map(sentinel).collect::<Result<_>>()?;
-        let server = parse(&format!("{scheme}://{credentials}master{database}"))?;
-        Ok(Self { server, sentinels: Some((master.to_owned(), sentinels)), url })
+        let sentinels = urls.iter().map(sentinel).collect::<Result<_>>()?;
+        Ok(Self { server: parse(&master_url)?, sentinels: Some((master, sentinels)), url })
     }
 
     pub(super) async fn connect(&self) -> Result<MultiplexedConnection> {
@@ -66,7 +53,9 @@ impl Connector {
         for sentinel in sentinels {
             match self.connect_through(sentinel, master).await {
                 Ok(connection) => return Ok(connection),
-                Err(error) => failure = error,
+                Err(error) => {
+                    failure = anyhow!("through the Sentinel at {}: {error}", sentinel.addr())
+                }
             }
         }
         Err(failure)
@@ -78,7 +67,7 @@ impl Connector {
         sentinel: &ConnectionInfo,
         master: &str,
     ) -> Result<MultiplexedConnection> {
-        let mut asking = self.connect_to(sentinel.clone()).await.context("Sentinel")?;
+        let mut asking = self.connect_to(sentinel.clone()).await?;
         let mut question = redis::cmd("SENTINEL");
         question.arg("GET-MASTER-ADDR-BY-NAME").arg(master);
         let answer: Option<(String, u16)> = question.query_async(&mut asking).await?;
@@ -99,7 +88,7 @@ impl Connector {
             let path = self.url.file(&name);
             std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
         };
-        let [authorities, certificate, key, ..] = self.url.split(OWN_OPTIONS).1;
+        let [authorities, certificate, key, ..] = self.url.split(REDIS_OPTIONS).1;
         let [authorities, certificate, key] =
             [authorities, certificate, key].map(|name| name.map(read).transpose());
         let client_tls = certificate?
