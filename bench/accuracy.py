@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures routing accuracy on a folder of data sets, as docs/accuracy.md describes."""
+"""Measures routing accuracy on a folder of data sets, as docs/reference/accuracy.md describes."""
 
 import argparse
 import json

@@ -153,7 +153,9 @@ pub(super) const DIRECT: [f32; FEATURES + 1] = {literal(direct)};
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the data sets that docs/accuracy.md describes")
+    parser.add_argument(
+        "data", type=Path, help="the data sets that docs/reference/accuracy.md describes"
+    )
     sampler = Sampler(parser.parse_args().data, seed=1)
     policies = [*sampler.english(DRAWS), *sampler.multilingual(DRAWS)]
     policies += [sampler.described() for _ in range(2 * DRAWS)]

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures the detector `instructions` on public data, as docs/guards.md describes."""
+"""Measures the detector `instructions` on public data, as docs/how-to/guards.md describes."""
 
 import argparse
 import json

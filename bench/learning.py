@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures verdicts, the judge and compound requests, as docs/accuracy.md describes."""
+"""Measures verdicts, the judge and compound requests, as docs/reference/accuracy.md describes."""
 
 import argparse
 import json

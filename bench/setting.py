@@ -16,7 +16,9 @@ from servers import Json, Server
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="the routing data, as docs/accuracy.md describes")
+    parser.add_argument(
+        "data", type=Path, help="the routing data, as docs/reference/accuracy.md describes"
+    )
     parser.add_argument("--usher", type=Path, help="the binary [default: a release build]")
     return parser
 

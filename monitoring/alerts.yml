@@ -1,4 +1,4 @@
-# Prometheus alert rules for Usher. docs/telemetry.md says how to load them.
+# Prometheus alert rules for Usher. docs/how-to/telemetry.md says how to load them.
 groups:
   - name: usher
     rules:

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-const MANUAL: &str = include_str!("../../docs/protocols.md");
+const MANUAL: &str = include_str!("../../docs/reference/protocols.md");
 /// It is valid in names, in URLs and in base64.
 const MARK: &str = "marked00";
 

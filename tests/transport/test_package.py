@@ -33,7 +33,7 @@ class Package(TransportCase):
         subprocess.check_call(command, cwd=self.archive.parent)
 
     def test_the_manuals_links_lead_to_files_in_it(self):
-        pages = [self.unpacked / "README.md", *self.unpacked.glob("docs/*.md")]
+        pages = [self.unpacked / "README.md", *self.unpacked.glob("docs/**/*.md")]
         broken = [
             (page.name, link)
             for page in pages

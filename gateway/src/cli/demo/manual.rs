@@ -9,20 +9,20 @@ macro_rules! pages {
 
 static PARAGRAPHS: LazyLock<Vec<Paragraph>> = LazyLock::new(|| {
     let pages = pages![
-        "admin-api.md",
-        "api.md",
-        "audit.md",
-        "budgets.md",
-        "callers.md",
-        "models.md",
-        "operations.md",
-        "policy-changes.md",
-        "policy.md",
-        "recording.md",
-        "routing.md",
-        "telemetry.md",
-        "triggers.md",
-        "usage.md"
+        "reference/admin-api.md",
+        "reference/api.md",
+        "reference/audit.md",
+        "how-to/budgets.md",
+        "how-to/callers.md",
+        "reference/models.md",
+        "how-to/operations.md",
+        "how-to/policy-changes.md",
+        "reference/policy.md",
+        "how-to/recording.md",
+        "reference/routing.md",
+        "how-to/telemetry.md",
+        "how-to/triggers.md",
+        "how-to/usage.md"
     ];
     pages.into_iter().flat_map(|(name, text)| paragraphs(name, text)).collect()
 });
