@@ -23,7 +23,7 @@ from table import duration
 MIB = 1 << 20
 MAX_BUFFERED = 160 * MIB
 MAX_CONNECTIONS = 2560
-# As docs/isolation.md states it.
+# As docs/reference/isolation.md states it.
 BOUND = 384 * MIB + 2 * MAX_BUFFERED + MAX_CONNECTIONS * (64 << 10)
 POLITE_KEY = "polite-key-0123456789"
 SECONDS = 4
