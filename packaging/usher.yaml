@@ -1,5 +1,5 @@
 # The policy for usher.service. Edits take effect while Usher runs, and `usher check` finds mistakes
-# first. docs/reference/policy.md lists every key.
+# first. docs/reference/policy-keys.md lists every key.
 version: 1
 listen: 127.0.0.1:8080
 storage: /var/lib/usher/usher.db
