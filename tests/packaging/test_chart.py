@@ -136,10 +136,13 @@ class Chart(Case):
     def ids(self):
         return [pod["metadata"]["uid"] for pod in self.space.all("pods")]
 
-    def test_replicas_serve_and_follow_their_policy(self):
+    def install_replicas(self):
         database, redis = new_database(Postgres(self.stack).url), Redis(self.stack).url
         self.make_secrets(USHER_POSTGRES_URL=database, USHER_REDIS_URL=redis)
         self.apply(**REPLICAS)
+
+    def test_replicas_serve_and_follow_their_policy(self):
+        self.install_replicas()
         pods = self.boot(2)
         for pod in pods:
             self.assertEqual(pod.chat("app").content, "echo: hello")
@@ -149,6 +152,22 @@ class Chart(Case):
         self.assertEqual(self.space.all("persistentvolumeclaims"), [])
         becomes(lambda: self.space.get("poddisruptionbudgets")["status"]["expectedPods"], 2)
         self.assert_upgrades_and_rolls_back_in_place("deployments", pods, **REPLICAS)
+
+    def test_a_new_replica_brings_a_rollback_and_the_api_edits_nothing(self):
+        self.install_replicas()
+        old = Pod(self.stack, self.space, self.space.pods(2)[0]).boot()
+        self.apply(policy=self.policy("renamed"), **REPLICAS)
+        self.assert_reaches([old], "renamed")
+        self.space.helm("rollback", "usher")
+        # The old pod's mount is not updated, so only the new one has the earlier text.
+        new = Pod(self.stack, self.space, self.space.pods(2)[1]).boot()
+        for pod in (new, old):
+            becomes(lambda pod=pod: pod.models("app") - {"auto"}, {"echo"})
+
+        policy = new.read("policy")
+        edit = {"text": policy["text"] + "timezone: Asia/Tokyo\n", "base": policy["version"]}
+        self.assertIn(new.admin("PUT", "/api/policy", edit).status, range(400, 500))
+        self.assertEqual(new.read("policy")["version"], policy["version"])
 
     def test_a_policy_can_name_files(self):
         self.make_secrets()
