@@ -2,7 +2,7 @@
 """Times the dashboard's cost views on a large ledger, and their effect on requests' latency.
 
 The peer is SQLite summing the ledger's own rows, which also checks each view's total. It needs
-`nginx`, and about 6 GB of temporary space for ten million rows.
+`nginx`, and about 8 GB of temporary space for ten million rows.
 """
 
 import argparse
@@ -29,12 +29,14 @@ DAYS = 89
 DAY_MS = 86_400_000
 SEGMENT_ROWS = 50_000
 CALLERS, TEAMS, AGENTS, SKILLS = 200, 20, 20, 3
+USERS, PROJECTS = 10_000, 300
 # Its days start on the half hour, so none of them is a whole stored day.
 ZONE = ZoneInfo("Asia/Kolkata")
 REQUESTS_A_SECOND = 200
 RECORD = (
     '{"attempt":{"id":"%s.1","kind":"call","root":"%s","attempt":1,"at_ms":%d,"caller":"c%d",'
-    '"team":"t%d","agent":"a%d","skill":"s%d","stage":"%s","score":1,"outcome":"%s",'
+    '"team":"t%d","user":"u%d","key":"k%d","tags":{"project":"p%d"},"agent":"a%d","model":"m%d",'
+    '"skill":"s%d","stage":"%s","score":1,"outcome":"%s",'
     '"estimated":false,"cost_nanos":%d,"policy_version":"bench","latency_us":%d,'
     '"usage":{"fresh_input":%d,"cached_input":0,"cache_write":0,"output":%d}}}\n'
 )
@@ -50,6 +52,15 @@ VIEWS: list[View] = [
     (90, "caller", ("agent", "a3")),
     (90, "skill", ("team", "t3")),
 ]
+# For chargeback: what to group by, and the same in the ledger's columns.
+CHARGEBACKS = {
+    "user": "user",
+    "model": "model",
+    "key": "key_id",
+    "tag:project": "tags",
+    "user,model": "user, model",
+    "team,month": "team",
+}
 
 
 def seed(binary: Path, folder: Path, rows: int) -> None:
@@ -61,11 +72,13 @@ def seed(binary: Path, folder: Path, rows: int) -> None:
     for start in range(0, rows, SEGMENT_ROWS):
         lines = []
         for row in range(start, min(rows, start + SEGMENT_ROWS)):
-            at_ms, caller = first_ms + row * DAYS * DAY_MS // rows, draw.randrange(CALLERS)
+            at_ms, user = first_ms + row * DAYS * DAY_MS // rows, draw.randrange(USERS)
+            caller = user % CALLERS
             root = f"{at_ms >> 16:08x}-{at_ms & 0xFFFF:04x}-7000-8000-{row:012x}"
             # Each caller uses five of the agents.
             agent = (caller + draw.randrange(5)) % AGENTS
-            names = (caller, caller % TEAMS, agent, draw.randrange(SKILLS))
+            sender = (caller, caller % TEAMS, user, user % (2 * CALLERS), draw.randrange(PROJECTS))
+            names = (*sender, agent, 2 * agent + draw.randrange(2), draw.randrange(SKILLS))
             stage = draw.choice(["rule", "similarity", "classifier"])
             outcome = "ok" if draw.random() < 0.98 else "failed"
             tokens = (draw.randrange(2000), draw.randrange(500))
@@ -128,6 +141,54 @@ def compare_views(folder: Path, admin_port: int) -> None:
         print(f"| {name} | {figures} |", flush=True)
 
 
+def compare_chargebacks(folder: Path, port: int) -> None:
+    """Reports on the last whole month, each of whose rows must equal the ledger's."""
+    end = midnight(1).replace(day=1)
+    start = (end - timedelta(1)).replace(day=1)
+    month = f"from={start.date()}&to={(end - timedelta(1)).date()}&timezone={ZONE}"
+    print("\n| A month by | Rows | Median of five, ms | Slowest, ms | Summing the rows, ms |")
+    print("|---|---|---|---|---|")
+    for by, columns in CHARGEBACKS.items():
+        timed = [download(port, f"usage?by={by}&{month}") for _ in range(5)]
+        times = [elapsed for elapsed, _ in timed]
+        costs = [int(Decimal(row["cost_usd"]) * 10**9) for row in json.loads(timed[0][1])["rows"]]
+        query = (
+            "SELECT sum(cost_nanos) FROM ledger JOIN ledger_details USING (id) "
+            f"WHERE at_ms >= ? AND at_ms < ? GROUP BY {columns}"
+        )
+        started = time.perf_counter()
+        with closing(sqlite3.connect(f"file:{folder}/usher.db?mode=ro", uri=True)) as database:
+            sums = database.execute(query, [1000 * start.timestamp(), 1000 * end.timestamp()])
+            true_costs = sorted(cost for [cost] in sums)
+        scan_ms = 1000 * (time.perf_counter() - started)
+        if sorted(costs) != true_costs:
+            raise SystemExit(f"the report by {by} differs from the ledger")
+        figures = f"{statistics.median(times):.0f} | {max(times):.0f} | {scan_ms:.0f}"
+        print(f"| {by} | {len(costs)} | {figures} |", flush=True)
+
+
+def download(port: int, path: str) -> tuple[float, bytes]:
+    started = time.perf_counter()
+    with closing(HTTPConnection("127.0.0.1", port)) as admin:
+        admin.request("GET", f"/api/{path}", headers={"x-api-key": servers.ADMIN_KEY})
+        body = admin.getresponse().read()
+    return 1000 * (time.perf_counter() - started), body
+
+
+def measure_exports(binary: Path, folder: Path) -> None:
+    print("\n| Calls exported | Seconds | Peak MB |\n|---|---|---|")
+    for calls in [10_000, 1_000_000]:
+        command = [str(binary), "usage", "calls", "--csv", f"--limit={calls}"]
+        started = time.perf_counter()
+        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as export:
+            lines = peak = 0
+            for lines, _ in enumerate(export.stdout or []):
+                # The process still has output to write, and so is still there to be asked.
+                if lines == calls * 9 // 10:
+                    peak = servers.Server("export", 0, export.pid).peak_resident_bytes()
+        print(f"| {lines:,} | {time.perf_counter() - started:.1f} | {peak / 1e6:.0f} |", flush=True)
+
+
 def browse(port: int) -> None:
     """Opens views without pause. They are not checked, since requests change their totals."""
     for days, by, _ in cycle(VIEWS):
@@ -188,6 +249,8 @@ def main() -> None:
             # A gateway merges its sums as it goes. This one has the whole past to catch up on.
             while usher.cpu_seconds() + 0.05 < usher.settled_cpu_seconds():
                 pass
+            compare_chargebacks(folder, admin_port)
+            measure_exports(binary, folder)
             compare_views(folder, admin_port)
             compare_latencies(usher.port, admin_port)
 

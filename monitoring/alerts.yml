@@ -59,11 +59,10 @@ groups:
           summary: Redis is not answering, so each replica allows only its share of each rate.
 
       - alert: UsherReplicaDead
-        expr: max by (job) (usher_replicas{state="dead"}) > 0
-        for: 10m
+        expr: max by (job) (max_over_time(usher_replicas{state="dead"}[15m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: A dead replica's leases count as spent. Restart it, or release it.
+          summary: A replica has died. Until its journal is replayed, its leases count as spent.
 
       - alert: UsherPolicyRefused
         expr: usher_policy_refused == 1

@@ -2,6 +2,7 @@
 version: 1
 env_file: defaults.env
 listen: ${GATEWAY_ADDRESS}
+admin: {listen: "${ADMIN_ADDRESS}", key: "${USHER_ADMIN_KEY}"}
 
 callers:
   me: {anonymous: true}   # give this a key before you listen beyond loopback

@@ -11,12 +11,12 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
-use usher_admin::changes::{PolicyKeeper, first_policy, with_keyed_version};
+use usher_admin::changes::{PolicyKeeper, first_policy, with_keyed_hashes};
+use usher_fleet::{HealthChecker, Registry};
 use usher_frontends::{Frontends, transport};
 use usher_learning::{Learner, Site};
 use usher_ledger::audit::Audit;
 use usher_ledger::{Ledger, recovery};
-use usher_pipeline::fleet::{HealthChecker, Registry};
 use usher_pipeline::{IndexSpend, Services, Snapshot, Sources, heartbeat};
 use usher_policies::{Inputs, Policy};
 use usher_store::{Journals, Ownership, StateFolder, Store};
@@ -63,7 +63,7 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) async fn start(path: &Path) -> anyhow::Result<Self> {
+    pub(crate) async fn start(path: &Path, is_policy_read_only: bool) -> anyhow::Result<Self> {
         let (hangups, upgrades) =
             (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
         let (inherited, mut inputs) = (InheritedFds::inherit()?, Inputs::default());
@@ -89,14 +89,15 @@ impl Server {
         let ledger =
             Ledger::open_in(journals, &Uuid::now_v7().to_string(), Arc::clone(&store)).await?;
         let audit = Audit::open(Arc::clone(&store), &state, storage.audit_key.as_deref()).await?;
-        let (policy, origin) = first_policy(policy, (path, &mut inputs), &store, &audit).await?;
+        let (policy, origin) =
+            first_policy(policy, (path, &mut inputs), is_policy_read_only, &store, &audit).await?;
         let (health_checker, registry) =
             (HealthChecker::new(&state)?, Registry::open(Arc::clone(&store), &audit).await?);
         health_checker.pins.load(&store).await?;
         let sections = registry.sections();
         let policy = if sections.is_empty() { policy } else { policy.with(path, &sections)? };
         let policy = Policy { process: process.clone(), ..policy };
-        let (policy, folder) = (Arc::new(with_keyed_version(policy, &audit)), state);
+        let (policy, folder) = (Arc::new(with_keyed_hashes(policy, &audit)), state);
         let checker = Arc::clone(&health_checker);
         let build = move || {
             let spend = Some(&ledger as &dyn IndexSpend);

@@ -1,6 +1,7 @@
 //! A policy with the files that it names, as one replica hands it to the others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use secrecy::ExposeSecret;
@@ -17,6 +18,34 @@ pub struct Bundle {
     pub(crate) text: String,
     pub(crate) files: BTreeMap<PathBuf, String>,
     pub(crate) folders: BTreeMap<PathBuf, Vec<PathBuf>>,
+}
+
+impl Policy {
+    /// The files that it names and that were added, removed or edited since `earlier`.
+    pub fn files_changed_since(&self, earlier: &Self) -> Vec<String> {
+        let [old, new] = [earlier, self].map(|policy| policy.inputs.shared_files(&policy.folder));
+        let paths: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+        let changed = paths.into_iter().filter(|path| old.get(*path) != new.get(*path));
+        changed.map(|path| path.display().to_string()).collect()
+    }
+
+    /// When its file at `path`, or one that it names, was last written or put in place, in milliseconds since 1970.
+    pub fn last_written_ms(&self, path: &Path) -> i64 {
+        let named =
+            self.inputs.shared_files(&self.folder).into_keys().map(|file| self.folder.join(file));
+        let files = named.chain([path.to_owned()]).filter_map(|file| file.metadata().ok());
+        files.map(|file| file.ctime() * 1000 + file.ctime_nsec() / 1_000_000).max().unwrap_or(0)
+    }
+
+    /// Has its version change with the files that it names, so that their edits are in the history too.
+    pub(crate) fn with_files_in_version(self) -> Self {
+        let files = self.inputs.shared_files(&self.folder);
+        if files.is_empty() {
+            return self;
+        }
+        let hash = Sha256::digest(serde_json::to_vec(&(&*self.version, files)).unwrap_or_default());
+        Self { version: hex::encode(hash)[..self.version.len()].into(), ..self }
+    }
 }
 
 impl Bundle {

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use usher_protocol::mcp::Patterns;
 use usher_router_config::AgentSet;
 
-use crate::{Account, Limits, Rights, Scope};
+use crate::{Account, Limits, Rights, Scope, Tags};
 
 /// The SHA-256 of an API key. Keys are looked up by hash, so timing tells nothing about them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -48,6 +48,8 @@ pub struct Caller {
     pub acts_as: Option<Arc<str>>,
     /// Whether it may call only while that agent serves a request.
     pub requires_call_path: bool,
+    /// The tags of all its calls.
+    pub tags: Tags,
 }
 
 impl Caller {
@@ -64,6 +66,11 @@ impl Caller {
     /// Its id, for a record that has its name, unless the two are the same.
     pub fn distinct_id(&self) -> Option<Arc<str>> {
         self.account.scope.caller_name().map(|_| Arc::clone(self.id()))
+    }
+
+    /// The stored scope of one of its end users, under the name that it has now.
+    pub fn show_user(&self, user: &Scope) -> Scope {
+        user.clone().labelled(self.account.scope.caller_name().cloned())
     }
 
     /// Whether its list of tools, and its team's, allow this one. Its list of agents applies too.
@@ -95,6 +102,8 @@ pub struct Identity {
     pub team: Option<Account>,
     /// The end user, if the credential itself names one.
     pub verified_user: Option<Arc<str>>,
+    /// The id of the credential, if that is an API key.
+    pub key: Option<Arc<str>>,
     /// Set if the credential is a JWT.
     pub token: Option<Token>,
     /// Set if there is no credential.
@@ -135,6 +144,7 @@ impl Identity {
             caller: Arc::clone(caller),
             team: caller.team.clone(),
             verified_user: None,
+            key: None,
             token: None,
             visitor: None,
         }

@@ -233,6 +233,13 @@ impl Scope {
         format!(" (issuer: {issuer})")
     }
 
+    /// The end user's own name, if this is one.
+    pub fn end_user(&self) -> Option<String> {
+        let (_, user) = self.name.split_once('/').filter(|_| self.kind == ScopeKind::User)?;
+        let user = user.split_once(" (issuer:").map_or(user, |(name, _)| name);
+        Some(user.replace(" ((issuer:", " (issuer:"))
+    }
+
     /// The caller whose end user this is, if it is one.
     pub fn caller_of_user(&self) -> Option<&str> {
         self.name.split('/').next().filter(|_| self.kind == ScopeKind::User)

@@ -63,7 +63,7 @@ pub fn parse_with(
     }
     let policy =
         Policy { warnings: document.place_all(warnings), inputs: inputs.replay(), ..policy };
-    Ok(registered::add(policy, file, folder, registrations))
+    Ok(registered::add(policy.with_files_in_version(), file, folder, registrations))
 }
 
 impl Policy {

@@ -52,6 +52,8 @@ pub struct Policy {
     pub callers: IndexMap<String, Arc<Caller>>,
     /// The callers, by the keys that the policy gives them.
     pub keys: HashMap<KeyHash, Arc<Caller>>,
+    /// What the ledger calls each of those keys. A gateway fills this in, since it takes the audit key.
+    pub key_ids: HashMap<KeyHash, Arc<str>>,
     /// The callers, by the names in their client certificates.
     pub certificates: HashMap<String, Arc<Caller>>,
     /// The caller that requests with no credential act as.

@@ -22,6 +22,10 @@ fn the_demo_shows_each_stage_and_prints_a_request_that_works() {
         "(JST) in Tokyo",
         "SIGTERM",
         "total",
+        "cards=redact",
+        "Approve this expense?",
+        "at first manual",
+        "now      clock",
     ] {
         assert!(printed.contains(part), "no {part} in {printed}");
     }
@@ -45,7 +49,8 @@ fn the_demo_shows_each_stage_and_prints_a_request_that_works() {
         Reply::from(Usher::client().get(format!("{dashboard}{path}")).bearer_auth(admin_key)).ok()
     };
     assert!(open("").text.contains("<title>Usher"));
-    assert_eq!(open("api/usage").json()["total"]["requests"], 16);
+    assert_eq!(open("api/usage").json()["total"]["requests"], 20);
+    assert_eq!(open("api/tasks").json()["counts"], json!({"input_required": 1}));
 }
 
 #[test]
@@ -71,6 +76,56 @@ fn init_writes_a_policy_that_works_with_private_keys_and_overwrites_nothing() {
     project.run(&["init", "-c", "deep/my policy.yml"]);
     project.run(&["-c", "deep/my policy.yml", "check"]);
     assert_ne!(fs::read_to_string(project.path("deep/my policy.env")).unwrap(), keys);
+}
+
+#[test]
+fn init_finds_out_what_each_agent_speaks_and_writes_a_policy_that_serves_them() {
+    let model = Agent::new(|call, wire| match (&*call.method, &*call.path) {
+        ("GET", "/v1/models") => {
+            wire.reply(200, "", json!({"object": "list", "data": [{"id": "m: ${HOME}"}]}))
+        }
+        ("POST", "/v1/chat/completions") if call.body == "{}" => wire.reply(400, "", "{}"),
+        ("POST", "/v1/chat/completions") => wire.answer(call, usage(1, 1)),
+        _ => wire.reply(404, "", "{}"),
+    });
+    let locked = Agent::new(|call, wire| {
+        let status = if call.path.starts_with("/v1/") { 401 } else { 404 };
+        wire.reply(status, "", json!({"type": "error", "error": {"type": "authentication_error"}}));
+    });
+    let (travel, docs) = (Agent::a2a_ok(), Agent::mcp(&["search"]));
+    let (_socket, closed) = closed_url();
+    let project = Project::empty();
+    assert!(project.fail(&["init", &closed]).contains("cannot be reached"));
+    assert!(!project.path("usher.yaml").exists());
+
+    let named = [("travel", &travel), ("docs", &docs), ("writer", &locked)];
+    let [travel, docs, writer] =
+        named.map(|(name, agent)| format!("{name}=http://{}", agent.address));
+    let printed = project.run(&["init", &travel, &model.address.to_string(), &docs, &writer]);
+    for part in [
+        "`travel`, which speaks a2a",
+        "`general`, which speaks openai",
+        "`docs`, which speaks mcp",
+        "`writer`, which speaks anthropic",
+        "AGENT_WRITER_KEY",
+    ] {
+        assert!(printed.contains(part), "no {part} in {printed}");
+    }
+    project.write(
+        "usher.yaml",
+        project.policy_on_disk().replace(":8080", ":0").replace(":8081", ":0"),
+    );
+    let usher = Usher::serve(project);
+
+    assert!(usher.fail(&["keys", "create", "second"]).contains("--add-caller"));
+    let key = usher.run(&["keys", "create", "second", "--add-caller"]);
+    eventually(|| usher.chat_as(key.trim(), &ask("Prove Fermat's last theorem")).status == 200);
+    assert_eq!(model.last_call().json()["model"], "m: ${HOME}");
+    assert!(
+        usher.tool_names(key.trim(), "/mcp").as_array().unwrap().contains(&json!("docs__search"))
+    );
+    assert_ne!(usher.run(&["keys", "generate"]), usher.run(&["keys", "generate"]));
+    assert!(usher.run(&["completions", "bash"]).contains("--add-caller"));
 }
 
 #[test]

@@ -242,3 +242,39 @@ fn an_editor_cannot_add_an_endpoint_that_gets_a_key_or_change_a_childs_environme
         assert!(reply.status == 422 && reply.text.contains("on disk"), "{}", reply.text);
     }
 }
+
+#[test]
+fn an_agent_that_was_commented_out_comes_back_with_its_key_but_to_no_other_origin() {
+    let agent = Agent::ok();
+    let spare =
+        format!("  spare: {{openai: {{url: '{}', key: sk-0123456789abcdef0123}}}}\n", agent.url());
+    let usher =
+        Usher::start(&simple(&agent, "", "").replace("agents:\n", &format!("agents:\n{spare}")));
+    usher.api("PUT policy", usher.edited("  spare:", "#  spare:")).ok();
+
+    let elsewhere = usher.edited(
+        &format!("#  spare: {{openai: {{url: '{}", agent.url()),
+        "  spare: {openai: {url: 'http://127.0.0.1:9",
+    );
+    assert!(
+        usher
+            .api("PUT policy", elsewhere)
+            .error(422, "invalid_policy")
+            .contains("agents.spare.openai.url")
+    );
+    usher.api("PUT policy", usher.edited("#  spare:", "  spare:")).ok();
+    usher.chat(&to("spare", "hi")).ok();
+    assert_eq!(agent.last_call().headers["authorization"], "Bearer sk-0123456789abcdef0123");
+}
+
+#[test]
+fn an_edit_of_a_skills_file_is_in_the_history() {
+    let agent = Agent::ok();
+    let project = Project::new(&simple(&agent, "", "skills_from: skills"));
+    let skill = |body| format!("---\nname: refund\ndescription: Refunds\n---\n{body}");
+    project.write("skills/refund/SKILL.md", skill("Be brief."));
+    let usher = Usher::serve(project);
+    usher.after(|| usher.write("skills/refund/SKILL.md", skill("Be kind.")));
+    let notes = each(&usher.read("policy/versions")["versions"], "note");
+    assert_eq!(notes, json!(["Changed skills/refund/SKILL.md", null]));
+}

@@ -32,7 +32,7 @@ def serve_example(stack, name, tested_alone=(), **variables):
         tester = json.dumps({"key": TESTER_KEY, "agents": tested_alone})
         callers = f"callers:\n  tester: {tester}\n"
         gateway.file.write_text(gateway.file.read_text().replace("callers:\n", callers))
-    return gateway.start(GATEWAY_ADDRESS="127.0.0.1:0", **variables)
+    return gateway.start(GATEWAY_ADDRESS="127.0.0.1:0", ADMIN_ADDRESS="127.0.0.1:0", **variables)
 
 
 class Example(Case):

@@ -90,7 +90,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: usher_redis_up, values: 1 0x12}
-      - {series: 'usher_replicas{state="dead"}', values: 0 1x12}
+      - {series: 'usher_replicas{state="dead"}', values: 0x9 1 0x3}
       - {series: 'usher_replicas{state="live"}', values: 2x13}
     alert_rule_test:
       - alertname: UsherRedisDown
@@ -105,4 +105,4 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: A dead replica's leases count as spent. Restart it, or release it.
+              summary: A replica has died. Until its journal is replayed, its leases count as spent.

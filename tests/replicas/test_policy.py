@@ -78,6 +78,16 @@ class Policy(ReplicaCase):
         self.c.admin("POST", f"/api/policy/versions/{first['number']}/rollback", base).expect(200)
         self.everywhere(self.in_force, "first")
 
+    def test_a_deployment_of_an_earlier_file_rolls_back_on_an_old_disk_and_on_a_new_one(self):
+        self.a.write(self.version("second"))
+        self.everywhere(self.in_force, "second")
+        self.a.stop()
+        self.a.write(self.version("first"))
+        self.a.start()
+        self.everywhere(self.in_force, "first")
+        self.new_replica(self.version("second"), **self.stores).start().stop()
+        self.everywhere(self.in_force, "second")
+
     def test_a_file_can_step_back_but_a_copy_that_comes_late_cannot(self):
         for name in ["second", "third"]:
             self.a.write(self.version(name))

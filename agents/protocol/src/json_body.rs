@@ -17,6 +17,7 @@ use crate::{InvalidRequest, json};
 /// The most messages in a request, and the most content parts in all of them.
 pub(crate) const MAX_ITEMS: usize = 100_000;
 const MAX_FIELDS: usize = 1000;
+const SMALL_BYTES: usize = 64 << 10;
 const MESSAGES: &str = "messages";
 
 /// A JSON object that is not empty.
@@ -116,9 +117,19 @@ impl JsonBody {
 
     /// The value of one of those.
     pub(crate) fn other_field(&self, name: &str) -> Option<Value> {
+        crate::value::parse(&self.bytes[self.other_span(name)?], crate::value::MAX_REQUEST_VALUES)
+            .ok()
+    }
+
+    fn other_span(&self, name: &str) -> Option<Range<usize>> {
         let is_it = |(key, _): &(&[u8], _)| json::text(key).is_some_and(|key| key == name);
-        let (_, span) = self.other_fields().find(is_it)?;
-        crate::value::parse(&self.bytes[span], crate::value::MAX_REQUEST_VALUES).ok()
+        self.other_fields().find(is_it).map(|(_, span)| span)
+    }
+
+    /// Any field as a tree, if it is small enough to cost nothing.
+    pub(crate) fn small_tree(&self, name: &str) -> Option<Value> {
+        let span = self.span(name).or_else(|| self.other_span(name))?;
+        (span.len() <= SMALL_BYTES).then(|| self.tree(name))
     }
 
     /// Any field as a tree, or `null`.

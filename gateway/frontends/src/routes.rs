@@ -60,6 +60,7 @@ impl Frontends {
         match message {
             PeerMessage::CancelTask(id) => _ = self.tasks.cancel_run(&id),
             PeerMessage::CancelTurn { owner, task } => self.a2a_tasks.cancel_turn(&owner, &task),
+            PeerMessage::Verdict(verdict) => self.tasks.receive_verdict(verdict),
             PeerMessage::Mcp(relayed) => self.mcp_sessions.receive(relayed),
         }
     }

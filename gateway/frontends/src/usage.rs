@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use axum::extract::Query;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
-use usher_ledger::report::{Dimension, Report, Selection, SelectionQuery, Usage, dimensions};
+use usher_ledger::report::{
+    Dimension, Report, Selection, SelectionQuery, TooManyRows, Usage, dimensions,
+};
 use usher_pipeline::{Error, RequestKind, Services};
 use usher_policies::Identity;
 use usher_store::STORE_IS_DOWN;
@@ -18,6 +20,7 @@ use crate::reply::Reply;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Fewer than the store's readers, so that callers cannot keep operators from their reports.
 const REPORTS_AT_ONCE: usize = 2;
+const MAX_ROWS: usize = 20_000;
 
 #[derive(Deserialize)]
 struct Asked {
@@ -60,15 +63,18 @@ impl Frontend for UsageApi {
         let by = dimensions(asked.by.as_deref()).map_err(Error::invalid)?;
         let selection =
             asked.selection.resolve(&context.snapshot.policy.timezone).map_err(Error::invalid)?;
+        let selection = selection.for_sums().map_err(Error::invalid)?;
 
         let reading = async {
             let _permit = self.reports.acquire().await?;
             read(context.services, &identity, asked.user.as_deref(), &by, selection).await
         };
         let own = reply.wait(tokio::time::timeout(PATIENCE, reading)).await?;
-        reply
-            .send_json(&own.ok().and_then(Result::ok).ok_or(Error::Unavailable(STORE_IS_DOWN))?)
-            .await
+        match own.map_err(Into::into).flatten() {
+            Ok(own) => reply.send_json(&own).await,
+            Err(error) if error.is::<TooManyRows>() => Err(Error::invalid(error)),
+            Err(_) => Err(Error::Unavailable(STORE_IS_DOWN)),
+        }
     }
 }
 
@@ -91,7 +97,9 @@ async fn read<'a>(
     // One end user must not learn what the caller's other users do.
     let usage = match identity.verified_user {
         Some(_) => None,
-        None => Some(Report::build(&services.store, by, selection).await?.usage()),
+        None => {
+            Some(Report::build_at_most(MAX_ROWS, &services.store, by, selection).await?.usage())
+        }
     };
     let accounts: Vec<_> = identity.accounts(user).collect();
     Ok(OwnUsage {

@@ -24,6 +24,8 @@ pub struct CallFilter {
     pub id: Option<String>,
     pub agent: Option<String>,
     pub window: Window,
+    /// No id that is wanted sorts before this.
+    pub after_id: String,
     /// Where the last page ended.
     pub before_id: Option<String>,
     pub limit: usize,
@@ -31,7 +33,14 @@ pub struct CallFilter {
 
 impl CallFilter {
     pub fn newest(limit: usize) -> Self {
-        Self { id: None, agent: None, window: Window::FOREVER, before_id: None, limit }
+        Self {
+            id: None,
+            agent: None,
+            window: Window::FOREVER,
+            after_id: String::new(),
+            before_id: None,
+            limit,
+        }
     }
 }
 
@@ -52,11 +61,10 @@ pub(crate) fn insert<'a>(db: Db<'_>, records: Vec<&'a Record>) -> Result<Inserte
     for (rows, record) in inserted {
         if rows > 0 { new.push(record) } else { known.push(record) }
     }
-    let details = new.iter().filter_map(|record| write_details(record));
-    db.execute_each(
-        "INSERT INTO ledger_details VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-        details,
-    )?;
+    let details = new.iter().filter_map(|record| write_details(record).transpose());
+    let insert =
+        format!("INSERT INTO ledger_details VALUES {} ON CONFLICT DO NOTHING", placeholders(6));
+    db.execute_each(&insert, details.collect::<Result<Vec<_>>>()?)?;
     Ok(Inserted { new, known })
 }
 
@@ -90,10 +98,11 @@ fn write_record(record: &Record) -> Result<Vec<Value<'_>>> {
     ])
 }
 
-fn write_details(record: &Record) -> Option<Vec<Value<'_>>> {
-    let Record { id, model, issuer, caller_id, .. } = record;
-    let has_any = model.is_some() || issuer.is_some() || caller_id.is_some();
-    has_any.then(|| values![id, model, issuer, caller_id])
+fn write_details(record: &Record) -> Result<Option<Vec<Value<'_>>>> {
+    let Record { id, model, issuer, caller_id, key, tags, .. } = record;
+    let tags = (!tags.is_empty()).then(|| serde_json::to_string(tags)).transpose()?;
+    let details = values![id, model, issuer, caller_id, key, tags];
+    Ok(details[1..].iter().any(|detail| *detail != Value::Null).then_some(details))
 }
 
 pub(crate) fn calls(db: Db<'_>, filter: &CallFilter) -> Result<Vec<CorrectedAttempt>> {
@@ -105,14 +114,15 @@ pub(crate) fn calls(db: Db<'_>, filter: &CallFilter) -> Result<Vec<CorrectedAtte
             (SELECT count(*) FROM ledger c WHERE c.id > l.id || '.c' AND c.id < l.id || '.d') AS corrections, \
             (SELECT CAST(sum(cost_nanos) AS BIGINT) FROM ledger c WHERE c.id >= l.id AND c.id < l.id || '.d') AS corrected_nanos \
          FROM {WHOLE_RECORDS} \
-         WHERE id >= ?1 AND id < ?2 AND (?1 = '' OR id = ?1 OR id > ?1 || '.') \
+         WHERE id >= ?1 AND id < ?2 AND (?7 = '' OR id = ?7 OR id > ?7 || '.') \
             AND kind NOT IN ('correction', 'pricing') AND (agent = ?3 OR ?3 IS NULL) \
             AND at_ms >= ?4 AND at_ms < ?5 \
          ORDER BY id DESC LIMIT ?6"
     );
     let [start, end] = [filter.window.start, filter.window.end].map(|time| time.as_millisecond());
-    let first = filter.id.as_deref().unwrap_or_default();
-    db.map(&query, values![first, before, &filter.agent, start, end, filter.limit], |row| {
+    let id = filter.id.as_deref().unwrap_or_default();
+    let first = id.max(&filter.after_id);
+    db.map(&query, values![first, before, &filter.agent, start, end, filter.limit, id], |row| {
         let cost = row.get::<Option<i64>>("corrected_nanos")?.map(Usd::from_nanos);
         Ok(CorrectedAttempt {
             record: read_record(row)?,
@@ -120,6 +130,33 @@ pub(crate) fn calls(db: Db<'_>, filter: &CallFilter) -> Result<Vec<CorrectedAtte
             corrections: row.get("corrections")?,
         })
     })
+}
+
+/// What the ledger says of one request's cost.
+#[derive(Clone, Copy, Default)]
+pub struct RequestCharges {
+    /// The sum of its corrections, if it has any.
+    pub correction: Option<Usd>,
+    pub is_estimated: bool,
+    pub is_unpriced: bool,
+}
+
+pub(crate) fn charges_of(db: Db<'_>, requests: &[String]) -> Result<Vec<RequestCharges>> {
+    let query = "SELECT CAST(sum(cost_nanos) FILTER (WHERE kind IN ('correction', 'pricing')) AS BIGINT), \
+            count(*) FILTER (WHERE estimated = 1), \
+            count(*) FILTER (WHERE cost_nanos IS NULL) - count(*) FILTER (WHERE kind = 'pricing') \
+        FROM ledger WHERE id > ?1 || '.' AND id < ?1 || '/'";
+    let mut charges = Vec::new();
+    db.visit_each(query, requests.iter().map(|id| values![id]), |_, row| {
+        let correction = row.get::<Option<i64>>(0)?.map(Usd::from_nanos);
+        charges.push(RequestCharges {
+            correction,
+            is_estimated: row.get(1)?,
+            is_unpriced: row.get(2)?,
+        });
+        Ok(())
+    })?;
+    Ok(charges)
 }
 
 pub(crate) fn read_record(row: &Row<'_>) -> Result<Record> {
@@ -137,6 +174,13 @@ pub(crate) fn read_record(row: &Row<'_>) -> Result<Record> {
         team: row.get("team")?,
         user: row.get("user")?,
         issuer: row.get("issuer")?,
+        key: row.get("key_id")?,
+        tags: row
+            .value("tags")?
+            .as_str_or_null()?
+            .map(serde_json::from_str)
+            .transpose()?
+            .unwrap_or_default(),
         agent: row.get("agent")?,
         model: row.get("model")?,
         skill: row.get("skill")?,

@@ -9,27 +9,30 @@ use usher_store::driver::{Db, Row, values};
 use usher_store::statements::{bump_revision, put_choices, put_kv_entries};
 
 use crate::attempts::{self, CallFilter, CorrectedAttempt, Inserted, calls};
+use crate::charges::{self, backfill, tag_limits};
 use crate::entry::Entry;
 use crate::record::{Kind, Outcome, Record};
 use crate::spend::{self, Spends};
-use crate::{leases, sums};
+use crate::totals::Totals;
+use crate::{hand_overs, leases, sums};
 
 const FORGET_OPENING: &str = "DELETE FROM open_attempts WHERE id = ?";
 
-pub(crate) fn fold(db: Db<'_>, replica: &str, entries: &[Entry]) -> Result<()> {
+pub(crate) fn fold(db: Db<'_>, replica: &str, mut entries: Vec<Entry>) -> Result<()> {
     let mut records = Vec::new();
     let mut choices = Vec::new();
     let mut kv_entries = Vec::new();
-    for entry in entries {
+    for entry in &mut entries {
         match entry {
-            Entry::Attempt(record) => records.push(&**record),
+            Entry::Attempt(record) => records.push(&mut **record),
             Entry::Choice(choice) => choices.push((&*choice.key, &*choice.target, choice.at_ms)),
-            Entry::Kv(entry) => kv_entries.push(entry),
+            Entry::Kv(entry) => kv_entries.push(&*entry),
         }
     }
     put_choices(db, &choices)?;
     put_kv_entries(db, &kv_entries)?;
-    fold_records(db, replica, records)
+    tag_limits::apply(db, &mut records)?;
+    fold_records(db, replica, records.into_iter().map(|record| &*record).collect())
 }
 
 fn fold_records(db: Db<'_>, replica: &str, records: Vec<&Record>) -> Result<()> {
@@ -88,7 +91,7 @@ fn correct_estimates(db: Db<'_>, endings: Vec<&Record>) -> Result<()> {
     bump_revision(db, "corrections")
 }
 
-/// Charges and returns the open attempts of one replica, or of all.
+/// Charges and returns the open attempts of one replica, or of all, and takes them out of its leases.
 pub(crate) fn close_interrupted(db: Db<'_>, replica: Option<&str>) -> Result<Vec<Record>> {
     let open = "SELECT id, record FROM open_attempts WHERE replica = ?1 OR ?1 IS NULL";
     let parse = |row: &Row<'_>| {
@@ -102,17 +105,30 @@ pub(crate) fn close_interrupted(db: Db<'_>, replica: Option<&str>) -> Result<Vec
     let records: Vec<Record> =
         db.map(open, values![replica], parse)?.into_iter().flatten().collect();
     db.execute_each(FORGET_OPENING, records.iter().map(|record| values![&record.id]))?;
-    insert(db, records.iter().collect())?;
+    let spends = insert(db, records.iter().collect())?;
+    leases::use_up(db, replica.unwrap_or_default(), &spends)?;
     Ok(records)
 }
 
-fn insert(db: Db<'_>, records: Vec<&Record>) -> Result<()> {
-    add_to_sums(db, &attempts::insert(db, records)?.new).map(drop)
+fn insert(db: Db<'_>, records: Vec<&Record>) -> Result<Spends> {
+    add_to_sums(db, &attempts::insert(db, records)?.new)
 }
 
 /// Adds new records to the reports' sums and the budgets' running totals. Returns what they spent.
 fn add_to_sums(db: Db<'_>, records: &[&Record]) -> Result<Spends> {
-    sums::add(db, records)?;
+    if records.is_empty() {
+        return Ok(Spends::new());
+    }
+    let mut totals: Vec<_> = records.iter().map(|record| (*record, Totals::of(record))).collect();
+    let hand_overs = hand_overs::predecessors(db, records)?;
+    for (retry, failed) in &hand_overs {
+        let counted = |requests| Totals { requests, ..Totals::default() };
+        totals.extend([(*retry, counted(1)), (failed, counted(-1))]);
+    }
+    sums::add(db, &totals)?;
+    let backfilled = backfill::pending_through(db)?;
+    totals.retain(|(record, _)| record.id > backfilled);
+    charges::add(db, &totals)?;
     let spends = spend::by_scope(records);
     spend::add(db, &spends).map(|()| spends)
 }

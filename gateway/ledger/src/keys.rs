@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use usher_policies::{Identity, KeyHash, Policy};
+use usher_policies::{Identity, KeyHash, Policy, ScopeKind};
 use usher_router_config::suggestion;
 use usher_store::{Store, StoredKey, new_key};
 use utoipa::ToSchema;
@@ -19,7 +19,7 @@ const MAX_NAME_CHARACTERS: usize = 200;
 #[serde(deny_unknown_fields)]
 pub struct KeyOrder {
     /// The caller whose agents, limits and budgets the key has
-    caller: String,
+    pub caller: String,
     /// What the key is for
     #[arg(long)]
     name: Option<String>,
@@ -86,7 +86,10 @@ impl KeyOrder {
             Identity::of(owner).accounts(None).chain([policy.gateway.clone()]).collect::<Vec<_>>();
         let limits = accounts
             .iter()
-            .map(|account| format!("{}: {}", account.scope, account.limits))
+            .map(|account| match account.scope.kind {
+                ScopeKind::User => format!("each of its users: {}", account.limits),
+                _ => format!("{}: {}", account.scope, account.limits),
+            })
             .collect();
         let key = new_key()?;
         let hash = KeyHash::of(&key);

@@ -28,9 +28,12 @@ pub(crate) fn balances(
             return Ok(());
         }
         let sum = match row.get::<Option<String>>(4)?.as_deref() {
-            // A lease cannot be used past the window in which it was granted.
-            Some("dead") if row.get::<i64>(2)? < window.start.as_millisecond() => return Ok(()),
-            Some("dead") => &mut balance.spent,
+            // A lease cannot be used past the window in which it was granted. A replica that is not
+            // listed has been written off.
+            Some("dead") | None if row.get::<i64>(2)? < window.start.as_millisecond() => {
+                return Ok(());
+            }
+            Some("dead") | None => &mut balance.spent,
             _ if row.get(3)? => &mut balance.sliced,
             _ => &mut balance.held,
         };
@@ -94,6 +97,12 @@ pub(crate) fn of(db: Db<'_>, replica: &str, limit: u16) -> Result<Vec<(Scope, Sp
     let query = "SELECT kind, name, tokens, cost_nanos FROM leases WHERE replica = ? \
                  ORDER BY kind, name LIMIT ?";
     db.map(query, values![replica, limit], |row| Ok((scope(row)?, spend::read(row, 2)?)))
+}
+
+/// The replicas that were written off, and still have leases.
+pub(crate) fn written_off(db: Db<'_>) -> Result<Vec<String>> {
+    let query = "SELECT DISTINCT replica FROM leases WHERE replica NOT IN (SELECT id FROM replicas) ORDER BY 1";
+    db.column(query, values![])
 }
 
 /// Ends the leases of one replica, or of all.

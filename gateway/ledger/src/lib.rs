@@ -7,11 +7,13 @@
 
 mod attempts;
 pub mod audit;
+mod charges;
 mod copy;
 pub mod correction;
 mod entry;
 pub mod erasure;
 mod fold;
+mod hand_overs;
 mod journal;
 pub mod keys;
 mod leases;
@@ -32,7 +34,7 @@ mod tests;
 mod tidy;
 pub mod totals;
 
-pub use self::attempts::{CallFilter, CorrectedAttempt};
+pub use self::attempts::{CallFilter, CorrectedAttempt, RequestCharges};
 pub use self::audit::store::{AuditStore, ExtendChain};
 pub use self::entry::{Choice, Entry};
 pub use self::journal::FOLD_INTERVAL;
@@ -41,9 +43,8 @@ pub use self::recent::{Profile, RecentUsage};
 pub use self::record::{Kind, Outcome, Payer, Record};
 pub use self::replicas::{Decide, News, ReplicaStore};
 pub use self::report::store::ReportStore;
-pub use self::requests::store::{
-    FoundRequest, Refusals, RequestFilter, RequestPage, RequestStore, TextWanted,
-};
+pub use self::requests::search::{RequestFilter, TextWanted};
+pub use self::requests::store::{FoundRequest, Refusals, RequestCount, RequestPage, RequestStore};
 pub use self::roster::{RosterOutcome, RosterStore, RosterUpdate};
 pub use self::sealer::Sealer;
 pub use self::store::LedgerStore;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use usher_policies::{Scope, ScopeKind, Spend, Usd};
+use usher_policies::{Scope, ScopeKind, Spend, Tags, Usd};
 use usher_protocol::Usage;
 
 /// What one attempt used and cost, or a later change to that cost.
@@ -32,6 +32,11 @@ pub struct Record {
     /// The issuer of the token that named the end user.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub issuer: Option<Arc<str>>,
+    /// The id of the API key that it came with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    pub tags: Tags,
     pub agent: Arc<str>,
     /// The model that the agent was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -194,6 +199,11 @@ impl Record {
 
     pub fn request_id(&self) -> &str {
         self.id.split('.').next().unwrap_or(&self.id)
+    }
+
+    /// The person whom it was for: in a tree of calls, the one that the root names.
+    pub fn end_user(&self) -> Option<&Arc<str>> {
+        self.payer.as_ref().and_then(|root| root.user.as_ref()).or(self.user.as_ref())
     }
 
     pub fn cost(&self) -> Option<Usd> {

@@ -57,7 +57,17 @@ pub async fn adopt(store: &Store, records: Vec<Record>) -> Result<()> {
 
 /// Ends the leases of one process or of all, and charges the calls that they had in flight.
 pub async fn retire(store: &Store, process: Option<String>) -> Result<()> {
-    let interrupted = store.retire(process).await?;
+    report_interrupted(store, store.retire(process).await?).await
+}
+
+/// Charges the calls that a dead replica had in flight, and forgets it. Its journal may have held more,
+/// so what is left of its leases goes on counting as spent. Returns false unless it is listed as dead.
+pub async fn write_off(store: &Store, replica: String) -> Result<bool> {
+    let Some(interrupted) = store.write_off(replica).await? else { return Ok(false) };
+    report_interrupted(store, interrupted).await.map(|()| true)
+}
+
+async fn report_interrupted(store: &Store, interrupted: Vec<Record>) -> Result<()> {
     if interrupted.is_empty() {
         return Ok(());
     }

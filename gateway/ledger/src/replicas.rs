@@ -6,7 +6,8 @@ use usher_limiter::{Balance, Lease};
 use usher_policies::{Scope, Spend, Window};
 use usher_store::driver::{Access, Db, LockKey, values};
 use usher_store::statements::{
-    all_replicas, has_messages, is_replica_listed, mark_replica_dead, remove_replicas,
+    all_replicas, bump_revision, has_messages, is_replica_listed, mark_replica_dead,
+    remove_replicas,
 };
 use usher_store::{Replica, Store};
 
@@ -31,6 +32,9 @@ pub trait ReplicaStore {
 
     /// Every replica, with its first hundred leases.
     async fn replicas(&self) -> Result<Vec<(Replica, Vec<(Scope, Spend)>)>>;
+
+    /// The same for the ids of those that were written off.
+    async fn written_off(&self) -> Result<Vec<(String, Vec<(Scope, Spend)>)>>;
 
     /// Frees a replica's locks and tasks, unless it has been seen since `seen_ms`. Its leases stay.
     async fn declare_dead(&self, id: String, seen_ms: i64) -> Result<bool>;
@@ -70,6 +74,14 @@ impl ReplicaStore for Store {
         .await
     }
 
+    async fn written_off(&self) -> Result<Vec<(String, Vec<(Scope, Spend)>)>> {
+        self.report(|db| {
+            let with_leases = |id: String| leases::of(db, &id, LISTED_LEASES).map(|all| (id, all));
+            leases::written_off(db)?.into_iter().map(with_leases).collect()
+        })
+        .await
+    }
+
     async fn declare_dead(&self, id: String, seen_ms: i64) -> Result<bool> {
         self.write_exclusive(LockKey::Ledger, move |db| {
             if !mark_replica_dead(db, &id, seen_ms)? {
@@ -104,6 +116,10 @@ impl ReplicaStore for Store {
 
 /// Forgets one replica or all, with everything that they held.
 pub(crate) fn remove(db: Db<'_>, replica: Option<&str>) -> Result<()> {
+    // The other replicas have been counting its leases as spent.
+    if leases::written_off(db)?.iter().any(|id| Some(&**id) == replica) {
+        bump_revision(db, "corrections")?;
+    }
     remove_replicas(db, replica)?;
     leases::remove(db, replica)
 }

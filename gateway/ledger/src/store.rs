@@ -4,10 +4,10 @@ use anyhow::Result;
 use async_trait::async_trait;
 use usher_policies::{Scope, Spend, Window};
 use usher_store::driver::LockKey;
-use usher_store::statements::setting_or_insert;
-use usher_store::{Cutoffs, Store};
+use usher_store::statements::{all_replicas, remove_replicas, setting_or_insert};
+use usher_store::{Cutoffs, Replica, ReplicaState, Store};
 
-use crate::attempts::{self, CallFilter, CorrectedAttempt};
+use crate::attempts::{self, CallFilter, CorrectedAttempt, RequestCharges};
 use crate::entry::Entry;
 use crate::record::Record;
 use crate::totals::Totals;
@@ -24,6 +24,9 @@ pub trait LedgerStore {
     /// Forgets one replica or all. It charges and returns the records that were set aside for them,
     /// whose endings will now never come.
     async fn retire(&self, replica: Option<String>) -> Result<Vec<Record>>;
+
+    /// The same for a replica that is listed as dead, but its leases stay. `None` for any other.
+    async fn write_off(&self, replica: String) -> Result<Option<Vec<Record>>>;
 
     /// What each scope spent in its window. This never scans the ledger.
     async fn spent(&self, windows: Vec<(Scope, Window)>) -> Result<Vec<Spend>>;
@@ -42,6 +45,11 @@ pub trait LedgerStore {
 
     /// Attempts, newest first.
     async fn calls(&self, filter: CallFilter) -> Result<Vec<CorrectedAttempt>>;
+
+    async fn charges_of(&self, requests: Vec<String>) -> Result<Vec<RequestCharges>>;
+
+    /// The budget scopes of up to `limit` of a caller's end users who have ever spent.
+    async fn user_scopes(&self, caller_id: String, limit: u32) -> Result<Vec<Scope>>;
 
     /// Does a bounded share of merging sums and deleting old rows, and says whether more is left.
     /// No total changes.
@@ -62,13 +70,25 @@ pub trait LedgerStore {
 #[async_trait]
 impl LedgerStore for Store {
     async fn record(&self, replica: String, entries: Vec<Entry>) -> Result<()> {
-        self.write_exclusive(LockKey::Ledger, move |db| fold::fold(db, &replica, &entries)).await
+        self.write_exclusive(LockKey::Ledger, move |db| fold::fold(db, &replica, entries)).await
     }
 
     async fn retire(&self, replica: Option<String>) -> Result<Vec<Record>> {
         self.write_exclusive(LockKey::Ledger, move |db| {
             let interrupted = fold::close_interrupted(db, replica.as_deref())?;
             replicas::remove(db, replica.as_deref()).map(|()| interrupted)
+        })
+        .await
+    }
+
+    async fn write_off(&self, replica: String) -> Result<Option<Vec<Record>>> {
+        self.write_exclusive(LockKey::Ledger, move |db| {
+            let is_dead = |one: &Replica| one.id == replica && one.state == ReplicaState::Dead;
+            if !all_replicas(db)?.iter().any(is_dead) {
+                return Ok(None);
+            }
+            let interrupted = fold::close_interrupted(db, Some(&replica))?;
+            remove_replicas(db, Some(&replica)).map(|()| Some(interrupted))
         })
         .await
     }
@@ -101,6 +121,14 @@ impl LedgerStore for Store {
 
     async fn calls(&self, filter: CallFilter) -> Result<Vec<CorrectedAttempt>> {
         self.report(move |db| attempts::calls(db, &filter)).await
+    }
+
+    async fn charges_of(&self, requests: Vec<String>) -> Result<Vec<RequestCharges>> {
+        self.lookup(move |db| attempts::charges_of(db, &requests)).await
+    }
+
+    async fn user_scopes(&self, caller_id: String, limit: u32) -> Result<Vec<Scope>> {
+        self.report(move |db| spend::user_scopes(db, &caller_id, limit)).await
     }
 
     async fn tidy(&self, cutoffs: Cutoffs) -> Result<bool> {

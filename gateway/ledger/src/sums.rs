@@ -49,13 +49,13 @@ pub(crate) const CUBES: [Cube; 13] = [
     CALLER | SKILL | STAGE,
 ];
 
-pub(crate) fn add(db: Db<'_>, records: &[&Record]) -> Result<()> {
+pub(crate) fn add(db: Db<'_>, records: &[(&Record, Totals)]) -> Result<()> {
     let mut rollups = HashMap::<(i64, Names<'_>), Totals>::new();
-    for record in records {
+    for (record, totals) in records {
         let [team, skill] =
             [&record.team, &record.skill].map(|name| name.as_deref().unwrap_or_default());
         let names = [&*record.caller, team, &record.agent, skill, &record.stage];
-        rollups.entry((bucket_of(record.at_ms), names)).or_default().add(&Totals::of(record));
+        rollups.entry((bucket_of(record.at_ms), names)).or_default().add(totals);
     }
     let (keys, mut sums): (Vec<_>, Vec<_>) =
         rollups.into_iter().map(|((bucket, names), sum)| (key(bucket, names), sum)).unzip();

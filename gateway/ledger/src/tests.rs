@@ -1,6 +1,7 @@
 //! One suite for the store's queries and the ledger's, on both databases.
 //! `tests/replicas/run` starts the server for PostgreSQL's half.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -67,6 +68,8 @@ on_both! {
     a_record_counts_once_however_often_it_is_folded,
     an_open_call_is_charged_only_when_its_own_replica_is_retired,
     sums_equal_the_rows_before_and_after_tidying,
+    charges_equal_the_rows_by_any_labels_even_those_that_predate_them,
+    a_written_off_replicas_lease_stays_spent_until_its_journal_turns_up,
     a_correction_changes_cost_and_spend_and_is_announced,
     folding_turns_a_lease_into_spend_and_death_turns_the_rest,
     leases_that_race_never_pass_what_is_free,
@@ -92,6 +95,8 @@ fn call(caller: &str, at_ms: i64, cost: i64) -> Record {
     Record {
         caller_id: None,
         issuer: None,
+        key: None,
+        tags: Default::default(),
         model: Some("small".into()),
         id: format!("{root}.1"),
         kind: Kind::Call,
@@ -146,7 +151,7 @@ async fn spent(store: &Store, caller: &str, window: Window) -> i64 {
 
 async fn total(store: &Store, caller: &str, window: Window) -> Totals {
     let filters = vec![(Dimension::Caller, caller.to_owned())];
-    let answer = store.totals(Question { by: Vec::new(), filters, window, steps: None }).await;
+    let answer = store.totals(Question::new(Vec::new(), filters, window)).await;
     Totals::sum(answer.unwrap().values().flat_map(|steps| steps.values()))
 }
 
@@ -266,6 +271,84 @@ async fn sums_equal_the_rows_before_and_after_tidying(store: &Store) {
             }
         }
     }
+}
+
+async fn charges_equal_the_rows_by_any_labels_even_those_that_predate_them(store: &Store) {
+    let now_ms = now_ms();
+    let mut random = fastrand::Rng::with_seed(2);
+    let one = |number: i64| {
+        let at_ms = now_ms - (600 - number) * 60_000;
+        let mut pick = |names: [&'static str; 3]| names[random.usize(..3)];
+        Record {
+            user: Some(pick(["ann", "bob", ""])).filter(|name| !name.is_empty()).map(Into::into),
+            tags: [("user", pick(["x", "y", "z"])), (pick(["a", "b", "c"]), "1")]
+                .into_iter()
+                .collect(),
+            ..call(pick(["app", "App", "web"]), at_ms, random.i64(1..1 << 40))
+        }
+    };
+    let mut records: Vec<_> = (0..600).map(one).collect();
+    // An earlier release had the first 200, and has deleted the rows of 50.
+    fold(store, "a", &records[..200]).await;
+    let (last, kept) = (records[199].id.clone(), records[50].id.clone());
+    let undo = move |db: driver::Db<'_>| {
+        db.execute("DELETE FROM charges", values![])?;
+        db.execute("DELETE FROM ledger WHERE id < ?", values![kept])?;
+        statements::put_setting(db, "charges_lack_through", &last)
+    };
+    store.write(undo).await.unwrap();
+    for batch in records[200..].chunks(7) {
+        fold(store, "a", batch).await;
+    }
+    for unlabelled in &mut records[..50] {
+        (unlabelled.user, unlabelled.model, unlabelled.tags) = Default::default();
+    }
+
+    for is_tidied in [false, true] {
+        while is_tidied && store.tidy(Cutoffs { now_ms, ledger_ms: 0, text_ms: 0 }).await.unwrap() {
+        }
+        for (by, filter) in [
+            ("user", None),
+            ("tag:user,caller,model,user", None),
+            ("caller", Some(("user", ""))),
+            ("tag:a", Some(("user", "ann"))),
+        ] {
+            let by = report::dimensions(Some(by)).unwrap();
+            let filters = Vec::from_iter(
+                filter.map(|(by, name): (&str, &str)| (by.parse().unwrap(), name.to_owned())),
+            );
+            let mut expected = HashMap::<Vec<String>, Totals>::new();
+            for record in records.iter().filter(|record| report::passes(record, &filters)) {
+                let names = by.iter().map(|by| by.of(record).to_owned()).collect();
+                expected.entry(names).or_default().add(&Totals::of(record));
+            }
+            let answer = store.totals(Question::new(by, filters, Window::FOREVER)).await.unwrap();
+            let found =
+                answer.into_iter().map(|(names, steps)| (names, Totals::sum(steps.values())));
+            assert_eq!(found.collect::<HashMap<_, _>>(), expected);
+        }
+    }
+    let users = store.user_scopes("app".into(), 9).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(users.iter().map(|user| &*user.name)),
+        ["app/", "app/ann", "app/bob"]
+    );
+}
+
+async fn a_written_off_replicas_lease_stays_spent_until_its_journal_turns_up(store: &Store) {
+    join_all(["lost", "live"].map(|id| join(store, id))).await;
+    lease(store, "lost", |_| 5000).await;
+    let in_flight = call("app", now_ms(), 40);
+    fold(store, "lost", &[opening(&in_flight)]).await;
+    assert!(!recovery::write_off(store, "lost".into()).await.unwrap());
+    store.declare_dead("lost".into(), 1).await.unwrap();
+    assert!(recovery::write_off(store, "lost".into()).await.unwrap());
+    assert_eq!(spent(store, "app", Window::FOREVER).await, 999);
+    assert_eq!(lease(store, "live", |_| 0).await.spent.usd.nanos(), 5000);
+
+    fold(store, "lost", &[in_flight]).await;
+    store.retire(Some("lost".into())).await.unwrap();
+    assert_eq!(lease(store, "live", |_| 0).await.spent.usd.nanos(), 40);
 }
 
 async fn a_correction_changes_cost_and_spend_and_is_announced(store: &Store) {

@@ -1,10 +1,11 @@
 //! Merges finished sums and deletes what is past its retention, a batch at a time.
 
 use anyhow::Result;
-use usher_store::driver::LockKey;
+use usher_store::driver::{Db, LockKey};
 use usher_store::statements::{prune, prune_tasks};
 use usher_store::{Cutoffs, Retention, Store};
 
+use crate::charges::backfill;
 use crate::totals::bucket_of;
 use crate::{spend, sums};
 
@@ -37,8 +38,7 @@ pub(crate) async fn tidy(store: &Store, cutoffs: Cutoffs) -> Result<bool> {
     }
 
     // Last, so that a sum that cannot be decoded keeps nothing past its retention.
-    let has_more_sums = store
-        .write_exclusive(LockKey::Ledger, move |db| sums::merge(db, bucket_of(now_ms)))
-        .await?;
+    let merge = move |db: Db<'_>| Ok(sums::merge(db, bucket_of(now_ms))? | backfill::advance(db)?);
+    let has_more_sums = store.write_exclusive(LockKey::Ledger, merge).await?;
     Ok(has_more_sums || [expired, ledger, text, tasks].iter().any(|pruned| pruned.has_more))
 }

@@ -31,6 +31,17 @@ pub struct Totals {
 
 impl Totals {
     pub fn add(&mut self, other: &Self) {
+        self.combine(other, i64::saturating_add);
+        self.latency.add(&other.latency);
+    }
+
+    /// `part` must be among the calls that this has.
+    pub(crate) fn subtract(&mut self, part: &Self) {
+        self.combine(part, i64::saturating_sub);
+        self.latency.subtract(&part.latency);
+    }
+
+    fn combine(&mut self, other: &Self, operation: impl Fn(i64, i64) -> i64) {
         for (sum, count) in [
             (&mut self.requests, other.requests),
             (&mut self.attempts, other.attempts),
@@ -43,9 +54,8 @@ impl Totals {
             (&mut self.output_tokens, other.output_tokens),
             (&mut self.cost_nanos, other.cost_nanos),
         ] {
-            *sum = sum.saturating_add(count);
+            *sum = operation(*sum, count);
         }
-        self.latency.add(&other.latency);
     }
 
     pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
@@ -120,6 +130,15 @@ impl Histogram {
         let offset = usize::from(other.first - self.first);
         self.counts.resize(self.counts.len().max(offset + other.counts.len()), 0);
         self.counts[offset..].iter_mut().zip(&other.counts).for_each(|(sum, count)| *sum += count);
+    }
+
+    fn subtract(&mut self, part: &Self) {
+        let own = self.counts.iter_mut().skip(part.first.saturating_sub(self.first).into());
+        let parts = part.counts.iter().skip(self.first.saturating_sub(part.first).into());
+        own.zip(parts).for_each(|(sum, count)| *sum = sum.saturating_sub(*count));
+        if self.counts.iter().all(|count| *count == 0) {
+            *self = Self::default();
+        }
     }
 
     /// The latency, in milliseconds, that `percent` of calls were within.

@@ -58,5 +58,6 @@ fn gateway_identity() -> Identity {
         has_tool_search: false,
         acts_as: None,
         requires_call_path: false,
+        tags: Default::default(),
     }))
 }

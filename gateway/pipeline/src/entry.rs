@@ -95,16 +95,19 @@ async fn authenticate(
 
     let hash = KeyHash::of(credential);
     if let Some(caller) = policy.keys.get(&hash) {
-        return Ok(Identity::of(caller));
+        return Ok(Identity { key: policy.key_ids.get(&hash).cloned(), ..Identity::of(caller) });
     }
     if credential.starts_with(KEY_PREFIX)
         && let Some(key) = stored_keys.find(&hash).await
     {
+        let dead = |cause: &str| Error::DeadKey { key: Arc::clone(&key), cause: cause.to_owned() };
         return match (key.state(Timestamp::now()), key.caller_in(policy)) {
-            ("active", Some(caller)) => Ok(Identity::of(caller)),
-            ("active", None) => Err(refuse("the key's caller is no longer in the policy")),
-            ("ended", _) => Err(refuse("the key ended when its caller was removed")),
-            (state, _) => Err(refuse(&format!("the key is {state}"))),
+            ("active", Some(caller)) => {
+                Ok(Identity { key: Some(key.id.as_str().into()), ..Identity::of(caller) })
+            }
+            ("active", None) => Err(dead("the key's caller is no longer in the policy")),
+            ("ended", _) => Err(dead("the key ended when its caller was removed")),
+            (state, _) => Err(dead(&format!("the key is {state}"))),
         };
     }
     let token = Unverified::read(credential).ok_or_else(|| refuse("the key is not known"))?;

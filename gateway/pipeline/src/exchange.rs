@@ -40,6 +40,7 @@ impl<'a> Exchange<'a> {
         mut cancellation: Cancellation<'a>,
     ) -> Self {
         cancellation.deadline = sender.deadline;
+        sender.note_metadata(&turn.request, &context.snapshot.policy);
         let memory = context.new_memory();
         memory.set_caller(sender.identity.name());
         Self {

@@ -7,7 +7,6 @@
 #![expect(missing_docs, reason = "its items are public only to the gateway's other crates")]
 
 pub mod credentials;
-pub mod fleet;
 pub mod headers;
 pub mod heartbeat;
 pub mod replicas;
@@ -18,7 +17,6 @@ pub mod testing;
 mod access_log;
 mod answer_cache;
 mod attempt;
-mod catalogue;
 mod consult;
 mod decision_log;
 mod delegation;
@@ -39,13 +37,13 @@ mod stage;
 mod stages;
 mod sticky_routes;
 mod stored_request;
+mod tags;
 mod thread;
 mod tokenizer;
 mod turn;
 
 pub use access_log::{AccessLog, RequestKind};
 pub use attempt::check_output;
-pub use catalogue::LiveCatalogue;
 pub use consult::{Consultation, consult};
 pub use delegation::{Lineage, Sender};
 pub use entry::{authenticate_operator, discover_as_sender, identify, pace};

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use usher_ledger::audit::Incident;
 use usher_ledger::requests::{LoggedRequest, Reasons, Review};
+use usher_limiter::Refusal;
 use usher_router::Target;
 use uuid::Uuid;
 
@@ -124,7 +125,7 @@ impl Report<'_> {
             estimated = charge.map(|charge| charge.metered.estimated),
             cost_usd = record.cost().map(tracing::field::display),
             error = self.code(),
-            cause = self.error.and_then(Error::for_log),
+            cause = self.error.map(Error::for_log),
             "request"
         );
     }
@@ -161,11 +162,17 @@ impl Report<'_> {
             self.code().filter(|_| self.record.charge.is_none() && !self.record.has_run)
         {
             services.requests.count_refusal(caller.clone(), code);
-            if AUDITED.contains(&code) {
+            if let Some(Error::DeadKey { key, .. }) = self.error {
+                let incident = Incident::DeadKey { id: key.id.clone(), name: key.name.clone() };
+                services.audit.count(Some(key.caller.as_str().into()), incident);
+            } else if AUDITED.contains(&code) {
                 services
                     .audit
                     .count(caller.clone(), Incident::Refusal { listener: "public", code });
             }
+        }
+        if let Some(Error::Limit(Refusal::OverBudget(shortfall))) = self.error {
+            services.requests.count_budget_refusal(shortfall);
         }
     }
 
@@ -196,7 +203,7 @@ impl Report<'_> {
                 .or(decision.map(|d| d.stage.name().into())),
             status: self.status.as_u16(),
             error: code.map(Into::into),
-            cause: self.error.and_then(Error::for_log),
+            cause: self.error.map(Error::for_log),
             duration_us: self.elapsed.as_micros() as u64,
             trace_id,
             policy_version: Arc::clone(&context.snapshot.policy.version),
@@ -205,10 +212,14 @@ impl Report<'_> {
             tree: record.tree.clone(),
         };
         let was_admitted = record.charge.is_some() || record.has_run || record.is_cached;
-        self.context.services.requests.add(
-            request,
-            self.record.recording.map(|recording| *recording),
-            was_admitted,
-        );
+        let mut recording = self.record.recording.map(|recording| *recording);
+        // Guards read an agent's errors, but Usher's own may quote a request that they have not.
+        if let (Some(recording), Some(error)) = (&mut recording, self.error)
+            && recording.reply.is_none()
+            && (error.of_agent().is_some() || self.context.snapshot.policy.guards.is_empty())
+        {
+            recording.set_reply(&error.for_operator());
+        }
+        self.context.services.requests.add(request, recording, was_admitted);
     }
 }

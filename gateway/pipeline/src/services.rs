@@ -25,13 +25,13 @@ use crate::answer_cache::AnswerCache;
 use crate::credentials::{FirstIssuers, StoredKeys};
 use crate::decision_log::DecisionLog;
 use crate::delegation::Trees;
-use crate::fleet::{HealthChecker, Registry};
 use crate::idempotency::IdempotencyStore;
 use crate::kv::KvStore;
 use crate::replicas::Peers;
 use crate::scoreboard::Scoreboard;
 use crate::sticky_routes::StickyRoutes;
 use crate::{Error, Snapshot};
+use usher_fleet::{HealthChecker, Registry};
 use usher_rates::{Redis, SharedLimiter};
 use usher_telemetry::{Metrics, Traces};
 
@@ -113,7 +113,13 @@ impl<'a> Context<'a> {
 
     /// Fails for an `agent` or `agent/skill` whose registration cannot be read.
     pub fn check_readable(self, target: &str) -> Result<(), Error> {
-        self.services.registry.check_readable(&self.snapshot.router, target)
+        let name = target.split('/').next().unwrap_or_default();
+        match self.snapshot.router.find(name).is_none()
+            && self.services.registry.is_unreadable(name)
+        {
+            true => Err(crate::unreadable("registration", name)),
+            false => Ok(()),
+        }
     }
 }
 

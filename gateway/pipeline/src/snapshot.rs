@@ -16,9 +16,9 @@ use usher_router::encoder::{IndexMeter, RemoteCall};
 use usher_router::{AgentSkills, BuildError, Router, Setup, Target};
 use usher_store::StateFolder;
 
-use crate::LiveCatalogue;
 use crate::credentials::FirstIssuers;
-use crate::fleet::{HealthChecker, Toolbox, pins};
+use usher_fleet::LiveCatalogue;
+use usher_fleet::{HealthChecker, Toolbox, pins};
 
 /// How long a new agent has to say what it offers, before the snapshot is built without that.
 const FIRST_PATIENCE: Duration = Duration::from_secs(10);

@@ -17,12 +17,12 @@ use usher_protocol::openai::Chat;
 use usher_protocol::{AgentError, Answer, AnswerState, Api};
 use usher_store::{Journals, StateFolder, Store};
 
-use crate::fleet::{HealthChecker, Registry};
 use crate::route::Route;
 use crate::{
     Context, Error, Exchange, Next, RequestKind, ResponseStream, Sender, Services, Snapshot,
     Sources, Stage, Turn,
 };
+use usher_fleet::{HealthChecker, Registry};
 
 /// A policy's sections, with one agent that is never reached.
 pub const ONE_AGENT: &str = "agents: {agent: {openai: {url: 'http://127.0.0.1:9'}}}";

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use futures_util::future::join_all;
 use usher_agents::pool::Pool;
+use usher_fleet::HealthChecker;
 use usher_frontends::transport;
 use usher_pipeline::Snapshot;
-use usher_pipeline::fleet::HealthChecker;
 use usher_policies::{Agent, Limits};
 use usher_router::{Mistake, suggestion};
 

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod audit;
+mod calls;
 mod cases;
 mod check;
 mod close_calls;
@@ -27,8 +28,8 @@ use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use clap::{Parser, Subcommand};
-use usher_pipeline::fleet::HealthChecker;
+use clap::{CommandFactory, Parser, Subcommand};
+use usher_fleet::HealthChecker;
 use usher_pipeline::{Snapshot, Sources};
 use usher_policies::file::PolicyFile;
 use usher_policies::{Inputs, Policy};
@@ -67,7 +68,11 @@ enum Command {
     /// Run a gateway with three sample agents, and show it at work
     Demo(demo::Options),
     /// Write a starter policy, and fresh keys beside it
-    Init,
+    Init {
+        /// Your agents. Each is asked what it speaks: OpenAI chat, Anthropic's Messages, A2A, MCP or OpenAPI
+        #[arg(value_name = "[NAME=]URL")]
+        agents: Vec<init::GivenAgent>,
+    },
     /// Check the policy and its model, and show the limits in force
     Check {
         /// Also try each agent, with requests that cost nothing
@@ -82,6 +87,9 @@ enum Command {
         /// The number of I/O threads [default: one for each core]
         #[arg(long, value_name = "N")]
         threads: Option<NonZeroU16>,
+        /// Take the policy from its file alone: refuse edits through the admin API, and always start with the file
+        #[arg(long, env = "USHER_READ_ONLY_POLICY")]
+        read_only_policy: bool,
     },
     /// Explain where a text would be routed, without calling any agent
     Route(route::Options),
@@ -125,13 +133,15 @@ enum Command {
     Migrate(copy::Migration),
     /// Print the policy's JSON Schema
     Schema,
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub(crate) fn run() -> anyhow::Result<()> {
     let Cli { config, command } = Cli::parse();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let _logs = match command {
-        Command::Serve { threads } => {
+        Command::Serve { threads, .. } => {
             threads.map(|threads| runtime.worker_threads(threads.get().into()));
             Some(logging::for_machines()?)
         }
@@ -144,9 +154,9 @@ pub(crate) fn run() -> anyhow::Result<()> {
     let result = runtime.block_on(async {
         match command {
             Command::Demo(options) => demo::run(options).await,
-            Command::Init => init::run(&config),
+            Command::Init { agents } => init::run(&config, &agents).await,
             Command::Check { connect, contracts } => check::run(&config, connect, contracts).await,
-            Command::Serve { .. } => serve(&config).await,
+            Command::Serve { read_only_policy, .. } => serve(&config, read_only_policy).await,
             Command::Route(options) => route::run(&config, options).await,
             Command::Eval(options) => eval::run(&config, options).await,
             Command::Learn(options) => verdicts::learn(&config, options).await,
@@ -163,6 +173,7 @@ pub(crate) fn run() -> anyhow::Result<()> {
             Command::Restore { file } => restore::run(&config, &file).await,
             Command::Migrate(migration) => copy::migrate(&config, migration).await,
             Command::Schema => say!("{:#}", PolicyFile::schema()),
+            Command::Completions { shell } => print_completions(shell),
         }
     });
     // A download or an index build that a signal interrupted is not waited for.
@@ -170,10 +181,16 @@ pub(crate) fn run() -> anyhow::Result<()> {
     result
 }
 
-async fn serve(config: &Path) -> anyhow::Result<()> {
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "usher", &mut script);
+    say!("{}", String::from_utf8(script)?.trim_end())
+}
+
+async fn serve(config: &Path, is_policy_read_only: bool) -> anyhow::Result<()> {
     let mut stop = StopSignals::listen()?;
     let server = tokio::select! {
-        server = Server::start(config) => server?,
+        server = Server::start(config, is_policy_read_only) => server?,
         () = stop.next() => return Ok(()),
     };
     server.run(stop).await

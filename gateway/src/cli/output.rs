@@ -1,6 +1,7 @@
 //! Text for a terminal.
 
 use comfy_table::{CellAlignment, Table, presets};
+use usher_policies::Usd;
 
 /// `println!` that returns an error instead of panicking when the reader has gone.
 macro_rules! say {
@@ -43,4 +44,8 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
 pub(crate) fn excerpt(text: &str) -> String {
     const SHOWN_CHARACTERS: usize = 60;
     text.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(SHOWN_CHARACTERS).collect()
+}
+
+pub(crate) fn dollars(cost: Option<Usd>) -> String {
+    cost.map_or_else(|| "unpriced".to_owned(), |cost| format!("${cost}"))
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use usher_fleet::HealthChecker;
+use usher_fleet::pins::{Pins, changes_from, fingerprint};
 use usher_guards::contracts::Change;
 use usher_pipeline::Snapshot;
-use usher_pipeline::fleet::HealthChecker;
-use usher_pipeline::fleet::pins::{Pins, changes_from, fingerprint};
 use usher_policies::Agent;
 use usher_policies::backend::Oauth;
 use usher_protocol::Manifest;

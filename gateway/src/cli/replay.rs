@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
-use usher_admin::changes::with_keyed_version;
+use usher_admin::changes::with_keyed_hashes;
 use usher_admin::replay;
 use usher_admin::replay::{Change, Replay, Trial};
-use usher_pipeline::fleet::Registry;
+use usher_fleet::Registry;
 use usher_policies::{Inputs, PolicyError, Usd};
 use usher_store::StateFolder;
 
@@ -45,7 +45,7 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     let (in_force, proposed) =
         (in_force.with(config, &registered)?, proposed.with(config, &registered)?);
     let in_force =
-        Arc::new(build_snapshot(with_keyed_version(in_force, &audit), state.clone(), None).await?);
+        Arc::new(build_snapshot(with_keyed_hashes(in_force, &audit), state.clone(), None).await?);
     verdicts::load(&in_force).await;
     let proposed = build_snapshot(proposed, state, Some(Arc::clone(&in_force))).await?;
     let (trial, bar) = (
@@ -77,6 +77,7 @@ fn print(replay: &Replay) -> anyhow::Result<()> {
     let (before, after) = (replay.cost_before_usd, replay.cost_after_usd);
     let (sign, change): (_, Usd) =
         if after < before { ("-", before - after) } else { ("+", after - before) };
+    say!("They were charged ${}.", replay.spent_usd)?;
     say!("Estimated cost: ${before} before, ${after} after ({sign}${change}).")?;
     if replay.unpriced > 0 {
         say!("That leaves out {} with no price.", count(replay.unpriced, "request"))?;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use usher_pipeline::replicas::listing;
-use usher_pipeline::replicas::listing::{ListedLease, ListedReplica};
+use usher_pipeline::replicas::listing::{ListedLease, ListedReplica, WrittenOff};
 
 use super::output::{say, table};
 use super::{ACTOR, OpenStore};
@@ -40,19 +40,27 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     if options.json {
         return say!("{}", serde_json::to_string_pretty(&list)?);
     }
-    if list.replicas.is_empty() {
+    if list.replicas.is_empty() && list.written_off.is_empty() {
         return say!("No replica is sharing this store.");
     }
     let heads = ["Id", "State", "Host", "Version", "Last seen", "Leases"];
-    say!("{}", table(&heads, list.replicas.into_iter().map(row)))
+    let written_off = list.written_off.into_iter().map(|WrittenOff { id, leases }| {
+        [id, "written off".to_owned(), String::new(), String::new(), String::new(), shown(&leases)]
+            .into()
+    });
+    say!("{}", table(&heads, list.replicas.into_iter().map(row).chain(written_off)))
 }
 
 fn row(replica: ListedReplica) -> Vec<String> {
     let ListedReplica { id, host, version, state, last_seen, leases } = replica;
+    vec![id, state.name().to_owned(), host, version, format!("{last_seen:.0}"), shown(&leases)]
+}
+
+fn shown(leases: &[ListedLease]) -> String {
     let show = |ListedLease { scope, name, tokens, usd }: &ListedLease| {
         format!("{}: ${usd}, {tokens} tokens", format!("{scope} {name}").trim_end())
     };
     let mut shown: Vec<_> = leases.iter().take(SHOWN_LEASES).map(show).collect();
     shown.extend((leases.len() > SHOWN_LEASES).then(|| "more".to_owned()));
-    vec![id, state.name().to_owned(), host, version, format!("{last_seen:.0}"), shown.join("; ")]
+    shown.join("; ")
 }

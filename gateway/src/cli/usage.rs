@@ -1,31 +1,34 @@
 //! `usher usage`.
 
+use std::io::{Write, stdout};
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use serde_json::json;
+use usher_fleet::LiveCatalogue;
 use usher_ledger::correction::Change;
-use usher_ledger::report::{Bound, Dimension, ListedCall, Report, Selection};
+use usher_ledger::report::csv::BYTE_ORDER_MARK;
+use usher_ledger::report::{Bound, Dimension, Report, Selection};
 use usher_ledger::totals::Totals;
-use usher_ledger::{CallFilter, CorrectedAttempt, LedgerStore, Record, correction, report};
-use usher_pipeline::LiveCatalogue;
+use usher_ledger::{Record, correction, report};
 use usher_policies::{Catalogue, Policy, Usd, Window, Zone};
 use usher_router::suggestion;
 use usher_store::StateFolder;
 
-use super::output::{count, say, table};
-use super::{ACTOR, OpenStore, load_policy};
+use super::output::{count, dollars, say, table};
+use super::{ACTOR, OpenStore, calls, load_policy};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
     #[command(subcommand)]
     command: Option<Command>,
-    /// What to group by; several may be joined by commas
-    #[arg(long, value_delimiter = ',', default_value = "agent", ignore_case = true)]
+    /// What to group by, joined by commas: agent, model, skill, stage, caller, team, user, key, day, month or tag:NAME
+    #[arg(long, value_delimiter = ',', default_value = "agent")]
     by: Vec<Dimension>,
+    /// Only the calls that match, such as team=shop or tag:project=atlas; may be repeated
+    #[arg(long = "where", global = true, value_name = "WHAT=NAME", value_parser = filter)]
+    filters: Vec<(Dimension, String)>,
     /// The first day (2026-12-01), or an exact time
     #[arg(long, global = true, value_name = "WHEN")]
     from: Option<Bound>,
@@ -39,23 +42,25 @@ pub(crate) struct Options {
     #[arg(long, global = true)]
     json: bool,
     /// Print CSV
-    #[arg(long, conflicts_with = "json")]
+    #[arg(long, global = true, conflicts_with = "json")]
     csv: bool,
+    /// Start the CSV with the byte order mark that Excel needs
+    #[arg(long, global = true)]
+    bom: bool,
+}
+
+fn filter(text: &str) -> Result<(Dimension, String), String> {
+    let (dimension, name) = text.split_once('=').ok_or("expected a filter such as team=shop")?;
+    match dimension.parse::<Dimension>()? {
+        dimension if dimension.is_time() => Err("use --from and --to for a range".to_owned()),
+        dimension => Ok((dimension, name.to_owned())),
+    }
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
     /// List single calls, newest first
-    Calls {
-        /// Only this request
-        id: Option<String>,
-        /// Only this agent's
-        #[arg(long)]
-        agent: Option<String>,
-        /// How many
-        #[arg(long, default_value_t = 20)]
-        limit: u16,
-    },
+    Calls(calls::Options),
     /// List the pairs of skills that requests fitted about equally
     CloseCalls,
     /// Set what one call cost
@@ -89,26 +94,35 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
     let store = &*opened.store;
     opened.let_gateway_catch_up().await;
 
+    let is_listing = matches!(options.command, None | Some(Command::Calls(_)));
+    ensure!(
+        is_listing || (options.filters.is_empty() && !options.csv),
+        "--where and --csv are only for reports and calls"
+    );
+    ensure!(options.csv || !options.bom, "--bom is only for --csv");
+    let selection = Selection { window, zone, filters: options.filters };
+    if options.bom {
+        stdout().write_all(BYTE_ORDER_MARK.as_bytes())?;
+    }
+
     let (change, is_dry_run) = match options.command {
         None => {
-            let report =
-                Report::build(store, &options.by, Selection { window, zone, filters: Vec::new() })
-                    .await?;
+            let is_everything = window == Window::FOREVER && selection.filters.is_empty();
+            let selection = selection.for_sums().map_err(anyhow::Error::msg)?;
+            let report = Report::build(store, &options.by, selection).await?;
             return match (options.json, options.csv) {
                 (true, _) => say!("{}", serde_json::to_string_pretty(&report.usage())?),
                 (_, true) => say!("{}", report.to_csv()?.trim_end_matches('\n')),
-                _ if report.rows.is_empty() && window == Window::FOREVER => {
+                _ if report.rows.is_empty() && is_everything => {
                     say!("No calls have been made yet.")
                 }
                 _ => say!("{}", report_table(&report)),
             };
         }
-        Some(Command::Calls { id, agent, limit }) => {
-            let calls = store
-                .calls(CallFilter { id, agent, window, ..CallFilter::newest(limit.into()) })
-                .await?;
-            return print_calls(&calls, &zone, options.json);
+        Some(Command::Calls(own)) if options.csv => {
+            return calls::write_csv(store, selection, own).await;
         }
+        Some(Command::Calls(own)) => return calls::list(store, selection, own, options.json).await,
         Some(Command::CloseCalls) => {
             return super::close_calls::print(store, window, options.json).await;
         }
@@ -176,10 +190,6 @@ async fn load_catalogue(policy: Arc<Policy>) -> anyhow::Result<Option<Arc<Catalo
     Ok(tokio::task::spawn_blocking(open).await?.get())
 }
 
-fn dollars(cost: Option<Usd>) -> String {
-    cost.map_or_else(|| "unpriced".to_owned(), |cost| format!("${cost}"))
-}
-
 pub(crate) fn report_table(report: &Report) -> String {
     let row = |names: Vec<String>, totals: &Totals| {
         let counts = [totals.requests, totals.errors, totals.input_tokens, totals.output_tokens];
@@ -197,42 +207,7 @@ pub(crate) fn report_table(report: &Report) -> String {
         (0..report.by.len()).map(|column| if column == 0 { "total" } else { " " }.to_owned());
     let rows = report.rows.iter().map(|(names, totals)| row(names.clone(), totals));
     let figures = [">requests", ">errors", ">input tokens", ">output tokens", ">cost", ""];
-    let headings: Vec<&str> =
-        report.by.iter().map(|dimension| dimension.name()).chain(figures).collect();
+    let names: Vec<_> = report.by.iter().map(ToString::to_string).collect();
+    let headings: Vec<&str> = names.iter().map(String::as_str).chain(figures).collect();
     table(&headings, rows.chain([row(total_label.collect(), &report.total())]))
-}
-
-fn print_calls(calls: &[CorrectedAttempt], zone: &TimeZone, json: bool) -> anyhow::Result<()> {
-    let time = |call: &CorrectedAttempt| {
-        Timestamp::from_millisecond(call.record.at_ms).unwrap_or_default()
-    };
-    if json {
-        return say!(
-            "{:#}",
-            json!({"calls": calls.iter().map(ListedCall::from).collect::<Vec<_>>()})
-        );
-    }
-    let row = |call @ CorrectedAttempt { record, .. }: &CorrectedAttempt| {
-        let marks = [(record.estimated, "estimated"), (call.corrections > 0, "corrected")];
-        vec![
-            record.id.clone(),
-            zone.to_datetime(time(call)).strftime("%F %T").to_string(),
-            record.caller.to_string(),
-            record.agent.to_string(),
-            record.model.as_deref().unwrap_or("-").escape_debug().to_string(),
-            record.outcome.name().to_owned(),
-            record.usage.input().to_string(),
-            record.usage.output.to_string(),
-            dollars(call.cost),
-            marks
-                .iter()
-                .filter(|(is_set, _)| *is_set)
-                .map(|(_, mark)| *mark)
-                .collect::<Vec<_>>()
-                .join(", "),
-        ]
-    };
-    let headings =
-        ["id", "time", "caller", "agent", "model", "outcome", ">input", ">output", ">cost", ""];
-    say!("{}", table(&headings, calls.iter().map(row)))
 }

@@ -52,6 +52,11 @@ impl StateFolder {
         storage.state.clone().map_or_else(|| Self::beside(&storage.path), Self)
     }
 
+    /// What each policy file of this machine's replicas last meant.
+    pub fn policy_files(&self) -> PathBuf {
+        self.0.join("policy-files")
+    }
+
     /// `<sqlite>.state`.
     fn beside(sqlite: &Path) -> Self {
         // Two names for one database must lead to one lock.

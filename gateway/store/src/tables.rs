@@ -59,6 +59,12 @@ pub const TABLES: &[Table] = &[
         5000,
     ),
     Table::copied("cache_hits", "bucket_ms, caller, team, agent, skill", 5000),
+    Table::copied("label_sets", "id", 5000),
+    Table::copied("charges", "bucket_ms, part", 50),
+    Table::copied("tag_values", "month_ms, caller, name, value", 5000),
+    Table::copied("failures", "bucket_ms, caller, team, agent, skill, stage, code", 5000),
+    Table::copied("agent_endings", "bucket_ms, agent, ending", 5000),
+    Table::copied("budget_refusals", "key", 5000).retained(Retention::UntilExpiry),
     // The state of running processes, which means nothing in another store.
     Table::local("replicas", "id"),
     Table::local("leases", "kind, name, replica"),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName};
 use tokio::time::Instant;
 use usher_pipeline::headers::{CONVERSATION_HEADERS, SESSION_HEADER};
-use usher_pipeline::{Error, Exchange, Plan, Principal, StoredRequest};
+use usher_pipeline::{Error, Exchange, Plan, Principal, StoredRequest, Turn};
 use usher_policies::workflow::{OnFailure, Workflow};
 use usher_protocol::memory::request_footprint;
 use usher_protocol::{Answer, Api, Wire};
@@ -16,10 +16,13 @@ use crate::answers::GivenAnswer;
 use crate::channel::ModelAnswer;
 use crate::content::answer_payload;
 use crate::record::{CallRecord, CallerProtocol, Role, StepRecord};
+use crate::runner::add_to_thread;
 use crate::{CallbackTarget, Channel, Content, Task, Tasks, find, owner};
 
 /// Those that the pipeline itself reads or passes on.
 const OWN_HEADERS: [&str; 3] = ["x-usher-schema-version", "a2a-extensions", "x-a2a-extensions"];
+
+const SUMMARY_CHARACTERS: usize = 120;
 
 /// What a caller wants of its task.
 #[derive(Default)]
@@ -33,7 +36,7 @@ pub struct TaskOptions {
 pub enum Accepted {
     /// The task is new, or has taken the request as its answer.
     Started(Task),
-    /// The request answers a question that is no longer open. The task waits, as it did.
+    /// The request answers a question that is no longer open. The task stays as it was.
     Outdated(Task),
 }
 
@@ -54,6 +57,17 @@ impl Tasks {
             let task = find(services, id).await?;
             let task =
                 task.ok_or_else(|| Error::WrongState("the task that asked has expired".into()))?;
+            if task.is_answered_by_operator
+                && !task.state().is_paused()
+                && task.caller_protocol != CallerProtocol::A2a
+            {
+                Channel::Conversation.set_last_shown(services, id, None).await;
+                if task.state().has_ended() {
+                    add_to_thread(&self.services, &task).await;
+                }
+                log.add_header("x-usher-task-id", id);
+                return Ok(Accepted::Outdated(task));
+            }
             // Any other caller that does not wait reads its questions at `/v1/tasks`.
             let is_asked_here = options.is_attended || matches!(turn.request.wire, Wire::A2a(_));
             let channel = if is_asked_here { Channel::Conversation } else { Channel::Api };
@@ -134,6 +148,7 @@ fn new_task(exchange: &Exchange<'_>, id: String) -> Result<(Task, Vec<Payload>),
         thread: turn.thread.as_ref().map(|thread| thread.name.clone()),
         policy_version: policy.version.to_string(),
         request: sent.hash.clone(),
+        summary: summary(turn),
         request_bytes: sent.json.len() as i64,
         // A run holds nothing of its input while its steps work.
         request_footprint: if workflow.is_some() { 0 } else { request_footprint(&sent.json) },
@@ -148,6 +163,7 @@ fn new_task(exchange: &Exchange<'_>, id: String) -> Result<(Task, Vec<Payload>),
         expires_ms: None,
         is_cancel_asked: false,
         is_parked: false,
+        is_answered_by_operator: false,
         outcome: TaskState::Queued.into(),
         asking_step: None,
         call: CallRecord::new(&plan.target, Role::Agent),
@@ -157,6 +173,13 @@ fn new_task(exchange: &Exchange<'_>, id: String) -> Result<(Task, Vec<Payload>),
         plan,
     };
     Ok((task, [sent].into_iter().chain(definition).collect()))
+}
+
+fn summary(turn: &Turn) -> String {
+    let texts = turn.request.index.user_texts(0);
+    let start: String =
+        texts.iter().flat_map(|text| text.chars().chain([' '])).take(SUMMARY_CHARACTERS).collect();
+    Vec::from_iter(start.split_whitespace()).join(" ")
 }
 
 /// A run that could never finish must not spend on its first steps.

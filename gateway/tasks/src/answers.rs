@@ -1,31 +1,35 @@
 //! What a person's answer does to a task that is waiting for one.
 
 use jiff::Timestamp;
-use serde_json::json;
 use usher_pipeline::{Error, StoredRequest, Turn};
 use usher_protocol::{Answer, InvalidRequest, Part};
 use usher_store::{Payload, TaskState};
 
 use crate::content::answer_payload;
 use crate::decision::{Decision, stopped};
-use crate::record::{CallRecord, Outcome, OutputSource, QuestionKind, Role, StepRecord};
+use crate::record::{
+    CallRecord, Outcome, OutputSource, QuestionKind, Role, StepRecord, StepVerdict,
+};
 use crate::review::choice;
 use crate::{Content, Task};
 
 pub(crate) enum GivenAnswer<'a> {
     /// The next turn of the task's conversation.
     Turn(&'a Turn),
-    Parts(Vec<Part>),
+    /// With the name of the operator who gives it, unless its owner does.
+    Parts(Vec<Part>, Option<&'a str>),
 }
 
 /// Returns the payloads that `task` has come to name.
 pub(crate) fn apply(task: &mut Task, given: GivenAnswer<'_>) -> Result<Vec<Payload>, Error> {
+    let operator = if let GivenAnswer::Parts(_, operator) = given { operator } else { None };
+    task.is_answered_by_operator = operator.is_some();
     let (parts, stored) = match given {
         GivenAnswer::Turn(turn) => {
             task.thread = turn.thread.as_ref().map(|t| t.name.clone()).or(task.thread.take());
             (turn.input()?, task.workflow.is_none().then(|| StoredRequest::of(turn)))
         }
-        GivenAnswer::Parts(parts) => (parts, None),
+        GivenAnswer::Parts(parts, _) => (parts, None),
     };
     let asks = task.outcome.asks.filter(|asks| *asks != QuestionKind::Agent);
     let decision = asks.map(|asks| Decision::read(&parts, asks)).transpose()?;
@@ -36,6 +40,10 @@ pub(crate) fn apply(task: &mut Task, given: GivenAnswer<'_>) -> Result<Vec<Paylo
     task.last_answer = Some(said.hash.clone());
     let made = match decision {
         Some(decision) if task.is_parked => crate::park::decide(task, decision),
+        Some(Decision::Verdict { is_approved, comment }) => {
+            let verdict = StepVerdict::new(task, operator, is_approved, comment);
+            Some(with_asking_step(task, |step| verdict.give(step)))
+        }
         Some(decision) => with_asking_step(task, |step| decide(step, decision))?,
         None => {
             with_asking_step(task, |step| pass_to_agent(step, &said));
@@ -54,8 +62,10 @@ fn with_asking_step<T>(task: &mut Task, change: impl FnOnce(&mut StepRecord) -> 
     let mut whole = StepRecord { calls: vec![task.call.clone()], ..StepRecord::new(Vec::new()) };
     let changed = change(&mut whole);
     if let Some(call) = whole.calls.pop() {
-        let outcome = if whole.outcome.state.has_ended() { whole.outcome } else { call.outcome };
-        task.call = CallRecord { outcome, ..call };
+        let outcome =
+            if whole.outcome.state.has_ended() { whole.outcome } else { call.outcome.clone() };
+        task.call = call;
+        task.call.outcome = outcome;
     }
     changed
 }
@@ -76,9 +86,6 @@ fn decide(step: &mut StepRecord, decision: Decision) -> Result<Option<Payload>, 
     let in_doubt =
         step.calls.iter().position(|call| call.outcome.state == TaskState::NeedsDecision);
     match (decision, in_doubt) {
-        (Decision::Verdict { is_approved, comment }, _) => {
-            return Ok(Some(give_verdict(step, is_approved, &comment)));
-        }
         (Decision::Use(result), Some(call)) => return supply(step, call, result).map(Some),
         (Decision::Use(result), None) => {
             let output = answer_payload(Answer::of(vec![result]));
@@ -92,6 +99,7 @@ fn decide(step: &mut StepRecord, decision: Decision) -> Result<Option<Payload>, 
             return Ok(None);
         }
         (Decision::Unlock, _) => step.unlocked = std::mem::take(&mut step.blockers),
+        (Decision::Verdict { .. }, _) => {}
         (Decision::Retry, _) if step.outcome.asks == Some(QuestionKind::Lock) => {}
         // Another call that failed may have run too, and nobody was asked about that one.
         (Decision::Retry, Some(call)) => step.calls[call].reopen(),
@@ -102,19 +110,6 @@ fn decide(step: &mut StepRecord, decision: Decision) -> Result<Option<Payload>, 
     }
     step.outcome = TaskState::Pending.into();
     Ok(None)
-}
-
-fn give_verdict(step: &mut StepRecord, is_approved: bool, comment: &str) -> Payload {
-    let (state, word) = match is_approved {
-        true => (TaskState::Completed, "Approved"),
-        false => (TaskState::Rejected, "Rejected"),
-    };
-    let text = if comment.is_empty() { format!("{word}.") } else { format!("{word}: {comment}") };
-    let data = Some(json!({"approved": is_approved, "comment": comment}));
-    let output = answer_payload(Answer { data, ..Answer::of(vec![Part::Text(text)]) });
-    step.set(Outcome { state, ..Outcome::completed(&output) });
-    step.source = Some(OutputSource::Person);
-    output
 }
 
 /// Takes `result` as the answer to one call. The step goes on, and merges it like any other.
@@ -130,7 +125,7 @@ fn supply(step: &mut StepRecord, position: usize, result: Part) -> Result<Payloa
         return Err(InvalidRequest::new(message).into());
     }
     let output = answer_payload(result);
-    call.outcome = Outcome::completed(&output);
+    call.overrule(Outcome::completed(&output));
     call.ended_us = Timestamp::now().as_microsecond();
     call.is_supplied = true;
     step.outcome = TaskState::Pending.into();

@@ -94,7 +94,15 @@ impl Stage for Tasks {
             thread.name.update(context, Err(error)).await;
         }
         let (task, notice) = match accepted? {
-            Accepted::Outdated(task) => (task, Some(Part::Text(NOT_TAKEN.to_owned()))),
+            Accepted::Outdated(task) if task.state().is_paused() => {
+                (task, Some(Part::Text(NOT_TAKEN.to_owned())))
+            }
+            Accepted::Outdated(task) => {
+                let task =
+                    if task.state().is_active() { follower.attend(exchange).await? } else { task };
+                let notice = Part::Text(answered_elsewhere(&task));
+                (task, Some(notice))
+            }
             Accepted::Started(_) => {
                 let attended = follower.attend(exchange).await;
                 let has_left = matches!(attended, Err(Error::CallerLeft | Error::Canceled));
@@ -115,6 +123,18 @@ impl Stage for Tasks {
         }
         Ok(answer.into())
     }
+}
+
+/// Goes before the outcome that is shown in place of taking a message.
+fn answered_elsewhere(task: &Task) -> String {
+    let verdicts = task.steps.values().filter_map(|step| step.verdict.as_ref());
+    let last =
+        verdicts.filter(|verdict| verdict.is_by_operator).max_by_key(|verdict| verdict.at_ms);
+    let verdict = last.map(|verdict| format!(" `{}` said: {}", verdict.by, verdict.in_words()));
+    format!(
+        "Your message was not used, because an operator has answered the task's question.{}",
+        verdict.unwrap_or_default()
+    )
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::{Instant, timeout};
 use usher_pipeline::replicas::PeerMessage;
 use usher_pipeline::{Error, bounded};
@@ -9,7 +10,6 @@ use usher_store::time::now_ms;
 use usher_store::{Payload, STORE_IS_DOWN, TaskState};
 
 use crate::answers::GivenAnswer;
-use crate::record::CallRecord;
 use crate::run::Run;
 use crate::runner::count_open_requests;
 use crate::{Task, Tasks, changed, load};
@@ -20,7 +20,7 @@ const CANCEL_WAIT: Duration = Duration::from_secs(5);
 const RUNNER_WAIT: Duration = Duration::from_secs(3);
 const CANCEL_POLL: Duration = Duration::from_millis(100);
 
-fn wrong_state(task: &Task, cause: &str) -> Error {
+pub(crate) fn wrong_state(task: &Task, cause: &str) -> Error {
     Error::WrongState(format!("the task is {}, {cause}", task.state().name()))
 }
 
@@ -38,28 +38,21 @@ impl Tasks {
             return Err(wrong_state(&task, "and has had as many answers as it may"));
         }
         bounded(count_open_requests(&self.services, &mut task)).await?;
+        let step = task.asking_step.clone();
         let payloads = crate::answers::apply(&mut task, given)?;
         task.turns += 1;
-        self.wake(task, payloads, is_attended).await
+        let task = self.wake(task, payloads, is_attended).await?;
+        step.inspect(|step| self.audit_owners_verdict(&task, step));
+        Ok(task)
     }
 
-    /// Gives a dead letter another go. Its finished steps and calls stay.
-    pub async fn retry(&self, mut task: Task) -> Result<Task, Error> {
-        if task.state() != TaskState::Failed {
-            return Err(wrong_state(&task, "and only one that failed can be retried"));
+    /// An operator's is audited with their other actions. An owner's comment is a user's text, and stays out.
+    pub(crate) fn audit_owners_verdict(&self, task: &Task, step: &str) {
+        let verdict = task.steps.get(step).and_then(|step| step.verdict.as_ref());
+        if let Some(verdict) = verdict.filter(|verdict| !verdict.is_by_operator) {
+            let detail = json!({"task": task.id, "step": step, "approved": verdict.is_approved, "by": verdict.by});
+            self.services.audit.note(&task.lineage.caller, "task.verdict", &detail);
         }
-        let is_unfinished = |call: &&mut CallRecord| call.outcome.state != TaskState::Completed;
-        for step in
-            task.steps.values_mut().filter(|step| step.outcome.state != TaskState::Completed)
-        {
-            (step.outcome, step.started_ms, step.ended_ms) =
-                (TaskState::Pending.into(), None, None);
-            step.calls.iter_mut().filter(is_unfinished).for_each(CallRecord::reopen);
-        }
-        task.call.reopen();
-        // Its caller's own deadline has served its purpose.
-        task.allowed_ms = self.services.snapshot().policy.tasks.deadline.as_millis() as i64;
-        self.wake(task, Vec::new(), false).await
     }
 
     /// Returns the task once it has stopped, or as it is after a short wait. `seen` is the revision
@@ -112,7 +105,7 @@ impl Tasks {
         true
     }
 
-    async fn wake(
+    pub(crate) async fn wake(
         &self,
         mut task: Task,
         payloads: Vec<Payload>,

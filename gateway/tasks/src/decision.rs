@@ -17,6 +17,8 @@ const APPROVE: [&str; 5] = ["approve", "approved", "批准", "同意", "通过"]
 const YES: [&str; 4] = ["yes", "y", "ok", "true"];
 const REJECT: [&str; 6] = ["reject", "rejected", "deny", "拒绝", "不同意", "驳回"];
 const NO: [&str; 3] = ["no", "n", "false"];
+/// Words that change no decision that they stand beside.
+const COURTESIES: [&str; 8] = ["please", "pls", "thanks", "thank", "you", "it", "this", "now"];
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Decision {
@@ -55,10 +57,7 @@ impl Fields {
             Action::Stop => Decision::Stop,
             Action::Unlock => Decision::Unlock,
         });
-        let result = self.result.map(|result| match result {
-            Value::String(text) => Decision::Use(Part::Text(text)),
-            data => Decision::Use(Part::Data(data)),
-        });
+        let result = self.result.map(|result| Decision::Use(typed_result(result)));
         [verdict, action, result].into_iter().flatten()
     }
 }
@@ -97,6 +96,13 @@ impl Decision {
             }
             _ => discriminant(self) == discriminant(other),
         }
+    }
+}
+
+pub(crate) fn typed_result(result: Value) -> Part {
+    match result {
+        Value::String(text) => Part::Text(text),
+        data => Part::Data(data),
     }
 }
 
@@ -146,9 +152,10 @@ fn in_words(text: &str) -> Option<Decision> {
     }
 }
 
-/// In lower case, and without the punctuation around it.
-fn plain(word: &str) -> String {
-    word.trim().trim_matches(['.', '!', '。', '！', '`', '"']).to_lowercase()
+/// In lower case, and without courtesies or the punctuation around it.
+fn plain(words: &str) -> String {
+    let words = words.trim().trim_matches(['.', '!', '。', '！', '`', '"']).to_lowercase();
+    Vec::from_iter(words.split_whitespace().filter(|word| !COURTESIES.contains(word))).join(" ")
 }
 
 fn is_consent(word: &str) -> bool {

@@ -13,6 +13,8 @@ use usher_store::time::time_until;
 use utoipa::ToSchema;
 
 use crate::answers::GivenAnswer;
+use crate::decision::Decision;
+use crate::record::{QuestionKind, StepRecord, StepVerdict};
 use crate::{Channel, Task, Tasks, changed};
 
 /// What the sender of a retry or a cancellation saw.
@@ -65,19 +67,27 @@ fn unambiguous<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Valu
 }
 
 impl TaskInput {
+    pub fn step(&self) -> Option<&str> {
+        self.step.as_deref()
+    }
+
     /// Answers `task`, unless this was meant for another of its questions.
     pub async fn give_to(
         self,
         tasks: &Tasks,
-        task: Task,
+        mut task: Task,
         channel: Channel<'_>,
     ) -> Result<Task, Error> {
         task.check_revision(self.revision)?;
-        if self.step.is_some() && self.step != task.asking_step {
+        // An active run's approval must be named, since an answer may have been meant for an earlier one.
+        let is_open =
+            |name: &&String| task.steps.get(*name).is_some_and(StepRecord::awaits_approval);
+        let early = self.step.as_ref().filter(is_open).filter(|_| task.state().is_active());
+        if early.is_none() && self.step.is_some() && self.step != task.asking_step {
             return Err(Error::WrongState("that step is not the one that is asking".to_owned()));
         }
         // A step's name tells which question is meant only until the step asks a second.
-        let step = self.step.and_then(|name| task.steps.get(&name));
+        let step = self.step.as_ref().and_then(|name| task.steps.get(name));
         let is_named = self.revision.is_some() || step.is_some_and(|step| step.answers == 0);
         if !is_named && channel.is_behind(&tasks.services, &task).await? {
             return Err(changed());
@@ -90,12 +100,28 @@ impl TaskInput {
             ));
         }
         guard(tasks, &task, &mut parts).await?;
-        tasks.answer(task, GivenAnswer::Parts(parts), false).await
+        let operator = if let Channel::Operator(name) = channel { Some(name) } else { None };
+        if let Some(step) = early
+            && let Decision::Verdict { is_approved, comment } =
+                Decision::read(&parts, QuestionKind::Approval)?
+        {
+            let verdict = StepVerdict::new(&task, operator, is_approved, comment);
+            task = tasks.give_early(&task.id, step, verdict).await?;
+            if task.steps.get(step).is_some_and(|step| step.verdict.is_some()) {
+                tasks.audit_owners_verdict(&task, step);
+                return Ok(task);
+            }
+            // The run stopped first, and is answered as any that waits.
+            if task.asking_step.as_ref() != Some(step) {
+                return Err(changed());
+            }
+        }
+        tasks.answer(task, GivenAnswer::Parts(parts, operator), false).await
     }
 }
 
 /// An answer is stored before it is sent, and so is redacted here.
-async fn guard(tasks: &Tasks, task: &Task, parts: &mut [Part]) -> Result<(), Error> {
+pub(crate) async fn guard(tasks: &Tasks, task: &Task, parts: &mut [Part]) -> Result<(), Error> {
     let (snapshot, headers) = (tasks.services.snapshot(), HeaderMap::new());
     if snapshot.policy.guards.is_empty() {
         return Ok(());

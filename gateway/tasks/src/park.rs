@@ -45,7 +45,7 @@ pub(crate) fn decide(task: &mut Task, decision: Decision) -> Option<Payload> {
     match decision {
         Decision::Use(result) => {
             let output = answer_payload(Answer::of(vec![result]));
-            task.call.outcome = Outcome::completed(&output);
+            task.call.overrule(Outcome::completed(&output));
             return Some(output);
         }
         Decision::Retry => {

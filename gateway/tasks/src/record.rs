@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use usher_agents::Affinity;
+use usher_ledger::RequestCharges;
 use usher_pipeline::{Error, Failure, Lineage, Plan, ThreadName};
 use usher_policies::Usd;
 use usher_protocol::Usage;
@@ -30,6 +31,9 @@ pub struct Task {
     pub policy_version: String,
     /// For a workflow, only its input.
     pub request: String,
+    /// The start of that, for lists.
+    #[serde(default)]
+    pub summary: String,
     pub request_bytes: i64,
     /// What the request takes in memory while it is being sent.
     #[serde(default)]
@@ -50,6 +54,9 @@ pub struct Task {
     /// Whether it came back from a backup, and its question is about the whole task.
     #[serde(default)]
     pub is_parked: bool,
+    /// Whether an operator gave the last answer, which the person in its conversation has not seen.
+    #[serde(default)]
+    pub is_answered_by_operator: bool,
     pub outcome: Outcome,
     /// The step whose question it has put.
     pub asking_step: Option<String>,
@@ -137,6 +144,27 @@ pub struct StepRecord {
     /// Those that a person has said are over.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unlocked: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<StepVerdict>,
+}
+
+/// A person's answer to an approval.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StepVerdict {
+    pub is_approved: bool,
+    pub comment: String,
+    /// An operator, or else the task's end user or caller.
+    pub by: String,
+    pub is_by_operator: bool,
+    pub at_ms: i64,
+}
+
+/// A verdict for a run that is active.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct EarlyVerdict {
+    pub(crate) task: String,
+    pub(crate) step: String,
+    pub(crate) verdict: StepVerdict,
 }
 
 /// Where a step's output came from.
@@ -153,6 +181,10 @@ pub enum OutputSource {
 impl StepRecord {
     pub(crate) fn new(needs: Vec<String>) -> Self {
         Self { needs, outcome: TaskState::Pending.into(), ..Self::default() }
+    }
+
+    pub(crate) fn awaits_approval(&self) -> bool {
+        self.outcome.state.is_paused() && self.outcome.asks == Some(QuestionKind::Approval)
     }
 
     pub fn set(&mut self, outcome: Outcome) {
@@ -183,6 +215,15 @@ pub struct CallRecord {
     /// The one among them that is not in `spent` yet.
     pub open_request: Option<String>,
     pub spent: Spent,
+    /// Whether an earlier try may have run, and was never heard from.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    may_have_run: bool,
+    /// The limit or refusal that it last waited out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_up_by: Option<String>,
+    /// Its agent's own words for its last failure. Only an operator is shown them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_error: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -214,7 +255,23 @@ impl CallRecord {
 
     /// Has it made again from its start, with all its retries.
     pub(crate) fn reopen(&mut self) {
-        (self.outcome, self.sent_to, self.answer, self.failures) = Default::default();
+        self.overrule(Outcome::default());
+        self.sent_to = None;
+        self.answer = None;
+        self.failures = 0;
+    }
+
+    /// Gives it an outcome that its agent did not, and keeps in mind that the agent may have acted.
+    pub(crate) fn overrule(&mut self, outcome: Outcome) {
+        self.may_have_run = self.may_have_run() || self.outcome.state == TaskState::Working;
+        self.outcome = outcome;
+    }
+
+    /// Whether its agent may have acted on a try that gave no answer.
+    pub(crate) fn may_have_run(&self) -> bool {
+        self.may_have_run
+            || self.outcome.state == TaskState::NeedsDecision
+            || self.outcome.error.as_ref().is_some_and(|error| error.may_have_run)
     }
 }
 
@@ -227,6 +284,11 @@ pub struct Spent {
     /// Whether `cost_nanos` leaves out work that had no price.
     #[serde(default)]
     has_unpriced: bool,
+    /// These two are read from the ledger when a task is shown.
+    #[serde(skip)]
+    pub is_estimated: bool,
+    #[serde(skip)]
+    pub is_corrected: bool,
 }
 
 impl Spent {
@@ -243,8 +305,21 @@ impl Spent {
         let mut sum = Self::default();
         for CallRecord { spent, .. } in calls {
             sum.add(spent.usage(), spent.cost(), spent.is_unpriced());
+            sum.is_estimated |= spent.is_estimated;
+            sum.is_corrected |= spent.is_corrected;
         }
         sum
+    }
+
+    /// Takes in what the ledger now says of its requests.
+    pub(crate) fn correct(&mut self, charges: &[RequestCharges]) {
+        self.is_estimated = charges.iter().any(|request| request.is_estimated);
+        let corrections = charges.iter().filter_map(|request| request.correction);
+        if let Some(correction) = corrections.reduce(|sum, more| sum + more) {
+            self.cost_nanos = Some(self.cost_nanos.unwrap_or(0).saturating_add(correction.nanos()));
+            self.has_unpriced &= charges.iter().any(|request| request.is_unpriced);
+            self.is_corrected = true;
+        }
     }
 
     /// Whether any of its work had no price, so that its cost is unknown.
@@ -278,6 +353,16 @@ impl Task {
     /// Whether it has stopped on a question of Usher's own, about work that may have run.
     pub fn awaits_operator(&self) -> bool {
         matches!(self.outcome.asks, Some(QuestionKind::Decision | QuestionKind::Lock))
+    }
+
+    /// The step whose question is open, if a step asks, and that question. While other steps are still at
+    /// work, only an approval can be answered.
+    pub(crate) fn question(&self) -> Option<(Option<&String>, &Outcome)> {
+        if !self.state().is_active() {
+            return self.outcome.asks.map(|_| (self.asking_step.as_ref(), &self.outcome));
+        }
+        let (name, step) = self.steps.iter().find(|(_, step)| step.awaits_approval())?;
+        Some((Some(name), &step.outcome))
     }
 
     /// Refuses an action whose sender saw the task before it last began or ceased to wait for a

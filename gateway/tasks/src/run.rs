@@ -1,10 +1,12 @@
 //! This process's hold on an active task.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use usher_pipeline::{Error, Failure};
@@ -15,6 +17,7 @@ use usher_store::time::time_until;
 use crate::backoff::backoff;
 use crate::content::load_payload;
 use crate::news::News;
+use crate::record::EarlyVerdict;
 use crate::{Mirror, Task, Tasks};
 
 const STORE_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(5)];
@@ -42,6 +45,9 @@ pub(crate) struct Run {
     /// Lets its calls finish, and starts no more.
     pub(crate) halt: CancellationToken,
     pub(crate) mirror: Option<Box<dyn Mirror>>,
+    /// Those that have come for its approvals, by step.
+    pub(crate) verdicts: Mutex<HashMap<String, EarlyVerdict>>,
+    pub(crate) has_verdicts: Notify,
     task: Mutex<Task>,
     /// Revisions reach the store in order.
     saving: tokio::sync::Mutex<()>,
@@ -61,6 +67,8 @@ impl Run {
             tasks: tasks.clone(),
             id: task.id.clone(),
             deadline: Instant::now() + time_until(task.deadline_ms),
+            verdicts: Mutex::default(),
+            has_verdicts: Notify::new(),
             task: Mutex::new(task),
             saving: tokio::sync::Mutex::default(),
             is_attended,

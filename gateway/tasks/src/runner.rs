@@ -17,7 +17,7 @@ use crate::activity::{Activity, IfDown, StoredInput, cancel_at_agent};
 use crate::content::load_answer;
 use crate::record::{CallerProtocol, Outcome};
 use crate::run::{Run, Suspended};
-use crate::{Content, Task, Tasks};
+use crate::{Channel, Content, Task, Tasks};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const SWEPT_AT_ONCE: u16 = 200;
@@ -179,7 +179,9 @@ async fn finish(
         run.save(payload.clone(), |_| {}).await?;
     }
     task.outcome = outcome.clone();
-    add_to_thread(services, &task).await;
+    if !(state.has_ended() && owes_verdict(services, &task).await) {
+        add_to_thread(services, &task).await;
+    }
 
     let settings = &services.snapshot().policy.tasks;
     let change = |task: &mut Task| {
@@ -190,7 +192,7 @@ async fn finish(
         }
         (task.expires_ms, task.is_cancel_asked) = (Some(ms_after(settings.retention)), false);
         for call in task.calls_mut().filter(|call| !call.outcome.state.has_ended()) {
-            call.outcome = TaskState::Canceled.into();
+            call.overrule(TaskState::Canceled.into());
         }
         let is_open = |state: TaskState| !state.has_ended() && state != TaskState::Pending;
         for step in task.steps.values_mut().filter(|step| is_open(step.outcome.state)) {
@@ -205,7 +207,18 @@ async fn finish(
     Ok(())
 }
 
-async fn add_to_thread(services: &Arc<Services>, task: &Task) {
+/// Whether a person was asked in a conversation, and an operator answered instead. The question then
+/// stays open there, so that their next message is told the outcome. An A2A caller reads its task.
+async fn owes_verdict(services: &Services, task: &Task) -> bool {
+    task.is_answered_by_operator
+        && task.caller_protocol != CallerProtocol::A2a
+        && Channel::Conversation
+            .last_shown(services, &task.id)
+            .await
+            .is_ok_and(|shown| shown.is_some())
+}
+
+pub(crate) async fn add_to_thread(services: &Arc<Services>, task: &Task) {
     let (snapshot, headers) = (&services.snapshot(), &HeaderMap::new());
     let (target, affinity) = match (&task.call.sent_to, &task.workflow) {
         (Some((target, affinity)), _) => (target, affinity.clone()),

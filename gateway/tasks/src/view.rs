@@ -15,6 +15,7 @@ use utoipa::ToSchema;
 use crate::record::{
     CallRecord, CallerProtocol, OutputSource, QuestionKind, Role, Spent, StepRecord,
 };
+use crate::status::{correct_costs, wait_of};
 use crate::{Content, Task};
 
 #[derive(Default, Serialize, ToSchema)]
@@ -30,6 +31,8 @@ pub struct ShownTask {
     user: Option<String>,
     agent: String,
     skill: Option<String>,
+    /// The start of its request.
+    summary: Option<String>,
     /// The root of its tree of calls.
     request_id: Arc<str>,
     /// The one that it began on.
@@ -48,6 +51,14 @@ pub struct ShownTask {
     cost_usd: Option<Usd>,
     /// Whether a call had no price, which makes the cost unknown.
     unpriced: bool,
+    /// Whether any call's usage is an estimate.
+    estimated: bool,
+    /// Whether any call's cost has been corrected.
+    corrected: bool,
+    /// Whether an agent may have acted on a call that gave no answer.
+    may_have_run: bool,
+    /// Why a call of it has not been sent yet.
+    waiting_for: Option<String>,
     input_tokens: u64,
     output_tokens: u64,
     /// Its answer.
@@ -58,6 +69,7 @@ pub struct ShownTask {
     result: Option<Value>,
     /// Why a model's reply is no whole answer: `length`, `content_filter` or `refusal`.
     incomplete: Option<&'static str>,
+    /// A run that is still working has one if an approval is open. Its answer must name the `step`.
     question: Option<Question>,
     error: Option<Failure>,
     /// Its one call, unless it is a workflow's run.
@@ -88,8 +100,20 @@ struct ShownStep {
     source: Option<OutputSource>,
     /// The agent whose answer was used.
     chosen: Option<String>,
+    verdict: Option<ShownVerdict>,
     error: Option<Failure>,
     calls: Vec<ShownCall>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ShownVerdict {
+    approved: bool,
+    comment: Option<String>,
+    /// An operator, or else the task's end user or caller.
+    by: String,
+    by_operator: bool,
+    #[schema(value_type = String, format = DateTime)]
+    time: Timestamp,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -102,6 +126,8 @@ struct ShownCall {
     #[schema(value_type = Option<String>)]
     cost_usd: Option<Usd>,
     unpriced: bool,
+    may_have_run: bool,
+    waiting_for: Option<String>,
     /// The latest requests that it was made as.
     request_ids: Vec<String>,
     error: Option<Failure>,
@@ -129,6 +155,8 @@ fn show_call(call: &CallRecord) -> ShownCall {
         failures: call.failures,
         cost_usd: call.spent.cost(),
         unpriced: call.spent.is_unpriced(),
+        may_have_run: call.may_have_run(),
+        waiting_for: None,
         request_ids: call.requests.clone(),
         error: call.outcome.error.clone(),
     }
@@ -146,15 +174,22 @@ fn show_step((name, step): (&String, &StepRecord)) -> ShownStep {
         unpriced: spent.is_unpriced(),
         source: step.source,
         chosen: step.chosen.clone(),
+        verdict: step.verdict.clone().map(|verdict| ShownVerdict {
+            approved: verdict.is_approved,
+            comment: Some(verdict.comment).filter(|comment| !comment.is_empty()),
+            by: verdict.by,
+            by_operator: verdict.is_by_operator,
+            time: time(verdict.at_ms),
+        }),
         error: step.outcome.error.clone(),
         calls: step.calls.iter().map(show_call).collect(),
     }
 }
 
 impl ShownTask {
-    /// As a list has it. One that cannot be decoded is listed as failed, since it will not run.
-    pub(crate) fn listed(stored: &StoredTask) -> Self {
-        let stand_in = || Self {
+    /// One that cannot be decoded is listed as failed, since it will not run.
+    fn unreadable(stored: &StoredTask) -> Self {
+        Self {
             id: stored.id.clone(),
             object: "task",
             state: TaskState::Failed,
@@ -163,14 +198,35 @@ impl ShownTask {
             deadline: time(stored.due_ms),
             error: Some(Failure { may_have_run: true, ..unreadable("task", &stored.id).into() }),
             ..Self::default()
-        };
-        Task::read(&stored.record).map_or_else(stand_in, |task| Self::outline(&task))
+        }
+    }
+
+    /// Its outline, with the ledger's costs and the reasons for its waits.
+    pub async fn current(services: &Services, mut task: Task) -> Self {
+        correct_costs(services, vec![&mut task]).await;
+        Self::with_waits(services, &task)
+    }
+
+    fn with_waits(services: &Services, task: &Task) -> Self {
+        let mut shown = Self::outline(task);
+        let shown_calls =
+            shown.calls.iter_mut().chain(shown.steps.iter_mut().flat_map(|step| &mut step.calls));
+        for (shown_call, call) in shown_calls.zip(task.calls()) {
+            shown_call.waiting_for = wait_of(services, task, call, task.workflow.is_some());
+            shown.waiting_for = shown.waiting_for.take().or_else(|| shown_call.waiting_for.clone());
+        }
+        if task.workflow.is_some() && task.state() == TaskState::Queued {
+            shown.waiting_for = wait_of(services, task, &task.call, false);
+        }
+        shown
     }
 
     /// Without its answer or its question's text.
     pub fn outline(task: &Task) -> Self {
         let (spent, outcome, user) = (task.spent(), &task.outcome, &task.lineage.verified_user);
-        let question = |kind| Question { kind, step: task.asking_step.clone(), text: None };
+        let question = task.question().and_then(|(step, asked)| {
+            Some(Question { kind: asked.asks?, step: step.cloned(), text: None })
+        });
         Self {
             id: task.id.clone(),
             object: "task",
@@ -180,6 +236,7 @@ impl ShownTask {
             user: user.as_deref().or(task.plan.user.as_deref()).map(str::to_owned),
             agent: task.plan.agent().to_owned(),
             skill: task.plan.target.split_once('/').map(|(_, skill)| skill.to_owned()),
+            summary: Some(task.summary.clone()).filter(|summary| !summary.is_empty()),
             request_id: Arc::clone(&task.lineage.root),
             policy_version: task.policy_version.clone(),
             created: time(task.created_ms),
@@ -188,13 +245,17 @@ impl ShownTask {
             expires: task.expires_ms.map(time),
             cost_usd: spent.cost(),
             unpriced: spent.is_unpriced(),
+            estimated: spent.is_estimated,
+            corrected: spent.is_corrected,
+            may_have_run: task.calls().any(CallRecord::may_have_run),
+            waiting_for: None,
             input_tokens: spent.usage().input(),
             output_tokens: spent.usage().output,
             text: None,
             data: None,
             result: None,
             incomplete: None,
-            question: outcome.asks.map(question),
+            question,
             error: outcome.error.clone(),
             calls: task.workflow.is_none().then(|| show_call(&task.call)).into_iter().collect(),
             steps: task.steps.iter().map(show_step).collect(),
@@ -202,8 +263,9 @@ impl ShownTask {
     }
 
     pub async fn whole(services: &Services, task: &Task) -> Result<Self, Error> {
-        let mut shown = Self::outline(task);
-        let Some(hash) = &task.outcome.output else { return Ok(shown) };
+        let mut shown = Self::current(services, task.clone()).await;
+        let outcome = task.question().map_or(&task.outcome, |(_, asked)| asked);
+        let Some(hash) = &outcome.output else { return Ok(shown) };
         let content = Content::load(services, hash).await?;
         if let Content::Chat(result)
         | Content::Model { reply: result, .. }
@@ -244,6 +306,11 @@ impl ShownTask {
 
     /// For one who may not read callers' text, which an agent's error may quote.
     pub fn without_words(mut self) -> Self {
+        self.summary = None;
+        self.steps
+            .iter_mut()
+            .flat_map(|step| &mut step.verdict)
+            .for_each(|verdict| verdict.comment = None);
         let steps = self.steps.iter_mut().map(|step| (&mut step.error, &mut step.calls));
         for (error, calls) in steps.chain([(&mut self.error, &mut self.calls)]) {
             let errors = calls.iter_mut().map(|call| &mut call.error).chain([error]);
@@ -261,7 +328,16 @@ pub async fn list(
     let limit = usize::from(query.limit);
     let records =
         bounded(services.store.tasks(TaskQuery { limit: query.limit + 1, ..query })).await?;
-    let tasks: Vec<_> = records.iter().take(limit).map(ShownTask::listed).collect();
+    let mut tasks: Vec<_> =
+        records.iter().take(limit).map(|stored| Task::read(&stored.record)).collect();
+    correct_costs(services, tasks.iter_mut().flatten().collect()).await;
+    let show = |(task, stored): (Option<Task>, _)| {
+        task.map_or_else(
+            || ShownTask::unreadable(stored),
+            |task| ShownTask::with_waits(services, &task),
+        )
+    };
+    let tasks: Vec<_> = tasks.into_iter().zip(&records).map(show).collect();
     let next = tasks.last().filter(|_| records.len() > limit).map(|last| last.id.clone());
     Ok((tasks, next))
 }

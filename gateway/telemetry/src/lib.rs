@@ -3,6 +3,7 @@
 #![expect(missing_docs, reason = "its items are public only to the gateway's other crates")]
 
 pub mod budgets;
+pub mod user_budgets;
 
 mod gen_ai;
 mod health;

@@ -10,7 +10,7 @@ use usher_router_config::{AgentSet, check_name};
 
 use super::Compiler;
 use crate::file::CallerSection;
-use crate::{Account, Caller, KeyHash, Operators, Rights, Scope, ScopeKind, Team};
+use crate::{Account, Caller, KeyHash, Operators, Rights, Scope, ScopeKind, Tags, Team};
 
 type Callers = IndexMap<String, Arc<Caller>>;
 type Teams = IndexMap<String, Team>;
@@ -80,9 +80,25 @@ impl Compiler<'_> {
             per_user: per_user
                 .map(|user| self.limits(&["callers", name, "per_user"], &user.rate, &user.budget)),
             team,
+            tags: self.tags(name, &section.tags),
             agents: AgentSet::default(),
         };
         caller.within(&teams_rights, &self.open_agents())
+    }
+
+    fn tags(&mut self, caller: &str, tags: &IndexMap<String, String>) -> Tags {
+        if tags.len() > Tags::MAX {
+            self.mistake(
+                &["callers", caller, "tags"],
+                format_args!("there can be at most {}", Tags::MAX),
+            );
+        }
+        for (name, value) in tags {
+            if let Err(cause) = Tags::check_name(name).and(Tags::check_value(value)) {
+                self.mistake(&["callers", caller, "tags", name], cause);
+            }
+        }
+        tags.iter().map(|(name, value)| (&**name, &**value)).collect()
     }
 
     /// With no `teams` section, whether a request can be labelled with this team.

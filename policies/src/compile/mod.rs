@@ -73,6 +73,7 @@ impl<'a> Compiler<'a> {
             timezone: file.timezone.clone().unwrap_or_default().0,
             edge: self.edge(),
             keys: self.keys(&callers, &operators),
+            key_ids: Default::default(),
             certificates: self.certificates(&callers),
             anonymous: self.anonymous(&callers),
             issuers: self.issuers(),

@@ -9,6 +9,7 @@ pub(crate) mod fields;
 mod guard;
 mod mask;
 mod renewal;
+mod revival;
 #[cfg(test)]
 mod tests;
 mod trigger;
@@ -17,7 +18,7 @@ use std::collections::HashMap;
 
 pub(crate) use self::damage::pasted_tokens;
 use self::mask::{Masked, TOKEN};
-pub use self::trigger::{add_counter_example, add_trigger, hide_triggers};
+pub use self::trigger::{add_caller, add_counter_example, add_trigger, hide_triggers};
 use crate::Problem;
 use crate::yaml::{Document, Leaf};
 
@@ -28,6 +29,8 @@ pub struct Editable<'a> {
     source: &'a str,
     salt: &'a [u8],
     masked: Masked,
+    /// Masked texts that have been in force, newest first.
+    history: Vec<String>,
 }
 
 /// An edit that keeps every secret where it was.
@@ -44,7 +47,12 @@ impl<'a> Editable<'a> {
     /// `salt` keys the tokens, so that none helps to guess its secret. With the same salt, a secret
     /// has the same token in every version.
     pub fn new(source: &'a str, salt: &'a [u8]) -> Result<Self, Problem> {
-        Ok(Self { source, salt, masked: Masked::new(&plain(source), salt)? })
+        Ok(Self { source, salt, masked: Masked::new(&plain(source), salt)?, history: Vec::new() })
+    }
+
+    /// With these earlier masked texts, newest first, an agent that is commented out can be brought back.
+    pub fn with_history(self, history: Vec<String>) -> Self {
+        Self { history, ..self }
     }
 
     /// The text that an editor may see, with no byte order mark and with plain line ends.
@@ -86,7 +94,9 @@ impl<'a> Editable<'a> {
         let judged = |text: &str| {
             parse(text).map(|all| all.leaves().into_iter().filter(is_judged).collect::<Vec<_>>())
         };
-        warnings.extend(guard::check(&judged(self.masked())?, &judged(&edited)?)?);
+        let mut known = judged(self.masked())?;
+        known.extend(revival::commented_out(&self.history, self.masked(), &before, &after));
+        warnings.extend(guard::check(&known, &judged(&edited)?)?);
         // Names are shown everywhere, and an alias or a `#` in quotes could make a secret one.
         if let Some(name) = names.iter().find(|name| TOKEN.is_match(&name.value)) {
             return Err(would_show(edited.get(..name.span.start).unwrap_or_default()));
@@ -159,10 +169,16 @@ impl<'a> Editable<'a> {
         let true_values = self.masked.leaves.iter().map(|leaf| leaf.value.as_str());
         let true_values: HashMap<_, _> =
             before.iter().map(guard::placed).zip(true_values).collect();
-        let expected = after.iter().map(|leaf| {
-            (&leaf.path[..], true_values.get(&guard::placed(leaf)).copied().unwrap_or(&leaf.value))
-        });
-        expected.eq(restored.iter().map(Leaf::content))
+        // A secret that comes out of a comment has no field of today's to take its value from.
+        let expected = |leaf: &Leaf| match true_values.get(&guard::placed(leaf)) {
+            Some(value) => (*value).to_owned(),
+            None => self.masked.restore(&leaf.value).0,
+        };
+        after.len() == restored.len()
+            && after
+                .iter()
+                .zip(restored)
+                .all(|(leaf, read)| leaf.path == read.path && expected(leaf) == read.value)
     }
 }
 

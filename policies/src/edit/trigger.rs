@@ -1,10 +1,11 @@
-//! Adds one trigger or counter-example to a policy's text, in whichever style its skill is written, or hides them all.
+//! Adds one trigger, counter-example or caller to a policy's text, in whichever style that is written,
+//! or hides all triggers.
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::mask::pattern;
 use crate::yaml::{Document, Leaf};
@@ -22,6 +23,27 @@ pub fn add_counter_example(policy: &str, agent: &str, skill: &str, text: &str) -
     add_item(policy, ["agents", agent, "skills", skill, "counter_examples"], text)
 }
 
+/// The same for a caller that has no settings.
+pub fn add_caller(policy: &str, name: &str) -> Option<String> {
+    let document = Document::parse(policy).ok()?;
+    let path = ["callers", name];
+    let is_right = |text: &String| {
+        let Ok(after) = Document::parse(text) else { return false };
+        let is_old = |leaf: &Leaf| !leaf.keys().starts_with(&path) && leaf.keys() != path[..1];
+        let [kept, others] =
+            [&document, &after].map(|one| Vec::from_iter(one.leaves().into_iter().filter(is_old)));
+        after.follow(&path).0 == path.len()
+            && kept.iter().map(Leaf::content).eq(others.iter().map(Leaf::content))
+    };
+    applied(policy, as_new_key(policy, &document, &path, json!({}))).find(is_right)
+}
+
+fn applied(policy: &str, edits: Vec<Replacement>) -> impl Iterator<Item = String> {
+    edits
+        .into_iter()
+        .map(|(range, text)| [&policy[..range.start], &text, &policy[range.end..]].concat())
+}
+
 fn add_item(policy: &str, path: [&str; 5], trigger: &str) -> Option<String> {
     let document = Document::parse(policy).ok()?;
     let trigger = trigger.replace("${", "$${");
@@ -32,7 +54,7 @@ fn add_item(policy: &str, path: [&str; 5], trigger: &str) -> Option<String> {
             vec![(last.span.clone(), policy[last.span.clone()].to_owned())]
         }
         Some(last) => after_item(policy, last.span.clone(), &json!(trigger).to_string()),
-        None => as_first_item(policy, &document, &path, &trigger),
+        None => as_new_key(policy, &document, &path, json!([trigger])),
     };
 
     // Each style is tried, and the parser says which one the text is in.
@@ -43,10 +65,7 @@ fn add_item(policy: &str, path: [&str; 5], trigger: &str) -> Option<String> {
             .map(|leaves| leaves.iter().filter(|leaf| !is_new(leaf)).map(Leaf::content));
         after.iter().any(|leaf| is_new(&leaf)) && kept.eq(others)
     };
-    edits
-        .into_iter()
-        .map(|(range, text)| [&policy[..range.start], &text, &policy[range.end..]].concat())
-        .find(is_right)
+    applied(policy, edits).find(is_right)
 }
 
 /// The text with `"(hidden)"` in place of each trigger and counter-example, and every other line
@@ -84,17 +103,11 @@ fn after_item(policy: &str, item: Range<usize>, quoted: &str) -> Vec<Replacement
     ]
 }
 
-/// For a skill with no triggers yet, or one that only a SKILL.md defines.
-fn as_first_item(
-    policy: &str,
-    document: &Document,
-    path: &[&str],
-    trigger: &str,
-) -> Vec<Replacement> {
+/// Gives `path` its value, and adds whichever of its keys are missing.
+fn as_new_key(policy: &str, document: &Document, path: &[&str], value: Value) -> Vec<Replacement> {
     let (depth, key, first_child) = document.follow(path);
-    let under = |depth: usize| {
-        path[depth..].iter().rfold(json!([trigger]), |inner, key| json!({*key: inner}))
-    };
+    let under =
+        |depth: usize| path[depth..].iter().rfold(value.clone(), |inner, key| json!({*key: inner}));
     match (first_child, path.get(depth)) {
         (Some(Range { start, .. }), Some(missing)) => {
             let value = under(depth + 1);

@@ -23,6 +23,8 @@ pub struct CallerSection {
     pub anonymous: bool,
     /// The team whose limits it shares.
     pub team: Option<String>,
+    /// Tags for all its calls, by which cost can be reported. A request cannot override them.
+    pub tags: IndexMap<String, String>,
     /// The agents that it may use. The default is its team's, or else all but the `internal` ones.
     #[serde(deserialize_with = "blank_means_none")]
     pub agents: Option<Vec<String>>,

@@ -5,7 +5,7 @@ mod api;
 use std::borrow::Cow;
 use std::fmt::Display;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 pub use self::api::{Api, ApiError, Encoder, Envelope, EventKind, Fragment, Fragments, Overrides};
 use crate::hosted::{hosted_tools, max_hosted_calls};
@@ -132,6 +132,19 @@ impl Request {
         match &self.wire {
             Wire::Model(_, body) | Wire::Embeddings(body) => Some(body),
             _ => None,
+        }
+    }
+
+    /// Its `metadata`, unless that is too large to be labels.
+    pub fn metadata(&self) -> Map<String, Value> {
+        let metadata = match &self.wire {
+            Wire::Model(_, body) | Wire::Embeddings(body) => body.small_tree("metadata"),
+            Wire::A2a(send) => send.params.get("metadata").cloned(),
+            _ => None,
+        };
+        match metadata {
+            Some(Value::Object(fields)) => fields,
+            _ => Map::new(),
         }
     }
 

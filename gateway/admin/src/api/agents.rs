@@ -10,6 +10,7 @@ use serde::Serialize;
 use usher_agents::pool::{Endpoint, Standing};
 use usher_ledger::LedgerStore;
 use usher_ledger::report::{Dimension, Figures, Report, Selection};
+use usher_ledger::requests::endings::{self, AgentEndings};
 use usher_ledger::totals::{Totals, bucket_of};
 use usher_policies::workflow::Workflow;
 use usher_policies::{Operator, Role, Spend, Usd, Window};
@@ -51,8 +52,14 @@ struct ListedAgent {
     price: Option<String>,
     limits: String,
     in_flight: i64,
-    /// From 0 to 1, over the last 24 hours. Null if it had no calls.
+    /// The share of its requests that it served, from 0 to 1, in the last 24 hours. Those that were refused
+    /// play no part. Null if it had none.
     success_rate: Option<f64>,
+    /// How those requests ended for their callers.
+    requests: AgentEndings,
+    /// When those 24 hours began.
+    #[schema(value_type = String, format = DateTime)]
+    since: Timestamp,
     last_day: Figures,
     last_error: Option<LastError>,
     skills: Vec<ListedSkill>,
@@ -161,6 +168,7 @@ pub(super) async fn list(admin: State, Extension(operator): Extension<Operator>)
     let mut last_day: HashMap<String, Totals> =
         report.rows.into_iter().map(|(names, totals)| (names.concat(), totals)).collect();
 
+    let endings = endings::by_agent(&admin.services.store, start.as_millisecond()).await?;
     let workflows = || policy.agents.iter().filter(|agent| agent.workflow.is_some());
     let windows =
         workflows().map(|agent| (agent.account.scope.clone(), Window { start, ..Window::FOREVER }));
@@ -182,6 +190,7 @@ pub(super) async fn list(admin: State, Extension(operator): Extension<Operator>)
                 last_day.remove(&routed.name).unwrap_or_default(),
                 admin.services.metrics.agent(&routed.name),
             );
+            let requests = endings.get(&routed.name).copied().unwrap_or_default();
             ListedAgent {
                 name: Arc::clone(agent.name()),
                 protocol: agent.protocol.key(),
@@ -219,8 +228,9 @@ pub(super) async fn list(admin: State, Extension(operator): Extension<Operator>)
                     .map(|steps| ListedWorkflow::new(steps, priced_spend(agent.name()))),
                 limits: agent.account.limits.to_string(),
                 in_flight: health.as_ref().map_or(0, |health| health.in_flight()),
-                success_rate: (totals.attempts > 0)
-                    .then(|| 1.0 - totals.errors as f64 / totals.attempts as f64),
+                success_rate: requests.success_rate(),
+                requests,
+                since: start,
                 last_day: (&totals).into(),
                 last_error: health.and_then(|health| health.last_error()),
                 skills: routed.skills.iter().map(|skill| describe(skill, operator.role)).collect(),

@@ -4,6 +4,7 @@ use axum::Json;
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
 use serde::Serialize;
+use usher_ledger::report::TooManyRows;
 use usher_ledger::report::series::TooManyPoints;
 use usher_pipeline::Error;
 use usher_policies::Problem;
@@ -119,7 +120,7 @@ impl From<EditError> for ApiError {
 /// Whatever else goes wrong is the store's doing.
 impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
-        if error.is::<TooManyPoints>() {
+        if error.is::<TooManyPoints>() || error.is::<TooManyRows>() {
             return Self::invalid(error);
         }
         tracing::error!(error = format!("{error:#}"), "the store failed an operator's request");

@@ -5,6 +5,7 @@ use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use http::request::Parts;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use usher_ledger::report::SelectionQuery;
 use usher_store::Page;
 use utoipa::IntoParams;
 
@@ -30,7 +31,9 @@ where
         let known = A::into_params(|| None).into_iter().chain(B::into_params(|| None));
         let known: Vec<String> = known.map(|parameter| parameter.name).collect();
         let given: Vec<(String, String)> = query(head)?;
-        if let Some((name, _)) = given.iter().find(|(name, _)| !known.contains(name)) {
+        let is_known =
+            |name: &str| known.iter().any(|own| own == SelectionQuery::described_name(name));
+        if let Some((name, _)) = given.iter().find(|(name, _)| !is_known(name)) {
             return Err(ApiError::invalid(format!(
                 "`{name}` is not a parameter here; there are {}",
                 known.join(", ")

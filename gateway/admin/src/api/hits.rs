@@ -40,14 +40,15 @@ pub(super) struct CacheCounts {
 
 /// What the cache saved, by agent
 ///
-/// A hit has no stage, so that filter finds none.
+/// Hits are counted by caller, team, agent and skill, so any other filter finds none.
 #[utoipa::path(get, path = "/api/cache", tag = "usage", params(SelectionQuery), responses((status = OK, body = CacheCounts)))]
 pub(super) async fn cache(
     admin: State,
     Params(range, _): Params<SelectionQuery>,
 ) -> Answer<CacheCounts> {
     let Selection { window, filters, .. } = admin.select(range).await?;
-    let rows = match filters.iter().any(|(dimension, _)| *dimension == Dimension::Stage) {
+    let counted = [Dimension::Caller, Dimension::Team, Dimension::Agent, Dimension::Skill];
+    let rows = match filters.iter().any(|(dimension, _)| !counted.contains(dimension)) {
         true => Vec::new(),
         false => cache_hits(&admin.services.store, window, &filters).await?,
     };

@@ -3,8 +3,11 @@
 mod access;
 mod agents;
 mod audit;
+mod budgets;
+mod calls;
 mod connection;
 mod dashboard;
+mod download;
 mod error;
 mod extract;
 mod forget;
@@ -12,6 +15,7 @@ mod history;
 mod hits;
 mod keys;
 mod listener;
+mod overview;
 mod pins;
 mod policy;
 mod registry;
@@ -35,8 +39,8 @@ use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use usher_frontends::transport::Tls;
 use usher_learning::Learner;
+use usher_ledger::report::Step;
 use usher_ledger::report::series::Rank;
-use usher_ledger::report::{Dimension, Step};
 use usher_pipeline::Services;
 use usher_store::{VerdictSource, VerdictState};
 use usher_tasks::Tasks;
@@ -72,7 +76,7 @@ type Answer<T> = Result<Json<T>, ApiError>;
 #[openapi(
     info(title = "Usher admin API", description = "Everything that the dashboard does. Money is an exact decimal string."),
     security(("operator" = [])),
-    components(schemas(Dimension, Rank, Step, VerdictSource, VerdictState))
+    components(schemas(Rank, Step, VerdictSource, VerdictState))
 )]
 struct Description;
 
@@ -110,7 +114,10 @@ fn router(admin: &Arc<Admin>) -> Router {
         .routes(routes!(usage::usage))
         .routes(routes!(usage::series))
         .routes(routes!(usage::names))
-        .routes(routes!(usage::budgets))
+        .routes(routes!(calls::list))
+        .routes(routes!(budgets::list))
+        .routes(routes!(overview::show))
+        .routes(routes!(usage::failures))
         .routes(routes!(usage::refusals))
         .routes(routes!(hits::guards))
         .routes(routes!(hits::cache))
@@ -123,9 +130,13 @@ fn router(admin: &Arc<Admin>) -> Router {
         .routes(routes!(requests::list))
         .routes(routes!(requests::show))
         .routes(routes!(requests::resend))
+        .routes(routes!(requests::route_again))
         .routes(routes!(tasks::list))
         .routes(routes!(tasks::show))
+        .routes(routes!(tasks::transcript))
         .routes(routes!(tasks::retry))
+        .routes(routes!(tasks::retry_many))
+        .routes(routes!(tasks::dismiss_many))
         .routes(routes!(tasks::cancel))
         .routes(routes!(tasks::answer))
         .routes(routes!(routing::route))

@@ -7,9 +7,10 @@ use http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use usher_ledger::report::{ListedCall, Selection, SelectionQuery};
+use usher_ledger::report::{ListedCall, SelectionQuery};
+use usher_ledger::requests::endings::Failures;
 use usher_ledger::requests::{Purpose, Reasons, Review};
-use usher_ledger::{FoundRequest, RequestFilter, RequestStore, TextWanted};
+use usher_ledger::{FoundRequest, RequestCount, RequestFilter, RequestStore, TextWanted};
 use usher_pipeline::{Context, Error};
 use usher_policies::{Operator, Role, Usd};
 use usher_store::time::ago_ms;
@@ -17,6 +18,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::extract::{Params, Posted, Segment, page_size};
 use super::{Admin, Answer, ApiError, State, team_view};
+use crate::replay;
 use crate::resend::{NotResendable, Resend};
 
 const MAX_TREE: usize = 5000;
@@ -122,7 +124,7 @@ impl Admin {
 pub(super) struct RequestQuery {
     /// Text to find in the id, the trace id, a name or the recorded text.
     q: Option<String>,
-    /// `ok`, `error` or an error's code.
+    /// `ok`, `error`, `failed`, `refused` or an error's code.
     status: Option<String>,
     /// Only unrouted requests and close calls that nobody has dealt with.
     review: Option<bool>,
@@ -130,6 +132,8 @@ pub(super) struct RequestQuery {
     before: Option<String>,
     /// How many: 50 by default, and at most 500.
     limit: Option<u16>,
+    /// Whether to count all that pass the filters.
+    count: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -137,6 +141,10 @@ pub(super) struct Requests {
     requests: Vec<ListedRequest>,
     /// Null at the end of the range. A search is bounded, so a short page need not be the last.
     next: Option<String>,
+    count: Option<RequestCount>,
+    /// With `count`: how many more were turned away, and counted but not listed, in the quarters of an hour
+    /// that the range touches. Null where the filters are finer than those counts.
+    unlisted: Option<i64>,
 }
 
 /// Requests of known callers, newest first
@@ -146,10 +154,10 @@ pub(super) async fn list(
     Extension(operator): Extension<Operator>,
     Params(query, range): Params<RequestQuery, SelectionQuery>,
 ) -> Answer<Requests> {
-    let Selection { window, filters, .. } = admin.select(range).await?;
+    let selection = admin.select_any_time(range).await?;
     let filter = RequestFilter {
-        window,
-        names: filters,
+        window: selection.window,
+        names: selection.filters.clone(),
         status: query.status,
         review: (query.review == Some(true)).then_some(None),
         search: query.q,
@@ -157,7 +165,16 @@ pub(super) async fn list(
         before: query.before,
         limit: page_size(query.limit)?.into(),
     };
-    let page = admin.services.store.requests(filter).await?;
+    let store = &admin.services.store;
+    let mut count = None;
+    let mut unlisted = None;
+    if query.count == Some(true) {
+        count = Some(store.count_requests(RequestFilter { before: None, ..filter.clone() }).await?);
+        let failures = Failures::build(store, &[], &selection, filter.status.clone()).await?;
+        let is_comparable = filter.search.is_none() && filter.review.is_none();
+        unlisted = failures.filter(|_| is_comparable).map(|failures| failures.total.unlisted);
+    }
+    let page = store.requests(filter).await?;
     let listed = |found| ListedRequest::new(found, operator.role);
     Ok(Json(Requests {
         requests: page
@@ -167,6 +184,8 @@ pub(super) async fn list(
             .map(listed)
             .collect(),
         next: page.next,
+        count,
+        unlisted,
     }))
 }
 
@@ -297,4 +316,26 @@ pub(super) async fn resend(
     };
     let (request_id, status) = resend.send(context, admin.tasks.pipeline()).await;
     Ok(Json(Resent { request_id, status: status.as_u16() }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct RoutedAgain {
+    /// `agent` or `agent/skill`. Null if nothing that its caller may use fits it.
+    target: Option<String>,
+}
+
+/// Where a recorded request would go now, whole and as its own caller
+///
+/// No agent is called.
+#[utoipa::path(post, path = "/api/requests/{id}/route", tag = "requests", params(("id" = String, Path)), responses((status = OK, body = RoutedAgain)))]
+pub(super) async fn route_again(
+    admin: State,
+    Extension(operator): Extension<Operator>,
+    Segment(id): Segment<String>,
+) -> Answer<RoutedAgain> {
+    let found = admin.request(id, &operator).await?;
+    let routed = replay::route_again(&found, &admin.services).await;
+    let target =
+        routed.ok_or_else(|| ApiError::not_recording("this request was not recorded whole"))?;
+    Ok(Json(RoutedAgain { target: target? }))
 }

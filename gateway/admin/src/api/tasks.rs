@@ -5,14 +5,17 @@ use std::collections::BTreeMap;
 use axum::{Extension, Json};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Map, Value, json};
+use usher_pipeline::Error;
 use usher_policies::{Operator, Role};
 use usher_store::{TaskQuery, TaskState};
-use usher_tasks::{CallbackTarget, Channel, SeenRevision, ShownTask, Task, TaskInput};
+use usher_tasks::{CallbackTarget, Channel, SeenRevision, ShownTask, Task, TaskInput, Transcript};
 use utoipa::{IntoParams, ToSchema};
 
 use super::extract::{Params, Posted, Segment, page_size};
-use super::{Admin, Answer, State};
+use super::{Admin, Answer, ApiError, State};
+
+const MAX_AT_ONCE: usize = 500;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -83,7 +86,7 @@ pub(super) async fn show(
             Channel::Operator(&operator.name).note_shown(services, &task).await;
             whole
         }
-        Role::ReadOnly => ShownTask::outline(&task).without_words(),
+        Role::ReadOnly => ShownTask::current(services, task.clone()).await.without_words(),
     };
     let callbacks =
         services.store.callbacks(id).await?.into_iter().map(|callback| ListedCallback {
@@ -97,17 +100,44 @@ pub(super) async fn show(
     Ok(Json(TaskDetail { task, callbacks: callbacks.collect() }))
 }
 
+/// What a task and its steps were asked and answered. Only an admin is shown this
+#[utoipa::path(get, path = "/api/tasks/{id}/transcript", tag = "tasks", params(("id" = String, Path)), responses((status = OK, body = Transcript)))]
+pub(super) async fn transcript(
+    admin: State,
+    Extension(operator): Extension<Operator>,
+    Segment(id): Segment<String>,
+) -> Answer<Transcript> {
+    if operator.role != Role::Admin {
+        return Err(Error::Forbidden("your role sees no text".to_owned()).into());
+    }
+    Ok(Json(
+        Transcript::of(&admin.services, &usher_tasks::load(&admin.services, &id).await?).await?,
+    ))
+}
+
+fn audit_detail(task: &Task) -> Value {
+    json!({"task": task.id, "caller": task.lineage.caller, "agent": task.plan.target})
+}
+
 impl Admin {
     async fn did(&self, operator: &Operator, action: &str, task: &Task) -> Answer<ShownTask> {
-        let detail =
-            json!({"task": task.id, "caller": task.lineage.caller, "agent": task.plan.target});
-        self.services.audit.record(&operator.name, action, &detail).await;
+        self.services.audit.record(&operator.name, action, &audit_detail(task)).await;
         Ok(Json(ShownTask::outline(task)))
     }
 }
 
+#[derive(Default, Deserialize, ToSchema)]
+pub(super) struct TaskRetry {
+    /// The task's `revision` when it was read. If that is stale, the retry is refused.
+    revision: Option<i64>,
+    /// New results, as text or data, for the steps whose results a person typed.
+    #[serde(default)]
+    #[schema(value_type = Object)]
+    results: Map<String, Value>,
+}
+
 /// Run a failed task again, from its last finished step
-#[utoipa::path(post, path = "/api/tasks/{id}/retry", operation_id = "retry_task", tag = "tasks", params(("id" = String, Path)), request_body = Option<SeenRevision>, responses((status = OK, body = ShownTask)))]
+#[utoipa::path(post, path = "/api/tasks/{id}/retry", operation_id = "retry_task", tag = "tasks", params(("id" = String, Path)), request_body = Option<TaskRetry>, responses((status = OK, body = ShownTask)))]
 pub(super) async fn retry(
     admin: State,
     Extension(operator): Extension<Operator>,
@@ -115,9 +145,86 @@ pub(super) async fn retry(
     body: Bytes,
 ) -> Answer<ShownTask> {
     let task = usher_tasks::load(&admin.services, &id).await?;
-    task.check_revision(SeenRevision::read(&body)?.revision)?;
-    let task = admin.tasks.retry(task).await?;
+    let TaskRetry { revision, results } = match body.trim_ascii() {
+        [] => TaskRetry::default(),
+        body => serde_json::from_slice(body)
+            .map_err(|error| ApiError::invalid(format!("the JSON body is wrong: {error}")))?,
+    };
+    task.check_revision(revision)?;
+    let task = admin.tasks.retry_with(task, results).await?;
     admin.did(&operator, "task.retry", &task).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TaskIds {
+    /// At most 500.
+    ids: Vec<String>,
+}
+
+#[derive(Default, Serialize, ToSchema)]
+pub(super) struct BulkResult {
+    done: usize,
+    /// The cause for each of the others, by its id.
+    refused: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy)]
+enum BulkAction {
+    Retry,
+    Dismiss,
+}
+
+impl Admin {
+    async fn act_on_many(
+        &self,
+        operator: &Operator,
+        action: BulkAction,
+        ids: Vec<String>,
+    ) -> Answer<BulkResult> {
+        if ids.len() > MAX_AT_ONCE {
+            return Err(ApiError::invalid(format!("`ids` takes at most {MAX_AT_ONCE} tasks")));
+        }
+        let mut result = BulkResult::default();
+        for id in ids {
+            let acting = async {
+                let task = usher_tasks::load(&self.services, &id).await?;
+                Ok::<_, Error>(match action {
+                    BulkAction::Retry => ("task.retry", self.tasks.retry(task).await?),
+                    BulkAction::Dismiss => ("task.dismiss", self.tasks.dismiss(task).await?),
+                })
+            };
+            match acting.await {
+                Ok((name, task)) => {
+                    self.services.audit.note(&operator.name, name, &audit_detail(&task));
+                    result.done += 1;
+                }
+                Err(error) => _ = result.refused.insert(id, error.to_string()),
+            }
+        }
+        self.catch_up().await;
+        Ok(Json(result))
+    }
+}
+
+/// Run many failed tasks again
+#[utoipa::path(post, path = "/api/tasks/retry", operation_id = "retry_tasks", tag = "tasks", request_body = TaskIds, responses((status = OK, body = BulkResult)))]
+pub(super) async fn retry_many(
+    admin: State,
+    Extension(operator): Extension<Operator>,
+    Posted(TaskIds { ids }): Posted<TaskIds>,
+) -> Answer<BulkResult> {
+    admin.act_on_many(&operator, BulkAction::Retry, ids).await
+}
+
+/// Give up on failed tasks, which become cancelled and keep their errors
+#[utoipa::path(post, path = "/api/tasks/dismiss", operation_id = "dismiss_tasks", tag = "tasks", request_body = TaskIds, responses((status = OK, body = BulkResult)))]
+pub(super) async fn dismiss_many(
+    admin: State,
+    Extension(operator): Extension<Operator>,
+    Posted(TaskIds { ids }): Posted<TaskIds>,
+) -> Answer<BulkResult> {
+    admin.act_on_many(&operator, BulkAction::Dismiss, ids).await
 }
 
 /// Cancel a task
@@ -141,6 +248,14 @@ pub(super) async fn answer(
     Posted(input): Posted<TaskInput>,
 ) -> Answer<ShownTask> {
     let task = usher_tasks::load(&admin.services, &id).await?;
+    let step = input.step().or(task.asking_step.as_deref()).map(str::to_owned);
     let task = input.give_to(&admin.tasks, task, Channel::Operator(&operator.name)).await?;
-    admin.did(&operator, "task.answer", &task).await
+    let mut detail = audit_detail(&task);
+    if let Some(verdict) = step.as_ref().and_then(|step| task.steps.get(step)?.verdict.as_ref()) {
+        detail["step"] = step.into();
+        detail["approved"] = verdict.is_approved.into();
+        detail["comment"] = verdict.comment.as_str().into();
+    }
+    admin.services.audit.record(&operator.name, "task.answer", &detail).await;
+    Ok(Json(ShownTask::outline(&task)))
 }

@@ -2,11 +2,18 @@
 
 use http::Uri;
 use url::form_urlencoded::{Serializer, parse};
-use usher_policies::Operator;
+use usher_policies::{Caller, Operator};
 
 /// These take the filter `team`.
-const REPORTS: [&str; 5] =
-    ["/api/usage", "/api/series", "/api/requests", "/api/guards", "/api/cache"];
+const REPORTS: [&str; 7] = [
+    "/api/usage",
+    "/api/calls",
+    "/api/failures",
+    "/api/series",
+    "/api/requests",
+    "/api/guards",
+    "/api/cache",
+];
 /// These, and each request's own path, ask [`sees`] themselves.
 const OTHERS: [&str; 3] = ["/api/session", "/api/names", "/api/budgets"];
 
@@ -33,4 +40,8 @@ pub(super) fn confine(uri: &mut Uri, teams: &[String]) -> Result<(), &'static st
 
 pub(super) fn sees(operator: &Operator, team: Option<&str>) -> bool {
     operator.teams.as_ref().is_none_or(|teams| teams.iter().any(|own| Some(&**own) == team))
+}
+
+pub(super) fn team_of(caller: &Caller) -> Option<&str> {
+    caller.team.as_ref().map(|team| &*team.scope.name)
 }

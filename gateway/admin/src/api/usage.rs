@@ -4,24 +4,32 @@ use std::collections::BTreeSet;
 
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use http::header;
 use serde::{Deserialize, Serialize};
 use usher_ledger::report::series::{Rank, Series};
 use usher_ledger::report::{
     Dimension, Question, Report, Selection, SelectionQuery, Step, Usage, dimensions,
 };
+use usher_ledger::requests::endings::Failures;
 use usher_ledger::{Refusals, ReportStore, RequestStore};
-use usher_policies::{Caller, Operator, Window};
-use usher_telemetry::budgets::{BudgetStatus, forecasts};
+use usher_policies::{Operator, Window};
 use utoipa::{IntoParams, ToSchema};
 
+use super::download::{Format, csv_file, first_bytes};
 use super::extract::Params;
-use super::team_view::sees;
+use super::team_view::{sees, team_of};
 use super::{Admin, Answer, ApiError, State};
 
 impl Admin {
     /// Checks a range and its filters, and brings the store up to date for them.
     pub(super) async fn select(&self, query: SelectionQuery) -> Result<Selection, ApiError> {
+        self.select_any_time(query).await?.for_sums().map_err(ApiError::invalid)
+    }
+
+    /// The same for a list, whose range need not be in quarters of an hour.
+    pub(super) async fn select_any_time(
+        &self,
+        query: SelectionQuery,
+    ) -> Result<Selection, ApiError> {
         let selection =
             query.resolve(&self.services.snapshot().policy.timezone).map_err(ApiError::invalid)?;
         self.catch_up().await;
@@ -41,17 +49,13 @@ impl Admin {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct UsageQuery {
-    /// Any of agent, skill, caller, team, stage and day, joined by commas. The default is agent.
+    /// Any of agent, model, skill, stage, caller, team, user, key, day, month and tag:NAME, joined by
+    /// commas. The default is agent.
     by: Option<String>,
     #[param(inline)]
     format: Option<Format>,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-enum Format {
-    Json,
-    Csv,
+    /// Whether the CSV starts with the byte order mark that Excel needs.
+    bom: Option<bool>,
 }
 
 /// Usage and cost by group
@@ -62,20 +66,24 @@ pub(super) async fn usage(
     Params(query, range): Params<UsageQuery, SelectionQuery>,
 ) -> Result<Response, ApiError> {
     let by = dimensions(query.by.as_deref()).map_err(ApiError::invalid)?;
-    let report = Report::build(&admin.services.store, &by, admin.select(range).await?).await?;
-    Ok(match query.format {
+    let selection = admin.select(range).await?;
+    let report = Report::build(&admin.services.store, &by, selection.clone()).await?;
+    // There may be very many rows.
+    let write = move || match query.format {
         Some(Format::Csv) => {
-            ([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], report.to_csv()?).into_response()
+            let text = first_bytes(query.bom).to_owned() + &report.to_csv()?;
+            anyhow::Ok(csv_file("usage", &selection, text.into()))
         }
-        Some(Format::Json) | None => Json(report.usage()).into_response(),
-    })
+        Some(Format::Json) | None => Ok(Json(report.usage()).into_response()),
+    };
+    Ok(tokio::task::spawn_blocking(write).await.map_err(ApiError::unavailable)??)
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct SeriesQuery {
-    /// What to give a line each. It cannot be day.
-    split: Option<Dimension>,
+    /// What to give a line each. It is any `by` of `/api/usage` but day and month.
+    split: Option<String>,
     rank: Option<Rank>,
     /// The default suits the range.
     step: Option<Step>,
@@ -87,13 +95,14 @@ pub(super) async fn series(
     admin: State,
     Params(query, range): Params<SeriesQuery, SelectionQuery>,
 ) -> Answer<Series> {
-    if query.split == Some(Dimension::Day) {
+    let split = query.split.map(|name| name.parse::<Dimension>()).transpose();
+    let split = split.map_err(|cause| ApiError::invalid(format!("`split`: {cause}")))?;
+    if split.as_ref().is_some_and(Dimension::is_time) {
         return Err(ApiError::invalid("a series is over time already; use `step=day`"));
     }
     let (store, selection) = (&admin.services.store, admin.select(range).await?);
     Ok(Json(
-        Series::build(store, selection, query.split, query.rank.unwrap_or_default(), query.step)
-            .await?,
+        Series::build(store, selection, split, query.rank.unwrap_or_default(), query.step).await?,
     ))
 }
 
@@ -104,6 +113,8 @@ pub(super) struct Names {
     skills: BTreeSet<SkillName>,
     callers: BTreeSet<String>,
     teams: BTreeSet<String>,
+    /// The names of tags.
+    tags: BTreeSet<String>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
@@ -118,7 +129,7 @@ pub(super) async fn names(admin: State, Extension(operator): Extension<Operator>
     // Each row starts with its team.
     let used = async |by: &[Dimension]| {
         let by = [&[Dimension::Team], by].concat();
-        let question = Question { by, filters: Vec::new(), window: Window::FOREVER, steps: None };
+        let question = Question::new(by, Vec::new(), Window::FOREVER);
         let rows = admin.services.store.totals(question).await?.into_keys();
         let seen = rows.filter(|row| sees(&operator, row.first().map(String::as_str)));
         anyhow::Ok(seen.collect::<Vec<_>>())
@@ -128,6 +139,7 @@ pub(super) async fn names(admin: State, Extension(operator): Extension<Operator>
     let mut names = Names {
         agents: BTreeSet::new(),
         skills: BTreeSet::new(),
+        tags: BTreeSet::new(),
         callers: policy
             .callers
             .iter()
@@ -155,41 +167,31 @@ pub(super) async fn names(admin: State, Extension(operator): Extension<Operator>
         names.agents.insert(agent.clone());
         names.skills.extend((!skill.is_empty()).then_some(SkillName { agent, skill }));
     }
+    let tags = admin.services.store.tag_names().await?.into_iter();
+    names.tags =
+        tags.filter(|(caller, _)| names.callers.contains(caller)).map(|(_, tag)| tag).collect();
     Ok(Json(names))
 }
 
-fn team_of(caller: &Caller) -> Option<&str> {
-    caller.team.as_ref().map(|team| &*team.scope.name)
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct FailureQuery {
+    /// Any of agent, skill, caller, team and stage, joined by commas. The default is agent.
+    by: Option<String>,
 }
 
-#[derive(Serialize, ToSchema)]
-pub(super) struct Budgets {
-    budgets: Vec<BudgetStatus>,
-}
-
-/// Every budget of a caller, a team, an agent or the gateway
-#[utoipa::path(get, path = "/api/budgets", tag = "usage", responses((status = OK, body = Budgets)))]
-pub(super) async fn budgets(
+/// How many requests ended in an error for their callers, whether or not they reached an agent
+#[utoipa::path(get, path = "/api/failures", tag = "usage", params(FailureQuery, SelectionQuery), responses((status = OK, body = Failures)))]
+pub(super) async fn failures(
     admin: State,
-    Extension(operator): Extension<Operator>,
-) -> Answer<Budgets> {
-    admin.catch_up().await;
-    let policy = &admin.services.snapshot().policy;
-    let accounts: Vec<_> = match operator.teams {
-        None => policy.accounts().cloned().collect(),
-        Some(_) => {
-            let callers = policy.callers.values().map(|caller| (team_of(caller), &caller.account));
-            let teams = policy.teams.iter().map(|(name, team)| (Some(&**name), &team.account));
-            callers
-                .chain(teams)
-                .filter(|(team, _)| sees(&operator, *team))
-                .map(|(_, account)| account.clone())
-                .collect()
-        }
-    };
-    Ok(Json(Budgets {
-        budgets: forecasts(&admin.services.limiter, &admin.services.store, &accounts).await?,
-    }))
+    Params(query, range): Params<FailureQuery, SelectionQuery>,
+) -> Answer<Failures> {
+    let by = dimensions(query.by.as_deref()).map_err(ApiError::invalid)?;
+    let failures =
+        Failures::build(&admin.services.store, &by, &admin.select(range).await?, None).await?;
+    let refusal =
+        || ApiError::invalid("failures are counted by agent, skill, caller, team and stage");
+    failures.map(Json).ok_or_else(refusal)
 }
 
 #[derive(Serialize, ToSchema)]

@@ -4,18 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use secrecy::ExposeSecret;
+use tokio::runtime::Handle;
 use tokio::sync::MutexGuard;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use usher_pipeline::{Snapshot, Sources};
 use usher_policies::edit::{Editable, add_trigger};
 use usher_policies::{Bundle, Inputs, Policy, Problem};
-use usher_store::Publish;
+use usher_store::{Page, Publish};
 
 use super::{Author, OnDisk, PolicyKeeper, Removals, file, removals};
 
 /// How long an edit waits for the ones before it.
 const TURN_WAIT: Duration = Duration::from_secs(60);
+/// How far back an agent that is commented out is looked for.
+const RECENT_VERSIONS: u16 = 50;
 
 #[derive(Debug, thiserror::Error)]
 pub enum EditError {
@@ -23,7 +26,7 @@ pub enum EditError {
     Conflict,
     #[error("{0}")]
     ReadOnly(String),
-    #[error("the policy is not valid")]
+    #[error("the policy is not valid{}", .0.first().map(|first| format!(": {first}")).unwrap_or_default())]
     Invalid(Vec<Problem>),
     #[error(
         "this would lose the secret at {}, of which the history has no copy; \
@@ -83,6 +86,11 @@ impl PolicyKeeper {
 
     /// Why no edit can be applied, if none can. This blocks.
     fn obstacle(&self) -> Option<String> {
+        if self.is_read_only {
+            return Some(
+                "this gateway takes its policy from its file alone; change it there".to_owned(),
+            );
+        }
         if self.services.store.is_shared() {
             return None;
         }
@@ -236,14 +244,29 @@ impl PolicyKeeper {
         })
     }
 
+    /// Masked, and newest first. This blocks.
+    fn recent_versions(&self) -> Vec<String> {
+        let reading =
+            self.services.store.versions(Page { before: i64::MAX, limit: RECENT_VERSIONS }, true);
+        Handle::current()
+            .block_on(reading)
+            .into_iter()
+            .flatten()
+            .map(|version| version.text)
+            .collect()
+    }
+
     fn draft(&self, current: &Snapshot, text: &str, is_earlier: bool) -> Result<Draft, EditError> {
-        let editable = self.editable(current)?;
-        let edit = match is_earlier {
+        let accept = |editable: Editable<'_>| match is_earlier {
             true if self.services.store.is_shared() => editable.accept_shared_version(text),
             true => editable.accept_version(text),
             false => editable.accept(text),
         };
-        let edit = edit.map_err(EditError::Invalid)?;
+        let edit = match accept(self.editable(current)?) {
+            Ok(edit) => edit,
+            Err(_) => accept(self.editable(current)?.with_history(self.recent_versions()))
+                .map_err(EditError::Invalid)?,
+        };
         let (mut inputs, sections) = (Inputs::default(), self.services.registry.sections());
         let policy = match self.services.store.is_shared() {
             // The files that it names may be on another replica's disk.

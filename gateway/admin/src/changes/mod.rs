@@ -34,6 +34,8 @@ const DRAFTS_AT_ONCE: usize = 2;
 pub struct PolicyKeeper {
     services: Arc<Services>,
     path: PathBuf,
+    /// Whether the file alone may change the policy.
+    is_read_only: bool,
     /// The settings that this process started with.
     process: ProcessSettings,
     state: StateFolder,
@@ -63,9 +65,13 @@ struct OnDisk {
 }
 
 /// A plain hash would let whoever sees the masked text test guesses at its secrets.
-pub fn with_keyed_version(policy: Policy, audit: &Audit) -> Policy {
+pub fn with_keyed_hashes(policy: Policy, audit: &Audit) -> Policy {
     let keyed = audit.derive_secret(&format!("version {}", policy.version));
-    Policy { version: keyed[..policy.version.len()].into(), ..policy }
+    let key_ids = policy.keys.iter().map(|(hash, caller)| {
+        let keyed = audit.derive_secret(&format!("key id {}", hex::encode(hash.0)));
+        (*hash, format!("{}:{keyed:.8}", caller.name()).into())
+    });
+    Policy { version: keyed[..policy.version.len()].into(), key_ids: key_ids.collect(), ..policy }
 }
 
 fn mask_salt(audit: &Audit) -> String {
@@ -83,6 +89,7 @@ impl PolicyKeeper {
         let snapshot = services.snapshot();
         let keeper = Arc::new(Self {
             path,
+            is_read_only: origin.is_read_only,
             process: snapshot.policy.process.clone(),
             state: snapshot.state.clone(),
             salt: mask_salt(&services.audit),
@@ -124,7 +131,7 @@ impl PolicyKeeper {
         policy: Policy,
         sources: Sources<'_>,
     ) -> Result<Snapshot, usher_router::BuildError> {
-        Snapshot::build(Arc::new(with_keyed_version(policy, &self.services.audit)), sources)
+        Snapshot::build(Arc::new(with_keyed_hashes(policy, &self.services.audit)), sources)
     }
 
     async fn build_off_thread(self: &Arc<Self>, policy: Policy) -> anyhow::Result<Snapshot> {
@@ -146,12 +153,16 @@ impl PolicyKeeper {
     async fn install(
         self: &Arc<Self>,
         snapshot: Snapshot,
-        author: Option<Author>,
+        mut author: Option<Author>,
         disk: &mut OnDisk,
     ) {
         log_warnings(&snapshot.policy);
         let version = Arc::clone(&snapshot.policy.version);
         let [old, new] = [&*self.services.snapshot(), &snapshot].map(|at| Arc::clone(&at.policy));
+        if let Some(author) = author.as_mut().filter(|author| author.note.is_none()) {
+            let files = new.files_changed_since(&old);
+            author.note = (!files.is_empty()).then(|| format!("Changed {:.500}", files.join(", ")));
+        }
         let removed = tokio::task::spawn_blocking(move || removals::removed_between(&old, &new));
         let removed_limits = removals::messages(&removed.await.unwrap_or_default());
         removals::log(&removed_limits, &version);

@@ -9,17 +9,19 @@ use usher_ledger::audit::Audit;
 use usher_ledger::{RosterStore, RosterUpdate};
 use usher_policies::edit::Editable;
 use usher_policies::{Credentials, Inputs, Outline, Policy, Roster};
-use usher_store::{Page, Publish, Store};
+use usher_store::{Page, Store};
 
 use super::callers::{callers_in_history, credentials};
+use super::shared::Source;
 use super::{Author, PolicyKeeper, mask_salt, removals, shared};
 
 /// How a process's first policy stands to the store.
 pub struct Origin {
     /// What the file meant.
     pub(super) file: String,
-    /// The store's revision, if the policy is the store's and not the file's.
-    pub(super) revision: Option<i64>,
+    source: Source,
+    /// Whether the file alone may change the policy.
+    pub(super) is_read_only: bool,
     /// The roster as it will be once the policy is in force.
     pub(super) roster: Roster,
     /// What leads up to that roster, if the store has none.
@@ -31,12 +33,14 @@ pub struct Origin {
 /// The policy to start with. Nothing is stored yet, since the start may still fail.
 pub async fn first_policy(
     own: Policy,
-    source: (&Path, &mut Inputs),
+    read_from: (&Path, &mut Inputs),
+    is_read_only: bool,
     store: &Store,
     audit: &Audit,
 ) -> Result<(Policy, Origin)> {
     let file = shared::fingerprint_of(&own, audit);
-    let (policy, revision) = shared::own_or_stored(own, source, store, audit).await?;
+    let (policy, source) =
+        shared::own_or_stored(own, read_from, is_read_only, store, audit).await?;
     let last = store.versions(Page { before: i64::MAX, limit: 1 }, true).await?.pop();
     let stored = store.roster().await?;
     let mut earlier_callers = match &last {
@@ -57,11 +61,11 @@ pub async fn first_policy(
     roster.follow(&credentials(&policy, audit));
     let policy = policy.with_caller_ids(&roster.ids());
 
-    let replaced = last.filter(|_| revision.is_none());
+    let replaced = last.filter(|_| matches!(source, Source::File(_)));
     let removed =
         replaced.map(|last| removals::removed_limits(&last.text, &previous.ids(), &policy));
     let removed_limits = removals::messages(&removed.unwrap_or_default());
-    Ok((policy, Origin { file, revision, roster, earlier_callers, removed_limits }))
+    Ok((policy, Origin { file, source, is_read_only, roster, earlier_callers, removed_limits }))
 }
 
 fn written_credentials(policy: &Policy, audit: &Audit) -> Option<Credentials> {
@@ -76,10 +80,18 @@ impl PolicyKeeper {
         let policy = Arc::clone(&self.services.snapshot().policy);
         let is_shared = self.services.store.is_shared();
         let mut disk = self.disk.lock().await;
-        let revision = match origin.revision {
-            None if is_shared => self.publish(&policy, Publish::IfNew).await?,
-            revision => revision,
+        let revision = match origin.source {
+            Source::File(when) if is_shared => self.publish(&policy, when).await?,
+            Source::File(_) => None,
+            Source::Store(revision) => Some(revision),
         };
+        let is_from_file = matches!(origin.source, Source::File(_));
+        if is_shared {
+            self.remember_file(origin.file.clone()).await;
+        }
+        if is_from_file && revision.is_some() {
+            shared::note_file(&self.services.store, origin.file).await?;
+        }
         // A replica that started at the same time had the same file.
         let is_second = is_shared && revision.is_none();
         disk.revision = revision.unwrap_or_default();
@@ -91,7 +103,7 @@ impl PolicyKeeper {
             revision: is_shared.then_some(disk.revision),
         };
         let roster = self.store_update(update, &author.name).await?;
-        if origin.revision.is_none() && !is_second {
+        if is_from_file && !is_second {
             removals::log(&origin.removed_limits, &policy.version);
             self.remember(author, origin.removed_limits).await;
         }

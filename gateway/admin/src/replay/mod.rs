@@ -26,6 +26,17 @@ pub async fn recorded(store: &Store, policy: &Policy, limit: usize) -> anyhow::R
     store.recorded(ago_ms(policy.retention.text), limit).await
 }
 
+/// The target of a recorded request under the policy in force. `None` if it cannot be routed again.
+pub(crate) async fn route_again(
+    found: &FoundRequest,
+    services: &Services,
+) -> Option<Result<Option<String>, Error>> {
+    let snapshot = services.snapshot();
+    let destination =
+        Case::of(found, &snapshot.policy)?.destination_under(&snapshot, Some(services)).await;
+    Some(destination.map(|to| to.name()).ok_or(Error::Unavailable("the router gave no answer")))
+}
+
 pub struct Trial<'a> {
     pub store: &'a Store,
     pub in_force: &'a Snapshot,
@@ -71,6 +82,10 @@ impl Trial<'_> {
                     Some(case) => self.compare(&case, &mut answers).await,
                     None => None,
                 };
+            let calls =
+                found.iter().filter(|_| compared.is_some()).flat_map(|found| &found.attempts);
+            replay.spent_usd =
+                calls.filter_map(|call| call.cost).fold(replay.spent_usd, |sum, cost| sum + cost);
             replay.add(compared);
         }
         Ok(replay)

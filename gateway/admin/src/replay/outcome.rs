@@ -24,6 +24,10 @@ pub struct Replay {
     pub gained_route: usize,
     /// Those that the costs leave out, because an agent before or after has no price.
     pub unpriced: usize,
+    /// What the ledger has for them, after any corrections.
+    #[schema(value_type = String)]
+    pub spent_usd: Usd,
+    /// What they would cost under the policy in force.
     #[schema(value_type = String)]
     pub cost_before_usd: Usd,
     /// The same tokens, at the prices of the agents that would take them.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use usher_pipeline::fleet::Tool;
+use usher_fleet::Tool;
 use usher_pipeline::{Context, Error};
 use usher_policies::{Agent, Identity};
 use usher_protocol::Manifest;

@@ -95,7 +95,7 @@ impl Frontend for McpFrontend {
     async fn serve(&self, head: &Head<'_>, reply: &mut Reply<'_>) -> Result<(), Error> {
         let context = head.context;
         let identified = head.identify(reply).await;
-        if let Err(Error::Unauthenticated(_)) = identified {
+        if let Err(Error::Unauthenticated(_) | Error::DeadKey { .. }) = identified {
             let metadata = format!(
                 "{}{METADATA_PATH}{}",
                 context.services.public_url(&context.snapshot.policy),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use usher_pipeline::fleet::Tool;
+use usher_fleet::Tool;
 use usher_pipeline::{Error, Owner};
 use usher_protocol::Manifest;
 use usher_protocol::value::Edit;

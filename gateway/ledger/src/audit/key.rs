@@ -15,7 +15,7 @@ pub const STORED_KEY: &str = "audit_key";
 /// Something derived from it, by which replicas know that they have the same one.
 pub(super) const KEY_PROOF: &str = "audit_key_proof";
 pub const NEEDS_FILE: &str = "a PostgreSQL store needs `audit.key_file`, with the same key \
-    on every replica. For a new store, make one with `(umask 077 && openssl rand -hex 32 > audit.key)`";
+    on every replica. For a new store, make one with `(umask 077 && usher keys generate > audit.key)`";
 const ANOTHER_KEY: &str = "`audit.key_file` does not hold the key that this store was written with";
 const HOW_TO_MOVE: &str = "`usher audit move-key` moves the store's key to a file";
 const SHORTEST_KEY: usize = 16;

@@ -21,6 +21,11 @@ pub enum Incident {
         listener: &'static str,
         code: &'static str,
     },
+    /// The use of a key that is revoked, expired or ended.
+    DeadKey {
+        id: String,
+        name: Option<String>,
+    },
     GuardHit(Hit),
 }
 
@@ -59,6 +64,8 @@ impl Tally {
                 Incident::Refusal { listener, code } => {
                     ("refused", json!({"code": code, "listener": listener}))
                 }
+                Incident::DeadKey { id, name } => (
+"refused", json!({"code": "unauthenticated", "listener": "public", "key": id, "key_name": name})),
                 Incident::GuardHit(hit) => ("guard.hit", json!(hit)),
             };
             detail["count"] = unwritten.into();

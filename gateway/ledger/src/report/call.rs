@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use usher_policies::Usd;
+use usher_policies::{Tags, Usd};
 use utoipa::ToSchema;
 
 use crate::attempts::CorrectedAttempt;
 
 /// One call to an agent, as it stands after any corrections.
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, ToSchema)]
 pub struct ListedCall {
     id: String,
     /// `call`, `step` or `embedding`, or else `judge`, `guard` or `summary` for a call of Usher's own.
@@ -24,6 +24,10 @@ pub struct ListedCall {
     caller: Arc<str>,
     team: Option<Arc<str>>,
     user: Option<Arc<str>>,
+    /// The id of the API key that it came with.
+    key: Option<Arc<str>>,
+    #[schema(value_type = std::collections::BTreeMap<String, String>)]
+    tags: Tags,
     agent: Arc<str>,
     /// The model that the agent was asked for.
     model: Option<Arc<str>>,
@@ -47,6 +51,7 @@ impl From<&CorrectedAttempt> for ListedCall {
     fn from(call: &CorrectedAttempt) -> Self {
         let CorrectedAttempt { record, cost, corrections } = call.clone();
         Self {
+            user: record.end_user().cloned(),
             id: record.id,
             kind: record.kind.name(),
             root: record.root,
@@ -54,7 +59,8 @@ impl From<&CorrectedAttempt> for ListedCall {
             time: Timestamp::from_millisecond(record.at_ms).unwrap_or_default(),
             caller: record.caller,
             team: record.team,
-            user: record.user,
+            key: record.key,
+            tags: record.tags,
             agent: record.agent,
             model: record.model,
             skill: record.skill,

@@ -65,8 +65,8 @@ pub fn cost(totals: &Totals) -> Option<Usd> {
 pub struct Group(Vec<(Dimension, String)>);
 
 impl Group {
-    pub(super) fn new(by: &[Dimension], names: &[String]) -> Self {
-        Self(by.iter().copied().zip(names.iter().cloned()).collect())
+    pub(crate) fn new(by: &[Dimension], names: &[String]) -> Self {
+        Self(by.iter().cloned().zip(names.iter().cloned()).collect())
     }
 }
 
@@ -74,7 +74,7 @@ impl Serialize for Group {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let names = self.0.iter();
         serializer.collect_map(
-            names.map(|(by, name)| (by.name(), Some(name).filter(|name| !name.is_empty()))),
+            names.map(|(by, name)| (by.to_string(), Some(name).filter(|name| !name.is_empty()))),
         )
     }
 }
@@ -83,9 +83,9 @@ impl PartialSchema for Group {
     fn schema() -> RefOr<Schema> {
         let name =
             || ObjectBuilder::new().schema_type(SchemaType::from_iter([Type::String, Type::Null]));
-        let all = <Dimension as clap::ValueEnum>::value_variants().iter();
-        all.fold(ObjectBuilder::new(), |group, dimension| group.property(dimension.name(), name()))
-            .into()
+        let property = |group: ObjectBuilder, by: &Dimension| group.property(by.label(), name());
+        // Each tag is a property too.
+        Dimension::FIXED.iter().fold(ObjectBuilder::new(), property).into()
     }
 }
 

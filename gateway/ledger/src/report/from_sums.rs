@@ -6,39 +6,27 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use usher_store::driver::{Db, values};
 
-use super::{Answer, Dimension, Question, Steps};
+use super::question::StepFinder;
+use super::{Answer, Dimension, Question};
 use crate::sums::{CUBES, Cube, DAY_MS, Names, Quarters, decode, names, visit_quarters};
 use crate::totals::{BUCKET_MS, Totals};
 
-/// A dimension's position among the [`Names`].
-fn position(dimension: Dimension) -> usize {
-    match dimension {
-        Dimension::Caller => 0,
-        Dimension::Team => 1,
-        Dimension::Agent => 2,
-        Dimension::Skill => 3,
-        Dimension::Stage | Dimension::Day | Dimension::Model => 4,
-    }
-}
-
+/// Every dimension of the question must be one that the sums have.
 pub(super) fn totals(db: Db<'_>, question: &Question) -> Result<Answer> {
-    let Question { by, filters, window, steps } = question;
-    let mut dimensions = by.iter().chain(filters.iter().map(|(dimension, _)| dimension));
-    if dimensions.any(|dimension| *dimension == Dimension::Model) {
-        return super::from_records::totals(db, question);
-    }
-    let range = window.start.as_millisecond()..window.end.as_millisecond();
+    let Question { by, filters, .. } = question;
+    let position = |dimension: &Dimension| dimension.position_in_sums().unwrap_or_default();
+    let range = question.range_ms();
     let group_of = |names: Names<'_>| {
-        let is_wanted = filters.iter().all(|(dimension, name)| names[position(*dimension)] == name);
-        is_wanted.then(|| {
-            by.iter().map(|dimension| names[position(*dimension)].to_owned()).collect::<Vec<_>>()
-        })
+        let is_wanted = filters.iter().all(|(dimension, name)| names[position(dimension)] == name);
+        let group =
+            is_wanted.then(|| Vec::from_iter(by.iter().map(|by| names[position(by)].to_owned())));
+        group.filter(|group| question.wants(group))
     };
-    let mut step_finder = StepFinder { steps: steps.as_ref(), last: 0..0 };
+    let mut step_finder = StepFinder::new(question);
     let mut answer = Answer::new();
 
-    let dimensions = by.iter().chain(filters.iter().map(|(dimension, _)| dimension));
-    let needed = dimensions.fold(0, |bits: Cube, dimension| bits | 1 << position(*dimension));
+    let needed =
+        question.dimensions().fold(0, |bits: Cube, dimension| bits | 1 << position(dimension));
     let cube = CUBES
         .into_iter()
         .find(|cube| cube & needed == needed)
@@ -99,21 +87,6 @@ fn sum_series(
         Ok(())
     })?;
     Ok(sums)
-}
-
-/// Finds the step that holds a time. Times come mostly in order, so it caches the last step.
-struct StepFinder<'a> {
-    steps: Option<&'a Steps>,
-    last: Range<i64>,
-}
-
-impl StepFinder<'_> {
-    fn step_of(&mut self, time: i64) -> Result<i64> {
-        if let Some(steps) = self.steps.filter(|_| !self.last.contains(&time)) {
-            self.last = steps.around(time)?;
-        }
-        Ok(self.last.start)
-    }
 }
 
 pub(super) fn first_use(db: Db<'_>) -> Result<Option<i64>> {

@@ -1,8 +1,11 @@
 //! Reports on usage, the same for the command line and both listeners.
 
 mod call;
+mod call_pages;
+pub mod csv;
+mod dimension;
 mod figures;
-mod from_records;
+mod from_charges;
 mod from_sums;
 mod question;
 mod selection;
@@ -13,14 +16,16 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::Value;
 use usher_store::Store;
 use utoipa::ToSchema;
 
 pub use self::call::ListedCall;
+pub use self::call_pages::CallPages;
+pub(crate) use self::dimension::passes;
+pub use self::dimension::{Dimension, Filters, dimensions};
 pub use self::figures::{Figures, Group, cost};
-pub use self::question::{Answer, Bound, Dimension, Filters, Question, Step, Steps, window};
-pub use self::selection::{Selection, SelectionQuery, dimensions};
+pub use self::question::{Answer, Question, Step, Steps, TooManyRows};
+pub use self::selection::{Bound, Selection, SelectionQuery, window};
 use self::store::ReportStore;
 use crate::totals::Totals;
 
@@ -33,7 +38,7 @@ pub struct Report {
 /// Usage by group.
 #[derive(Serialize, ToSchema)]
 pub struct Usage {
-    /// Dearest first, or in order of time when grouped by day.
+    /// Dearest first, or in order of time when grouped by day or month.
     pub rows: Vec<UsageRow>,
     pub total: Figures,
 }
@@ -50,29 +55,42 @@ impl Report {
     pub async fn build(
         store: &Store,
         asked: &[Dimension],
+        selection: Selection,
+    ) -> anyhow::Result<Self> {
+        Self::build_at_most(usize::MAX, store, asked, selection).await
+    }
+
+    /// Fails with [`TooManyRows`] before it takes the memory for more.
+    pub async fn build_at_most(
+        max_rows: usize,
+        store: &Store,
+        asked: &[Dimension],
         Selection { window, zone, filters }: Selection,
     ) -> anyhow::Result<Self> {
         let by = Dimension::qualified(asked);
-        let day_column = by.iter().position(|dimension| *dimension == Dimension::Day);
-        let question = Question {
-            by: by.iter().copied().filter(|dimension| *dimension != Dimension::Day).collect(),
-            filters,
-            window,
-            steps: day_column.map(|_| Steps { step: Step::Day, zone: zone.clone() }),
-        };
+        let step = [(Dimension::Day, Step::Day), (Dimension::Month, Step::Month)]
+            .into_iter()
+            .find_map(|(dimension, step)| by.contains(&dimension).then_some(step));
+        let named = by.iter().filter(|dimension| !dimension.is_time()).cloned().collect();
+        let mut question = Question::new(named, filters, window);
+        question.steps = step.map(|step| Steps { step, zone: zone.clone() });
+        question.max_rows = question.max_rows.min(max_rows);
+
         let mut rows = Vec::new();
         for (names, steps) in store.totals(question).await? {
             for (start_ms, totals) in steps {
-                let mut names = names.clone();
-                if let Some(column) = day_column {
-                    let day = zone.to_datetime(Timestamp::from_millisecond(start_ms)?).date();
-                    names.insert(column, day.to_string());
-                }
-                rows.push((names, totals));
+                let start = zone.to_datetime(Timestamp::from_millisecond(start_ms)?);
+                let mut names = names.iter();
+                let name = |dimension: &Dimension| match dimension {
+                    Dimension::Day => start.date().to_string(),
+                    Dimension::Month => start.strftime("%Y-%m").to_string(),
+                    _ => names.next().cloned().unwrap_or_default(),
+                };
+                rows.push((Vec::from_iter(by.iter().map(name)), totals));
             }
         }
         rows.sort_by(|(one, _), (other, _)| one.cmp(other));
-        if day_column.is_none() {
+        if step.is_none() {
             rows.sort_by_key(|(_, totals)| Reverse(totals.cost_nanos));
         }
         Ok(Self { by, rows })
@@ -88,36 +106,5 @@ impl Report {
             figures: totals.into(),
         };
         Usage { rows: self.rows.iter().map(row).collect(), total: (&self.total()).into() }
-    }
-
-    pub fn to_csv(&self) -> anyhow::Result<String> {
-        let mut csv = csv::Writer::from_writer(Vec::new());
-        let columns = |totals: &Totals| {
-            serde_json::to_value(Figures::from(totals))
-                .and_then(serde_json::from_value::<serde_json::Map<_, _>>)
-        };
-        let headings = self.by.iter().map(|dimension| dimension.name().to_owned());
-        csv.write_record(
-            headings.chain(columns(&Totals::default())?.into_iter().map(|(name, _)| name)),
-        )?;
-        for (names, totals) in &self.rows {
-            let figures = columns(totals)?.into_values().map(figure_cell);
-            csv.write_record(names.iter().map(|name| text_cell(name)).chain(figures))?;
-        }
-        Ok(String::from_utf8(csv.into_inner()?)?)
-    }
-}
-
-/// A spreadsheet would run a name that starts like a formula.
-fn text_cell(text: &str) -> String {
-    let is_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']);
-    format!("{}{text}", if is_formula { "'" } else { "" })
-}
-
-fn figure_cell(figure: Value) -> String {
-    match figure {
-        Value::Null => String::new(),
-        Value::String(decimal) => decimal,
-        number => number.to_string(),
     }
 }

@@ -1,71 +1,74 @@
 //! What a report asks of the store.
 
-use std::collections::{BTreeMap, HashMap};
-use std::str::FromStr;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
 
 use jiff::Timestamp;
-use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use usher_policies::{Calendar, Period, Window};
 use utoipa::ToSchema;
 
+use super::{Dimension, Filters};
 use crate::totals::{BUCKET_MS, Totals, bucket_of};
+
+/// The most rows of an operator's report.
+const MAX_ROWS: usize = 500_000;
 
 /// Totals of the calls in `window` that pass every filter.
 #[derive(Clone)]
 pub struct Question {
-    /// Any but [`Dimension::Day`], which is asked for with `steps`.
+    /// Any but days and months, which are asked for with `steps`.
     pub by: Vec<Dimension>,
     pub filters: Filters,
     pub window: Window,
     pub steps: Option<Steps>,
+    /// The names of the groups that are wanted, if not all are.
+    pub only: Option<HashSet<Vec<String>>>,
+    pub max_rows: usize,
 }
-
-/// An empty name stands for none, such as no team.
-pub type Filters = Vec<(Dimension, String)>;
 
 /// For each group's names, the totals of each step by its start, or of all time under 0.
 pub type Answer = HashMap<Vec<String>, BTreeMap<i64, Totals>>;
 
-/// What a report can be grouped by.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, ToSchema, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Dimension {
-    Agent,
-    Model,
-    Caller,
-    Team,
-    Skill,
-    Stage,
-    Day,
-}
+#[derive(Debug, thiserror::Error)]
+#[error("that is more than {0} rows; group by less, filter, or take a shorter range")]
+pub struct TooManyRows(pub(super) usize);
 
-impl Dimension {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Agent => "agent",
-            Self::Model => "model",
-            Self::Caller => "caller",
-            Self::Team => "team",
-            Self::Skill => "skill",
-            Self::Stage => "stage",
-            Self::Day => "day",
-        }
+impl Question {
+    pub fn new(by: Vec<Dimension>, filters: Filters, window: Window) -> Self {
+        Self { by, filters, window, steps: None, only: None, max_rows: MAX_ROWS }
     }
 
-    /// Each once, with the agent before a skill, since skills of different agents may share a name.
-    pub(super) fn qualified(asked: &[Self]) -> Vec<Self> {
-        let mut by = Vec::new();
-        for dimension in asked {
-            let agent = (*dimension == Self::Skill).then_some(Self::Agent);
-            for dimension in agent.into_iter().chain([*dimension]) {
-                if !by.contains(&dimension) {
-                    by.push(dimension);
-                }
-            }
+    pub(super) fn dimensions(&self) -> impl Iterator<Item = &Dimension> {
+        self.by.iter().chain(self.filters.iter().map(|(dimension, _)| dimension))
+    }
+
+    pub(super) fn range_ms(&self) -> Range<i64> {
+        self.window.start.as_millisecond()..self.window.end.as_millisecond()
+    }
+
+    pub(super) fn wants(&self, group: &[String]) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(group))
+    }
+}
+
+/// Finds the step that holds a time. Times come mostly in order, so it caches the last step.
+pub(super) struct StepFinder<'a> {
+    steps: Option<&'a Steps>,
+    last: Range<i64>,
+}
+
+impl<'a> StepFinder<'a> {
+    pub(super) fn new(question: &'a Question) -> Self {
+        Self { steps: question.steps.as_ref(), last: 0..0 }
+    }
+
+    pub(super) fn step_of(&mut self, time: i64) -> anyhow::Result<i64> {
+        if let Some(steps) = self.steps.filter(|_| !self.last.contains(&time)) {
+            self.last = steps.around(time)?;
         }
-        by
+        Ok(self.last.start)
     }
 }
 
@@ -89,7 +92,7 @@ pub struct Steps {
 
 impl Steps {
     /// The step that holds `at_ms`.
-    pub fn around(&self, at_ms: i64) -> anyhow::Result<std::ops::Range<i64>> {
+    pub fn around(&self, at_ms: i64) -> anyhow::Result<Range<i64>> {
         let period = match self.step {
             Step::Quarter => return Ok(bucket_of(at_ms)..bucket_of(at_ms) + BUCKET_MS),
             Step::Hour => Period::Hour,
@@ -101,46 +104,4 @@ impl Steps {
             .window(Timestamp::from_millisecond(at_ms)?);
         Ok(window.start.as_millisecond()..window.end.as_millisecond())
     }
-}
-
-/// One end of a range: a whole local day, or an instant.
-#[derive(Debug, Clone, Copy)]
-pub enum Bound {
-    Day(Date),
-    Instant(Timestamp),
-}
-
-impl FromStr for Bound {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const EXPECTED: &str =
-            "expected a day such as 2026-12-01, or a time such as 2026-12-01T09:15:00Z";
-        if !text.contains(':') {
-            return text.parse().map(Self::Day).map_err(|_| EXPECTED);
-        }
-        match text.parse::<Timestamp>().map_err(|_| EXPECTED)? {
-            time if time.as_nanosecond() % (i128::from(BUCKET_MS) * 1_000_000) == 0 => {
-                Ok(Self::Instant(time))
-            }
-            _ => Err("usage is summed in quarters of an hour, so a time must be on one"),
-        }
-    }
-}
-
-/// From the start of `from` to the end of `to`.
-pub fn window(from: Option<Bound>, to: Option<Bound>, zone: &TimeZone) -> anyhow::Result<Window> {
-    let start_of = |day: Date| day.to_zoned_datetime(zone.clone()).map(|start| start.timestamp());
-    let start = match from {
-        Some(Bound::Day(day)) => start_of(day)?,
-        Some(Bound::Instant(time)) => time,
-        None => Window::FOREVER.start,
-    };
-    let end = match to {
-        Some(Bound::Day(day)) => start_of(day.tomorrow()?)?,
-        Some(Bound::Instant(time)) => time,
-        None => Window::FOREVER.end,
-    };
-    anyhow::ensure!(start < end, "the range ends before it starts");
-    Ok(Window { start, end })
 }

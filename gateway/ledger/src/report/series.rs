@@ -1,6 +1,7 @@
 //! Usage over time, for charts.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -64,26 +65,27 @@ impl Series {
         let timeline = Timeline::new(window, zone, store.first_use().await?, step)?;
         let Timeline { steps, starts } = &timeline;
 
-        let whole = Question { by: Vec::new(), filters, window, steps: None };
-        let points = async |narrower: Vec<(Dimension, String)>| {
-            let filters = whole.filters.iter().cloned().chain(narrower).collect();
-            let question = Question { filters, steps: Some(steps.clone()), ..whole.clone() };
-            let totals = store.totals(question).await?.into_values().next().unwrap_or_default();
+        let points = |totals: Option<BTreeMap<i64, Totals>>| {
+            let totals = totals.unwrap_or_default();
             let point = |start| totals.get(start).unwrap_or(&Totals::default()).into();
-            anyhow::Ok(starts.iter().map(point).collect::<Vec<Figures>>())
+            starts.iter().map(point).collect::<Vec<Figures>>()
         };
-
         let by = Dimension::qualified(split.as_slice());
+        let whole = Question::new(by.clone(), filters, window);
+        let over_time = Question { steps: Some(steps.clone()), ..whole.clone() };
         let mut groups = Vec::new();
         if split.is_some() {
-            for names in largest(store, Question { by: by.clone(), ..whole.clone() }, rank).await? {
-                let points = points(by.iter().copied().zip(names.clone()).collect()).await?;
-                groups.push(GroupSeries { group: Group::new(&by, &names), points });
-            }
+            let largest = largest(store, whole, rank).await?;
+            let only = Some(largest.iter().cloned().collect());
+            let mut answer = store.totals(Question { only, ..over_time.clone() }).await?;
+            groups.extend(largest.iter().map(|names| GroupSeries {
+                group: Group::new(&by, names),
+                points: points(answer.remove(names)),
+            }));
         }
         // Read last, so that under traffic it is never less than its parts.
-        let total = points(Vec::new()).await?;
-
+        let total = store.totals(Question { by: Vec::new(), ..over_time }).await?;
+        let total = points(total.into_values().next());
         Ok(Self { step: steps.step, times: timeline.times()?, total, groups })
     }
 }

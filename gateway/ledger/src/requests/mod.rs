@@ -3,9 +3,12 @@
 //! Unlike the ledger it holds no money, so it waits for the store in memory and costs a request no
 //! system call. That also keeps recorded text out of the journal.
 
+pub mod budget_refusals;
+pub mod endings;
 pub mod hits;
 mod logged;
 mod recording;
+pub(crate) mod search;
 pub(crate) mod store;
 
 use std::collections::HashMap;
@@ -14,6 +17,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use usher_guards::Hit;
+use usher_limiter::Shortfall;
 use usher_policies::Spend;
 use usher_router::Target;
 use usher_store::Store;
@@ -39,6 +43,9 @@ pub struct Batch {
     /// Counts by quarter of an hour, caller and code.
     pub refusals: HashMap<(i64, Option<Arc<str>>, &'static str), i64>,
     pub hits: hits::Counts,
+    /// Of the requests that are not listed.
+    pub unlisted: endings::Counts,
+    pub budget_refusals: budget_refusals::Counts,
 }
 
 pub struct RequestLog {
@@ -66,6 +73,9 @@ impl RequestLog {
         if pending.batch.requests.len() >= MAX_PENDING_REQUESTS
             || !(was_admitted || pending.has_room_for(&request))
         {
+            if pending.batch.unlisted.len() < MAX_PENDING_REQUESTS {
+                pending.batch.unlisted.add(&request, false);
+            }
             return;
         }
         if let Some(recording) = recording.filter(|_| pending.text_bytes < MAX_PENDING_TEXT_BYTES) {
@@ -80,6 +90,14 @@ impl RequestLog {
         let refusals = &mut self.pending.lock().batch.refusals;
         if refusals.len() < MAX_PENDING_REQUESTS {
             *refusals.entry(key).or_default() += 1;
+        }
+    }
+
+    pub fn count_budget_refusal(&self, shortfall: &Shortfall) {
+        let key = budget_refusals::key(&shortfall.scope, &shortfall.budget);
+        let counts = &mut self.pending.lock().batch.budget_refusals;
+        if counts.len() < MAX_PENDING_REQUESTS {
+            counts.add(key, shortfall);
         }
     }
 
@@ -144,8 +162,10 @@ impl Pending {
 
     fn take(&mut self) -> Option<Arc<Batch>> {
         self.text_bytes = 0;
+        let Batch { requests, refusals, hits, unlisted, budget_refusals, .. } = &self.batch;
         let has_any =
-            self.batch.requests.len() + self.batch.refusals.len() + self.batch.hits.len() > 0;
+            requests.len() + refusals.len() + hits.len() + unlisted.len() + budget_refusals.len()
+                > 0;
         has_any.then(|| Arc::new(std::mem::take(&mut self.batch)))
     }
 }

@@ -1,5 +1,6 @@
 //! The `requests`, `recordings` and `refusals` tables.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -10,40 +11,17 @@ use usher_store::Store;
 use usher_store::driver::{Db, LockKey, Row, Value, first_id_at, named, placeholders, values};
 use utoipa::ToSchema;
 
+use super::search::{self, RequestFilter, TextWanted};
 use super::{Batch, LoggedRequest, Recording, Review};
 use crate::attempts::{CallFilter, CorrectedAttempt, calls};
-use crate::report::{Dimension, Filters};
 
-/// A search reads at most this many pages of requests, and then returns a cursor.
-const MAX_PAGES_SCANNED: usize = 100;
-const SCANNED_PAGE: usize = 500;
-
-pub struct RequestFilter {
-    pub window: Window,
-    pub names: Filters,
-    /// `ok`, `error` or an error's code.
-    pub status: Option<String>,
-    /// Only those to review: of any kind, or of one.
-    pub review: Option<Option<Review>>,
-    pub search: Option<String>,
-    /// What is searched and returned of their text.
-    pub text: TextWanted,
-    /// Where the last page ended.
-    pub before: Option<String>,
-    pub limit: usize,
-}
-
-/// How much of a recording to read.
-#[derive(Clone, Copy)]
-pub struct TextWanted {
-    /// Older text counts as gone, whether or not it has been deleted yet.
-    pub since_ms: i64,
-    /// Whether to read the body and the reply too.
-    pub is_whole: bool,
-}
-
-impl TextWanted {
-    pub const NONE: Self = Self { since_ms: i64::MAX, is_whole: false };
+/// How many requests pass a filter.
+#[derive(Serialize, ToSchema)]
+pub struct RequestCount {
+    /// Of those that are listed.
+    listed: u64,
+    /// Whether the count stopped at its bound, so that there may be more.
+    is_partial: bool,
 }
 
 pub struct RequestPage {
@@ -77,6 +55,8 @@ pub trait RequestStore {
     /// Requests, newest first. The work is bounded, so a page may be short without being the last.
     async fn requests(&self, filter: RequestFilter) -> Result<RequestPage>;
 
+    async fn count_requests(&self, filter: RequestFilter) -> Result<RequestCount>;
+
     async fn request(&self, id: String, text: TextWanted) -> Result<Option<FoundRequest>>;
 
     /// A root request and up to `limit` of those that agents made for it, oldest first.
@@ -99,7 +79,19 @@ impl RequestStore for Store {
     }
 
     async fn requests(&self, filter: RequestFilter) -> Result<RequestPage> {
-        self.report(move |db| search(db, &filter)).await
+        self.report(move |db| page(db, &filter)).await
+    }
+
+    async fn count_requests(&self, filter: RequestFilter) -> Result<RequestCount> {
+        self.report(move |db| {
+            let mut listed = 0;
+            let rest = search::visit(db, &filter, |_| {
+                listed += 1;
+                Ok(ControlFlow::Continue(()))
+            })?;
+            Ok(RequestCount { listed, is_partial: rest.is_some() })
+        })
+        .await
     }
 
     async fn request(&self, id: String, text: TextWanted) -> Result<Option<FoundRequest>> {
@@ -137,10 +129,16 @@ impl RequestStore for Store {
 }
 
 fn add(db: Db<'_>, batch: &Batch) -> Result<()> {
-    db.execute_each(
+    let inserted = db.execute_each(
         &format!("INSERT INTO requests VALUES {} ON CONFLICT DO NOTHING", placeholders(19)),
         batch.requests.iter().map(write_request).collect::<Result<Vec<_>>>()?,
     )?;
+    // The replay of a journal brings requests that were listed before.
+    let mut endings = batch.unlisted.clone();
+    let new = batch.requests.iter().zip(inserted).filter(|(_, rows)| *rows > 0);
+    new.for_each(|(request, _)| endings.add(request, true));
+    endings.write(db)?;
+    batch.budget_refusals.write(db)?;
     let recordings =
         batch.recordings.iter().map(|(id, Recording { text, context, reply, body })| {
             Ok(values![id, text, serde_json::to_string(context)?, reply, body])
@@ -182,71 +180,21 @@ fn write_request(request: &LoggedRequest) -> Result<Vec<Value<'_>>> {
     ])
 }
 
-/// One page of request ids, each with the text to search, or null if it fails a filter.
-fn scan(db: Db<'_>, filter: &RequestFilter, before: &str) -> Result<Vec<(String, Option<String>)>> {
-    let index = match filter.review {
-        Some(_) => "INDEXED BY requests_to_review WHERE review IS NOT NULL AND",
-        None => "WHERE",
-    };
-    let query = format!(
-        "SELECT id, CASE \
-            WHEN (coalesce(agent, '') = ?1 OR ?1 IS NULL) AND (coalesce(skill, '') = ?2 OR ?2 IS NULL) \
-                AND (caller = ?3 OR ?3 IS NULL) AND (coalesce(team, '') = ?4 OR ?4 IS NULL) \
-                AND (coalesce(stage, '') = ?5 OR ?5 IS NULL) AND (review = ?6 OR ?6 IS NULL) \
-                AND (error = ?7 OR ?7 IS NULL OR ?7 = CASE WHEN error IS NULL THEN 'ok' ELSE 'error' END) \
-            THEN CASE WHEN ?8 = 0 THEN '' ELSE concat_ws('\n', id, trace_id, caller, team, \"user\", agent, skill, \
-                (SELECT text FROM recordings WHERE recordings.id = requests.id AND requests.at_ms >= ?9)) END \
-            END \
-         FROM requests {index} id >= ?10 AND id < ?11 ORDER BY id DESC LIMIT {SCANNED_PAGE}"
-    );
-    let name = |wanted| {
-        filter.names.iter().find(|(dimension, _)| *dimension == wanted).map(|(_, name)| name)
-    };
-    let values = values![
-        name(Dimension::Agent),
-        name(Dimension::Skill),
-        name(Dimension::Caller),
-        name(Dimension::Team),
-        name(Dimension::Stage),
-        filter.review.flatten().map(Review::name),
-        &filter.status,
-        filter.search.is_some(),
-        filter.text.since_ms,
-        first_id_at(filter.window.start.as_millisecond()),
-        before,
-    ];
-    db.select(&query, values)
-}
-
-fn search(db: Db<'_>, filter: &RequestFilter) -> Result<RequestPage> {
-    let wanted = filter.search.as_deref().map(str::to_lowercase);
-    if let Some(found) =
-        wanted.as_deref().map(|id| find(db, id, filter.text)).transpose()?.flatten()
-    {
+fn page(db: Db<'_>, filter: &RequestFilter) -> Result<RequestPage> {
+    let id = filter.search.as_deref().map(str::to_lowercase);
+    if let Some(found) = id.map(|id| find(db, &id, filter.text)).transpose()?.flatten() {
         return Ok(RequestPage { requests: vec![found], next: None });
     }
-    let is_wanted =
-        |text: String| wanted.as_ref().is_none_or(|wanted| text.to_lowercase().contains(wanted));
-    let end = first_id_at(filter.window.end.as_millisecond());
-    let mut before = filter.before.clone().filter(|before| *before < end).unwrap_or(end);
     let mut requests = Vec::new();
-    for _ in 0..MAX_PAGES_SCANNED {
-        let page = scan(db, filter, &before)?;
-        let is_last = page.len() < SCANNED_PAGE;
-        for (id, searched) in page {
-            if searched.is_some_and(is_wanted) {
-                requests.extend(find(db, &id, filter.text)?);
-            }
-            before = id;
-            if requests.len() >= filter.limit {
-                return Ok(RequestPage { requests, next: Some(before) });
-            }
-        }
-        if is_last {
-            return Ok(RequestPage { requests, next: None });
-        }
-    }
-    Ok(RequestPage { requests, next: Some(before) })
+    let next = search::visit(db, filter, |id| {
+        requests.extend(find(db, id, filter.text)?);
+        Ok(if requests.len() < filter.limit {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        })
+    })?;
+    Ok(RequestPage { requests, next })
 }
 
 fn find(db: Db<'_>, id: &str, wanted: TextWanted) -> Result<Option<FoundRequest>> {

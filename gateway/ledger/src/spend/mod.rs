@@ -5,7 +5,7 @@ mod inheritance;
 use std::collections::HashMap;
 
 use anyhow::Result;
-use usher_policies::{Scope, Spend, Usd, Window};
+use usher_policies::{Scope, ScopeKind, Spend, Usd, Window};
 use usher_store::driver::{Db, Row, values};
 
 pub(crate) use self::inheritance::inherit;
@@ -116,6 +116,18 @@ pub(crate) fn spent(db: Db<'_>, windows: &[(Scope, Window)]) -> Result<Vec<Spend
         Ok(())
     })?;
     Ok(spends)
+}
+
+/// Steps from one name to the next, and so reads one row of each.
+pub(crate) fn user_scopes(db: Db<'_>, caller_id: &str, limit: u32) -> Result<Vec<Scope>> {
+    let next = "SELECT min(name) FROM spend WHERE kind = 'user' AND name < ?2";
+    let query = format!(
+        "WITH RECURSIVE users(found) AS ({next} AND name >= ?1 \
+            UNION ALL SELECT ({next} AND name > found) FROM users WHERE found IS NOT NULL) \
+         SELECT found FROM users WHERE found IS NOT NULL LIMIT ?3"
+    );
+    let names = values![format!("{caller_id}/"), format!("{caller_id}0"), limit];
+    db.map(&query, names, |row| Ok(Scope::new(ScopeKind::User, row.get::<String>(0)?)))
 }
 
 /// Keeps only the last running total before `before_ms`, for the next few scopes after `cursor`.

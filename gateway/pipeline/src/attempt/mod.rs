@@ -237,12 +237,10 @@ impl<'a> Attempt<'a> {
         let (_, code) = error.status_and_code();
         self.span.fail(code);
         if let Some(health) = &self.health {
-            let message =
-                error.for_log().unwrap_or_else(|| "the agent reported an error".to_owned());
             health.note_error(LastError {
                 time: Timestamp::now(),
                 code,
-                message,
+                message: error.for_log(),
                 request_id: self.reservation.record.request_id().into(),
             });
         }
@@ -389,6 +387,8 @@ fn new_record(context: Context<'_>, call: &Candidate<'_>, at: Timestamp, id: &Ar
         team: identity.team.as_ref().map(|team| Arc::clone(&team.scope.name)),
         user: identity.user(route.user).map(Arc::from),
         issuer: identity.user_issuer().cloned(),
+        key: identity.key.clone(),
+        tags: sender.tags(),
         agent: Arc::clone(&target.agent),
         model: prepared.model.name().cloned(),
         skill: target.skill.clone(),

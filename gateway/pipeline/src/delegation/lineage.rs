@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use usher_ledger::Payer;
-use usher_policies::{Identity, Token};
+use usher_policies::{Identity, Tags, Token};
 
 use super::{Root, Sender, find};
 use crate::{Error, Owner, Snapshot};
@@ -21,6 +21,10 @@ pub struct Lineage {
     pub verified_user: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     token: Option<Token>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    key: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    tags: Tags,
     /// That of its root.
     #[serde(default)]
     person: Option<Arc<str>>,
@@ -46,8 +50,11 @@ impl Lineage {
             &self.team,
             self.verified_user.clone(),
         )?;
-        let identity =
-            snapshot.first_issuers.apply(Identity { token: self.token.clone(), ..identity });
+        let identity = snapshot.first_issuers.apply(Identity {
+            token: self.token.clone(),
+            key: self.key.clone(),
+            ..identity
+        });
         let mut payer = self.payer.clone();
         // Earlier releases stored a token's user with no issuer.
         if self.token.is_none() && payer.caller == self.caller && payer.user == self.verified_user {
@@ -55,13 +62,23 @@ impl Lineage {
         }
         let own = || Owner::new(&identity, payer.user.as_deref()).person_key().into();
         let person = self.person.clone().unwrap_or_else(own);
-        let root = Root::rebuild(snapshot, &self.root, &self.root, payer, person, deadline)?;
+        let root = Root::rebuild(
+            snapshot,
+            &self.root,
+            &self.root,
+            payer,
+            person,
+            self.tags.clone(),
+            deadline,
+        )?;
         Ok(Sender {
             identity,
             tree: Some((Arc::new(root), Arc::clone(&self.parent))),
             path: self.path.clone(),
             deadline: Some(deadline),
             is_task: true,
+            tags: self.tags.clone(),
+            metadata_tags: Tags::default().into(),
         })
     }
 }
@@ -75,6 +92,8 @@ impl Sender {
             team: self.team(),
             verified_user: self.identity.verified_user.clone(),
             token: self.identity.token.clone(),
+            key: self.identity.key.clone(),
+            tags: self.tags(),
             person: Some(self.person(claimed_user)),
             root: self.root_id(id),
             parent: Arc::clone(id),

@@ -3,7 +3,7 @@
 mod lineage;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use base64::Engine;
@@ -14,14 +14,14 @@ use ring::hmac;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use usher_ledger::Payer;
-use usher_policies::{Account, Identity, Token};
-use usher_protocol::InvalidRequest;
+use usher_policies::{Account, Identity, Policy, Tags, Token};
+use usher_protocol::{InvalidRequest, Request};
 use usher_store::hash_key;
 use usher_store::time::{ms_after, time_until};
 
 pub use self::lineage::Lineage;
 use crate::replicas::{Lock, Peers};
-use crate::{Error, Owner, Snapshot};
+use crate::{Error, Owner, Snapshot, tags};
 
 const HEADER: &str = "x-usher-call-path";
 const BAGGAGE_KEY: &str = "usher.call_path";
@@ -42,6 +42,7 @@ pub(crate) struct Root {
     /// The [`Owner::person_key`] of its sender.
     person: Arc<str>,
     accounts: Vec<Account>,
+    tags: Tags,
     deadline: Instant,
 }
 
@@ -52,6 +53,8 @@ struct SharedRoot {
     payer: Payer,
     #[serde(default)]
     person: Option<Arc<str>>,
+    #[serde(default)]
+    tags: Tags,
     deadline_ms: i64,
 }
 
@@ -76,6 +79,7 @@ impl Root {
         key: &Arc<str>,
         payer: Payer,
         person: Arc<str>,
+        tags: Tags,
         deadline: Instant,
     ) -> Result<Self, Error> {
         let workflows = payer.workflows.iter().filter_map(|name| snapshot.target(name));
@@ -85,7 +89,15 @@ impl Root {
             find(snapshot, &payer.caller, payer.caller_id.as_deref(), &payer.team, verified_user)?;
         let sender = Identity { token: payer.issuer.as_deref().map(Token::from_issuer), ..sender };
         let accounts = sender.accounts(payer.user.as_deref()).chain(workflows).collect();
-        Ok(Self { id: Arc::clone(id), key: Arc::clone(key), payer, person, accounts, deadline })
+        Ok(Self {
+            id: Arc::clone(id),
+            key: Arc::clone(key),
+            payer,
+            person,
+            accounts,
+            tags,
+            deadline,
+        })
     }
 
     fn lock_name(key: &str) -> String {
@@ -102,11 +114,11 @@ impl Root {
             return Ok(Some(Arc::clone(root)));
         }
         let holder = trees.peers.holder_elsewhere(&Self::lock_name(key)).await?;
-        let rebuild = |SharedRoot { id, payer, person, deadline_ms }| {
+        let rebuild = |SharedRoot { id, payer, person, tags, deadline_ms }| {
             // A replica of an earlier release names nobody, so this tree shares nothing.
             let person = person.unwrap_or_else(|| Arc::clone(&id));
             let deadline = Instant::now() + time_until(deadline_ms);
-            Self::rebuild(snapshot, &id, key, payer, person, deadline).map(Arc::new)
+            Self::rebuild(snapshot, &id, key, payer, person, tags, deadline).map(Arc::new)
         };
         holder.and_then(|(_, detail)| serde_json::from_str(&detail).ok()).map(rebuild).transpose()
     }
@@ -132,6 +144,9 @@ pub struct Sender {
     pub deadline: Option<Instant>,
     /// Whether a background task is sending in its caller's name.
     pub is_task: bool,
+    /// Those of its root, its caller and its header.
+    tags: Tags,
+    metadata_tags: OnceLock<Tags>,
 }
 
 /// Keeps a root's tokens valid.
@@ -194,7 +209,16 @@ fn own_deadline(headers: &HeaderMap) -> Result<Option<Instant>, Error> {
 impl Sender {
     /// For work that is in no tree of calls, and has no deadline.
     pub fn alone(identity: Identity) -> Self {
-        Self { identity, tree: None, path: Vec::new(), deadline: None, is_task: false }
+        let tags = identity.caller.tags.clone();
+        Self {
+            identity,
+            tree: None,
+            path: Vec::new(),
+            deadline: None,
+            is_task: false,
+            tags,
+            metadata_tags: OnceLock::new(),
+        }
     }
 
     pub(crate) async fn new(
@@ -206,6 +230,7 @@ impl Sender {
     ) -> Result<Self, Error> {
         let refuse = |cause: &str| Error::Forbidden(format!("the call path {cause}"));
         let deadline = own_deadline(headers)?;
+        let tags = identity.caller.tags.or(&tags::in_header(headers)?);
         let agent = identity.caller.acts_as.clone();
         let Some(token) = token(headers) else {
             if identity.caller.requires_call_path && !is_resent {
@@ -214,7 +239,7 @@ impl Sender {
                 )));
             }
             let path = agent.into_iter().collect();
-            return Ok(Self { identity, tree: None, path, deadline, is_task: false });
+            return Ok(Self { path, deadline, tags, ..Self::alone(identity) });
         };
         let CallPath { root, parent, agents } =
             trees.verify(token).ok_or_else(|| refuse("was not signed by this gateway"))?;
@@ -225,7 +250,23 @@ impl Sender {
         let root = root.filter(|root| Instant::now() < root.deadline);
         let root = root.ok_or_else(|| refuse("has expired, since its root request has ended"))?;
         let deadline = deadline.into_iter().chain([root.deadline]).min();
-        Ok(Self { identity, tree: Some((root, parent)), path: agents, deadline, is_task: false })
+        let tags = root.tags.or(&tags);
+        Ok(Self {
+            tree: Some((root, parent)),
+            path: agents,
+            deadline,
+            tags,
+            ..Self::alone(identity)
+        })
+    }
+
+    /// Takes tags from its first request, which is its own. Any later one is Usher's, on its behalf.
+    pub(crate) fn note_metadata(&self, request: &Request, policy: &Policy) {
+        self.metadata_tags.get_or_init(|| tags::in_metadata(request, policy));
+    }
+
+    pub(crate) fn tags(&self) -> Tags {
+        self.tags.or(self.metadata_tags.get().unwrap_or(&Tags::default()))
     }
 
     pub(crate) fn last_agent(&self) -> Option<&str> {
@@ -330,6 +371,7 @@ pub(crate) async fn add_call_path<'a>(
         key: Arc::clone(id),
         payer: sender.root_payer(user),
         person: sender.person(user),
+        tags: sender.tags(),
         accounts: match &sender.tree {
             Some(_) => sender.roots_accounts().collect(),
             None => sender.identity.accounts(user).collect(),
@@ -341,6 +383,7 @@ pub(crate) async fn add_call_path<'a>(
         id: Arc::clone(&root.id),
         payer: root.payer.clone(),
         person: Some(Arc::clone(&root.person)),
+        tags: root.tags.clone(),
         deadline_ms,
     };
     trees.roots.lock().insert(Arc::clone(id), Arc::new(root));

@@ -1,5 +1,6 @@
 //! Every way in which a request fails, with its status and its advice on retrying.
 
+mod cause;
 mod failure;
 mod store;
 
@@ -20,6 +21,7 @@ use usher_protocol::schema::Mismatch;
 use usher_protocol::{AgentError, Diagnosis, InvalidRequest, Protocol, SHOULD_RETRY, a2a};
 use usher_router::encoder::EncoderError;
 use usher_router::{Candidate, RouteError, Target};
+use usher_store::StoredKey;
 
 pub use self::failure::Failure;
 pub use self::store::{bounded, unreadable};
@@ -28,6 +30,9 @@ pub use self::store::{bounded, unreadable};
 pub enum Error {
     #[error("{0}")]
     Unauthenticated(String),
+    /// A key that was made here, and no longer works.
+    #[error("{cause}")]
+    DeadKey { key: Arc<StoredKey>, cause: String },
     #[error("{0}")]
     Forbidden(String),
     #[error(transparent)]
@@ -208,7 +213,7 @@ impl Error {
 
     pub fn status_and_code(&self) -> (StatusCode, &'static str) {
         let (status, code) = match self {
-            Self::Unauthenticated(_) => (401, "unauthenticated"),
+            Self::Unauthenticated(_) | Self::DeadKey { .. } => (401, "unauthenticated"),
             Self::Forbidden(_) => (403, "forbidden"),
             Self::Invalid(_) => (400, "invalid_request"),
             Self::NotFound(_) => (404, "not_found"),
@@ -264,22 +269,6 @@ impl Error {
         (StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), code)
     }
 
-    /// The cause, where it is sure to quote neither the request nor the answer.
-    pub(crate) fn for_log(&self) -> Option<String> {
-        match self {
-            Self::Invalid(_)
-            | Self::NotFound(_)
-            | Self::Rpc(_)
-            | Self::RpcFailure(_)
-            | Self::BadInput(_)
-            | Self::BadOutput(..)
-            | Self::FailedBefore { .. }
-            | Self::Task(_)
-            | Self::Agent { error: AgentError::Reported(_) | AgentError::Rpc(_), .. } => None,
-            _ => Some(self.to_string()),
-        }
-    }
-
     /// The limit that refused this request, for the `x-ratelimit-*` headers.
     pub fn gauges(&self) -> Gauges {
         match self {
@@ -306,7 +295,7 @@ impl Error {
             headers.insert("retry-after-ms", milliseconds.into());
         };
         let (name, value) = match self {
-            Self::Unauthenticated(_) => ("www-authenticate", "Bearer"),
+            Self::Unauthenticated(_) | Self::DeadKey { .. } => ("www-authenticate", "Bearer"),
             Self::MethodNotAllowed(method) => ("allow", *method),
             Self::Limit(Refusal::Rate { retry_after: wait, .. }) => return retry_after(*wait),
             Self::Limit(Refusal::LargerThanRate { rate, .. }) => {

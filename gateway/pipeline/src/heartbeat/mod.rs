@@ -2,6 +2,7 @@
 
 mod failure_detector;
 mod fencing;
+mod write_off;
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -15,6 +16,7 @@ use usher_store::{Replica, ReplicaState};
 
 use self::failure_detector::FailureDetector;
 use self::fencing::keep_fencing;
+use self::write_off::Deaths;
 use crate::replicas::PeerMessage;
 use crate::{STORE_POLL_INTERVAL, Services};
 
@@ -142,11 +144,13 @@ fn note_listed(services: &Services, replicas: Vec<Replica>) {
 }
 
 async fn keep_replaying(services: &Services) {
+    let mut deaths = Deaths::default();
     loop {
         sleep(HEARTBEAT_INTERVAL).await;
         if services.peers.are_possible() {
             // An outage of the store is reported where it is noticed first.
             drop(services.ledger.replay_others().await);
+            drop(deaths.write_off_overdue(services).await);
         }
     }
 }

@@ -13,6 +13,15 @@ use utoipa::ToSchema;
 pub struct ReplicaList {
     /// Oldest first. It is empty for one process on SQLite.
     pub replicas: Vec<ListedReplica>,
+    /// Those that died and never came back. Each lease counts as spent until its budget's window ends.
+    pub written_off: Vec<WrittenOff>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct WrittenOff {
+    pub id: String,
+    /// The first hundred.
+    pub leases: Vec<ListedLease>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -60,23 +69,33 @@ pub async fn list(store: &Store) -> anyhow::Result<ReplicaList> {
         let leases = leases.into_iter().map(lease).collect();
         ListedReplica { id, host, version, state, last_seen, leases }
     };
-    Ok(ReplicaList { replicas: store.replicas().await?.into_iter().map(show).collect() })
+    let written_off = store.written_off().await?.into_iter();
+    let written_off = written_off
+        .map(|(id, all)| WrittenOff { id, leases: all.into_iter().map(lease).collect() });
+    Ok(ReplicaList {
+        replicas: store.replicas().await?.into_iter().map(show).collect(),
+        written_off: written_off.collect(),
+    })
 }
 
-/// Writes off a dead replica whose journal will not be replayed.
+/// Ends the leases of a dead replica whose journal will not be replayed.
 pub async fn release(
     store: &Store,
     audit: &Audit,
     actor: &str,
     id: &str,
 ) -> Result<(), NotReleased> {
-    let listed = list(store).await?.replicas.into_iter().find(|replica| replica.id == id);
-    let replica = listed.ok_or(NotReleased::Unknown)?;
-    if replica.state != ReplicaState::Dead {
-        return Err(NotReleased::Live);
-    }
-    recovery::retire(store, Some(replica.id)).await?;
-    let detail = json!({"replica": id, "host": replica.host, "leases": replica.leases});
+    let ReplicaList { replicas, written_off } = list(store).await?;
+    let (host, leases) = match replicas.into_iter().find(|replica| replica.id == id) {
+        Some(replica) if replica.state != ReplicaState::Dead => return Err(NotReleased::Live),
+        Some(replica) => (Some(replica.host), replica.leases),
+        None => (
+            None,
+            written_off.into_iter().find(|one| one.id == id).ok_or(NotReleased::Unknown)?.leases,
+        ),
+    };
+    recovery::retire(store, Some(id.to_owned())).await?;
+    let detail = json!({"replica": id, "host": host, "leases": leases});
     audit.record(actor, "replica.release", &detail).await;
     Ok(())
 }

@@ -17,6 +17,8 @@ pub enum PeerMessage {
         owner: String,
         task: String,
     },
+    /// A verdict for a run that is active, in the terms of tasks.
+    Verdict(serde_json::Value),
     /// What the MCP frontend relays, in its own terms.
     Mcp(serde_json::Value),
 }

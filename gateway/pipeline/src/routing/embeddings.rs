@@ -80,6 +80,8 @@ impl<'a> EncoderMeter<'a> {
             team: identity.team.as_ref().map(|team| Arc::clone(&team.scope.name)),
             user: identity.user(claimed_user).map(Arc::from),
             issuer: identity.user_issuer().cloned(),
+            key: identity.key.clone(),
+            tags: sender.tags(),
             ..gateways_record(policy)
         };
         meter.origin = Origin {
@@ -310,6 +312,8 @@ fn gateways_record(policy: &Policy) -> Record {
         team: None,
         user: None,
         issuer: None,
+        key: None,
+        tags: Default::default(),
         agent: ENCODER.into(),
         model: policy.routing.model.as_deref().map(Arc::from),
         skill: None,

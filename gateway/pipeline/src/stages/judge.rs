@@ -32,7 +32,7 @@ impl Judge for AgentJudge<'_> {
         let parent = Parent { cancellation: context.cancellation(), ..Parent::of(self.routed) };
         let cause = match parent.ask(question, self.span).await {
             Ok(answer) => return Some(answer).filter(|answer| !answer.is_empty()),
-            Err(Error::Deadline) => Some("it missed its deadline".to_owned()),
+            Err(Error::Deadline) => "it missed its deadline".to_owned(),
             Err(error) => error.for_log(),
         };
         tracing::warn!(request_id = &**log.id(), cause, "the judge gave no answer");

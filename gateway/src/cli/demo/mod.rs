@@ -6,18 +6,18 @@ mod clock;
 mod manual;
 mod mcp;
 mod openai;
+mod tour;
 
 use std::net::{Ipv4Addr, TcpListener};
 
 use anyhow::Context;
 use jiff::tz::TimeZone;
-use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use usher_ledger::report::{Dimension, Report, Selection};
 use usher_policies::Window;
-use usher_router::Query;
 use usher_store::new_key;
 
+use self::tour::{Tour, request};
 use crate::cli::init::create;
 use crate::cli::output::say;
 use crate::cli::usage::report_table;
@@ -82,14 +82,19 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
          The first run downloads a 90 MB model.\n"
     )?;
     let server = tokio::select! {
-        server = Server::start(&policy) => server?,
+        server = Server::start(&policy, false) => server?,
         () = stop.next() => return Ok(()),
     };
     let url = format!("http://{}/v1/chat/completions", server.address);
     let client = reqwest::Client::builder().no_proxy().build()?;
+    let tour = Tour {
+        services: &server.services,
+        client: client.clone(),
+        url: format!("http://{}/v1", server.address),
+        key: &key,
+    };
     for text in SAMPLES {
-        let response = client.post(&url).bearer_auth(&key).json(&request(text)).send().await?;
-        show(&server, text, response.error_for_status()?).await?;
+        tour.show_route(text).await?;
     }
 
     server.services.ledger.flush().await?;
@@ -99,15 +104,18 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
         client
             .post(&url)
             .bearer_auth(&second_key)
-            .json(&request(text))
+            .json(&request("auto", text))
             .send()
             .await?
             .bytes()
             .await?;
     }
     say!("What each agent cost, at example prices:\n\n{}\n", report_table(&report))?;
+    tour.show_guard().await?;
+    tour.show_approval().await?;
+    tour.show_learning().await?;
     say!("Try it yourself:\n")?;
-    let body = request("What time is it in Paris?");
+    let body = request("auto", "What time is it in Paris?");
     say!(
         "curl -i {url} -H 'Authorization: Bearer {key}' -H 'Content-Type: application/json' -d '{body}'\n"
     )?;
@@ -123,34 +131,4 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     say!("The policy is {}. Edits take effect at once.", policy.display())?;
     say!("Serving on http://{} until Ctrl-C.", server.address)?;
     server.run(stop).await
-}
-
-fn request(text: &str) -> Value {
-    json!({"model": "auto", "messages": [{"role": "user", "content": text}]})
-}
-
-async fn show(server: &Server, text: &str, response: reqwest::Response) -> anyhow::Result<()> {
-    let header = |name| {
-        response
-            .headers()
-            .get(name)
-            .and_then(|value| value.to_str().ok())
-            .unwrap_or_default()
-            .to_owned()
-    };
-    let [agent, skill, stage, cost] =
-        ["x-usher-agent", "x-usher-skill", "x-usher-stage", "x-usher-cost-usd"].map(header);
-    let completion: Value = response.json().await?;
-    let answer = completion["choices"][0]["message"]["content"]
-        .as_str()
-        .context("a sample agent gave no answer")?;
-    let router = &server.services.snapshot().router;
-    let why = router.route(&Query::new(&text)).await?.reason(router.settings());
-
-    say!("> {text}")?;
-    say!("  went to  {}", format!("{agent}/{skill}").trim_end_matches('/'))?;
-    say!("  by       {stage}: {why}")?;
-    say!("  cost     ${cost}")?;
-    let shown = &answer[..answer.floor_char_boundary(160)];
-    say!("  answer   {shown}{}\n", if shown.len() < answer.len() { "…" } else { "" })
 }

@@ -13,16 +13,21 @@ callers:
   demo:
     key: ${DEMO_KEY}
     team: product
+    tags: {project: storefront}
     rate: {requests: 600/min, concurrent: 20}
     budget: {usd: 1, per: day}
   help-desk:
     key: ${DEMO_HELP_DESK_KEY}
     team: support
+    tags: {project: help-centre}
     budget: {tokens: 20000, per: day}
 
 teams:
   product: {budget: {usd: 20, per: month}}
   support: {budget: {usd: 0.25, per: week}}
+
+guards:
+  - {name: cards, detect: [card], action: redact}
 
 # The prices are examples. These agents run inside the demo, and cost nothing.
 agents:
@@ -58,6 +63,11 @@ agents:
           - How do I set a budget for a team?
           - How do I create an API key?
           - How does routing work?
+  expenses:
+    workflow:
+      steps:
+        total: {agent: calculator/arithmetic, input: "{{input}}"}
+        sign-off: {needs: [total], approval: "Approve this expense? {{total.text}}"}
 
 routing:
   rules:

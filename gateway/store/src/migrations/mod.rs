@@ -18,6 +18,7 @@ const SQLITE: &[&str] = &[
     include_str!("sqlite/009_large_tasks.sql"),
     include_str!("sqlite/010_learning.sql"),
     include_str!("sqlite/011_security.sql"),
+    include_str!("sqlite/012_chargeback.sql"),
 ];
 const POSTGRES: &[&str] = &[
     include_str!("postgres/001_tables.sql"),
@@ -26,6 +27,7 @@ const POSTGRES: &[&str] = &[
     include_str!("postgres/004_large_tasks.sql"),
     include_str!("postgres/005_learning.sql"),
     include_str!("postgres/006_security.sql"),
+    include_str!("postgres/007_chargeback.sql"),
 ];
 
 /// "Ushr", in the file's header.

@@ -130,6 +130,8 @@ impl Activity<'_> {
             call.attempts = earlier_attempts + log.attempts();
             call.open_request = None;
             if log.attempts() > 0 {
+                call.agent_error =
+                    error.filter(|error| error.of_agent().is_some()).map(Error::for_operator);
                 call.note_request(log.id());
             }
         });

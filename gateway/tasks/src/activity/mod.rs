@@ -167,7 +167,12 @@ impl<'a> Activity<'a> {
             if !is_unsent {
                 call.answer = None;
             }
-            (call.outcome, call.ended_us) = (outcome, Timestamp::now().as_microsecond());
+            match outcome.state {
+                TaskState::Canceled | TaskState::Queued => call.overrule(outcome),
+                _ => call.outcome = outcome,
+            }
+            call.held_up_by = None;
+            call.ended_us = Timestamp::now().as_microsecond();
         };
         self.run.save(payload, change).await
     }

@@ -70,12 +70,19 @@ impl Activity<'_> {
                 false => (&mut limit_rounds, LIMIT_PAUSES),
             };
             let pause = backoff(first, most, *rounds).max(retryable.lasts.unwrap_or_default());
-            (*rounds, last) = (*rounds + 1, Some(error.into()));
+            let cause = error.to_string();
+            let is_news = self.edit(|call| call.held_up_by.replace(cause)).is_none();
+            *rounds += 1;
+            last = Some(error.into());
             if result.was_admitted {
                 tickets = Tickets::default();
-                self.requeue().await?;
             } else if retryable.is_users {
                 tickets.caller = None;
+            }
+            if result.was_admitted {
+                self.requeue().await?;
+            } else if is_news {
+                self.run.save(None, |_| {}).await?;
             }
             if let Err(cause) = bounds.wait(sleep(pause)).await {
                 return Ok(self.broken(cause, last));

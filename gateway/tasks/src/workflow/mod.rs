@@ -11,8 +11,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -156,16 +156,25 @@ impl<'a> Graph<'a> {
     }
 
     async fn run_steps(&self) -> Result<(), Suspended> {
-        let (mut running, mut started, mut result) =
-            (FuturesUnordered::new(), HashSet::new(), Ok(()));
+        let mut running = FuturesUnordered::new();
+        let mut started = HashSet::new();
+        let mut decided = HashSet::new();
+        let mut result = Ok(());
         loop {
             let ready = self.ready().into_iter().filter(|position| started.insert(*position));
-            running.extend(
-                ready.filter_map(|position| StepRunner::new(self, position)).map(StepRunner::run),
-            );
+            let steps = ready.filter_map(|position| StepRunner::new(self, position));
+            running.extend(steps.map(|step| step.run().left_future()));
+            let verdicts = std::mem::take(&mut *self.run.verdicts.lock()).into_iter();
+            let verdicts = verdicts.filter(|(step, _)| decided.insert(step.clone()));
+            running.extend(verdicts.map(|(_, verdict)| verdict.store(self.run).right_future()));
             // Every step is seen to its end, since one that is dropped could lose a paid answer.
-            let Some(finished) = running.next().await else { return result };
-            result = result.and(finished);
+            tokio::select! {
+                () = self.run.has_verdicts.notified() => {}
+                finished = running.next() => match finished {
+                    Some(finished) => result = result.and(finished),
+                    None => return result,
+                },
+            }
         }
     }
 

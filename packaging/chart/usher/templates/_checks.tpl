@@ -7,7 +7,7 @@
 {{- else if and (eq .storage "sqlite") (gt (int .replicas) 1) -}}
   {{- fail "SQLite serves one pod: set replicas to 1, or storage to postgres" -}}
 {{- else if and (eq .storage "postgres") (not .secrets.auditKey) -}}
-  {{- fail "storage postgres needs secrets.auditKey: the name of a Secret whose audit.key is from `openssl rand -hex 32`" -}}
+  {{- fail "storage postgres needs secrets.auditKey: the name of a Secret whose audit.key is from `usher keys generate`" -}}
 {{- else if and (eq .storage "postgres") .volume.existingClaim -}}
   {{- fail "volume.existingClaim is only for storage sqlite" -}}
 {{- else if and .serviceMonitor.enabled (not .admin.enabled) -}}

@@ -148,8 +148,7 @@ impl Guards<'_> {
             Err(error @ (Error::Limit(_) | Error::CallerLeft | Error::Canceled)) => Err(error),
             Err(Error::Deadline) => Err(late(guard, timeout)),
             Err(error) => {
-                let cause =
-                    error.for_log().unwrap_or_else(|| format!("agent `{agent}` reported an error"));
+                let cause = error.for_log();
                 Err(down(guard, format_args!("failed: {cause}")))
             }
         }

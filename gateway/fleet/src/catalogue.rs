@@ -64,7 +64,7 @@ impl LiveCatalogue {
     }
 
     /// Fetches it if that is due, and returns when it is due next.
-    pub(crate) async fn refresh_if_due(&self) -> Instant {
+    pub async fn refresh_if_due(&self) -> Instant {
         let Some(remote) = &self.remote else { return Instant::now() + REFRESH_INTERVAL };
         if *remote.due.lock() <= Instant::now() {
             self.refresh(FETCH_TIMEOUT).await;

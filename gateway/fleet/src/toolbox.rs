@@ -93,11 +93,7 @@ impl Toolbox {
 
     /// Builds a router in which each tool is an agent, so that any set of them can be searched.
     /// This blocks, and may download.
-    pub(crate) fn build_finder(
-        &self,
-        policy: &Policy,
-        setup: &Setup<'_>,
-    ) -> Result<(), BuildError> {
+    pub fn build_finder(&self, policy: &Policy, setup: &Setup<'_>) -> Result<(), BuildError> {
         let _only_one = self.building.lock();
         if self.finder().is_some() {
             return Ok(());

@@ -9,10 +9,7 @@ use parking_lot::Mutex;
 use usher_ledger::Sealer;
 use usher_ledger::audit::Audit;
 use usher_policies::Registrations;
-use usher_router::Router;
 use usher_store::{Registration, Store};
-
-use crate::{Error, unreadable};
 
 pub struct Registry {
     store: Arc<Store>,
@@ -76,13 +73,9 @@ impl Registry {
         self.agents.lock().contains_key(name)
     }
 
-    /// Fails for an `agent` or `agent/skill` whose registration cannot be read, so that its requests
-    /// do not go to another.
-    pub(crate) fn check_readable(&self, router: &Router, target: &str) -> Result<(), Error> {
-        let name = target.split('/').next().unwrap_or_default();
-        let is_unreadable = router.find(name).is_none()
-            && self.agents.lock().get(name).is_some_and(|agent| agent.section.is_none());
-        if is_unreadable { Err(unreadable("registration", name)) } else { Ok(()) }
+    /// Whether an agent has a registration that cannot be read.
+    pub fn is_unreadable(&self, name: &str) -> bool {
+        self.agents.lock().get(name).is_some_and(|agent| agent.section.is_none())
     }
 
     pub async fn put(&self, name: &str, section: String, lease: Option<Duration>) -> Result<()> {

@@ -37,7 +37,7 @@ impl Pins {
     }
 
     /// The pin of an agent whose changes are held.
-    pub(crate) fn holding(&self, agent: &Agent) -> Option<Arc<Manifest>> {
+    pub fn holding(&self, agent: &Agent) -> Option<Arc<Manifest>> {
         (agent.pin == PinMode::Hold).then(|| self.get(agent.name()))?
     }
 
@@ -119,7 +119,7 @@ fn summaries(changes: &[Change]) -> Vec<String> {
 }
 
 /// What callers and the router are shown of an agent whose changes are held.
-pub(crate) fn held(pin: &Manifest, offered: Option<&Manifest>) -> Manifest {
+pub fn held(pin: &Manifest, offered: Option<&Manifest>) -> Manifest {
     let Manifest { skills, instructions, tools, prompts, .. } = pin.clone();
     Manifest { skills, instructions, tools, prompts, ..offered.unwrap_or(pin).clone() }
 }
