@@ -5,6 +5,8 @@ import { credential } from "./credential.js";
 /** @import { Problem } from "./types.js" */
 /** @typedef {Record<string, string | number | boolean | null | undefined>} Query */
 
+const READ_TIMEOUT_SECONDS = 60;
+
 export class ApiError extends Error {
   /** @param {{code: string, message: string, problems?: Problem[]}} error */
   constructor({ code, message, problems }) {
@@ -80,12 +82,21 @@ async function call(path, options) {
 }
 
 /**
+ * Gives up on a gateway that hangs, so that no page is left loading for ever.
  * @param {string} path
  * @param {Query} [query]
  * @param {AbortSignal} [signal]
  */
 export async function get(path, query = {}, signal) {
-  return (await call(path + queryString(query), { signal })).json();
+  const timeout = AbortSignal.timeout(READ_TIMEOUT_SECONDS * 1000);
+  const either = signal ? AbortSignal.any([signal, timeout]) : timeout;
+  try {
+    return await (await call(path + queryString(query), { signal: either })).json();
+  } catch (error) {
+    if (!timeout.aborted) throw error;
+    const message = `Usher did not answer within ${READ_TIMEOUT_SECONDS} seconds.`;
+    throw new ApiError({ code: "unreachable", message });
+  }
 }
 
 /**
@@ -107,8 +118,16 @@ export async function send(method, path, body, signal) {
  */
 export async function download(path, query, fileName) {
   const response = await call(path + queryString(query), {});
+  saveFile(await response.blob(), fileName);
+}
+
+/**
+ * @param {Blob} content
+ * @param {string} fileName
+ */
+export function saveFile(content, fileName) {
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(await response.blob());
+  link.href = URL.createObjectURL(content);
   link.download = fileName;
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);

@@ -1,20 +1,55 @@
 // The dimensions that usage can be split and filtered by.
 
+import { keyLabel } from "./key-names.js";
 import { session } from "./session.js";
 import { currentView } from "./view.js";
 
 /** @import { Dimension, Group } from "./types.js" */
 
 /** @type {Record<Dimension, string>} */
-export const DIMENSIONS = {
+const LABELS = {
   agent: "Agent",
   skill: "Skill",
   caller: "Caller",
   team: "Team",
   stage: "Stage",
+  user: "End user",
+  model: "Model",
+  key: "Key",
+  month: "Month",
 };
 
-export const DIMENSION_IDS = /** @type {Dimension[]} */ (Object.keys(DIMENSIONS));
+export const TAG_PREFIX = "tag:";
+
+/** All but the tags. */
+export const DIMENSION_IDS = Object.keys(LABELS);
+
+/** @param {string} id */
+export const isTag = (id) => id.startsWith(TAG_PREFIX);
+
+/** @param {string} id */
+export const isDimension = (id) => DIMENSION_IDS.includes(id) || isTag(id);
+
+/**
+ * A month is chosen by the range.
+ * @param {string} id
+ */
+export const isFilter = (id) => isDimension(id) && id !== "month";
+
+/**
+ * Whether requests that ended in an error are counted by it.
+ * @param {Dimension} id
+ */
+export const countsFailures = (id) => ["agent", "skill", "caller", "team", "stage"].includes(id);
+
+/** @param {Dimension} id */
+export const labelOf = (id) => (isTag(id) ? `Tag ${id.slice(TAG_PREFIX.length)}` : LABELS[id]);
+
+/**
+ * Its name within a sentence.
+ * @param {Dimension} id
+ */
+export const nounOf = (id) => labelOf(id).replace(/^./, (letter) => letter.toLowerCase());
 
 /**
  * What each stage of routing means, in the order in which they are tried.
@@ -40,8 +75,7 @@ export const STAGES = {
 export function currentFilters() {
   /** @type {Record<string, string | undefined>} */
   const params = { ...(session.teams && { team: session.teams[0] }), ...currentView().params };
-  const active = DIMENSION_IDS.filter((id) => id in params);
-  return Object.fromEntries(active.map((id) => [id, params[id]]));
+  return Object.fromEntries(Object.entries(params).filter(([id]) => isFilter(id)));
 }
 
 /**
@@ -62,6 +96,10 @@ export const targetName = ({ agent, skill }) => [agent, skill].filter(Boolean).j
  * @param {Dimension} dimension
  */
 export function groupName(group, dimension) {
-  if (dimension !== "skill") return group[dimension] || `(no ${dimension})`;
-  return group.skill ? targetName(group) : `${group.agent} (no skill)`;
+  const name = group[dimension];
+  if (dimension === "skill" && group.agent) {
+    return name ? targetName(group) : `${group.agent} (no skill)`;
+  }
+  if (!name) return `(no ${nounOf(dimension)})`;
+  return dimension === "key" ? keyLabel(name) : name;
 }

@@ -1,6 +1,6 @@
 // Numbers and times as text.
 
-import { currentZone, isZone } from "./range.js";
+import { clockZone } from "./range.js";
 
 export const LOCALE = "en-US";
 export const ABSENT = "–";
@@ -66,7 +66,7 @@ export function exactUsd(amount) {
 export function wallClock(time) {
   const date = new Date(time);
   return date.toLocaleString(LOCALE, {
-    timeZone: isZone(currentZone()) ? currentZone() : "UTC",
+    timeZone: clockZone(),
     year: date.getFullYear() === new Date().getFullYear() ? undefined : "numeric",
     month: "short",
     day: "numeric",

@@ -2,10 +2,10 @@
 // Money is an exact decimal string, or null when there is no price.
 
 /**
- * @typedef {"agent" | "skill" | "caller" | "team" | "stage"} Dimension
- * @typedef {Partial<Record<Dimension, string | null>>} Group
+ * @typedef {string} Dimension Such as `agent`, `month` or `tag:project`.
+ * @typedef {Record<Dimension, any>} Group Its name in each dimension, or null for none.
  * @typedef {{agent: string, skill: string}} Skill
- * @typedef {{agents: string[], skills: Skill[], callers: string[], teams: string[]}} Names
+ * @typedef {{agents: string[], skills: Skill[], callers: string[], teams: string[], tags: string[]}} Names
  * @typedef {{
  *   name: string, role: "admin" | "read_only", teams: string[] | null, timezone: string,
  *   recording: boolean,
@@ -26,6 +26,7 @@
  * @typedef {{
  *   requests: number, attempts: number, errors: number, estimated: number, unpriced: number,
  *   input_tokens: number, output_tokens: number, cost_usd: string | null,
+ *   cached_input_tokens: number, cache_write_tokens: number,
  *   p50_ms: number | null, p95_ms: number | null, p99_ms: number | null,
  * }} Figures
  * @typedef {{rows: (Group & Figures)[], total: Figures}} Usage
@@ -35,8 +36,27 @@
  * @typedef {{
  *   scope: string, name: string | null, per: string, unit: "usd" | "tokens",
  *   limit: string, spent: string, held: string, left: string, share: number,
- *   resets: string | null, runs_out: string | null,
+ *   starts: string | null, resets: string | null, timezone: string | null, runs_out: string | null,
+ *   refusing: boolean, refused: number, last_refused: string | null, last_needed: string | null,
+ *   user: string | null,
  * }} Budget
+ * @typedef {{
+ *   caller: string, budget: string, users: number, near_limit: number, is_partial: boolean,
+ *   top: Budget[],
+ * }} UserBudget
+ * @typedef {{budgets: Budget[], per_user: UserBudget[]}} Budgets
+ * @typedef {{
+ *   failed: number, refused: number, codes: Record<string, number>, unlisted: number,
+ * }} FailureCounts
+ * @typedef {{rows: (Group & FailureCounts)[], total: FailureCounts}} Failures
+ * @typedef {{requests: number, unrouted: number}} UnroutedShare
+ * @typedef {{
+ *   is_store_up: boolean, is_redis_up: boolean | null, is_policy_refused: boolean,
+ *   dead_replicas: number,
+ *   unrouted: {
+ *     since: string, recent: UnroutedShare, earlier: UnroutedShare, is_rising: boolean,
+ *   } | null,
+ * }} Overview
  */
 
 /**
@@ -55,6 +75,7 @@
  *   weights: Record<string, number>, fallback: string | null, tools: Tool[],
  *   registered: boolean, lease_seconds: number | null,
  *   price: string | null, limits: string, in_flight: number, queued: number,
+ *   requests: {served: number, failed: number, refused: number, handed_over: number}, since: string,
  *   success_rate: number | null, last_day: Figures, skills: AgentSkill[],
  *   last_error: {time: string, code: string, message: string, request_id: string} | null,
  *   workflow: {steps: PlannedStep[], last_day_cost_usd: string | null} | null,
@@ -122,11 +143,16 @@
  * @typedef {{
  *   agent: string, role: "agent" | "reviewer" | "fallback", state: string, failures: number,
  *   cost_usd: string | null, unpriced: boolean, request_ids: string[], error: TaskError | null,
+ *   may_have_run: boolean, waiting_for: string | null,
  * }} TaskCall
+ * @typedef {{
+ *   approved: boolean, comment: string | null, by: string, by_operator: boolean, time: string,
+ * }} StepVerdict
  * @typedef {{
  *   name: string, needs: string[], state: string, started: string | null, ended: string | null,
  *   cost_usd: string | null, source: "agent" | "fallback" | "last_good" | "person" | null,
  *   unpriced: boolean, chosen: string | null, error: TaskError | null, calls: TaskCall[],
+ *   verdict: StepVerdict | null,
  * }} Step
  * @typedef {{
  *   id: string, state: string, revision: number, caller: string, user: string | null,
@@ -136,7 +162,13 @@
  *   text: string | null, data: unknown, result: unknown,
  *   incomplete: "length" | "content_filter" | "refusal" | null,
  *   question: Question | null, error: TaskError | null, calls: TaskCall[], steps: Step[],
+ *   summary: string | null, waiting_for: string | null, may_have_run: boolean,
+ *   estimated: boolean, corrected: boolean,
  * }} Task
+ * @typedef {{
+ *   name: string, input: string | null, output: string | null, agent_error: string | null,
+ * }} StepTranscript
+ * @typedef {{request: string, agent_error: string | null, steps: StepTranscript[]}} Transcript
  * @typedef {{tasks: Task[], next: string | null, counts: Record<string, number>}} TaskList
  * @typedef {{origin: string, pending: boolean, tries: number, last_error: string | null}} Callback
  * @typedef {Task & {callbacks: Callback[]}} TaskDetail
@@ -157,7 +189,7 @@
  * }} ReplayChange
  * @typedef {Record<Effect, number> & {
  *   requests: number, skipped: number, unchanged: number, unpriced: number,
- *   cost_before_usd: string, cost_after_usd: string, cost_change_usd: string,
+ *   spent_usd: string, cost_before_usd: string, cost_after_usd: string, cost_change_usd: string,
  *   changes: ReplayChange[],
  * }} Replay
  */

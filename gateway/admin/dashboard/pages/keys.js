@@ -2,7 +2,10 @@
 
 import { get, send } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { words } from "../core/format.js";
+import { expiryOf, termsOf } from "../core/expiry.js";
+import { fromNow, plural, wallClock, words } from "../core/format.js";
+import { clockZone } from "../core/range.js";
+import { hrefTo } from "../core/view.js";
 import { adminButton, button, field, select } from "../ui/controls.js";
 import { confirmAction, showDialog } from "../ui/dialog.js";
 import { emptyState, facts, hint, pageHeader } from "../ui/layout.js";
@@ -46,6 +49,18 @@ function showSecret({ key, caller, expires, limits }) {
   ]);
 }
 
+/** @param {string} text */
+function expiryPreview(text) {
+  if (!text) return "It never expires.";
+  const time = expiryOf(text);
+  if (!time) return "That is not yet a length or a day.";
+  if (Date.parse(time) <= Date.now()) return "That is in the past.";
+  const terms = termsOf(text);
+  const length = terms?.map(({ amount, unit }) => plural(amount, unit)).join(" and ");
+  const months = /^\d+\s*m$/.test(text) ? ` For months, write ${text.replace("m", "months")}.` : "";
+  return `It expires ${length ? `in ${length}` : fromNow(time)}: ${wallClock(time)} (${clockZone()}).${months}`;
+}
+
 /** @param {() => void} refresh */
 async function createKey(refresh) {
   /** @type {{callers: string[]}} */
@@ -60,13 +75,20 @@ async function createKey(refresh) {
   const choices = callers.map((each) => [each]);
   const caller = select(choices, { required: true });
   const name = h("input", { maxlength: 200 });
-  const expires = h("input", { placeholder: "Never" });
+  const preview = h("p", { role: "status" }, expiryPreview(""));
+  const expires = h("input", {
+    placeholder: "Never",
+    oninput: () => {
+      preview.textContent = expiryPreview(expires.value.trim());
+    },
+  });
   confirmAction({
     title: "Create a key",
     body: [
       field("Caller", caller, "The key gets this caller's agents, rates and budgets."),
       field("Name (optional)", name),
       field("Expires (optional)", expires, "A length such as 90d, or a day such as 2030-03-31."),
+      preview,
     ],
     action: "Create",
     run: () =>
@@ -111,9 +133,17 @@ function columns(refresh) {
   /** @param {Key} key */
   const isActive = (key) => key.state === "active";
   return [
-    { title: "Name", cell: ({ name }) => name || "Unnamed" },
-    { title: "Id", cell: ({ id }) => h("code", {}, id) },
-    { title: "Caller", cell: ({ caller }) => caller },
+    { title: "Name", kind: "name", cell: ({ name }) => name || "Unnamed" },
+    {
+      title: "Id",
+      cell: ({ id }) =>
+        h(
+          "a",
+          { href: hrefTo("cost", { key: id }), title: "What it has spent" },
+          h("code", {}, id),
+        ),
+    },
+    { title: "Caller", kind: "name", cell: ({ caller }) => caller },
     { title: "State", cell: (key) => badge(words(key.state), isActive(key) ? "good" : "neutral") },
     { title: "Created", cell: ({ created }) => timestamp(created) },
     { title: "Expires", cell: ({ expires }) => (expires ? timestamp(expires) : "Never") },

@@ -78,6 +78,12 @@ export function field(label, control, help) {
 }
 
 /**
+ * @param {Child} label
+ * @param {HTMLInputElement} box
+ */
+export const checkField = (label, box) => h("label", { class: "check" }, box, label);
+
+/**
  * @param {string[][]} choices Each a value, and a label if that differs.
  * @param {Attributes} [attributes]
  */

@@ -28,7 +28,7 @@ function candidateTable(decision) {
   return table(
     "Candidates",
     [
-      { title: "Candidate", cell: name },
+      { title: "Candidate", kind: "name", cell: name },
       {
         title: "Score",
         kind: "number",

@@ -1,15 +1,17 @@
 // A part of a page that is loaded from the API, and then kept up to date.
 
-import { messageOf } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
-import { notice } from "./layout.js";
+import { hint, notice } from "./layout.js";
+import { livePart } from "./live.js";
+import { poller } from "./poller.js";
 import { region } from "./region.js";
+import { badge, timestamp } from "./values.js";
 
 const REFRESH_MS = 2000;
 
 /**
  * `reload` starts it, with a region's loading and error states. `refresh` is a quiet update, and
- * `staleness` says when those fail.
+ * `staleness` says when those fail or hang. `liveness` is a badge that says the same.
  * @template Data
  * @param {AbortSignal} signal Ends the polling.
  * @param {object} options
@@ -19,45 +21,36 @@ const REFRESH_MS = 2000;
  * @param {(data: Data) => boolean} [options.isFinal] Whether it can no longer change.
  */
 export function polledRegion(signal, { content, read, show, isFinal }) {
-  const staleness = h("div", { role: "status" });
-  const frame = region(() => load().then(() => content));
-  let asked = 0;
-  let answered = 0;
+  const warning = livePart(h("div", { role: "status" }));
+  const liveness = h("span", { class: "liveness" });
+  /** @type {string | undefined} */
+  let readAt;
   let isSettled = false;
 
-  async function load() {
-    asked += 1;
-    const turn = asked;
-    const data = await read();
-    // An answer that was overtaken could bring back what has just been changed.
-    if (turn < answered) return;
-    answered = turn;
-    isSettled = isFinal?.(data) ?? false;
-    show(data);
-    fill(staleness);
-  }
-
-  async function refresh() {
-    try {
-      await load();
+  const { load, refresh } = poller(signal, {
+    everyMs: REFRESH_MS,
+    read,
+    isPaused: () => isSettled,
+    onData(data) {
+      readAt = new Date().toJSON();
+      isSettled = isFinal?.(data) ?? false;
+      show(data);
+      warning.show(null, () => null);
+      fill(liveness, !isSettled && badge("Live", "good"));
       if (!content.isConnected) frame.show(content);
-    } catch (error) {
-      const warning = notice("warn", "This page is not updating", messageOf(error));
-      if (content.isConnected && !staleness.hasChildNodes()) fill(staleness, warning);
-    }
-  }
+    },
+    onStale(cause) {
+      const age = readAt && hint("What it shows is from ", timestamp(readAt), ".");
+      warning.show(cause, () => notice("warn", "This page is not updating", cause, age));
+      fill(liveness, badge("Stale", "warn"));
+    },
+  });
+  const frame = region(() => load().then(() => content));
 
   function reload() {
     isSettled = false;
     return frame.refresh();
   }
 
-  async function poll() {
-    if (signal.aborted) return;
-    if (!document.hidden && !isSettled) await refresh();
-    setTimeout(poll, REFRESH_MS);
-  }
-
-  setTimeout(poll, REFRESH_MS);
-  return { element: frame.element, staleness, refresh, reload };
+  return { element: frame.element, staleness: warning.element, liveness, refresh, reload };
 }

@@ -1,13 +1,33 @@
 // The controls for the range of time and the time zone.
 
 import { h } from "../core/dom.js";
-import { currentRange, currentZone, daysBefore, isZone, RANGES, today } from "../core/range.js";
-import { changeView, param, watchView } from "../core/view.js";
+import {
+  between,
+  currentBounds,
+  currentRange,
+  currentZone,
+  DAY_ADVICE,
+  daysBefore,
+  FIRST_DAY,
+  instantOf,
+  isBound,
+  isZone,
+  LAST_DAY,
+  localTime,
+  RANGES,
+  takesMinutes,
+  today,
+  ZONE_ADVICE,
+} from "../core/range.js";
+import { changeView, watchView } from "../core/view.js";
 import { field, select } from "./controls.js";
+import { toast } from "./toast.js";
 
 /** @param {string} range */
 function chooseRange(range) {
+  const lastHour = RANGES["1h"].bounds();
   if (range === "custom") changeView({ range, from: daysBefore(today(), 6), to: today() });
+  else if (range === "exact") changeView(between(lastHour.from, lastHour.to));
   else changeView({ range, from: null, to: null });
 }
 
@@ -15,7 +35,7 @@ function chooseRange(range) {
 function chooseZone(input) {
   const zone = input.value.trim();
   const isValid = zone === "" || isZone(zone);
-  input.setCustomValidity(isValid ? "" : "Give a zone such as Asia/Tokyo, or +05:30.");
+  input.setCustomValidity(isValid ? "" : ZONE_ADVICE);
   if (input.reportValidity()) changeView({ zone: zone || null });
 }
 
@@ -24,25 +44,44 @@ function chooseZone(input) {
  * @param {string} label
  * @param {AbortSignal} signal
  */
-function dayField(name, label, signal) {
-  const input = h("input", {
-    type: "date",
-    // A year is valid only once all of it is typed.
-    min: "2000-01-01",
-    max: "9999-12-31",
-    onchange: () => input.validity.valid && changeView({ [name]: input.value || null }),
-  });
+function boundField(name, label, signal) {
+  const isTime = () => currentRange() === "exact";
+  const input = h("input", { onchange: choose, onblur: advise });
+
+  function advise() {
+    if (!input.validity.valid) toast(DAY_ADVICE, "bad");
+  }
+
+  function choose() {
+    const { value } = input;
+    // A year is valid only once all of it is typed, so the advice waits until the field is left.
+    input.setCustomValidity(value && !isBound(value) ? DAY_ADVICE : "");
+    if (!input.validity.valid) return;
+    changeView({ [name]: value && isTime() ? instantOf(value) : value || null });
+  }
+
   const element = field(label, input);
   watchView(signal, () => {
-    element.hidden = currentRange() !== "custom";
-    if (input.value !== param(name)) input.value = param(name) ?? "";
+    element.hidden = !isTime() && currentRange() !== "custom";
+    const type = isTime() ? "datetime-local" : "date";
+    if (input.type !== type) input.type = type;
+    input.min = isTime() ? `${FIRST_DAY}T00:00` : FIRST_DAY;
+    input.max = isTime() ? `${LAST_DAY}T23:59` : LAST_DAY;
+    input.setCustomValidity("");
+    const bound = currentBounds()[name] ?? "";
+    const shown = isTime() && isBound(bound) ? localTime(bound) : bound;
+    const value =
+      !element.hidden && isBound(bound) ? shown.slice(0, isTime() ? undefined : 10) : "";
+    if (input.value !== value) input.value = value;
   });
   return element;
 }
 
 /** @param {AbortSignal} signal */
 export function rangePicker(signal) {
-  const presets = Object.entries(RANGES).map(([id, { label }]) => [id, label]);
+  const presets = Object.entries(RANGES)
+    .filter(([, { inMinutes }]) => !inMinutes || takesMinutes())
+    .map(([id, { label }]) => [id, label]);
   const range = select(presets, { onchange: () => chooseRange(range.value) });
   const zone = h("input", { list: "zones", spellcheck: "false", onchange: () => chooseZone(zone) });
   const zones = ["UTC", ...Intl.supportedValuesOf("timeZone")].map((id) => h("option", {}, id));
@@ -52,8 +91,8 @@ export function rangePicker(signal) {
   });
   return [
     field("Range", range),
-    dayField("from", "From", signal),
-    dayField("to", "To", signal),
+    boundField("from", "From", signal),
+    boundField("to", "To", signal),
     field("Time zone", zone),
     h("datalist", { id: "zones" }, zones),
   ];

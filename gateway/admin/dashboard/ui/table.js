@@ -16,7 +16,7 @@ import { growList, inBatches } from "./paging.js";
  * @param {Event} event
  */
 function followRowLink({ target }) {
-  if (!(target instanceof Element) || target.closest("a, button")) return;
+  if (!(target instanceof Element) || target.closest("a, button, label, input")) return;
   if (getSelection()?.isCollapsed) target.closest("tr")?.querySelector("a")?.click();
 }
 

@@ -1,7 +1,7 @@
 // Single values as elements: badges, money, times and meters.
 
 import { h } from "../core/dom.js";
-import { ABSENT, exactUsd, fromNow, percent, wallClock } from "../core/format.js";
+import { ABSENT, count, exactUsd, fromNow, percent, wallClock } from "../core/format.js";
 import { currentZone } from "../core/range.js";
 import { hrefTo } from "../core/view.js";
 
@@ -95,6 +95,17 @@ export const requestLink = (id, label) => h("a", { href: hrefTo("request", { id 
 
 /** @type {typeof requestLink} */
 export const taskLink = (id, label) => h("a", { href: hrefTo("task", { id }) }, label);
+
+/**
+ * A count that leads to what it counts, unless that is nothing.
+ * @param {number} amount
+ * @param {string} href
+ */
+export const countLink = (amount, href) => (amount > 0 ? h("a", { href }, count(amount)) : "0");
+
+/** @param {string} version A policy's hash. */
+export const versionLink = (version) =>
+  h("a", { href: hrefTo("policy", { version }) }, h("code", {}, version));
 
 /** @type {Record<string, [string, import("./layout.js").Tone]>} */
 const GUARD_ACTIONS = {

@@ -3,7 +3,9 @@
 import { sentence } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { count, duration, percent, roundedUsd, words } from "../../core/format.js";
-import { facts, notice } from "../../ui/layout.js";
+import { between } from "../../core/range.js";
+import { hrefTo } from "../../core/view.js";
+import { facts, hint, notice } from "../../ui/layout.js";
 import { costMarks, requestLink, timestamp } from "../../ui/values.js";
 
 /** @import { Agent, Figures } from "../../core/types.js" */
@@ -19,13 +21,41 @@ function spend(figures) {
 /** @param {string | null} amount Null if a step had no price. */
 const runsSpend = (amount) => (amount === null ? "Unknown" : roundedUsd(amount));
 
+/**
+ * Rounding must not hide the last failures.
+ * @param {number | null} rate
+ */
+const success = (rate) => percent(rate !== null && rate < 1 ? Math.min(rate, 0.999) : rate);
+
+/**
+ * How its requests ended for their callers, each count with a link to them.
+ * @param {Agent} agent
+ */
+function endings({ name: agent, since, requests }) {
+  /** @type {(amount: number, ending: string, status?: string) => import("../../core/dom.js").Child} */
+  const link = (amount, ending, status) =>
+    amount > 0 &&
+    h(
+      "a",
+      { class: "pair", href: hrefTo("requests", { ...between(since), agent, status }) },
+      `${count(amount)} ${ending}`,
+    );
+  return hint(
+    link(requests.served, "served", "ok"),
+    link(requests.failed, "failed", "failed"),
+    link(requests.handed_over, "handed to a fallback"),
+    link(requests.refused, "refused", "refused"),
+  );
+}
+
 /** @param {Agent} agent */
-export function activity({ in_flight, queued, success_rate, last_day, last_error, workflow }) {
+export function activity(agent) {
+  const { in_flight, queued, success_rate, last_day, last_error, workflow } = agent;
   const isFailing = success_rate !== null && success_rate < HEALTHY;
   const figures = {
     "In flight": count(in_flight),
     Queued: count(queued),
-    Success: h("span", { class: isFailing && "bad toned" }, percent(success_rate)),
+    Success: h("span", { class: isFailing && "bad toned" }, success(success_rate)),
     Calls: count(last_day.attempts),
     p95: duration(last_day.p95_ms),
     Spend: workflow ? runsSpend(workflow.last_day_cost_usd) : spend(last_day),
@@ -38,5 +68,5 @@ export function activity({ in_flight, queued, success_rate, last_day, last_error
       sentence(last_error.message),
       requestLink(last_error.request_id, timestamp(last_error.time)),
     );
-  return [facts(figures, "figures"), error];
+  return [facts(figures, "figures"), endings(agent), error];
 }

@@ -2,6 +2,7 @@
 
 import { h } from "../../core/dom.js";
 import { protocolName } from "../../core/protocols.js";
+import { between } from "../../core/range.js";
 import { hrefTo } from "../../core/view.js";
 import { card } from "../../ui/layout.js";
 import { livePart } from "../../ui/live.js";
@@ -19,12 +20,12 @@ import { planTable } from "./workflow.js";
  * A workflow's cost is charged to the agents of its steps, so it is found by its runs.
  * @param {Agent} agent
  */
-function linksOf({ name: agent, workflow }) {
+function linksOf({ name: agent, workflow, since }) {
   return [
     workflow
       ? h("a", { href: hrefTo("tasks", { agent }) }, "Runs")
-      : h("a", { href: hrefTo("cost", { agent, by: "skill" }) }, "Cost"),
-    h("a", { href: hrefTo("requests", { agent }) }, "Requests"),
+      : h("a", { href: hrefTo("cost", { ...between(since), agent, by: "skill" }) }, "Cost"),
+    h("a", { href: hrefTo("requests", { ...between(since), agent }) }, "Requests"),
   ];
 }
 
@@ -47,9 +48,10 @@ export function agentCard(name, onRemoved) {
     const { protocol, registered, price, limits, fallback, skills, tools, workflow } = agent;
     const healths = agent.endpoints.map(({ health }) => health);
     standing.show([protocol, healths], () => [badge(protocolName(protocol)), agentHealth(agent)]);
-    links.show(protocol, () => linksOf(agent));
+    links.show([protocol, agent.since], () => linksOf(agent));
     removal.show(registered, () => registered && removeButton(name, onRemoved));
-    figures.show([agent.in_flight, agent.queued, agent.last_day, agent.last_error, workflow], () =>
+    const { in_flight, queued, requests, since, last_day, last_error } = agent;
+    figures.show([in_flight, queued, requests, since, last_day, last_error, workflow], () =>
       activity(agent),
     );
     endpoints.show([agent.endpoints, agent.weights], () => !workflow && endpointTable(agent));

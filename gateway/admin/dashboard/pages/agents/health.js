@@ -28,7 +28,7 @@ export function healthBadge(health) {
 }
 
 /** @param {{health: Health}} subject */
-const isUnwell = ({ health }) => health !== "healthy" && health !== "unknown";
+export const isUnwell = ({ health }) => health !== "healthy" && health !== "unknown";
 
 /**
  * An agent is as healthy as its best endpoint, which would hide trouble at the others.

@@ -2,8 +2,10 @@
 
 import { h } from "../../core/dom.js";
 import { timeSpan, words } from "../../core/format.js";
+import { hrefTo } from "../../core/view.js";
+import { hint } from "../../ui/layout.js";
 import { phrase } from "../../ui/phrase.js";
-import { requestLink, tag, taskLink } from "../../ui/values.js";
+import { requestLink, tag, taskLink, versionLink } from "../../ui/values.js";
 
 /** @import { Child } from "../../core/dom.js" */
 /** @import { AuditEntry } from "../../core/types.js" */
@@ -42,11 +44,42 @@ function taskChange(verb) {
 }
 
 /** @param {Detail} detail */
-function policyChange({ removed_limits: limits, ...rest }) {
+function taskAnswer(detail) {
+  const { task, agent, caller, step, approved, comment, by } = detail;
+  if (typeof approved !== "boolean") return taskChange("Answered")(detail);
+  return [
+    `${approved ? "Approved" : "Rejected"} the step `,
+    named(step),
+    " of ",
+    taskLink(`${task}`, agent ? `a task of ${agent}` : "a task"),
+    typeof caller === "string" && [" for ", named(caller)],
+    typeof by === "string" && [", as ", named(by)],
+    typeof comment === "string" && comment && hint(comment),
+  ];
+}
+
+/** @param {Detail} detail */
+function refusal({ key, key_name: name, ...rest }) {
+  if (typeof key !== "string") return pairs(rest);
+  const link = h("a", { href: hrefTo("keys") }, name ? `${name} (${key})` : key);
+  return [h("p", {}, "The key ", link, " was used, and is no longer valid."), pairs(rest)];
+}
+
+/** @param {Detail} detail */
+function policyChange({ removed_limits: limits, version, ...rest }) {
   const removed = Array.isArray(limits) ? limits : [];
   const describe = (/** @type {string} */ limit) =>
     h("p", {}, phrase(limit), tag("Limit removed", "warn"));
-  return [pairs(rest), removed.map(describe)];
+  const link =
+    typeof version === "string" &&
+    h(
+      "span",
+      { class: "pair" },
+      h("span", { class: "muted" }, "version"),
+      " ",
+      versionLink(version),
+    );
+  return [link, pairs(rest), removed.map(describe)];
 }
 
 /** @type {Record<string, (detail: Detail) => Child>} */
@@ -60,7 +93,15 @@ const SENTENCES = {
   "agent.expire": ({ agent }) => ["Removed ", named(agent), ", whose lease ran out"],
   "task.retry": taskChange("Retried"),
   "task.cancel": taskChange("Cancelled"),
-  "task.answer": taskChange("Answered"),
+  "task.dismiss": taskChange("Dismissed"),
+  "task.answer": taskAnswer,
+  "task.verdict": taskAnswer,
+  "replica.write_off": ({ replica, host }) => [
+    "Wrote off the dead replica ",
+    named(replica),
+    ` on ${host}`,
+  ],
+  refused: refusal,
 };
 
 /** @param {Detail} detail */

@@ -24,7 +24,7 @@ const ENTRIES = {
 const COLUMNS = [
   { title: "Entry", cell: ({ seq }) => `#${seq}` },
   { title: "Time", cell: ({ time }) => timestamp(time) },
-  { title: "Actor", cell: ({ actor }) => actor || ABSENT },
+  { title: "Actor", kind: "name", cell: ({ actor }) => actor || ABSENT },
   { title: "Action", cell: ({ action }) => h("code", {}, action) },
   { title: "Details", kind: "prose", cell: details },
 ];

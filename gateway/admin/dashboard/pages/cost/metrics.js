@@ -94,11 +94,11 @@ export const METRICS = [
     "requests",
     "Requests",
     ({ requests }) => requests,
-    ({ attempts }) => plural(attempts, "call"),
+    ({ attempts }) => `Admitted, ${plural(attempts, "call")}`,
   ),
   counted(
     "errors",
-    "Errors",
+    "Failed calls",
     ({ errors }) => errors,
     ({ errors, attempts }) => `${percent(errors / attempts)} of calls`,
   ),

@@ -1,55 +1,57 @@
-// Cost: what was spent, over time and by whom, and how the budgets stand.
+// Cost: what needs attention, what was spent and by whom, and how the budgets stand.
 
-import { get } from "../../core/api.js";
-import { currentFilters, DIMENSION_IDS } from "../../core/dimensions.js";
-import { rangeQuery } from "../../core/range.js";
-import { param, watchView } from "../../core/view.js";
+import { watchView } from "../../core/view.js";
 import { button } from "../../ui/controls.js";
 import { filterButton, filterChips } from "../../ui/filters.js";
 import { card, emptyState, pageHeader } from "../../ui/layout.js";
 import { rangePicker } from "../../ui/range-picker.js";
-import { loadedRegion, region } from "../../ui/region.js";
+import { region } from "../../ui/region.js";
+import { watchGateway } from "../attention/checks.js";
+import { attentionPanel } from "../attention/panel.js";
 import { breakdown } from "./breakdown.js";
-import { loadBudgets } from "./budgets.js";
+import { budgetsCard } from "./budgets.js";
+import { errorsCard } from "./errors.js";
 import { currentMetric } from "./metrics.js";
+import { readReport } from "./report.js";
 import { savings } from "./savings.js";
 import { headlines, trend } from "./trend.js";
 
-/** @import { CacheHits, Series, Usage } from "../../core/types.js" */
-
 /** @param {AbortSignal} signal */
 async function loadReport(signal) {
-  const by = DIMENSION_IDS.find((id) => id === param("by")) ?? "agent";
-  const query = { ...rangeQuery(), ...currentFilters() };
-  /** @type {[Usage, Series, {rows: CacheHits[]}]} */
-  const [usage, series, cache] = await Promise.all([
-    get("usage", { ...query, by }, signal),
-    get("series", { ...query, split: by, rank: currentMetric().rank }, signal),
-    get("cache", query, signal),
-  ]);
-  if (usage.rows.length === 0) {
+  const report = await readReport(signal);
+  const errors = errorsCard(report);
+  if (report.rows.length === 0) {
     const advice = "Calls show here as soon as they end. Try a wider range, or fewer filters.";
-    return [card("Usage", {}, emptyState("No usage in this range", advice)), savings(cache.rows)];
+    return [
+      card("Usage", {}, emptyState("No usage in this range", advice)),
+      errors,
+      savings(report.cache),
+    ];
   }
-  return [
-    headlines(usage.total),
-    trend(series, by),
-    breakdown(usage, by, query),
-    savings(cache.rows),
-  ];
+  const usage = [trend(report), breakdown(report)];
+  const parts = currentMetric().id === "errors" ? [errors, usage] : [usage, errors];
+  return [headlines(report), parts, savings(report.cache)];
 }
 
 /** @type {import("../../core/view.js").Page} */
 export function costPage(signal) {
   const report = region(loadReport);
-  const budgets = loadedRegion(loadBudgets);
-  watchView(signal, report.refresh);
-  const refresh = button("Refresh", () => Promise.all([report.refresh(), budgets.refresh()]));
-  const about = "Each in its own current window, whatever the range and filters above.";
+  const attention = attentionPanel();
+  const budgets = budgetsCard();
+  const gateway = watchGateway(signal, (checks) => {
+    attention.show(checks);
+    budgets.show(checks);
+  });
+  watchView(signal, () => {
+    report.refresh();
+    gateway.redraw();
+  });
+  const refresh = button("Refresh", () => Promise.all([report.refresh(), gateway.refresh()]));
   return [
+    attention.element,
     pageHeader("Cost", { actions: [rangePicker(signal), filterButton(), refresh] }),
     filterChips(signal),
     report.element,
-    card("Budgets", { about }, budgets.element),
+    budgets.element,
   ];
 }

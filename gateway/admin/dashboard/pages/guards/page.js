@@ -4,9 +4,9 @@ import { get } from "../../core/api.js";
 import { currentFilters } from "../../core/dimensions.js";
 import { h } from "../../core/dom.js";
 import { count } from "../../core/format.js";
-import { rangeQuery } from "../../core/range.js";
+import { rangeQuery, requestsHref } from "../../core/range.js";
 import { session } from "../../core/session.js";
-import { hrefTo, watchView } from "../../core/view.js";
+import { watchView } from "../../core/view.js";
 import { button } from "../../ui/controls.js";
 import { filterButton, filterChips } from "../../ui/filters.js";
 import { card, emptyState, pageHeader } from "../../ui/layout.js";
@@ -26,7 +26,8 @@ const COLUMNS = [
   { title: "Action", cell: ({ action }) => actionBadge(action) },
   {
     title: "Caller",
-    cell: ({ caller }) => h("a", { href: hrefTo("requests", { caller }) }, caller),
+    kind: "name",
+    cell: ({ caller }) => h("a", { href: requestsHref({ caller }) }, caller),
   },
   { title: "Requests", kind: "number", cell: (row) => count(row.count) },
 ];

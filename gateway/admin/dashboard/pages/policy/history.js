@@ -3,9 +3,10 @@
 import { get, send } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { ABSENT } from "../../core/format.js";
+import { param } from "../../core/view.js";
 import { adminButton, button } from "../../ui/controls.js";
 import { confirmAction, showDialog } from "../../ui/dialog.js";
-import { card, codeBlock } from "../../ui/layout.js";
+import { card, codeBlock, notice } from "../../ui/layout.js";
 import { numberedBatch } from "../../ui/paging.js";
 import { loadedRegion } from "../../ui/region.js";
 import { table } from "../../ui/table.js";
@@ -62,12 +63,33 @@ async function confirmRollback({ number }, onChanged) {
 }
 
 /**
+ * Reads back as far as the version that a link names.
+ * @param {string | undefined} hash
+ * @param {AbortSignal} signal
+ */
+async function versionsUpTo(hash, signal) {
+  let batch = await numberedBatch(VERSIONS, signal);
+  while (hash && batch.next && !batch.items.some(({ version }) => version === hash)) {
+    const older = await batch.next();
+    signal.throwIfAborted();
+    batch = { ...older, items: [...batch.items, ...older.items] };
+  }
+  return batch;
+}
+
+/**
  * @param {Policy} policy
  * @param {OnChanged} onChanged
  */
 export function historyCard(policy, onChanged) {
   const versions = loadedRegion(async (signal) => {
-    const batch = await numberedBatch(VERSIONS, signal);
+    const hash = param("version");
+    const batch = await versionsUpTo(hash, signal);
+    const linked = batch.items.find(({ version }) => version === hash);
+    if (linked)
+      requestAnimationFrame(() =>
+        versions.element.querySelector(".sought")?.scrollIntoView({ block: "center" }),
+      );
     const inForce = batch.items.find(({ version }) => version === policy.version);
     /** @param {Version} version */
     const actions = (version) => [
@@ -82,17 +104,23 @@ export function historyCard(policy, onChanged) {
       `#${version.number}`,
       version === inForce && tag("in force", "good"),
     ];
-    return table(
+    const hashOf = (/** @type {Version} */ { version }) =>
+      h("code", { class: version === hash && "sought" }, version);
+    const missing =
+      hash && !linked && notice("warn", "No such version", `The history has no \`${hash}\`.`);
+    const list = table(
       "Versions",
       [
         { title: "Version", cell: name },
+        { title: "Hash", cell: hashOf },
         { title: "Applied", cell: ({ time }) => timestamp(time) },
-        { title: "By", cell: authorOf },
+        { title: "By", kind: "name", cell: authorOf },
         { title: "Note", kind: "prose", cell: ({ note }) => note || ABSENT },
         { title: "Actions", kind: "actions", cell: actions },
       ],
       batch,
     );
+    return [missing, list];
   });
   return card("History", {}, versions.element);
 }

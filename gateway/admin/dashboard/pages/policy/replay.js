@@ -29,19 +29,20 @@ const COLUMNS = [
     cell: ({ request_id: id, text }) =>
       requestLink(id, h("span", { class: "clamped" }, text || id)),
   },
-  { title: "Caller", cell: ({ caller }) => caller },
+  { title: "Caller", kind: "name", cell: ({ caller }) => caller },
   { title: "Effect", cell: ({ change }) => badge(words(change), EFFECT_TONES[change]) },
-  { title: "Before", cell: ({ before }) => before ?? "No agent" },
-  { title: "After", cell: ({ after }) => after ?? "No agent" },
+  { title: "Before", kind: "name", cell: ({ before }) => before ?? "No agent" },
+  { title: "After", kind: "name", cell: ({ after }) => after ?? "No agent" },
   { title: "Cost before", kind: "number", cell: (each) => money(each.cost_before_usd) },
   { title: "Cost after", kind: "number", cell: (each) => money(each.cost_after_usd) },
 ];
 
 /** @param {Replay} replay */
-function summary({ requests, skipped, unpriced, cost_before_usd, cost_after_usd }) {
+function summary({ requests, skipped, unpriced, spent_usd, cost_before_usd, cost_after_usd }) {
   return hint(
-    `${plural(requests, "request")} replayed. They cost ${roundedUsd(cost_before_usd)}, `,
-    `and would cost about ${roundedUsd(cost_after_usd)}.`,
+    `${plural(requests, "request")} replayed. They cost ${roundedUsd(spent_usd)}. `,
+    `Today they would cost ${roundedUsd(cost_before_usd)} under the policy in force, `,
+    `and about ${roundedUsd(cost_after_usd)} under your draft.`,
     skipped > 0 && ` ${count(skipped)} could not be replayed.`,
     unpriced > 0 && ` The cost leaves out ${count(unpriced)} with no price.`,
   );

@@ -1,6 +1,6 @@
 // Editing the policy: the draft is checked as it is typed, then compared, replayed and applied.
 
-import { hasCode, send } from "../../core/api.js";
+import { get, hasCode, send } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { button, field, form, submitButton } from "../../ui/controls.js";
 import { confirmAction } from "../../ui/dialog.js";
@@ -12,7 +12,7 @@ import { loadConflict } from "./conflict.js";
 import { diffView } from "./diff.js";
 import { savedDraft } from "./draft.js";
 import { codeEditor } from "./editor.js";
-import { merge, unresolvedMarkers } from "./merge.js";
+import { diffOf, merge, unresolvedMarkers } from "./merge.js";
 import { isIrreversible, removalNotices } from "./removals.js";
 import { replayPanel } from "./replay.js";
 
@@ -20,18 +20,23 @@ import { replayPanel } from "./replay.js";
 /** @import { Removals } from "./removals.js" */
 
 const TYPING_PAUSE_MS = 300;
+const NO_REMOVALS = { limits: [], secrets: [], keys: [] };
+const MOVED =
+  "The policy has moved since this draft began. These are your own edits. Merge above to replay or apply them.";
 
 export class Workbench {
   #policy;
   #onChanged;
   /** The version that the draft started from. */
   #base;
+  /** The latest version that is known to be in force. */
+  #versionInForce;
   #editor = codeEditor({ readOnly: false, onEdit: () => this.#edited() });
   #changes = region((signal) => this.#check(signal));
   #replay = replayPanel(() => this.#editor.getText());
   #conflict = region((signal) => this.#describeConflict(signal));
   /** @type {Removals} What the draft takes away, as of its last check. */
-  #removals = { limits: [], secrets: [], keys: [] };
+  #removals = NO_REMOVALS;
   #note = h("input", { maxlength: 200, placeholder: "Why, for the history" });
   #applyButton = submitButton("Apply");
   #discardButton = button("Discard draft", () => this.#confirmDiscard());
@@ -43,6 +48,7 @@ export class Workbench {
    */
   constructor(policy, onChanged) {
     this.#policy = policy;
+    this.#versionInForce = policy.version;
     this.#onChanged = onChanged;
     const draft = savedDraft.get();
     this.#base = draft?.base ?? policy;
@@ -91,14 +97,24 @@ export class Workbench {
     const text = this.#editor.getText();
     /** @type {Check & {removes: Removals}} */
     const check = await send("POST", "policy/check", { text }, signal);
+    /** @type {Policy} */
+    const { version } = await get("policy", {}, signal);
     signal.throwIfAborted();
+    const isStale = version !== this.#base.version;
+    if (version !== this.#versionInForce) {
+      this.#versionInForce = version;
+      if (isStale) this.#conflict.refresh();
+      else this.#conflict.show(null);
+    }
     const markers = unresolvedMarkers(text);
     const problems = markers.length > 0 ? markers : check.problems;
     const isValid = problems.length === 0;
     this.#editor.showFindings(problems, check.warnings);
     this.#applyButton.disabled = !isValid;
-    this.#replay.reset(isValid);
-    this.#removals = check.removes;
+    this.#replay.reset(isValid && !isStale);
+    this.#removals = isStale ? NO_REMOVALS : check.removes;
+    // The check compares with the policy in force, so it would show others' edits as undone by this.
+    if (isStale) return [hint(MOVED), diffView(diffOf(this.#base.text, text))];
     if (isValid) return stack(removalNotices(check.removes), diffView(check.diff));
     return [check.diff && diffView(check.diff), hint("Fix the errors above to replay or apply.")];
   }
@@ -122,6 +138,7 @@ export class Workbench {
       await send("PUT", "policy", { text, base: this.#base.version, note });
     } catch (error) {
       if (!hasCode(error, "conflict")) throw error;
+      await this.#changes.refresh();
       await this.#conflict.refresh();
       this.#conflict.element.querySelector("button")?.focus();
       return;

@@ -15,7 +15,15 @@ import { recordingNotice, roleNotice } from "../../ui/notices.js";
 import { region } from "../../ui/region.js";
 import { table } from "../../ui/table.js";
 import { toast } from "../../ui/toast.js";
-import { actionBadge, badge, costMarks, money, tag, timestamp } from "../../ui/values.js";
+import {
+  actionBadge,
+  badge,
+  costMarks,
+  money,
+  tag,
+  timestamp,
+  versionLink,
+} from "../../ui/values.js";
 import { callerName, statusBadge } from "./log.js";
 import { callTree } from "./tree.js";
 
@@ -34,6 +42,7 @@ function attemptCost({ cost_usd, estimated, corrections }) {
 const ATTEMPT_COLUMNS = [
   {
     title: "Agent",
+    kind: "name",
     cell: (each) => [targetName(each), each.kind !== "call" && tag(each.kind)],
   },
   {
@@ -68,7 +77,7 @@ function summary(request) {
     Guards: request.guards?.map(guardHit),
     Context: request.summarised && "Older turns were summarised",
     Trace: request.trace_id && h("code", {}, request.trace_id),
-    Policy: h("code", {}, request.policy_version),
+    Policy: versionLink(request.policy_version),
   });
 }
 
@@ -117,7 +126,7 @@ function recordedText(request) {
     { actions: body !== null && !refusal && button("Send again", () => confirmResend(request)) },
     refusal && hint(refusal),
     part("Latest user message", text),
-    part("Reply", recording.reply),
+    part(request.error ? "What the agent said" : "Reply", recording.reply),
     part("Request body", body) || hint("The body was too large to keep, so it cannot be resent."),
   );
 }

@@ -1,4 +1,4 @@
-// Reads the log of requests, which the list and the review share.
+// Reads the log of requests, and names what is in it.
 
 import { get } from "../../core/api.js";
 import { ABSENT, words } from "../../core/format.js";
@@ -9,17 +9,44 @@ import { badge, tag } from "../../ui/values.js";
 const BATCH_SIZE = 50;
 
 /**
- * @param {import("../../core/api.js").Query} query
- * @param {AbortSignal} [signal]
- * @returns {Promise<import("../../ui/paging.js").Batch<LoggedRequest>>}
+ * The requests that have been read so far, which grow as older ones are asked for.
+ * @typedef {object} Listing
+ * @property {import("../../core/api.js").Query} query
+ * @property {LoggedRequest[]} requests
+ * @property {string | null} next
+ * @property {{listed: number, is_partial: boolean}} count
+ * @property {number | null} unlisted
  */
-export async function requestBatch(query, signal) {
-  const { requests, next } = await get("requests", { ...query, limit: BATCH_SIZE }, signal);
+
+/**
+ * @param {import("../../core/api.js").Query} query
+ * @param {AbortSignal} signal
+ * @returns {Promise<Listing>}
+ */
+export async function readListing(query, signal) {
   return {
-    items: requests,
-    next: next === null ? null : () => requestBatch({ ...query, before: next }),
+    query,
+    ...(await get("requests", { ...query, limit: BATCH_SIZE, count: true }, signal)),
+  };
+}
+
+/**
+ * @param {Listing} listing
+ * @returns {import("../../ui/paging.js").Batch<LoggedRequest>}
+ */
+export function batchOf(listing, items = listing.requests) {
+  async function older() {
+    const query = { ...listing.query, limit: BATCH_SIZE, before: listing.next };
+    const { requests, next } = await get("requests", query);
+    listing.requests = [...listing.requests, ...requests];
+    listing.next = next;
+    return batchOf(listing, requests);
+  }
+  return {
+    items,
+    next: listing.next === null ? null : older,
     // A search reads a bounded number of rows, so a short batch need not be the last.
-    nextLabel: requests.length < BATCH_SIZE ? "Search further back" : "Show older",
+    nextLabel: items.length < BATCH_SIZE ? "Search further back" : "Show older",
   };
 }
 

@@ -1,6 +1,6 @@
 // One question of the review: equal requests, and the answers that an operator can give.
 
-import { get, send } from "../../core/api.js";
+import { get, messageOf, send } from "../../core/api.js";
 import { targetName } from "../../core/dimensions.js";
 import { fill, h } from "../../core/dom.js";
 import { plural, score, words } from "../../core/format.js";
@@ -48,6 +48,25 @@ async function giveVerdict(ids, { agent = null, skill = null }) {
 }
 
 /**
+ * A trigger does not always take its request: the text may be longer than what is read, a
+ * counter-example may outweigh it, or its caller may not use the skill.
+ * @param {string} id
+ * @param {string} wanted
+ */
+async function routeAgain(id, wanted) {
+  try {
+    const { target } = await send("POST", `requests/${encodeURIComponent(id)}/route`);
+    if (target === wanted) return { isSolved: true, text: "The request now goes there." };
+    const text = target
+      ? `But the request goes to ${target}.`
+      : "But the request still fits no skill that its caller may use.";
+    return { isSolved: false, text };
+  } catch (error) {
+    return { isSolved: false, text: `The request could not be routed again. ${messageOf(error)}` };
+  }
+}
+
+/**
  * A button that a single key also presses, while its question has the focus.
  * @param {string} key
  * @param {Child} label
@@ -70,9 +89,9 @@ export function questionItem(question, canEdit, onAnswered) {
    * The item stays, so that the next one does not slide under the pointer.
    * @param {string} outcome
    */
-  function settle(outcome) {
-    fill(actions, h("span", { class: "good toned" }, outcome));
-    toast(outcome);
+  function settle(outcome, isSolved = true) {
+    fill(actions, h("span", { class: `${isSolved ? "good" : "warn"} toned` }, outcome));
+    toast(outcome, isSolved ? "good" : "bad");
     onAnswered(item);
   }
   async function chooseSkill() {
@@ -93,10 +112,18 @@ export function questionItem(question, canEdit, onAnswered) {
     async function run() {
       await send("POST", "policy/triggers", { ...picker.chosen(), text: trigger.value });
       await send("POST", "review/dismiss", { request_ids: ids });
-      return `Added as a trigger of ${targetName(picker.chosen())}.`;
+      const target = targetName(picker.chosen());
+      const { isSolved, text } = await routeAgain(ids[0], target);
+      return { isSolved, outcome: `Added as a trigger of ${target}. ${text}` };
     }
     const body = [picker.field, field("Trigger", trigger, TRIGGER_HELP)];
-    confirmAction({ title: "Add a trigger", body, action: "Add trigger", run, after: settle });
+    confirmAction({
+      title: "Add a trigger",
+      body,
+      action: "Add trigger",
+      run,
+      after: ({ outcome, isSolved }) => settle(outcome, isSolved),
+    });
   }
   async function dismiss() {
     await send("POST", "review/dismiss", { request_ids: ids });

@@ -4,8 +4,7 @@ import { get } from "../../core/api.js";
 import { STAGES } from "../../core/dimensions.js";
 import { h } from "../../core/dom.js";
 import { count, words } from "../../core/format.js";
-import { rangeQuery } from "../../core/range.js";
-import { hrefTo } from "../../core/view.js";
+import { rangeQuery, requestsHref } from "../../core/range.js";
 import { emptyState } from "../../ui/layout.js";
 import { table } from "../../ui/table.js";
 import { meter } from "../../ui/values.js";
@@ -38,7 +37,7 @@ export async function loadStages(signal) {
   const share = (stage) =>
     meter(requests(stage) / total, { tone: stage === "no_route" ? "warn" : "neutral" });
   /** @param {string} stage */
-  const link = (stage) => h("a", { href: hrefTo("requests", { stage }) }, words(stage));
+  const link = (stage) => h("a", { href: requestsHref({ stage }) }, words(stage));
   return table(
     "Stages",
     [

@@ -90,6 +90,11 @@ const stateOf = ({ state, cause, shared, author }) => [
  */
 export async function loadVerdicts(signal, refresh) {
   const filter = { source: param("source"), state: param("state") };
+  const wrong = [
+    !SOURCES.some(([id]) => id === (filter.source ?? "")) && `the source \`${filter.source}\``,
+    !["", "active", "held_back"].includes(filter.state ?? "") && `the state \`${filter.state}\``,
+  ].find(Boolean);
+  if (wrong) throw new Error(`No verdict has ${wrong}. Take it out of the address.`);
   /** @type {{verdicts: Verdict[], total: number}} */
   const { verdicts, total } = await get("verdicts", { ...filter, limit: 500 }, signal);
   if (total === 0 && !filter.source && !filter.state) {
@@ -118,7 +123,7 @@ export async function loadVerdicts(signal, refresh) {
       [
         { title: "Time", cell: (each) => timestamp(each.time) },
         { title: "Request", kind: "prose", cell: requestOf },
-        { title: "Goes to", cell: (each) => each.target ?? "Out of scope" },
+        { title: "Goes to", kind: "name", cell: (each) => each.target ?? "Out of scope" },
         { title: "From", cell: (each) => [words(each.source), hint(each.author)] },
         { title: "State", kind: "prose", cell: stateOf },
         { title: "Actions", kind: "actions", cell: (each) => rowActions(each, refresh) },

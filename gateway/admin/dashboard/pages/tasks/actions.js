@@ -1,14 +1,14 @@
 // What an admin can do to a task as a whole: retry it, or cancel it.
 
-import { hasCode, send } from "../../core/api.js";
+import { get, hasCode, send } from "../../core/api.js";
 import { h } from "../../core/dom.js";
-import { adminButton } from "../../ui/controls.js";
+import { adminButton, field } from "../../ui/controls.js";
 import { confirmAction } from "../../ui/dialog.js";
 import { notice } from "../../ui/layout.js";
 import { toast } from "../../ui/toast.js";
 import { hasEnded, waitsForPerson } from "./states.js";
 
-/** @import { Task } from "../../core/types.js" */
+/** @import { Task, Transcript } from "../../core/types.js" */
 
 /** @param {string} id */
 export const pathOf = (id) => `tasks/${encodeURIComponent(id)}`;
@@ -32,8 +32,11 @@ export async function act(seen, page, action, body) {
   const stale = new Error(`${cause}, so nothing was sent. Close this to see how it stands now.`);
   const isRunning = !hasEnded(seen) && !waitsForPerson(seen);
   if (!isRunning && page.current().revision !== seen.revision) throw stale;
+  // A run's other steps keep changing its revision, so there the step alone names the question.
+  const step = action === "input" ? (seen.question?.step ?? undefined) : undefined;
+  const revision = isRunning && step ? undefined : seen.revision;
   try {
-    await send("POST", `${pathOf(seen.id)}/${action}`, { ...body, revision: seen.revision });
+    await send("POST", `${pathOf(seen.id)}/${action}`, { ...body, step, revision });
   } catch (error) {
     if (!hasCode(error, "task_conflict")) throw error;
     await page.onChanged();
@@ -55,17 +58,42 @@ export function mayHaveRun({ error, steps }) {
   return [error, ...unfinished.map((step) => step.error)].some((each) => each?.may_have_run);
 }
 
+/**
+ * Fields for the results that a person typed, since a later step may have failed to read one.
+ * @param {Task} task
+ */
+async function typedResults({ id, steps }) {
+  const names = steps
+    .filter(({ source, verdict }) => source === "person" && !verdict)
+    .map(({ name }) => name);
+  /** @type {Pick<Transcript, "steps">} */
+  const transcript = names.length > 0 ? await get(`${pathOf(id)}/transcript`) : { steps: [] };
+  const typed = transcript.steps
+    .filter(({ name }) => names.includes(name))
+    .map(({ name, output }) => {
+      const control = h("textarea", { rows: 4, required: true }, output);
+      return { name, control, original: control.value };
+    });
+  const help = "A person typed this. Change it if a later step could not use it.";
+  const changed = () => typed.filter(({ control, original }) => control.value !== original);
+  return {
+    fields: typed.map(({ name, control }) => field(`Result of ${name}`, control, help)),
+    results: () => Object.fromEntries(changed().map(({ name, control }) => [name, control.value])),
+  };
+}
+
 /** @param {Page} page */
-function confirmRetry(page) {
+async function confirmRetry(page) {
   const task = page.current();
+  const { fields, results } = await typedResults(task);
   const terms = `It gets a new deadline and new retries, and ${task.caller} is charged again.`;
   const kept = task.steps.length > 0 && " The steps that had finished are kept.";
   confirmAction({
     title: "Retry this task?",
-    body: [h("p", {}, terms, kept), mayHaveRun(task) && repeatWarning()],
+    body: [h("p", {}, terms, kept), mayHaveRun(task) && repeatWarning(), fields],
     action: "Retry and charge",
     kind: mayHaveRun(task) ? "danger" : "primary",
-    run: () => act(task, page, "retry"),
+    run: () => act(task, page, "retry", { results: results() }),
     after: () => {
       toast("The task is started again.");
       return page.onChanged();

@@ -6,21 +6,25 @@ import { card, hint } from "../../ui/layout.js";
 import { table } from "../../ui/table.js";
 import { placesOf, requestLink, tag } from "../../ui/values.js";
 import { cost } from "./cost.js";
-import { errorText } from "./outcome.js";
-import { stateBadge } from "./states.js";
+import { errorText, waitText } from "./outcome.js";
+import { mayHaveRunTag, stateBadge } from "./states.js";
 
 /** @import { Task, TaskCall } from "../../core/types.js" */
 /** @typedef {TaskCall & {step?: string}} Call */
 /** @typedef {import("../../ui/table.js").Column<Call>} Column */
 
 /** @param {Call} call */
-function requests({ request_ids, state, error }) {
+function requests(call) {
+  const { request_ids, state, error } = call;
   // A request is logged only when it ends, so a link to one in flight would lead nowhere.
   const ids = state === "working" ? request_ids.slice(0, -1) : request_ids;
   const links = ids.map((id, index) =>
     h("span", { class: "pair" }, requestLink(id, `Request ${index + 1}`)),
   );
-  return links.length > 0 || error ? [links, error && hint(errorText(error))] : ABSENT;
+  const notes = [error && errorText(error), waitText(call)].flatMap((note) =>
+    note ? hint(note) : [],
+  );
+  return links.length + notes.length > 0 ? [links, notes] : ABSENT;
 }
 
 /** @type {Column} */
@@ -37,7 +41,7 @@ function columns(places) {
       kind: "name",
       cell: ({ agent, role }) => [agent, role !== "agent" && tag(role)],
     },
-    { title: "State", cell: stateBadge },
+    { title: "State", cell: (call) => [stateBadge(call), mayHaveRunTag(call)] },
     { title: "Failures", kind: "number", cell: ({ failures }) => count(failures) },
     { title: "Requests", kind: "prose", cell: requests },
     { title: "Cost", kind: "number", cell: (each) => cost(each, places) },

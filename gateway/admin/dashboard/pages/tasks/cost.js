@@ -1,6 +1,6 @@
 // What a task, a step or a call has cost.
 
-import { badge, money } from "../../ui/values.js";
+import { badge, costMarks, money, tag } from "../../ui/values.js";
 
 /**
  * @param {{cost_usd: string | null, unpriced: boolean}} subject
@@ -9,4 +9,10 @@ import { badge, money } from "../../ui/values.js";
 export function cost({ cost_usd, unpriced }, places) {
   if (!unpriced) return money(cost_usd, places);
   return badge("Unknown", "warn", "An agent that was called has no price");
+}
+
+/** @param {import("../../core/types.js").Task} task */
+export function taskCostMarks({ estimated, corrected }) {
+  const correction = corrected && tag("corrected", "neutral", "A charge was corrected afterwards");
+  return [costMarks({ estimated, unpriced: false }), correction];
 }

@@ -15,6 +15,7 @@ import { questionCard } from "./question.js";
 import { hasEnded } from "./states.js";
 import { stepsCard } from "./steps.js";
 import { summaryCard } from "./summary.js";
+import { transcriptCard } from "./transcript.js";
 
 /** @import { TaskDetail } from "../../core/types.js" */
 
@@ -53,9 +54,10 @@ function noSuchTask() {
 
 /**
  * Each part is drawn on its own, so that a step's progress does not disturb someone who reads.
+ * @param {AbortSignal} signal
  * @param {() => unknown} onChanged
  */
-function taskView(onChanged) {
+function taskView(signal, onChanged) {
   const part = () => livePart(h("div"));
   const action = part();
   const error = part();
@@ -65,6 +67,7 @@ function taskView(onChanged) {
   const calls = part();
   const callbacks = part();
   const steps = stepsCard();
+  const transcript = transcriptCard(signal);
   /** @type {TaskDetail} */
   let shown;
   const page = { current: () => shown, onChanged };
@@ -80,11 +83,12 @@ function taskView(onChanged) {
     summary.show([location.hash, rest], () => summaryCard(task));
     result.show([text, data, whole], () => resultCard(task));
     steps.show(task);
+    transcript.show(task);
     calls.show([location.hash, callsOf(task)], () => callsCard(callsOf(task)));
     callbacks.show(task.callbacks, () => callbackCard(task.callbacks));
   }
 
-  const parts = [error, question, summary, result, steps, calls, callbacks];
+  const parts = [error, question, summary, result, steps, transcript, calls, callbacks];
   const role = roleNotice("read a task's question and result, or answer, retry and cancel it");
   const elements = parts.map(({ element }) => element);
   return {
@@ -97,7 +101,7 @@ function taskView(onChanged) {
 /** @type {import("../../core/view.js").Page} */
 export function taskPage(signal) {
   const id = h("code");
-  const view = taskView(() => {
+  const view = taskView(signal, () => {
     setTimeout(detail.refresh, FOLLOW_UP_MS);
     return detail.refresh();
   });
@@ -120,7 +124,7 @@ export function taskPage(signal) {
     detail.reload();
   });
   return [
-    pageHeader("Task", { about: id, actions: view.action }),
+    pageHeader("Task", { about: [detail.liveness, id], actions: view.action }),
     detail.staleness,
     detail.element,
   ];

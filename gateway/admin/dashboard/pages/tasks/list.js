@@ -4,14 +4,17 @@ import { targetName } from "../../core/dimensions.js";
 import { h } from "../../core/dom.js";
 import { ABSENT, count, plural, words } from "../../core/format.js";
 import { hrefTo, hrefWith, param } from "../../core/view.js";
-import { emptyState } from "../../ui/layout.js";
+import { emptyState, hint } from "../../ui/layout.js";
 import { phrase } from "../../ui/phrase.js";
 import { table } from "../../ui/table.js";
-import { placesOf, tag, taskLink, timestamp } from "../../ui/values.js";
-import { cost } from "./cost.js";
-import { stateBadge, waitsForPerson } from "./states.js";
+import { placesOf, taskLink, timestamp } from "../../ui/values.js";
+import { cost, taskCostMarks } from "./cost.js";
+import { waitText } from "./outcome.js";
+import { mayHaveRunTag, openQuestion, stateBadge } from "./states.js";
 
 /** @import { Task, TaskList } from "../../core/types.js" */
+
+/** @typedef {(task: Task) => HTMLElement} Checkbox */
 
 const AWAITED = {
   approval: "approval",
@@ -22,10 +25,11 @@ const AWAITED = {
 
 /** @param {Task} task */
 function progress(task) {
-  const { question, error, steps } = task;
+  const { error, steps } = task;
+  const question = openQuestion(task);
   /** @param {{step: string | null}} subject */
   const place = ({ step }) => (step ? ` at the step ${step}` : "");
-  if (question && waitsForPerson(task)) {
+  if (question) {
     return h(
       "strong",
       { class: "awaited" },
@@ -33,26 +37,42 @@ function progress(task) {
       place(question),
     );
   }
-  if (error && task.state === "failed") {
-    return [words(error.code), place(error), error.may_have_run && tag("may have run", "warn")];
-  }
-  if (steps.length === 0) return ABSENT;
+  // A dead letter that was dismissed keeps its error.
+  if (error && ["failed", "canceled"].includes(task.state))
+    return [words(error.code), place(error)];
+  const wait =
+    waitText(task) ?? (steps.some(({ state }) => state === "waiting") && "Waiting for a lock.");
+  if (steps.length === 0) return wait || ABSENT;
   const done = steps.filter(({ state }) => state === "completed").length;
-  return `${count(done)} of ${plural(steps.length, "step")} done`;
+  return [`${count(done)} of ${plural(steps.length, "step")} done`, wait && hint(wait)];
+}
+
+/** @param {Task} task */
+function subject({ id, summary }) {
+  return [summary && h("span", { class: "clamped" }, summary), hint(h("code", {}, id))];
 }
 
 /**
  * @param {number} places Of the costs, so that their decimal points line up.
+ * @param {Checkbox} [checkbox]
  * @returns {import("../../ui/table.js").Column<Task>[]}
  */
-function columns(places) {
+function columns(places, checkbox) {
   return [
-    { title: "Created", cell: ({ id, created }) => taskLink(id, timestamp(created)) },
+    {
+      title: "Created",
+      cell: (task) => [checkbox?.(task), taskLink(task.id, timestamp(task.created))],
+    },
+    { title: "Task", kind: "prose", cell: subject },
     { title: "State", cell: stateBadge },
     { title: "Caller", kind: "name", cell: ({ caller }) => caller },
     { title: "Agent", kind: "name", cell: targetName },
-    { title: "Progress", kind: "prose", cell: progress },
-    { title: "Cost", kind: "number", cell: (each) => cost(each, places) },
+    { title: "Progress", kind: "prose", cell: (task) => [progress(task), mayHaveRunTag(task)] },
+    {
+      title: "Cost",
+      kind: "number",
+      cell: (each) => [taskCostMarks(each), " ", cost(each, places)],
+    },
   ];
 }
 
@@ -81,9 +101,12 @@ function pager(next) {
   return links.some(Boolean) && h("nav", { class: "row pager", "aria-label": "Paging" }, links);
 }
 
-/** @param {TaskList} list */
-export function taskList({ tasks, next, counts }) {
+/**
+ * @param {TaskList} list
+ * @param {Checkbox} [checkbox] If tasks can be selected.
+ */
+export function taskList({ tasks, next, counts }, checkbox) {
   if (tasks.length === 0) return [nothingListed(counts), pager(next)];
   const batch = { items: tasks, next: null };
-  return [table("Tasks", columns(placesOf(tasks)), batch, { linked: true }), pager(next)];
+  return [table("Tasks", columns(placesOf(tasks), checkbox), batch, { linked: true }), pager(next)];
 }

@@ -24,6 +24,10 @@ const SHORTFALLS = {
 export const errorText = ({ code, message }) =>
   phrase(sentence(message === code ? words(code) : message));
 
+/** @param {{waiting_for: string | null}} subject */
+export const waitText = ({ waiting_for }) =>
+  waiting_for && phrase(sentence(`Waiting: ${waiting_for}`));
+
 /** @param {Task} task */
 export function errorNotice({ error, state, question }) {
   // The text of a decision tells of the error itself.

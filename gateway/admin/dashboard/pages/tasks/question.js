@@ -8,7 +8,7 @@ import { phrase } from "../../ui/phrase.js";
 import { toast } from "../../ui/toast.js";
 import { act, mayHaveRun, repeatWarning } from "./actions.js";
 import { longText } from "./long-text.js";
-import { waitsForPerson } from "./states.js";
+import { openQuestion } from "./states.js";
 
 /** @import { Question, Task } from "../../core/types.js" */
 /** @import { Page } from "./actions.js" */
@@ -164,8 +164,8 @@ function wording({ kind, text }) {
  * @param {Page} page
  */
 export function questionCard(task, page) {
-  const { question } = task;
-  if (!question || !waitsForPerson(task)) return null;
+  const question = openQuestion(task);
+  if (!question) return null;
   const { title, replies } = KINDS[question.kind];
   const buttons = replies.map((reply, index) =>
     adminButton(reply.label, () => confirmReply(task, reply, page), {

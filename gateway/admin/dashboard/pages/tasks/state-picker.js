@@ -6,7 +6,7 @@ import { hrefWith, param, watchView } from "../../core/view.js";
 import { stateName, stateTone, waitsForPerson } from "./states.js";
 
 /** Those that ask something of an operator come first. */
-const STATES = [
+export const STATES = [
   "input_required",
   "needs_decision",
   "failed",

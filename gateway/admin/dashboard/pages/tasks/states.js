@@ -1,7 +1,7 @@
 // The states of tasks, steps and calls, in words and shapes, so that none rests on colour.
 
 import { words } from "../../core/format.js";
-import { badge } from "../../ui/values.js";
+import { badge, tag } from "../../ui/values.js";
 
 /** @import { Tone } from "../../ui/layout.js" */
 
@@ -38,3 +38,14 @@ export const waitsForPerson = ({ state }) => ["input_required", "needs_decision"
 /** @param {{state: string}} subject */
 export const hasEnded = ({ state }) =>
   ["completed", "failed", "canceled", "rejected"].includes(state);
+
+/**
+ * A run that is still working has a question if an approval is open beside a slow step.
+ * @param {import("../../core/types.js").Task} task
+ */
+export const openQuestion = (task) => (hasEnded(task) ? null : task.question);
+
+/** @param {{may_have_run: boolean}} subject */
+export const mayHaveRunTag = ({ may_have_run }) =>
+  may_have_run &&
+  tag("may have run", "warn", "The agent may have acted on a call that gave no answer");

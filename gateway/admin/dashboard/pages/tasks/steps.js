@@ -7,7 +7,7 @@ import { livePart } from "../../ui/live.js";
 import { table } from "../../ui/table.js";
 import { placesOf, timestamp } from "../../ui/values.js";
 import { cost } from "./cost.js";
-import { errorText } from "./outcome.js";
+import { errorText, waitText } from "./outcome.js";
 import { hasEnded, stateBadge } from "./states.js";
 import { timeline } from "./timeline.js";
 import { latestMoment, lengthOf, periodOf } from "./timing.js";
@@ -22,10 +22,43 @@ function origin({ source, chosen }) {
   return source === "person" ? "From a person" : null;
 }
 
-/** @param {Step} step */
-function output(step) {
-  if (!step.error) return origin(step) ?? ABSENT;
-  return [origin(step), hint(errorText(step.error))];
+/** @param {import("../../core/types.js").StepVerdict} verdict */
+function verdictText({ approved, by, by_operator, comment, time }) {
+  const author = by_operator ? `the operator ${by}` : by;
+  return [
+    `${approved ? "Approved" : "Rejected"} by ${author}, `,
+    timestamp(time),
+    comment && hint(comment),
+  ];
+}
+
+/**
+ * Why a step has not gone ahead.
+ * @param {Step} step
+ * @param {Task} task
+ */
+function delay({ state, needs, calls }, task) {
+  if (hasEnded(task)) return null;
+  if (state === "waiting") return "Waiting: its lock is held by another run.";
+  const unmet = task.steps.filter(
+    (other) => needs.includes(other.name) && other.state !== "completed",
+  );
+  if (state === "pending" && unmet.length > 0) {
+    return `Waiting for ${unmet.map(({ name }) => name).join(", ")}.`;
+  }
+  return calls.map(waitText).find(Boolean);
+}
+
+/**
+ * @param {Step} step
+ * @param {Task} task
+ */
+function output(step, task) {
+  if (step.verdict) return verdictText(step.verdict);
+  const notes = [step.error && errorText(step.error), delay(step, task)].filter(Boolean);
+  return notes.length > 0
+    ? [origin(step), notes.map((note) => hint(note))]
+    : (origin(step) ?? ABSENT);
 }
 
 /**
@@ -47,7 +80,7 @@ function stepTable(task) {
       { title: "Step", kind: "name", cell: ({ name }) => name },
       { title: "State", cell: stateBadge },
       { title: "Needs", kind: "name", cell: ({ needs }) => needs.join(", ") || ABSENT },
-      { title: "Output", kind: "prose", cell: output },
+      { title: "Output", kind: "prose", cell: (step) => output(step, task) },
       { title: "Started", cell: ({ started }) => (started ? timestamp(started) : ABSENT) },
       { title: "Duration", kind: "number", cell: (step) => timeTaken(step, task) },
       { title: "Cost", kind: "number", cell: (each) => cost(each, places) },
@@ -64,7 +97,12 @@ export function stepsCard() {
 
   /** @param {Task} task */
   function show(task) {
-    const data = [location.hash, task.steps, task.steps.map((step) => timeTaken(step, task))];
+    const data = [
+      location.hash,
+      task.state,
+      task.steps,
+      task.steps.map((step) => timeTaken(step, task)),
+    ];
     element.hidden = task.steps.length === 0;
     bars.show(data, () => timeline(task));
     rows.show(data, () => stepTable(task));
