@@ -121,7 +121,7 @@ export const RANGES = {
   "last-month": { label: "Last month", bounds: lastMonth },
   all: { label: "All time", bounds: () => ({}) },
   custom: { label: "Custom", bounds: () => ({ from: param("from"), to: param("to") }) },
-  exact: { label: "Between two times", bounds: exactTimes },
+  exact: { label: "Exact times", bounds: exactTimes },
 };
 
 export function currentRange() {

@@ -40,6 +40,8 @@ export function polledRegion(signal, { content, read, show, isFinal }) {
       if (!content.isConnected) frame.show(content);
     },
     onStale(cause) {
+      // A first read that failed has said so in place of the content.
+      if (!content.isConnected && !frame.element.ariaBusy) return;
       const age = readAt && hint("What it shows is from ", timestamp(readAt), ".");
       warning.show(cause, () => notice("warn", "This page is not updating", cause, age));
       fill(liveness, badge("Stale", "warn"));

@@ -46,10 +46,11 @@ function chooseZone(input) {
  */
 function boundField(name, label, signal) {
   const isTime = () => currentRange() === "exact";
-  const input = h("input", { onchange: choose, onblur: advise });
+  const input = h("input", { onchange: choose, onblur: leave });
 
-  function advise() {
-    if (!input.validity.valid) toast(DAY_ADVICE, "bad");
+  function leave() {
+    if (input.validity.valid) showBound();
+    else toast(DAY_ADVICE, "bad");
   }
 
   function choose() {
@@ -60,6 +61,14 @@ function boundField(name, label, signal) {
     changeView({ [name]: value && isTime() ? instantOf(value) : value || null });
   }
 
+  function showBound() {
+    const bound = currentBounds()[name] ?? "";
+    let value = "";
+    if (isBound(bound)) value = isTime() ? localTime(bound) : bound.slice(0, 10);
+    input.setCustomValidity("");
+    if (input.value !== value) input.value = value;
+  }
+
   const element = field(label, input);
   watchView(signal, () => {
     element.hidden = !isTime() && currentRange() !== "custom";
@@ -67,12 +76,8 @@ function boundField(name, label, signal) {
     if (input.type !== type) input.type = type;
     input.min = isTime() ? `${FIRST_DAY}T00:00` : FIRST_DAY;
     input.max = isTime() ? `${LAST_DAY}T23:59` : LAST_DAY;
-    input.setCustomValidity("");
-    const bound = currentBounds()[name] ?? "";
-    const shown = isTime() && isBound(bound) ? localTime(bound) : bound;
-    const value =
-      !element.hidden && isBound(bound) ? shown.slice(0, isTime() ? undefined : 10) : "";
-    if (input.value !== value) input.value = value;
+    // A time that is rounded for sums must not change under the fingers of someone who types it.
+    if (input !== document.activeElement || !isTime()) showBound();
   });
   return element;
 }

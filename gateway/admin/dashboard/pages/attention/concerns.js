@@ -125,8 +125,9 @@ function ofBudget(budget) {
     return concern("bad", `${subject} is used up`, `It will refuse every call.${reset}`, href);
   const endsSoon = runs_out && Date.parse(runs_out) - Date.now() < DAY_MS;
   if (share < NEARLY_SPENT && !endsSoon) return null;
+  const standing = share < NEARLY_SPENT ? "is being spent fast" : `is ${percent(share)} spent`;
   const end = runs_out ? ` At this pace it runs out ${fromNow(runs_out)}.` : reset;
-  return concern("warn", `${subject} is ${percent(share)} spent`, `It has ${left}.${end}`, href);
+  return concern("warn", `${subject} ${standing}`, `It has ${left}.${end}`, href);
 }
 
 /** @param {ReturnType<typeof linkBudgets>["perUser"][number]} group */

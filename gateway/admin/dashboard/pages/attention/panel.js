@@ -18,7 +18,7 @@ function item({ tone, title, detail, href }) {
     { class: tone },
     subject,
     " ",
-    detail && h("span", { class: "muted" }, phrase(detail)),
+    detail && h("span", { class: "muted" }, "· ", phrase(detail)),
   );
 }
 

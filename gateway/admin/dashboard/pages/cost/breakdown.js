@@ -101,7 +101,7 @@ export function breakdown(report) {
   const about = [
     `${plural(rows.length, "row")}, as of `,
     timestamp(asOf),
-    ". Select a row to look inside it.",
+    ". Requests are those that were admitted. Select a row to look inside it.",
   ];
   return card(
     "Breakdown",

@@ -7,7 +7,6 @@ import {
   duration,
   LOCALE,
   percent,
-  plural,
   roundedUsd,
 } from "../../core/format.js";
 import { param } from "../../core/view.js";
@@ -94,7 +93,7 @@ export const METRICS = [
     "requests",
     "Requests",
     ({ requests }) => requests,
-    ({ attempts }) => `Admitted, ${plural(attempts, "call")}`,
+    ({ attempts }) => `Admitted, ${compact(attempts)}\u00a0${attempts === 1 ? "call" : "calls"}`,
   ),
   counted(
     "errors",

@@ -28,7 +28,7 @@ function tileOf(metric, { total, failures }) {
   if (metric.id !== "errors" || !failures) {
     return { label: metric.label, figure: headline(metric, total), detail: metric.detail(total) };
   }
-  const detail = `${compact(failures.failed)} failed, ${compact(failures.refused)} refused`;
+  const detail = `${compact(failures.failed)}\u00a0failed, ${compact(failures.refused)}\u00a0refused`;
   return { label: "Errors", figure: compact(errorCount(failures)), detail };
 }
 

@@ -120,6 +120,8 @@ export class Workbench {
   }
 
   async #askToApply() {
+    // A rollback may have brought the base back, and the removals of a stale draft are unknown.
+    if (this.#versionInForce !== this.#base.version) await this.#changes.refresh();
     if (!isIrreversible(this.#removals)) return this.#apply();
     confirmAction({
       title: "Apply the draft?",
