@@ -67,7 +67,12 @@ test("totals equal the command line's to the last digit, in a zone other than UT
       (await column(table(page, "Usage"), title).allTextContents()).map(plain);
     expect(await shown("Spend")).toEqual(expected.map((row) => plain(row.cost_usd)));
     expect(await shown("Requests")).toEqual(expected.map((row) => `${row.requests}`));
-    expect(await shown("Errors")).toEqual(expected.map((row) => `${row.errors}`));
+    const query = new URLSearchParams({ from, to, timezone: "Asia/Kathmandu", by });
+    const failures = await gateway.admin(`failures?${query}`);
+    const same = (row) => (other) =>
+      ["agent", by.toLowerCase()].every((id) => row[id] === other[id]);
+    const failed = usage.rows.map((row) => failures.rows.find(same(row))?.failed ?? 0);
+    expect(await shown("Failed")).toEqual([...failed, failures.total.failed].map(String));
     expect(await shown("Tokens")).toEqual(
       expected.map((row) => `${row.input_tokens + row.output_tokens}`),
     );
@@ -76,7 +81,15 @@ test("totals equal the command line's to the last digit, in a zone other than UT
   const { total } = JSON.parse(await inKathmandu("--json"));
   expect(plain(await page.locator(".tiles .money").textContent())).toBe(total.cost_usd);
   expect(JSON.parse(await report("--json")).total.cost_usd).not.toBe(total.cost_usd);
-  expect(await exportedCsv(page)).toBe(await inKathmandu("--by", "team", "--csv"));
+  const cells = (text) =>
+    text
+      .trim()
+      .split("\n")
+      .map((line) => line.split(","));
+  const printed = cells(await inKathmandu("--by", "team", "--csv"));
+  const exported = cells(await exportedCsv(page));
+  const numeric = (row) => row.map((cell) => cell.replace(/\.0$/, ""));
+  expect(exported.map((row) => row.slice(0, printed[0].length))).toEqual(printed.map(numeric));
 });
 
 test("the chart puts a call on its day in the chosen zone", async ({ page, start }) => {
@@ -106,7 +119,8 @@ test("each figure can be charted, and a legend entry hides its line", async ({ p
   ]) {
     await page.getByLabel("Figure to chart").getByText(figure, { exact: true }).click();
     const lines = figure.endsWith("latency") ? 4 : 3;
-    await expect(card(page, `${figure} by agent`).locator(".trace")).toHaveCount(lines);
+    const charted = figure === "Errors" ? "Failed calls" : figure;
+    await expect(card(page, `${charted} by agent`).locator(".trace")).toHaveCount(lines);
   }
   await button(page.getByLabel("Legend"), "billing").click();
   await expect(page.locator(".trace")).toHaveCount(3);
@@ -200,4 +214,15 @@ test("a zone or a range that makes no sense is explained", async ({ page, shop, 
     "Give a zone such as Asia/Tokyo, or +05:30.",
   );
   expect(page.url()).not.toContain("Mars");
+
+  for (const [view, says] of [
+    ["cost?zone=JST", "JST is not a time zone. Give a zone such as Asia/Tokyo"],
+    ["cost?range=custom&to=9999-12-31", "The range cannot have 9999-12-31. Give a day from 2000"],
+    ["cost?by=colour", "Usage cannot be split by colour."],
+    ["cost?colour=red", "This page has no filter colour"],
+    ["tasks?state=lost", "No task has the state lost."],
+  ]) {
+    await page.goto(`${shop.dashboard}/#/${view}`);
+    await expect(page.locator(".notice").filter({ hasText: says })).toBeVisible();
+  }
 });

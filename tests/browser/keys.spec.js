@@ -48,6 +48,8 @@ test("a bad expiry is explained in the dialog, which keeps what was typed", asyn
   await button(page, "Create").click();
   await expect(dialog(page).getByRole("alert")).toContainText("90d");
 
+  await dialog(page).getByLabel("Expires").fill("6m");
+  await expect(dialog(page).getByRole("status")).toHaveText(/in 6 minutes: .*write 6months\.$/);
   await dialog(page).getByLabel("Expires").fill("90d");
   await button(page, "Create").click();
   await button(page, "Close").click();

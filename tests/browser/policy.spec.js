@@ -61,6 +61,7 @@ test("a draft is compared, replayed, applied and rolled back", async ({ page, sh
 
   await button(page, "Run replay").click();
   await expect(fact(page, "Unchanged")).toHaveText("1");
+  await expect(card(page, "Replay")).toContainText(/They cost \$0\.\d+\. Today they would cost/);
   await expect(fact(page, "Estimated change")).toHaveText("−$0.0025");
   await expect(rows(page, "Changed requests").locator("td")).toHaveText([
     "INV 7",
@@ -128,6 +129,16 @@ test("two edits of one line are left for the editor to choose between", async ({
   await expect(editor(page)).toHaveValue(/<<<<<<<.*usd: 250,.*=======.*usd: 300,.*>>>>>>>/s);
   await expect(page.locator("#findings")).toContainText("both edits changed these lines");
   await expect(button(page, "Apply")).toBeDisabled();
+});
+
+test("a stale draft shows only its own edits", async ({ page, shop }) => {
+  await open(page, shop, "policy");
+  await editPolicy(page, "usd: 100,", "usd: 200,");
+  await shop.admin("policy/triggers", { agent: "shipping", skill: "track", text: "Is it late?" });
+  await editPolicy(page, "usd: 200,", "usd: 250,");
+  await expect(page.getByRole("alert").locator("ins")).toContainText("Is it late?");
+  await expect(card(page, "Changes")).toContainText("The policy has moved");
+  await expect(card(page, "Changes").locator("ins, del")).toHaveText([/usd: 100,/, /usd: 250,/]);
 });
 
 test("a draft outlives a change of page, until it is discarded", async ({ page, shop }) => {

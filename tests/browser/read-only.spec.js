@@ -8,7 +8,7 @@ test("the read-only role sees figures and routes, but no recorded text", async (
   const main = page.getByRole("main");
   await open(page, shop, "cost", KEYS.viewer);
   await expect(page.getByRole("banner")).toContainText("viewer (read-only)");
-  await expect(rows(page, "Usage")).toContainText("$0.0045");
+  await expect(rows(page, "Usage")).toHaveText([/^billing\$0\.0045/, /^\(no agent\)/]);
 
   await goTo(page, "Requests");
   await expect(rows(page, "Requests")).toHaveCount(2);

@@ -49,6 +49,15 @@ test("a long list grows by pages, with no request twice", async ({ page, start }
   await button(page, "Show older").click();
   await expect(column(table(page, "Requests"), "Caller")).toHaveText(callers.toReversed());
   await expect(button(page, "Show older")).toBeHidden();
+
+  const far = rows(page, "Requests").nth(60);
+  await far.getByRole("link").click();
+  await expect(fact(page, "Caller")).toHaveText("caller-9");
+  await page.goBack();
+  await expect(far).toBeInViewport();
+  await expect(page.locator(".tally")).toContainText("70 requests");
+  await page.getByLabel("Range").selectOption("Last 5 minutes");
+  await expect(page.getByText("No requests match")).toBeVisible();
 });
 
 test("a request shows why it was routed, its attempt, its cost and its text", async ({
@@ -82,6 +91,11 @@ test("a failed request shows its rule and its cause", async ({ page, shop }) => 
   await expect(fact(page, "Rule")).toHaveText("invoices");
   await expect(page.getByText("Agent billing answered with status 500.")).toBeVisible();
   await expect(column(table(page, "Attempts"), "Outcome")).toHaveText("Server error");
+  await expect(page.getByRole("group", { name: "What the agent said" })).toContainText(
+    "out of order",
+  );
+  await fact(page, "Policy").getByRole("link").click();
+  await expect(table(page, "Versions").locator(".sought")).toBeInViewport();
 });
 
 test("a request is sent again only after a confirmation", async ({ page, shop, agent }) => {

@@ -73,7 +73,9 @@ test("a user's message is edited before it is saved as a trigger", async ({ page
   await dialog(page).getByLabel("Skill").selectOption("shipping/track");
   await dialog(page).getByLabel("Trigger").fill(UNROUTABLE);
   await button(page, "Add trigger").click();
-  await expect(toast(page)).toHaveText("Added as a trigger of shipping/track.");
+  await expect(toast(page)).toHaveText(
+    "Added as a trigger of shipping/track. The request now goes there.",
+  );
   expect(await shop.policyOnDisk()).toContain(UNROUTABLE);
   expect(await shop.policyOnDisk()).not.toContain("Wilhelmina");
   expect((await shop.ask(UNROUTABLE)).status).toBe(200);
@@ -93,7 +95,9 @@ test("a request can be reworded for any skill, or dismissed", async ({ page, sho
   await dialog(page).getByLabel("Skill").selectOption("billing/invoice");
   await dialog(page).getByLabel("Trigger").fill("A question about birds");
   await button(page, "Add trigger").click();
-  await expect(item(UNROUTABLE)).toContainText("Added as a trigger of billing/invoice.");
+  await expect(item(UNROUTABLE)).toContainText(
+    "Added as a trigger of billing/invoice. But the request still fits no skill",
+  );
   expect(await shop.policyOnDisk()).toMatch(/last order\n +- "?A question about birds/);
   await page.reload();
   await expect(page.getByText("Nothing to review")).toBeVisible();

@@ -59,6 +59,7 @@ test("a team's lead sees only that team", async ({ page, shop, provider }) => {
   ]);
   await expect(page.locator("main")).toContainText("Team: shop");
   await expect(page.locator("main")).not.toContainText("nightly");
+  await expect(page.getByText("No budget of your teams is near its end")).toBeVisible();
 
   await goTo(page, "Requests");
   await expect(column(table(page, "Requests"), "Caller")).toHaveText(["web"]);

@@ -405,3 +405,59 @@ test("the read-only role sees how tasks stand, but no text, and cannot act", asy
   await expect(page.locator(".empty strong")).toHaveText("There is no such task");
   await expect(button(page, "Retry")).toHaveCount(0);
 });
+
+test("an approval beside a slow step is answered, and keeps its author", async ({
+  page,
+  gateway,
+  agent,
+}) => {
+  const id = await gateway.startTask("beside", "Please");
+  await open(page, gateway, `task?id=${id}`);
+  const outputs = column(table(page, "Steps"), "Output");
+  await expect(outputs.last()).toHaveText("Waiting for slow, check.");
+  await button(page, "Approve").click();
+  await dialog(page).getByLabel("Comment").fill("Fine by me");
+  await button(dialog(page), "Approve").click();
+  await expect(outputs.nth(1)).toHaveText(/^Approved by the operator admin.*Fine by me$/);
+  await expect(state(page)).toHaveText("Working");
+  agent.release();
+  await goTo(page, "Audit");
+  await expect(rows(page, "Audit entries").first()).toContainText(
+    /Approved the step check.*Fine by me/,
+  );
+});
+
+test("a typed result that the next step cannot read is mended", async ({ page, gateway }) => {
+  const id = await taskIn("input_required", gateway, "typed", "Hello");
+  await gateway.admin(`tasks/${id}/input`, { data: { use: "Paris" } });
+  await expect.poll(async () => (await gateway.admin(`tasks/${id}`)).state).toBe("failed");
+  await open(page, gateway, `task?id=${id}`);
+  await button(page, "Retry").click();
+  await expect(dialog(page).getByLabel("Result of draft")).toHaveValue("Paris");
+  await dialog(page).getByLabel("Result of draft").fill('{"city": "Paris"}');
+  await button(page, "Retry and charge").click();
+  await expect(state(page)).toHaveText("Completed");
+  await card(page, "Transcript").getByText("Step send").click();
+  await expect(text(page, "Output of send")).toHaveText("You said: Paris");
+});
+
+test("dead letters are dismissed and retried many at once", async ({ page, gateway, agent }) => {
+  const id = await taskIn("failed", gateway, "writer", "crash first");
+  for (const words of ["crash again", "crash last"])
+    await taskIn("failed", gateway, "writer", words);
+  await open(page, gateway, "tasks?state=failed");
+  await page.getByLabel(`Select ${id}`).check();
+  await button(page, "Dismiss 1 selected…").click();
+  await button(dialog(page), "Dismiss").click();
+  await expect(column(table(page, "Tasks"), "Task")).toHaveText([/^crash last/, /^crash again/]);
+  agent.mend();
+  await button(page, "Retry all…").click();
+  await expect(dialog(page)).toContainText("That is so for 2 of them.");
+  await button(page, "Retry and charge").click();
+  await expect(toast(page)).toHaveText("2 tasks are started again.");
+
+  await visit(page, gateway, id);
+  await expect(state(page)).toHaveText("Cancelled");
+  await expect(fact(page, "Caution")).toContainText("may have run");
+  await expect(text(page, "The agent's own error")).toContainText("out of order");
+});

@@ -47,7 +47,7 @@ test("markup in a name is text in the chart's legend and hover", async ({ page, 
   await expectAsText(await hoverChart(page), `${AGENT_NAME} $1.00`);
   await expectAsText(table(page, "Usage"), AGENT_NAME);
   await expectAsText(table(page, "Budgets"), CALLER);
-  await rows(page, "Usage").getByRole("link").click();
+  await column(rows(page, "Usage"), "Agent").getByRole("link").click();
   await expectAsText(page.locator(".chip"), AGENT_NAME);
 });
 

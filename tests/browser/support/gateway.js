@@ -71,12 +71,21 @@ export class Gateway {
     await this.#launch();
   }
 
+  /** Makes it hang: its connections stay open, and nothing is answered. */
+  pause() {
+    this.#child.kill("SIGSTOP");
+  }
+
+  resume() {
+    this.#child.kill("SIGCONT");
+  }
+
   /** Sends a chat request as a caller, and resolves to its status and id. */
-  async ask(text, { key = KEYS.web, model = "auto", headers } = {}) {
+  async ask(text, { key = KEYS.web, model = "auto", headers, user } = {}) {
     const response = await fetch(`${this.url}/v1/chat/completions`, {
       method: "POST",
       headers: { authorization: `Bearer ${key}`, "content-type": "application/json", ...headers },
-      body: JSON.stringify({ model, messages: [{ role: "user", content: text }] }),
+      body: JSON.stringify({ model, user, messages: [{ role: "user", content: text }] }),
     });
     const body = await response.text();
     return { status: response.status, id: response.headers.get("x-usher-request-id"), body };

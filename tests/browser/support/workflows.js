@@ -42,6 +42,17 @@ agents:
       steps:
         priced: {agent: writer, input: Hello}
         free: {agent: intern, input: Hello}
+  beside:
+    workflow:
+      steps:
+        slow: {agent: reader, input: linger}
+        check: {approval: Go ahead?}
+        last: {needs: [slow, check], agent: reader, input: Done}
+  typed:
+    workflow:
+      steps:
+        draft: {agent: writer, input: crash, on_failure: ask}
+        send: {needs: [draft], agent: reader, input: "{{draft.data.city}}"}
   trip:
     workflow:
       steps:
