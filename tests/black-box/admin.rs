@@ -35,11 +35,9 @@ fn every_operation_needs_an_operator_and_every_change_needs_an_admin() {
         };
         call("wrong").error(401, "unauthenticated");
         call(KEY).error(401, "unauthenticated");
-        assert_eq!(
-            call(VIEWER_KEY).status == 403,
-            method != "GET" && !["/api/route", "/api/sign-out"].contains(&&*path),
-            "{method} {path}"
-        );
+        let is_change = method != "GET" && !["/api/route", "/api/sign-out"].contains(&&*path);
+        let is_callers_text = path.ends_with("/transcript");
+        assert_eq!(call(VIEWER_KEY).status == 403, is_change || is_callers_text, "{method} {path}");
         assert!([200, 204, 400, 404, 422].contains(&call(ADMIN_KEY).status), "{method} {path}");
     }
     usher.chat_as(ADMIN_KEY, &ask("hi")).error(401, "unauthenticated");

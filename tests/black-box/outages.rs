@@ -45,6 +45,16 @@ fn a_request_that_a_fallback_took_counts_there_and_is_found_from_both() {
         );
     }
     assert_eq!(usher.agent("main")["requests"]["handed_over"], 1);
+
+    usher.chat(&to("spare", "y")).ok();
+    usher.chat(&json!({"model": "spare"})).error(400, "invalid_request");
+    let counts = |name: &str| {
+        ["admitted", "served", "handed_over"].map(|status| {
+            usher.read(&format!("requests?agent={name}&status={status}&count=true"))["count"]["listed"].clone()
+        })
+    };
+    assert_eq!(counts("main"), [0, 0, 1]);
+    assert_eq!(counts("spare"), [2, 2, 0]);
 }
 
 #[test]
@@ -62,6 +72,8 @@ fn a_budget_with_money_left_says_that_it_refuses_until_it_is_raised() {
     assert_eq!(usher.read("budgets")["budgets"][0]["refusing"], false);
     as_user("ann").error(402, "budget_exceeded");
 
+    // A request is logged once its answer has been sent.
+    eventually(|| usher.read("budgets")["budgets"][0]["refused"] != 0);
     let budgets = usher.read("budgets");
     let fields = ["refusing", "refused", "left", "last_needed", "timezone"];
     assert_eq!(pick(&budgets["budgets"][0], fields), json!([true, 1, "1", "3", "UTC"]));

@@ -137,23 +137,17 @@ pub(crate) fn calls(db: Db<'_>, filter: &CallFilter) -> Result<Vec<CorrectedAtte
 pub struct RequestCharges {
     /// The sum of its corrections, if it has any.
     pub correction: Option<Usd>,
-    pub is_estimated: bool,
     pub is_unpriced: bool,
 }
 
 pub(crate) fn charges_of(db: Db<'_>, requests: &[String]) -> Result<Vec<RequestCharges>> {
     let query = "SELECT CAST(sum(cost_nanos) FILTER (WHERE kind IN ('correction', 'pricing')) AS BIGINT), \
-            count(*) FILTER (WHERE estimated = 1), \
             count(*) FILTER (WHERE cost_nanos IS NULL) - count(*) FILTER (WHERE kind = 'pricing') \
         FROM ledger WHERE id > ?1 || '.' AND id < ?1 || '/'";
     let mut charges = Vec::new();
     db.visit_each(query, requests.iter().map(|id| values![id]), |_, row| {
         let correction = row.get::<Option<i64>>(0)?.map(Usd::from_nanos);
-        charges.push(RequestCharges {
-            correction,
-            is_estimated: row.get(1)?,
-            is_unpriced: row.get(2)?,
-        });
+        charges.push(RequestCharges { correction, is_unpriced: row.get(1)? });
         Ok(())
     })?;
     Ok(charges)

@@ -1,6 +1,7 @@
 //! Counts a request once, under the attempt that ended it, which is the one that was charged.
 
 use std::collections::HashMap;
+use std::iter::successors;
 
 use anyhow::Result;
 use usher_store::driver::{Db, values};
@@ -33,4 +34,13 @@ pub(crate) fn predecessors<'a>(
         is_unbroken.then_some((retries[at], last))
     };
     Ok(earlier.into_iter().filter_map(predecessor).collect())
+}
+
+/// Of one request's records, the attempt that it is counted under. `None` if it was not admitted.
+pub(crate) fn counted(records: &[Record]) -> Option<&Record> {
+    let attempt = |number| {
+        records.iter().find(|record| record.kind == Kind::Call && record.attempt == number)
+    };
+    let taken_over = |last: &&Record| attempt(last.attempt + 1).filter(|_| last.outcome.is_error());
+    successors(attempt(1), taken_over).last()
 }

@@ -284,9 +284,9 @@ pub struct Spent {
     /// Whether `cost_nanos` leaves out work that had no price.
     #[serde(default)]
     has_unpriced: bool,
-    /// These two are read from the ledger when a task is shown.
-    #[serde(skip)]
+    #[serde(default)]
     pub is_estimated: bool,
+    /// Read from the ledger when a task is shown.
     #[serde(skip)]
     pub is_corrected: bool,
 }
@@ -313,7 +313,6 @@ impl Spent {
 
     /// Takes in what the ledger now says of its requests.
     pub(crate) fn correct(&mut self, charges: &[RequestCharges]) {
-        self.is_estimated = charges.iter().any(|request| request.is_estimated);
         let corrections = charges.iter().filter_map(|request| request.correction);
         if let Some(correction) = corrections.reduce(|sum, more| sum + more) {
             self.cost_nanos = Some(self.cost_nanos.unwrap_or(0).saturating_add(correction.nanos()));

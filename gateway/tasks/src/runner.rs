@@ -130,6 +130,7 @@ pub(crate) async fn count_open_requests(
             services.store.calls(CallFilter { id: Some(id), ..CallFilter::newest(16) }).await?
         {
             call.spent.add(row.record.usage, row.cost, row.record.is_chargeable());
+            call.spent.is_estimated |= row.record.estimated;
         }
     }
     Ok(())

@@ -75,8 +75,8 @@
  *   weights: Record<string, number>, fallback: string | null, tools: Tool[],
  *   registered: boolean, lease_seconds: number | null,
  *   price: string | null, limits: string, in_flight: number, queued: number,
- *   requests: {served: number, failed: number, refused: number, handed_over: number}, since: string,
- *   success_rate: number | null, last_day: Figures, skills: AgentSkill[],
+ *   requests: {served: number, failed: number, refused: number, handed_over: number} | null, since: string,
+ *   success_rate: number | null, last_day: Figures | null, skills: AgentSkill[],
  *   last_error: {time: string, code: string, message: string, request_id: string} | null,
  *   workflow: {steps: PlannedStep[], last_day_cost_usd: string | null} | null,
  * }} Agent

@@ -7,13 +7,15 @@ use std::time::Duration;
 use axum::{Extension, Json};
 use jiff::Timestamp;
 use serde::Serialize;
+use tokio::time::timeout;
 use usher_agents::pool::{Endpoint, Standing};
 use usher_ledger::LedgerStore;
 use usher_ledger::report::{Dimension, Figures, Report, Selection};
 use usher_ledger::requests::endings::{self, AgentEndings};
 use usher_ledger::totals::{Totals, bucket_of};
+use usher_pipeline::Services;
 use usher_policies::workflow::Workflow;
-use usher_policies::{Operator, Role, Spend, Usd, Window};
+use usher_policies::{Operator, Policy, Role, Spend, Usd, Window};
 use usher_router::SkillConfig;
 use usher_store::time::ago_ms;
 use usher_telemetry::LastError;
@@ -22,6 +24,7 @@ use utoipa::ToSchema;
 use super::{Answer, State};
 
 const SHOWN_TRIGGERS: usize = 5;
+const HISTORY_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Agents {
@@ -55,12 +58,12 @@ struct ListedAgent {
     /// The share of its requests that it served, from 0 to 1, in the last 24 hours. Those that were refused
     /// play no part. Null if it had none.
     success_rate: Option<f64>,
-    /// How those requests ended for their callers.
-    requests: AgentEndings,
+    /// How those requests ended for their callers. Null, like `last_day`, if the store does not answer.
+    requests: Option<AgentEndings>,
     /// When those 24 hours began.
     #[schema(value_type = String, format = DateTime)]
     since: Timestamp,
-    last_day: Figures,
+    last_day: Option<Figures>,
     last_error: Option<LastError>,
     skills: Vec<ListedSkill>,
     workflow: Option<ListedWorkflow>,
@@ -151,6 +154,50 @@ fn describe((name, skill): (&String, &SkillConfig), role: Role) -> ListedSkill {
     }
 }
 
+/// What the store has on the agents' recent work.
+struct History {
+    totals: HashMap<String, Totals>,
+    endings: HashMap<String, AgentEndings>,
+    /// The spend of those whose steps all had a price.
+    workflows: HashMap<Arc<str>, Spend>,
+}
+
+impl History {
+    async fn read(services: &Services, policy: &Policy, start: Timestamp) -> anyhow::Result<Self> {
+        let store = &services.store;
+        let window = Window { start, ..Window::FOREVER };
+        let totals_by = async |by| -> anyhow::Result<HashMap<String, Totals>> {
+            let selection =
+                Selection { window, zone: policy.timezone.clone(), filters: Vec::new() };
+            let rows = Report::build(store, &[by], selection).await?.rows;
+            Ok(rows.into_iter().map(|(names, totals)| (names.concat(), totals)).collect())
+        };
+        let stages = totals_by(Dimension::Stage).await?;
+        let is_priced = |name: &str| {
+            stages.get(&format!("workflow/{name}")).is_none_or(|totals| totals.unpriced == 0)
+        };
+        let (names, windows): (Vec<_>, _) = policy
+            .agents
+            .iter()
+            .filter(|agent| agent.workflow.is_some() && is_priced(agent.name()))
+            .map(|agent| (Arc::clone(agent.name()), (agent.account.scope.clone(), window)))
+            .unzip();
+        Ok(Self {
+            totals: totals_by(Dimension::Agent).await?,
+            endings: endings::by_agent(store, start.as_millisecond()).await?,
+            workflows: names.into_iter().zip(store.spent(windows).await?).collect(),
+        })
+    }
+
+    fn endings(&self, agent: &str) -> AgentEndings {
+        self.endings.get(agent).copied().unwrap_or_default()
+    }
+
+    fn figures(&self, agent: &str) -> Figures {
+        self.totals.get(agent).unwrap_or(&Totals::default()).into()
+    }
+}
+
 /// The agents of the policy in force, and those that are registered
 #[utoipa::path(get, path = "/api/agents", operation_id = "list_agents", tag = "agents", responses((status = OK, body = Agents)))]
 pub(super) async fn list(admin: State, Extension(operator): Extension<Operator>) -> Answer<Agents> {
@@ -159,38 +206,24 @@ pub(super) async fn list(admin: State, Extension(operator): Extension<Operator>)
     let policy = &snapshot.policy;
     let start = Timestamp::from_millisecond(bucket_of(ago_ms(Duration::from_hours(24))))
         .unwrap_or_default();
-    let selection = || Selection {
-        window: Window { start, ..Window::FOREVER },
-        zone: policy.timezone.clone(),
-        filters: Vec::new(),
+    // Health is wanted most during an outage, of the store too.
+    let reading = admin
+        .services
+        .is_store_up()
+        .then(|| History::read(&admin.services, &snapshot.policy, start));
+    let history = match reading {
+        Some(reading) => timeout(HISTORY_WAIT, reading).await.ok().and_then(Result::ok),
+        None => None,
     };
-    let report = Report::build(&admin.services.store, &[Dimension::Agent], selection()).await?;
-    let mut last_day: HashMap<String, Totals> =
-        report.rows.into_iter().map(|(names, totals)| (names.concat(), totals)).collect();
-
-    let endings = endings::by_agent(&admin.services.store, start.as_millisecond()).await?;
-    let workflows = || policy.agents.iter().filter(|agent| agent.workflow.is_some());
-    let windows =
-        workflows().map(|agent| (agent.account.scope.clone(), Window { start, ..Window::FOREVER }));
-    let spent = admin.services.store.spent(windows.collect()).await?;
-    let spent: HashMap<_, _> = workflows().map(|agent| agent.name()).zip(spent).collect();
-    let by_stage = Report::build(&admin.services.store, &[Dimension::Stage], selection()).await?;
-    let unpriced = by_stage.rows.into_iter().filter(|(_, totals)| totals.unpriced > 0);
-    let unpriced: Vec<String> = unpriced.map(|(names, _)| names.concat()).collect();
-    let priced_spend = |name: &Arc<str>| {
-        spent.get(name).filter(|_| !unpriced.contains(&format!("workflow/{name}")))
-    };
+    let history = history.as_ref();
 
     let agents = policy.agents.iter().zip(&snapshot.skills).zip(&snapshot.pools).map(
         |((agent, routed), pool)| {
             let tools =
                 snapshot.toolbox.tools.iter().filter(|(_, tool)| tool.agent == *agent.name());
             let standings = pool.endpoints().iter().map(|endpoint| endpoint.health.standing().0);
-            let (totals, health) = (
-                last_day.remove(&routed.name).unwrap_or_default(),
-                admin.services.metrics.agent(&routed.name),
-            );
-            let requests = endings.get(&routed.name).copied().unwrap_or_default();
+            let health = admin.services.metrics.agent(&routed.name);
+            let requests = history.map(|history| history.endings(&routed.name));
             ListedAgent {
                 name: Arc::clone(agent.name()),
                 protocol: agent.protocol.key(),
@@ -222,16 +255,18 @@ pub(super) async fn list(admin: State, Extension(operator): Extension<Operator>)
                     .price_at(0)
                     .filter(|_| agent.workflow.is_none())
                     .map(|price| price.to_string()),
-                workflow: agent
-                    .workflow
-                    .as_ref()
-                    .map(|steps| ListedWorkflow::new(steps, priced_spend(agent.name()))),
+                workflow: agent.workflow.as_ref().map(|steps| {
+                    ListedWorkflow::new(
+                        steps,
+                        history.and_then(|history| history.workflows.get(agent.name())),
+                    )
+                }),
                 limits: agent.account.limits.to_string(),
                 in_flight: health.as_ref().map_or(0, |health| health.in_flight()),
-                success_rate: requests.success_rate(),
+                success_rate: requests.and_then(AgentEndings::success_rate),
                 requests,
                 since: start,
-                last_day: (&totals).into(),
+                last_day: history.map(|history| history.figures(&routed.name)),
                 last_error: health.and_then(|health| health.last_error()),
                 skills: routed.skills.iter().map(|skill| describe(skill, operator.role)).collect(),
             }

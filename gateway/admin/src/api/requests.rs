@@ -124,7 +124,8 @@ impl Admin {
 pub(super) struct RequestQuery {
     /// Text to find in the id, the trace id, a name or the recorded text.
     q: Option<String>,
-    /// `ok`, `error`, `failed`, `refused` or an error's code.
+    /// `ok`, `error`, `failed`, `refused` or an error's code. `admitted` are those that usage counts, and
+    /// `served` and `handed_over` those that an agent's figures do.
     status: Option<String>,
     /// Only unrouted requests and close calls that nobody has dealt with.
     review: Option<bool>,

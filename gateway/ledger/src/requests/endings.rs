@@ -33,7 +33,7 @@ const REFUSALS: [&str; 16] = [
     "unauthenticated",
     "unsupported_encoding",
 ];
-const HANDED_OVER: &str = "handed_over";
+pub(super) const HANDED_OVER: &str = "handed_over";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Ending {
@@ -71,6 +71,11 @@ pub(super) fn has_status(code: Option<&str>, status: &str) -> bool {
         || code.is_some_and(|code| status == code || status == "error")
 }
 
+/// A task's acceptance says nothing of its agent: the task's own calls do.
+pub(super) fn is_about_its_agent(endpoint: &str, status: i64) -> bool {
+    endpoint != ROUTE_ENDPOINT && status != 202
+}
+
 /// Those that are not in the store yet.
 #[derive(Clone, Default)]
 pub struct Counts {
@@ -101,8 +106,7 @@ impl Counts {
             *all += 1;
             *unlisted += i64::from(!is_listed);
         }
-        // A task's acceptance says nothing of its agent, and its own calls are counted.
-        if request.endpoint == ROUTE_ENDPOINT || request.status == 202 {
+        if !is_about_its_agent(&request.endpoint, request.status.into()) {
             return;
         }
         let ending = Ending::of(error.as_deref()).name();

@@ -174,7 +174,12 @@ impl LoggedRequest {
             skill: record.skill.clone(),
             stage: Some(record.stage.clone().into()),
             status: if is_ok { 200 } else { 502 },
-            error: (!is_ok).then(|| record.outcome.name().into()),
+            error: match record.outcome {
+                Outcome::Ok => None,
+                // These two outcomes' names are whole classes of errors.
+                Outcome::Failed | Outcome::Refused => Some("agent_error".into()),
+                other => Some(other.name().into()),
+            },
             cause: None,
             duration_us: record.latency_us,
             trace_id: None,

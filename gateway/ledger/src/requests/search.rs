@@ -8,21 +8,25 @@ use usher_policies::Window;
 use usher_store::driver::{Db, Row, first_id_at, values};
 
 use super::Review;
-use super::endings::has_status;
+use super::endings::{HANDED_OVER, has_status, is_about_its_agent};
 use crate::attempts::{WHOLE_RECORDS, read_record};
+use crate::hand_overs;
+use crate::record::Record;
 use crate::report::{Dimension, Filters, passes};
 
 /// A search reads at most this many pages of requests, and then returns a cursor.
 const MAX_PAGES_SCANNED: usize = 100;
 const SCANNED_PAGE: usize = 500;
+const ADMITTED: &str = "admitted";
+const SERVED: &str = "served";
 
 #[derive(Clone)]
 pub struct RequestFilter {
     pub window: Window,
-    /// A request passes if it does itself, or if one of its calls does. So it is found from every
-    /// figure that it is part of.
+    /// Without a `status`, a request passes if it does itself, or if one of its calls does. With one, it
+    /// passes as the figure of that name counts it, so that the two agree.
     pub names: Filters,
-    /// `ok`, `error`, `failed`, `refused` or an error's code.
+    /// `ok`, `admitted`, `served`, `handed_over`, `error`, `failed`, `refused` or an error's code.
     pub status: Option<String>,
     /// Only those to review: of any kind, or of one.
     pub review: Option<Option<Review>>,
@@ -87,14 +91,15 @@ fn scan(db: Db<'_>, filter: &RequestFilter, before: &str) -> Result<Vec<(String,
         None => "WHERE",
     };
     let query = format!(
-        "SELECT id, error, review, caller, team, \"user\", agent, skill, stage, trace_id, \
+        "SELECT id, endpoint, status, error, review, caller, team, \"user\", agent, skill, stage, trace_id, \
             CASE WHEN replace(reasons, ?1, '') = reasons THEN 0 ELSE 1 END AS is_handed_over, \
             CASE WHEN ?2 = 1 THEN (SELECT text FROM recordings \
                 WHERE recordings.id = requests.id AND requests.at_ms >= ?3) END AS text \
          FROM requests {index} id >= ?4 AND id < ?5 ORDER BY id DESC LIMIT {SCANNED_PAGE}"
     );
     let agent = filter.names.iter().find(|(by, _)| *by == Dimension::Agent).map(|(_, name)| name);
-    let handed_over = format!("\"instead_of\":{}", serde_json::to_string(&agent)?);
+    let agent = agent.map(serde_json::to_string).transpose()?;
+    let handed_over = format!("\"instead_of\":{}", agent.as_deref().unwrap_or("\""));
     let start = first_id_at(filter.window.start.as_millisecond());
     let values = values![handed_over, filter.search.is_some(), filter.text.since_ms, start, before];
     let wanted = filter.search.as_deref().map(str::to_lowercase);
@@ -107,17 +112,32 @@ fn judge(row: &Row<'_>, filter: &RequestFilter, wanted: Option<&str>) -> Result<
     let has = |wanted| {
         searched.into_iter().filter_map(text).any(|one| one.to_lowercase().contains(wanted))
     };
-    let is_possible = filter.status.as_ref().is_none_or(|status| has_status(text("error"), status))
-        && filter.review.flatten().is_none_or(|review| text("review") == Some(review.name()))
-        && wanted.is_none_or(has);
     let is_handed_over: bool = row.get("is_handed_over")?;
-    let mut found = if is_possible { Match::Yes } else { return Ok(Match::No) };
+    let is_agents = is_about_its_agent(text("endpoint").unwrap_or_default(), row.get("status")?);
+    let status = filter.status.as_deref();
+    let has_status = match status {
+        None | Some(ADMITTED) => true,
+        Some(SERVED) => is_agents && text("error").is_none(),
+        Some(HANDED_OVER) => is_agents && is_handed_over,
+        Some(status) => has_status(text("error"), status),
+    };
+    if !(has_status
+        && filter.review.flatten().is_none_or(|review| text("review") == Some(review.name()))
+        && wanted.is_none_or(has))
+    {
+        return Ok(Match::No);
+    }
+    if status == Some(ADMITTED) {
+        return Ok(Match::IfACallDoes);
+    }
+    let mut found = Match::Yes;
     for (by, name) in &filter.names {
         match by {
             Dimension::Model | Dimension::Key | Dimension::Tag(_) => found = Match::IfACallDoes,
-            Dimension::Agent if is_handed_over => {}
+            Dimension::Agent if is_handed_over && matches!(status, None | Some(HANDED_OVER)) => {}
             _ if text(by.label()).unwrap_or_default() == name => {}
             Dimension::Caller | Dimension::Team => return Ok(Match::No),
+            _ if status.is_some() => return Ok(Match::No),
             _ => found = Match::IfACallDoes,
         }
     }
@@ -130,15 +150,16 @@ fn with_passing_calls(
     page: &[(String, Match)],
 ) -> Result<HashSet<String>> {
     let mut open = page.iter().filter(|(_, found)| *found == Match::IfACallDoes).map(|(id, _)| id);
-    let mut passing = HashSet::new();
-    let Some(newest) = open.next() else { return Ok(passing) };
+    let Some(newest) = open.next() else { return Ok(HashSet::new()) };
     // Ids that start with `x.` sort before `x/`.
     let range = values![open.next_back().unwrap_or(newest), format!("{newest}/")];
-    let query = format!("SELECT * FROM {WHOLE_RECORDS} WHERE id > ? AND id < ?");
-    db.visit_each(&query, [range], |_, row| {
-        let record = read_record(row)?;
-        passing.extend(passes(&record, &filter.names).then(|| record.request_id().to_owned()));
-        Ok(())
-    })?;
-    Ok(passing)
+    let query = format!("SELECT * FROM {WHOLE_RECORDS} WHERE id > ? AND id < ? ORDER BY id");
+    let records = db.map(&query, range, read_record)?;
+    let is_passing = |record: &Record| passes(record, &filter.names);
+    let requests = records.chunk_by(|a, b| a.request_id() == b.request_id());
+    let passing = requests.filter_map(|records| match filter.status.as_deref() {
+        Some(ADMITTED) => hand_overs::counted(records).filter(|record| is_passing(record)),
+        _ => records.iter().find(|record| is_passing(record)),
+    });
+    Ok(passing.map(|record| record.request_id().to_owned()).collect())
 }

@@ -123,6 +123,10 @@ impl AccessLog {
         record.charge.map_or(record.tasks_usage, |charge| charge.metered.usage)
     }
 
+    pub fn is_estimated(&self) -> bool {
+        self.record().charge.is_some_and(|charge| charge.metered.estimated)
+    }
+
     /// How many attempts were admitted.
     pub fn attempts(&self) -> u32 {
         self.record().attempts

@@ -127,6 +127,7 @@ impl Activity<'_> {
         let is_chargeable = error.is_none() || log.usage().total() > 0;
         self.edit(|call| {
             call.spent.add(log.usage(), log.cost(), is_chargeable);
+            call.spent.is_estimated |= log.is_estimated();
             call.attempts = earlier_attempts + log.attempts();
             call.open_request = None;
             if log.attempts() > 0 {

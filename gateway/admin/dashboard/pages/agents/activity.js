@@ -32,7 +32,8 @@ const success = (rate) => percent(rate !== null && rate < 1 ? Math.min(rate, 0.9
  * @param {Agent} agent
  */
 function endings({ name: agent, since, requests }) {
-  /** @type {(amount: number, ending: string, status?: string) => import("../../core/dom.js").Child} */
+  if (!requests) return hint("The store does not answer, so the last day's figures are missing.");
+  /** @type {(amount: number, ending: string, status: string) => import("../../core/dom.js").Child} */
   const link = (amount, ending, status) =>
     amount > 0 &&
     h(
@@ -41,9 +42,9 @@ function endings({ name: agent, since, requests }) {
       `${count(amount)} ${ending}`,
     );
   return hint(
-    link(requests.served, "served", "ok"),
+    link(requests.served, "served", "served"),
     link(requests.failed, "failed", "failed"),
-    link(requests.handed_over, "handed to a fallback"),
+    link(requests.handed_over, "handed to a fallback", "handed_over"),
     link(requests.refused, "refused", "refused"),
   );
 }
@@ -55,10 +56,12 @@ export function activity(agent) {
   const figures = {
     "In flight": count(in_flight),
     Queued: count(queued),
-    Success: h("span", { class: isFailing && "bad toned" }, success(success_rate)),
-    Calls: count(last_day.attempts),
-    p95: duration(last_day.p95_ms),
-    Spend: workflow ? runsSpend(workflow.last_day_cost_usd) : spend(last_day),
+    ...(last_day && {
+      Success: h("span", { class: isFailing && "bad toned" }, success(success_rate)),
+      Calls: count(last_day.attempts),
+      p95: duration(last_day.p95_ms),
+      Spend: workflow ? runsSpend(workflow.last_day_cost_usd) : spend(last_day),
+    }),
   };
   const error =
     last_error &&

@@ -67,7 +67,7 @@ function columns(report) {
   /** @param {Row} row */
   const share = (row) =>
     row !== total && row.cost_usd !== null && meter(Number(row.cost_usd) / Number(total.cost_usd));
-  /** @type {(title: string, figure: string, status?: string) => Column} */
+  /** @type {(title: string, figure: string, status: string) => Column} */
   const counted = (title, figure, status) => ({
     title,
     kind: "number",
@@ -81,7 +81,7 @@ function columns(report) {
     ...nameColumns(report),
     { title: "Spend", kind: "number", cell: (row) => money(row.cost_usd, places) },
     { title: "Share", kind: "number", cell: share },
-    counted("Requests", "requests"),
+    counted("Requests", "requests", "admitted"),
     ...errors,
     { title: "Tokens", kind: "number", cell: (row) => count(tokensOf(row)) },
     { title: "p50", kind: "number", cell: (row) => duration(row.p50_ms) },

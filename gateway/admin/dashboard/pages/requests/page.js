@@ -52,6 +52,7 @@ const ERROR_CODES = [
 const STATUSES = [
   ["", "Any"],
   ["ok", "OK"],
+  ["admitted", "Admitted"],
   ["error", "Any error"],
   ["failed", "Failed"],
   ["refused", "Refused"],

@@ -15,8 +15,6 @@ import { readListing } from "./log.js";
  */
 
 const QUARTER_MS = 15 * 60_000;
-const BESIDES_SERVED =
-  " Besides those that the agent served, this has any that were handed to its fallback or accepted as tasks.";
 
 /** @param {import("../../core/api.js").Query} query */
 function isInQuarters({ from, to }) {
@@ -29,7 +27,7 @@ function isInQuarters({ from, to }) {
  * @returns {Promise<Results>}
  */
 export async function readResults(query, signal) {
-  const hasSum = !query.q && !query.status && isInQuarters(query);
+  const hasSum = !query.q && (!query.status || query.status === "admitted") && isInQuarters(query);
   const asOf = new Date().toJSON();
   const [listing, usage] = await Promise.all([
     readListing(query, signal),
@@ -55,7 +53,6 @@ export function tally({ listing, usage, asOf }) {
     timestamp(asOf),
     ".",
     unlisted > 0 && flood,
-    Boolean(listing.query.agent) && listing.query.status === "ok" && BESIDES_SERVED,
     listing.unlisted === null &&
       " Any that were turned away in a flood are not counted under this search or filter.",
     usage && [` The Cost page counts ${count(usage.requests)} as admitted`, spend, "."],
