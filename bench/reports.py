@@ -237,11 +237,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--usher", type=Path, help="the binary [default: a release build]")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the ledger between runs")
     options = parser.parse_args()
     binary, admin_port = (options.usher or servers.build_usher()).resolve(), servers.free_port()
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        seed(binary, folder, options.rows)
+        folder = options.keep or Path(name)
+        if not (folder / "usher.db").exists():
+            seed(binary, folder, options.rows)
         with (
             servers.agent(folder) as agent,
             servers.usher(binary, folder, servers.policy(agent), admin_port, threads=1) as usher,

@@ -88,10 +88,11 @@ impl<'a> FromIterator<(&'a str, &'a str)> for Tags {
     }
 }
 
-/// `name=value,name=value`.
+/// `name=value,name=value`, as the header has them.
 impl fmt::Display for Tags {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let pairs = self.iter().map(|(name, value)| format!("{name}={value}"));
+        let pairs = pairs.map(|pair| pair.replace('%', "%25").replace(',', "%2C"));
         f.write_str(&pairs.collect::<Vec<_>>().join(","))
     }
 }
@@ -118,6 +119,7 @@ mod tests {
         let own = Tags::from_iter([("env", "prod"), ("note", &*long)]);
         let merged = own.or(&Tags::from_iter([("env", "test"), ("app", "shop")]));
         assert_eq!(merged.to_string(), "app=shop,env=prod,note=(other)");
+        assert_eq!(Tags::from_iter([("p", "5%,team=x")]).to_string(), "p=5%25%2Cteam=x");
 
         let names: Vec<_> = (0..100).map(|number| format!("n{number}")).collect();
         let many = own.or(&names.iter().map(|name| (&**name, "1")).collect());

@@ -124,3 +124,37 @@ fn a_rise_in_unrouted_requests_is_noticed() {
     }
     eventually(|| usher.read("overview")["unrouted"]["is_rising"] == true);
 }
+
+#[test]
+fn a_task_that_runs_out_of_time_in_a_queue_counts_as_a_failure() {
+    let agent = Agent::ok();
+    let usher = Usher::start(&simple(&agent, "", "price: free, rate: {requests: 1/min}"));
+    usher.chat(&ask("hi")).ok();
+    let task = usher.chat_with(&[BACKGROUND, ("x-usher-timeout-ms", "300")], &ask("hi"));
+    assert_eq!(task.status, 202);
+
+    let failures = || usher.read("failures?agent=echo")["total"]["codes"].clone();
+    eventually(|| failures() != json!({}));
+    assert_eq!(failures(), json!({"agent_timeout": 1}));
+    let listed = &usher.read("requests?status=agent_timeout")["requests"][0];
+    assert!(listed["cause"].as_str().unwrap().contains("deadline"), "{listed}");
+}
+
+#[test]
+fn a_refused_request_is_found_by_its_key_and_tags() {
+    let agent = Agent::ok();
+    let usher = Usher::start(&simple(&agent, "rate: {requests: 1/min}", "price: free"));
+    let send = || usher.chat_with(&[("x-usher-tags", "project=atlas")], &ask("hi"));
+    send().ok();
+    let refusal = send();
+    refusal.error(429, "rate_limited");
+    let refused = usher.listed(&refusal)["id"].clone();
+
+    let key = usher.read("usage?by=key")["rows"][0]["key"].as_str().unwrap().to_owned();
+    let found = |filter: &str| {
+        each(&usher.read(&format!("requests?status=refused&{filter}"))["requests"], "id")
+    };
+    assert_eq!(found(&format!("key={key}&tag:project=atlas")), json!([refused]));
+    assert_eq!(found("tag:project=zeus"), json!([]));
+    usher.admin_get("/api/usage?tag:a=1&tag:a=2", ADMIN_KEY).error(400, "invalid_request");
+}

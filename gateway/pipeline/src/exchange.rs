@@ -41,6 +41,7 @@ impl<'a> Exchange<'a> {
     ) -> Self {
         cancellation.deadline = sender.deadline;
         sender.note_metadata(&turn.request, &context.snapshot.policy);
+        log.record().tags = sender.tags();
         let memory = context.new_memory();
         memory.set_caller(sender.identity.name());
         Self {

@@ -9,7 +9,7 @@ use usher_router::{Decision, Stage, Target};
 use crate::attempt::prepare;
 use crate::route::Route;
 use crate::routing::{check_route, named_server};
-use crate::{Error, Exchange, Sender, Snapshot, Turn};
+use crate::{AccessLog, Context, Error, Exchange, RequestKind, Sender, Snapshot, Turn};
 
 const STAGES: [Stage; 7] = [
     Stage::Explicit,
@@ -153,10 +153,7 @@ impl Plan {
     pub fn apply_to<'a>(&'a self, exchange: &mut Exchange<'a>, attempt: u32) -> Result<(), Error> {
         let Exchange { context, sender, turn, log, .. } = &*exchange;
         let identity = &sender.identity;
-        log.note_identity(identity);
-        log.note_work();
-        log.note_sender(sender);
-        log.note_user(identity, self.user.as_deref());
+        self.introduce(sender, log);
         if self.is_step() && context.snapshot.policy.is_recording {
             log.note_recording(Recording::new(&turn.request, context.headers, identity, None));
         }
@@ -165,6 +162,26 @@ impl Plan {
         log.record().step_of = self.is_step().then(|| route.stage_name());
         exchange.route = Some(route);
         Ok(())
+    }
+
+    /// Reports a call that failed while it waited, so that it counts among its agent's failures.
+    pub fn report_unsent(&self, context: Context<'_>, sender: &Sender, error: &Error) {
+        let log = context.begin(self.request_kind());
+        self.introduce(sender, &log);
+        log.record().target = context.snapshot.target(&self.target);
+        context.report(&log, None, Some(error));
+    }
+
+    /// The kind of request that each of its calls is.
+    pub fn request_kind(&self) -> RequestKind {
+        if self.is_step() { RequestKind::STEP } else { RequestKind::TASK }
+    }
+
+    fn introduce(&self, sender: &Sender, log: &AccessLog) {
+        log.note_identity(&sender.identity);
+        log.note_work();
+        log.note_sender(sender);
+        log.note_user(&sender.identity, self.user.as_deref());
     }
 
     fn route<'a>(

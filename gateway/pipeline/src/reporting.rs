@@ -187,6 +187,12 @@ impl Report<'_> {
         reasons.instead_of.clone_from(&record.instead_of);
         reasons.guards.clone_from(&record.guard_hits);
         (reasons.cached, reasons.summarised) = (record.is_cached, record.is_summarised);
+        if record.charge.is_none() {
+            reasons.key.clone_from(&record.key);
+            // A rate limit refuses a request before its header is read.
+            reasons.tags =
+                record.tags.or(&crate::tags::in_header(context.headers).unwrap_or_default());
+        }
         let request = LoggedRequest {
             id: Arc::clone(self.log.id()),
             at_ms: Timestamp::now().as_millisecond() - self.elapsed.as_millis() as i64,

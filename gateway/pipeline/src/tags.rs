@@ -36,7 +36,7 @@ fn read_pair(item: &[u8]) -> Result<[String; 2], String> {
         decoded.map(String::from).map_err(|_| "a tag must be UTF-8".to_owned())
     };
     let equals = item.iter().position(|byte| *byte == b'=');
-    let equals = equals.ok_or("write each tag as `name=value`, with commas between them")?;
+    let equals = equals.ok_or("write each tag as name=value, with commas between them")?;
     let name = decode(&item[..equals])?;
     let value = decode(&item[equals + 1..])?;
     Tags::check_name(&name).and(Tags::check_value(&value)).map(|()| [name, value])

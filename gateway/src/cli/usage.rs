@@ -24,9 +24,9 @@ pub(crate) struct Options {
     #[command(subcommand)]
     command: Option<Command>,
     /// What to group by, joined by commas: agent, model, skill, stage, caller, team, user, key, day, month or tag:NAME
-    #[arg(long, value_delimiter = ',', default_value = "agent")]
+    #[arg(long, value_delimiter = ',', default_value = "agent", value_hint = clap::ValueHint::Other)]
     by: Vec<Dimension>,
-    /// Only the calls that match, such as team=shop or tag:project=atlas; may be repeated
+    /// Only the calls that match, such as team=shop or tag:project=atlas; several must all match
     #[arg(long = "where", global = true, value_name = "WHAT=NAME", value_parser = filter)]
     filters: Vec<(Dimension, String)>,
     /// The first day (2026-12-01), or an exact time
@@ -100,6 +100,10 @@ pub(super) async fn run(config: &Path, options: Options) -> anyhow::Result<()> {
         "--where and --csv are only for reports and calls"
     );
     ensure!(options.csv || !options.bom, "--bom is only for --csv");
+    for (at, (by, _)) in options.filters.iter().enumerate() {
+        let is_first = options.filters[..at].iter().all(|(earlier, _)| earlier != by);
+        ensure!(is_first, "--where takes one `{by}`; to see several, use --by {by}");
+    }
     let selection = Selection { window, zone, filters: options.filters };
     if options.bom {
         stdout().write_all(BYTE_ORDER_MARK.as_bytes())?;

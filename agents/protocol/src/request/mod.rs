@@ -139,7 +139,9 @@ impl Request {
     pub fn metadata(&self) -> Map<String, Value> {
         let metadata = match &self.wire {
             Wire::Model(_, body) | Wire::Embeddings(body) => body.small_tree("metadata"),
-            Wire::A2a(send) => send.params.get("metadata").cloned(),
+            Wire::A2a(A2aSend { params, .. }) => {
+                params.get("metadata").or(params["message"].get("metadata")).cloned()
+            }
             _ => None,
         };
         match metadata {

@@ -1,5 +1,7 @@
 //! Reads the parts of a request, and refuses a wrong one in the API's own shape.
 
+use std::collections::HashSet;
+
 use axum::body::to_bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use http::request::Parts;
@@ -38,6 +40,10 @@ where
                 "`{name}` is not a parameter here; there are {}",
                 known.join(", ")
             )));
+        }
+        let mut seen = HashSet::new();
+        if let Some((name, _)) = given.iter().find(|(name, _)| !seen.insert(name)) {
+            return Err(ApiError::invalid(format!("`{name}` is given twice")));
         }
         Ok(Self(query(head)?, query(head)?))
     }

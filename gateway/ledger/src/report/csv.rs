@@ -63,5 +63,6 @@ fn cell(value: Value) -> String {
 /// A spreadsheet would run a name that starts like a formula.
 fn text_cell(text: &str) -> String {
     let is_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']);
+    let text = text.replace(|c: char| c.is_control() && !c.is_ascii_whitespace(), "\u{fffd}");
     format!("{}{text}", if is_formula { "'" } else { "" })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use usher_guards::Hit;
-use usher_policies::Role;
+use usher_policies::{Role, Tags};
 use usher_router::{Decision, Settings, Stage};
 use utoipa::ToSchema;
 
@@ -74,6 +74,13 @@ pub struct Reasons {
     /// Whether its older turns were summarised.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub summarised: bool,
+    /// Its key, if it made no call. Otherwise its calls have that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<Arc<str>>,
+    /// The same for its tags.
+    #[serde(skip_serializing_if = "Tags::is_empty")]
+    #[schema(value_type = Object)]
+    pub tags: Tags,
     /// The skills that its text was compared with, best first.
     pub candidates: Vec<Candidate>,
 }

@@ -7,8 +7,8 @@ use anyhow::Result;
 use usher_policies::Window;
 use usher_store::driver::{Db, Row, first_id_at, values};
 
-use super::Review;
 use super::endings::{HANDED_OVER, has_status, is_about_its_agent};
+use super::{Reasons, Review};
 use crate::attempts::{WHOLE_RECORDS, read_record};
 use crate::hand_overs;
 use crate::record::Record;
@@ -91,7 +91,7 @@ fn scan(db: Db<'_>, filter: &RequestFilter, before: &str) -> Result<Vec<(String,
         None => "WHERE",
     };
     let query = format!(
-        "SELECT id, endpoint, status, error, review, caller, team, \"user\", agent, skill, stage, trace_id, \
+        "SELECT id, endpoint, status, reasons, error, review, caller, team, \"user\", agent, skill, stage, trace_id, \
             CASE WHEN replace(reasons, ?1, '') = reasons THEN 0 ELSE 1 END AS is_handed_over, \
             CASE WHEN ?2 = 1 THEN (SELECT text FROM recordings \
                 WHERE recordings.id = requests.id AND requests.at_ms >= ?3) END AS text \
@@ -130,9 +130,12 @@ fn judge(row: &Row<'_>, filter: &RequestFilter, wanted: Option<&str>) -> Result<
     if status == Some(ADMITTED) {
         return Ok(Match::IfACallDoes);
     }
+    let reasons = || serde_json::from_str::<Reasons>(text("reasons").unwrap_or_default());
     let mut found = Match::Yes;
     for (by, name) in &filter.names {
         match by {
+            Dimension::Key if reasons()?.key.as_deref() == Some(name) => {}
+            Dimension::Tag(tag) if reasons()?.tags.get(tag) == Some(name) => {}
             Dimension::Model | Dimension::Key | Dimension::Tag(_) => found = Match::IfACallDoes,
             Dimension::Agent if is_handed_over && matches!(status, None | Some(HANDED_OVER)) => {}
             _ if text(by.label()).unwrap_or_default() == name => {}

@@ -62,22 +62,30 @@ fn total_before(column: &str, time: &str) -> String {
 
 /// A late record or a correction moves every running total after its bucket too.
 pub(crate) fn add(db: Db<'_>, spends: &Spends) -> Result<()> {
-    let [tokens, cost] = ["tokens", "cost_nanos"].map(|column| total_before(column, "?3"));
-    db.execute_each(
-        &format!("INSERT INTO spend VALUES (?1, ?2, ?3, {tokens}, {cost}) ON CONFLICT DO NOTHING"),
-        spends.keys().map(|(scope, bucket)| values![scope.kind.name(), &scope.name, *bucket]),
-    )?;
     // A sum stops at the largest integer, since an overflow would fail the whole batch.
-    let update = "UPDATE spend SET \
-        tokens = CASE WHEN tokens > ?6 THEN 9223372036854775807 ELSE tokens + ?4 END, \
-        cost_nanos = CASE WHEN cost_nanos > ?7 THEN 9223372036854775807 ELSE cost_nanos + ?5 END \
-        WHERE kind = ?1 AND name = ?2 AND bucket_ms >= ?3";
-    let additions = spends.iter().map(|((scope, bucket), spend)| {
-        let added = [signed(spend.tokens), spend.usd.nanos()];
-        let most = added.map(|added| i64::MAX.saturating_sub(added));
-        values![scope.kind.name(), &scope.name, *bucket, added[0], added[1], most[0], most[1]]
-    });
-    db.execute_each(update, additions).map(drop)
+    let plus = |total: &str, added: &str, most: &str| {
+        format!("CASE WHEN {total} > {most} THEN 9223372036854775807 ELSE {total} + {added} END")
+    };
+    let sums = |tokens: &str, cost: &str| [plus(tokens, "?4", "?6"), plus(cost, "?5", "?7")];
+    let mut spends = Vec::from_iter(spends);
+    spends.sort_unstable_by_key(|((_, bucket), _)| *bucket);
+    let additions = || {
+        spends.iter().map(|((scope, bucket), spend)| {
+            let added = [signed(spend.tokens), spend.usd.nanos()];
+            let most = added.map(|added| i64::MAX.saturating_sub(added));
+            values![scope.kind.name(), &scope.name, *bucket, added[0], added[1], most[0], most[1]]
+        })
+    };
+    let [tokens, cost] = sums("tokens", "cost_nanos");
+    let update = format!(
+        "UPDATE spend SET tokens = {tokens}, cost_nanos = {cost} WHERE kind = ?1 AND name = ?2 AND bucket_ms >= ?3"
+    );
+    db.execute_each(&update, additions())?;
+    // New buckets come last and in order, so that a backlog does not update each one again and again.
+    let [tokens, cost] = sums(&total_before("tokens", "?3"), &total_before("cost_nanos", "?3"));
+    let insert =
+        format!("INSERT INTO spend VALUES (?1, ?2, ?3, {tokens}, {cost}) ON CONFLICT DO NOTHING");
+    db.execute_each(&insert, additions()).map(drop)
 }
 
 /// Copies the running totals of each caller's users to the users of the same names at an issuer.

@@ -204,6 +204,8 @@ impl AccessLog {
         record.caller = Some(Arc::clone(identity.name()));
         record.team = identity.team.as_ref().map(|team| Arc::clone(&team.scope.name));
         record.user.clone_from(&identity.verified_user);
+        record.key.clone_from(&identity.key);
+        record.tags = identity.caller.tags.clone();
     }
 
     pub(crate) fn note_work(&self) {
@@ -213,7 +215,9 @@ impl AccessLog {
     pub(crate) fn note_sender(&self, sender: &Sender) {
         let ids =
             |(root, parent): &(Arc<Root>, Arc<str>)| (Arc::clone(&root.id), Arc::clone(parent));
-        self.record().tree = sender.tree.as_ref().map(ids);
+        let mut record = self.record();
+        record.tree = sender.tree.as_ref().map(ids);
+        record.tags = sender.tags();
     }
 
     pub(crate) fn note_user(&self, identity: &Identity, claimed: Option<&str>) {

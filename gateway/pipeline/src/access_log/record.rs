@@ -12,7 +12,7 @@ use usher_guards::Hit;
 use usher_ledger::requests::Recording;
 use usher_ledger::{Kind, Outcome};
 use usher_limiter::{Gauge, Gauges};
-use usher_policies::Usd;
+use usher_policies::{Tags, Usd};
 use usher_protocol::{Metered, Usage};
 use usher_router::{Decision, Part, Target};
 
@@ -31,6 +31,8 @@ pub(crate) struct AccessRecord {
     pub(crate) caller: Option<Arc<str>>,
     pub(crate) team: Option<Arc<str>>,
     pub(crate) user: Option<Arc<str>>,
+    pub(crate) key: Option<Arc<str>>,
+    pub(crate) tags: Tags,
     pub(crate) decision: Option<Decision>,
     pub(crate) target: Option<Target>,
     /// The agent that was chosen, when another took over.

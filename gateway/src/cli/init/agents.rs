@@ -36,6 +36,9 @@ impl FromStr for GivenAgent {
                 "give the URL without a password or a query, and add those to the policy as variables",
             );
         }
+        if named.is_some_and(|(name, _)| name == "auto") {
+            return Err("`auto` asks for routing, so no agent can have that name");
+        }
         Ok(Self { name: named.map(|(name, _)| name.to_owned()), url })
     }
 }

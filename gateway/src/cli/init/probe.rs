@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use futures_util::FutureExt;
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde_json::{Value, json};
@@ -60,8 +60,9 @@ struct Prober {
 /// Tries the protocols that describe themselves first, since a server that wants a key says little.
 pub(super) async fn probe(url: &Url) -> anyhow::Result<Found> {
     let client = usher_outbound::client(None, TIMEOUT)?;
-    let reached = client.get(url.clone()).send().await.map_err(reqwest::Error::without_url);
-    drop(reached.context("it cannot be reached")?);
+    if let Err(error) = client.get(url.clone()).send().await {
+        bail!("it cannot be reached: {}", anyhow::Error::from(error.without_url()).root_cause());
+    }
     let prober = Prober { client, url: url.as_str().trim_end_matches('/').to_owned() };
     let probes = [
         prober.a2a().boxed(),
@@ -101,12 +102,16 @@ impl Prober {
 
     async fn a2a(&self) -> Option<Found> {
         let cards = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
-        let base = self.base(&cards);
-        for card in cards {
+        let given = self.base(&cards);
+        let origin = Url::parse(given).ok()?.origin().ascii_serialization();
+        for (base, card) in
+            [given, &origin].into_iter().flat_map(|base| cards.map(|card| (base, card)))
+        {
             let reply = self.ask(self.client.get(format!("{base}{card}"))).await?;
-            if let Some(name) =
-                reply.json["name"].as_str().filter(|_| reply.json["skills"].is_array())
-            {
+            // The host's own card may be that of another agent, unless it names the URL.
+            let is_its_card = base == given || reply.text.contains(given);
+            let name = reply.json["name"].as_str().filter(|_| reply.json["skills"].is_array());
+            if let Some(name) = name.filter(|_| is_its_card) {
                 return Some(Found {
                     name: Some(name.to_owned()),
                     ..Found::new("a2a", base, &reply)

@@ -2,9 +2,7 @@
 
 use tokio::time::Instant;
 use usher_limiter::{Limiter, Slot};
-use usher_pipeline::{
-    AccessLog, Context, Error, Exchange, Pipeline, Plan, RequestKind, Sender, Turn,
-};
+use usher_pipeline::{AccessLog, Context, Error, Exchange, Pipeline, Plan, Sender, Turn};
 
 use super::Activity;
 use super::checkpointer::Checkpointer;
@@ -86,7 +84,7 @@ impl Activity<'_> {
             Err(error) => return AttemptResult::refused(error),
         };
 
-        let log = context.begin(if plan.is_step() { RequestKind::STEP } else { RequestKind::TASK });
+        let log = context.begin(plan.request_kind());
         let workflow = self.input.backend(self.run, &log);
         let mut exchange =
             Exchange::new(context, &sender, &turn, log.clone(), context.cancellation());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use usher_pipeline::{Error, Failure, Plan, Room};
+use usher_pipeline::{Context, Error, Failure, Plan, Room};
 use usher_protocol::Effect;
 use usher_store::TaskState;
 
@@ -16,7 +16,7 @@ use super::{Activity, IfDown};
 use crate::Task;
 use crate::backoff::backoff;
 use crate::queues::Ticket;
-use crate::run::Suspended;
+use crate::run::{Interruption, Suspended};
 
 const ROOM_POLL: Duration = Duration::from_millis(20);
 const OUTAGE_POLL: Duration = Duration::from_millis(200);
@@ -40,8 +40,11 @@ impl Activity<'_> {
         loop {
             let result = match bounds.wait(self.await_room(&mut tickets, &mut last)).await {
                 Ok(Ok(())) => self.attempt(deadline, &mut tickets).await,
-                Ok(Err(error)) => AttemptResult::refused(error),
-                Err(cause) => return Ok(self.broken(cause, last)),
+                Ok(Err(error)) => {
+                    self.report_unsent(&error);
+                    AttemptResult::refused(error)
+                }
+                Err(cause) => return Ok(self.end_wait(cause, last)),
             };
             let error = match result.verdict {
                 Ok(verdict) => return Ok(verdict),
@@ -85,8 +88,27 @@ impl Activity<'_> {
                 self.run.save(None, |_| {}).await?;
             }
             if let Err(cause) = bounds.wait(sleep(pause)).await {
-                return Ok(self.broken(cause, last));
+                return Ok(self.end_wait(cause, last));
             }
+        }
+    }
+
+    fn end_wait(&self, cause: Interruption, last: Option<Failure>) -> Verdict {
+        if matches!(cause, Interruption::Late) {
+            self.report_unsent(&Error::Deadline);
+        }
+        self.broken(cause, last)
+    }
+
+    fn report_unsent(&self, error: &Error) {
+        let services = &self.run.tasks.services;
+        let snapshot = &services.snapshot();
+        if let Ok(sender) = self.lineage.sender(snapshot, self.run.deadline) {
+            self.plan.report_unsent(
+                Context::new(services, snapshot, &self.headers),
+                &sender,
+                error,
+            );
         }
     }
 
