@@ -9,6 +9,8 @@ from setting import arguments, prepared
 CASES = [
     forwarding.overhead,
     forwarding.prose,
+    forwarding.other_protocols,
+    forwarding.threads,
     forwarding.gateways,
     serving.latency,
     deciding.decisions,

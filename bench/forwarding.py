@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
 
+import protocols
 import servers
 import table
 from load import Trial, chat, rule_text
@@ -25,7 +26,7 @@ def beside_nginx(
 ) -> tuple[Trial, Trial]:
     """Prints a row for each name, request, nginx location and target. Returns the last trials."""
     with (
-        servers.usher(setting.binary, folder, policy, threads=1) as usher,
+        servers.usher(setting.binary, folder, policy) as usher,
         servers.nginx(folder, setting.agent) as nginx,
     ):
         served = 0
@@ -41,7 +42,7 @@ def beside_nginx(
 def overhead(setting: Setting) -> None:
     cases = [
         ("Rule-routed, 1 KB", chat(rule_text(1000)), "whole", 3.0),
-        ("Rule-routed, 100 KB", chat(rule_text(100_000)), "whole", 4.0),
+        ("Rule-routed, 100 KB", chat(rule_text(100_000)), "whole", 3.0),
         ("An 80-event stream", chat(rule_text(1000), stream=True), "stream", 3.0),
     ]
     policy = servers.policy(setting.agent)
@@ -56,8 +57,31 @@ def prose(setting: Setting) -> None:
         "100 KB with curly quotes": rule_text(100_000).replace('"lazy"', "“lazy”"),
         "100 KB of Russian": RUSSIAN * (100_000 // len(RUSSIAN.encode())) + rule_text(0),
     }
-    cases = [(f"{name}, by a phrase", chat(text), "whole", 4.0) for name, text in texts.items()]
+    cases = [(f"{name}, by a phrase", chat(text), "whole", 5.0) for name, text in texts.items()]
     beside_nginx(setting, setting.folder / "prose", policy, cases)
+
+
+def other_protocols(setting: Setting) -> None:
+    """nginx passes the same bytes to the chat agent, since it does not look at them."""
+    folder, text = setting.folder / "protocols", rule_text(1000)
+    policy = servers.policy(setting.agent)
+    price = {"price": {"per_call": 0.001}}
+    others = protocols.agents(setting.agent, folder)
+    policy["agents"] |= {name: others[name] | price for name in ["a2a", "mcp"]}
+    requests = protocols.on_every_frontend(text)
+    names = {"MCP": "An MCP `tools/call`", "A2A": "An A2A message", "Messages": "Messages to chat"}
+    cases = [(f"{name}, 1 KB", requests[key], "whole", 5.0) for key, name in names.items()]
+    beside_nginx(setting, folder, policy, cases)
+
+
+def threads(setting: Setting) -> None:
+    policy, request = servers.policy(setting.agent), chat(rule_text(1000))
+    with (
+        servers.usher(setting.binary, setting.folder / "two", policy, threads=2) as two,
+        servers.usher(setting.binary, setting.folder / "one", policy, threads=1) as one,
+    ):
+        on_two, on_one = setting.compare(Trial(two, [request]), Trial(one, [request]))
+    table.cpu_row("Rule-routed, on two threads", on_two, "On one", on_one, 1.1)
 
 
 def event_delays(ours: Trial, theirs: Trial) -> None:
@@ -72,7 +96,7 @@ def gateways(setting: Setting) -> None:
     folder, agent, text = setting.folder / "gateways", setting.agent, rule_text(1000)
     route = {"x-portkey-provider": "openai", "x-portkey-custom-host": servers.agent_url(agent)}
     with (
-        servers.usher(setting.binary, folder, servers.policy(agent), threads=1) as usher,
+        servers.usher(setting.binary, folder, servers.policy(agent)) as usher,
         servers.portkey(folder) as portkey,
         servers.litellm(folder, agent) as litellm,
     ):

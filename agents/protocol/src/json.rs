@@ -25,7 +25,7 @@ pub(crate) fn span(document: &[u8], piece: &RawValue) -> Range<usize> {
 pub(crate) fn text(value: &[u8]) -> Option<Cow<'_, str>> {
     let inside = value.strip_prefix(b"\"")?.strip_suffix(b"\"")?;
     let in_full = || serde_json::Deserializer::from_slice(value).deserialize_bytes(LossyText).ok();
-    unescape_simply(str::from_utf8(inside).ok()?).or_else(in_full)
+    unescape_simply(simdutf8::basic::from_utf8(inside).ok()?).or_else(in_full)
 }
 
 /// `None` at a rarer escape. The string was checked when it was found, so this need look only for

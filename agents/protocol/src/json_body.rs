@@ -78,7 +78,7 @@ impl JsonBody {
         let invalid = |cause: &dyn fmt::Display| {
             InvalidRequest::new(format_args!("the body is not a JSON {kind} request: {cause}"))
         };
-        let text = str::from_utf8(bytes).map_err(|error| invalid(&error))?;
+        let text = simdutf8::compat::from_utf8(bytes).map_err(|error| invalid(&error))?;
         let mut json = serde_json::Deserializer::from_str(text);
         let read = json.deserialize_map(BodyVisitor { bytes, known, list, messages: PhantomData });
         let (fields, messages) =

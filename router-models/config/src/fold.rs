@@ -2,7 +2,7 @@
 
 use std::array;
 use std::iter::once;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use caseless::Caseless;
 use memchr::memmem;
@@ -15,11 +15,13 @@ use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfkc_quick};
 pub fn fold(text: &str) -> String {
     let mut folded = String::with_capacity(text.len());
     let mut rest = text;
-    while let Some(start) = first_non_ascii(rest.as_bytes()) {
-        let end = start + rest[start..].bytes().take_while(|byte| !byte.is_ascii()).count();
+    while let Some(start) = first_that_may_change(rest.as_bytes()) {
+        let unchanged = rest[start..].char_indices().skip(1).find(|(_, c)| is_unchanged(*c));
+        let end = unchanged.map_or(rest.len(), |(at, _)| start + at);
         // An accent may belong to the letter before it.
-        let (ascii, segment) = rest[..end].split_at(start.saturating_sub(1));
-        folded.push_str(ascii);
+        let (same, segment) =
+            rest[..end].split_at(rest.floor_char_boundary(start.saturating_sub(1)));
+        folded.push_str(same);
         fold_segment(segment, &mut folded);
         rest = &rest[end..];
     }
@@ -28,10 +30,36 @@ pub fn fold(text: &str) -> String {
     folded
 }
 
-fn first_non_ascii(bytes: &[u8]) -> Option<usize> {
+/// Most of a text in any script is folded already. A character's first two bytes tell, without decoding it.
+fn first_that_may_change(bytes: &[u8]) -> Option<usize> {
     const BLOCK: usize = 64;
-    let skipped = BLOCK * bytes.chunks(BLOCK).position(|block| !block.is_ascii())?;
-    Some(skipped + bytes[skipped..].iter().position(|byte| !byte.is_ascii())?)
+    let blocks = bytes.chunks(BLOCK).enumerate().filter(|(_, block)| !block.is_ascii());
+    blocks.map(|(number, _)| number * BLOCK).find_map(|start| {
+        let may_change = &*MAY_CHANGE;
+        let mut pairs = bytes[start..bytes.len().min(start + BLOCK + 1)].windows(2);
+        let at = pairs.position(|pair| may_change[usize::from(pair[0])] >> (pair[1] % 64) & 1 == 1);
+        Some(start + at?)
+    })
+}
+
+/// For each first byte in UTF-8, a bit for each second: whether some character that starts so may change.
+static MAY_CHANGE: LazyLock<[u64; 256]> = LazyLock::new(|| {
+    let may_change = |first: u32, second: u32| {
+        let codes = match first {
+            ..0xC2 => return false,
+            0xC2..0xE0 => (first % 32 * 64 + second, 1),
+            0xE0..0xF0 => ((first % 16 * 64 + second) * 64, 64),
+            _ => return true,
+        };
+        (codes.0..codes.0 + codes.1).filter_map(char::from_u32).any(|c| fold_alone(c) != Some(c))
+    };
+    array::from_fn(|first| {
+        (0..64).map(|second| u64::from(may_change(first as u32, second)) << second).sum()
+    })
+});
+
+fn is_unchanged(c: char) -> bool {
+    c.is_ascii() || cached_fold(c) == Some(c)
 }
 
 fn fold_segment(segment: &str, folded: &mut String) {
@@ -81,20 +109,23 @@ fn fold_by_rules(text: impl Iterator<Item = char>) -> impl Iterator<Item = char>
 
 /// Collapses each run of white space to one space. It scans bytes in bulk, because splitting the
 /// text into words would cost more than the keyword search itself.
-pub(crate) fn single_spaced(folded: String) -> String {
+pub(crate) fn single_spaced(folded: String) -> Vec<u8> {
     let mut bytes = folded.into_bytes();
     for byte in &mut bytes {
         *byte = if (b'\t'..=b'\r').contains(byte) { b' ' } else { *byte };
     }
+    let two_spaces = memmem::Finder::new("  ");
+    if two_spaces.find(&bytes).is_none() {
+        return bytes;
+    }
     let mut single = Vec::with_capacity(bytes.len());
     let mut rest = bytes.as_slice();
-    let two_spaces = memmem::Finder::new("  ");
     while let Some(at) = two_spaces.find(rest) {
         single.extend_from_slice(&rest[..=at]);
         rest = rest[at..].trim_ascii_start();
     }
     single.extend_from_slice(rest);
-    String::from_utf8(single).unwrap_or_default()
+    single
 }
 
 #[cfg(test)]
@@ -119,7 +150,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn the_shortcuts_change_nothing(text in "([a-zA-Z<= ]{1,70}|\\p{Mark}|\\p{Hangul}|\\PC){0,12}") {
+        fn the_shortcuts_change_nothing(text in "([a-zA-Z<= ]{1,70}|\\p{Mark}|\\p{Hangul}|[а-яА-Я]{1,40}|[一-龥]{1,30}|\\PC){0,12}") {
             prop_assert_eq!(fold(&text), by_rules(&text));
         }
 
@@ -127,7 +158,7 @@ mod tests {
         fn any_white_space_becomes_one_space(text in "(\\s|[ \n]|[a-z]|\\PC){0,40}") {
             let folded = fold(&text);
             let words: Vec<&str> = folded.split_whitespace().collect();
-            let spaced = single_spaced(folded.clone());
+            let spaced = String::from_utf8(single_spaced(folded.clone())).unwrap();
             prop_assert_eq!(spaced.trim_matches(' '), words.join(" "));
         }
     }

@@ -1,6 +1,7 @@
 //! Finds keywords as whole words, whatever their case or Unicode normal form.
 
 use aho_corasick::{AhoCorasick, BuildError};
+use bstr::{decode_last_utf8, decode_utf8};
 use unicode_normalization::char::is_combining_mark;
 use unicode_script::{Script, UnicodeScript};
 
@@ -18,21 +19,21 @@ pub(crate) struct Keywords {
 impl Keywords {
     /// Takes each keyword with the position of its rule.
     pub(crate) fn new(keywords: &[(usize, &str)]) -> Result<Self, BuildError> {
-        let patterns: Vec<String> =
-            keywords.iter().map(|(_, word)| single_spaced(fold(word)).trim().to_owned()).collect();
+        let patterns: Vec<_> = keywords
+            .iter()
+            .map(|(_, word)| single_spaced(fold(word)).trim_ascii().to_vec())
+            .collect();
         Ok(Self {
             automaton: AhoCorasick::new(&patterns)?,
             owners: keywords.iter().map(|(rule, _)| *rule).collect(),
-            has_phrases: patterns.iter().any(|pattern| pattern.contains(' ')),
+            has_phrases: patterns.iter().any(|pattern| pattern.contains(&b' ')),
         })
     }
 
     /// The rules that have a keyword in `text`, in order.
     pub(crate) fn rules_matching(&self, text: &str) -> Vec<usize> {
-        let mut text = fold(text);
-        if self.has_phrases {
-            text = single_spaced(text);
-        }
+        let text = fold(text);
+        let text = if self.has_phrases { single_spaced(text) } else { text.into_bytes() };
         let mut rules = Vec::new();
         for found in self.automaton.find_overlapping_iter(&text) {
             if is_word_boundary(&text, found.start()) && is_word_boundary(&text, found.end()) {
@@ -46,10 +47,10 @@ impl Keywords {
     }
 }
 
-fn is_word_boundary(text: &str, at: usize) -> bool {
+fn is_word_boundary(text: &[u8], at: usize) -> bool {
     let (before, after) = text.split_at(at);
-    !(before.chars().next_back().is_some_and(joins_words)
-        && after.chars().next().is_some_and(joins_words))
+    !(decode_last_utf8(before).0.is_some_and(joins_words)
+        && decode_utf8(after).0.is_some_and(joins_words))
 }
 
 fn joins_words(c: char) -> bool {
