@@ -88,6 +88,12 @@ def seed(binary: Path, folder: Path, rows: int) -> None:
     subprocess.run([binary, "usage"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
 
+def has_old_rollups(folder: Path) -> bool:
+    query, hour_ago_ms = "SELECT 1 FROM rollups WHERE bucket_ms < ?", 1000 * (time.time() - 3600)
+    with closing(sqlite3.connect(f"file:{folder}/usher.db?mode=ro", uri=True)) as database:
+        return database.execute(query, [hour_ago_ms]).fetchone() is not None
+
+
 def midnight(days: int) -> datetime:
     """The start of the range that has that many days, today included."""
     return datetime.combine(datetime.now(ZONE).date() - timedelta(days - 1), time_of_day(), ZONE)
@@ -249,8 +255,8 @@ def main() -> None:
             servers.usher(binary, folder, servers.policy(agent), admin_port, threads=1) as usher,
         ):
             # A gateway merges its sums as it goes. This one has the whole past to catch up on.
-            while usher.cpu_seconds() + 0.05 < usher.settled_cpu_seconds():
-                pass
+            while has_old_rollups(folder):
+                time.sleep(5)
             compare_chargebacks(folder, admin_port)
             measure_exports(binary, folder)
             compare_views(folder, admin_port)

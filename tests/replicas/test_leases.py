@@ -12,22 +12,21 @@ BUDGET = 250
 class Leases(ReplicaCase):
     @classmethod
     def setUpClass(cls):
-        """Three replicas die at once, each with a slice of its own caller's budget."""
         super().setUpClass()
-        names = ["replayed", "released", "deleted"]
-        limited = {name: room_for(BUDGET) for name in [*names, "polite"]}
+        limited = {name: room_for(BUDGET) for name in ["replayed", "released", "deleted", "polite"]}
         [cls.survivor] = cls.start_replicas({"callers": callers(**limited)}, count=1)
-        cls.victims, cls.ids = {}, {}
-        for name in names:
-            cls.victims[name], cls.ids[name] = cls.join()
-            meanwhile(cls.victims[name].chat, name, text := cls.agent.hold())
-            cls.agent.wait_for(text)
-            # The journal is stored in order, so once this call shows, the held one is known too.
-            cls.victims[name].chat(name).expect(200)
-        becomes(lambda: len(cls.survivor.ledger()), len(names))
-        for victim in cls.victims.values():
-            victim.kill()
-        becomes(lambda: cls.survivor.count("dead"), len(names))
+
+    def kill_a_replica_of(self, caller):
+        """It dies with a slice of the caller's budget. Returns it and its id."""
+        victim, id = self.join()
+        meanwhile(victim.chat, caller, text := self.agent.hold())
+        self.agent.wait_for(text)
+        # The journal is stored in order, so once this call shows, the held one is known too.
+        victim.chat(caller).expect(200)
+        becomes(lambda: self.survivor.outcomes(caller), ["ok"])
+        victim.kill()
+        becomes(lambda: self.listed()[id]["state"], "dead")
+        return victim, id
 
     @classmethod
     def listed(cls):
@@ -42,7 +41,6 @@ class Leases(ReplicaCase):
         return replica, id
 
     def check_that_the_slice_is_lost_until(self, caller, recover):
-        self.assertEqual(self.listed()[self.ids[caller]]["state"], "dead")
         first = self.spend_all(self.survivor, caller)
         self.assertLess(first, BUDGET - 2)
         self.assertGreaterEqual(first, BUDGET - 2 - BUDGET // 50)
@@ -56,11 +54,12 @@ class Leases(ReplicaCase):
         becomes(lambda: sorted(self.survivor.outcomes(caller)), outcomes)
 
     def test_a_start_on_the_same_folder_ends_the_leases(self):
-        self.check_that_the_slice_is_lost_until("replayed", self.victims["replayed"].start)
+        victim, _ = self.kill_a_replica_of("replayed")
+        self.check_that_the_slice_is_lost_until("replayed", victim.start)
 
     def test_the_command_releases_a_replica_whose_disk_is_gone(self):
-        id = self.ids["released"]
-        shutil.rmtree(self.victims["released"].folder / "usher.state")
+        victim, id = self.kill_a_replica_of("released")
+        shutil.rmtree(victim.folder / "usher.state")
         self.assertRegex(self.survivor.run("replicas"), rf"{id}.*dead")
         self.assertIn(id, [each["id"] for each in self.survivor.run_json("replicas")["replicas"]])
         self.check_that_the_slice_is_lost_until(
@@ -69,10 +68,11 @@ class Leases(ReplicaCase):
         self.assertNotIn(id, self.listed())
 
     def test_a_journal_that_turns_up_after_a_release_is_not_charged_twice(self):
-        released = self.survivor.admin("DELETE", f"/api/replicas/{self.ids['deleted']}")
+        victim, id = self.kill_a_replica_of("deleted")
+        released = self.survivor.admin("DELETE", f"/api/replicas/{id}")
         self.assertIn(released.status, (200, 204), released.text)
         becomes(lambda: sorted(self.survivor.outcomes("deleted")), ["interrupted", "ok"])
-        self.victims["deleted"].start().chat("deleted").expect(200)
+        victim.start().chat("deleted").expect(200)
         becomes(lambda: sorted(self.survivor.outcomes("deleted")), ["interrupted", "ok", "ok"])
         becomes(lambda: self.survivor.spent("deleted"), 3)
 

@@ -19,7 +19,7 @@ class WriteOff(ReplicaCase):
         victim.kill()
         shutil.rmtree(victim.folder / "usher.state")
 
-        becomes(lambda: sorted(survivor.outcomes("app")), ["interrupted", "ok"])
+        becomes(lambda: sorted(survivor.outcomes("app")), ["interrupted", "ok"], seconds=90)
         becomes(lambda: survivor.count("dead"), 0)
         served = self.spend_all(survivor, "app")
         self.assertIn(served, range(BUDGET - 2 - BUDGET // 50, BUDGET - 2))

@@ -30,6 +30,8 @@ pub(super) fn connect(path: &Path, is_writable: bool) -> Result<rusqlite::Connec
         connection.pragma_update(None, "synchronous", "FULL")?;
         // Otherwise recorded text would outlive its rows, in free space.
         connection.pragma_update(None, "secure_delete", true)?;
+        // The log grows while a long export reads, and would otherwise never shrink.
+        connection.pragma_update(None, "journal_size_limit", 64 << 20)?;
     }
     Ok(connection)
 }
