@@ -2,7 +2,7 @@
 """Times the dashboard's cost views on a large ledger, and their effect on requests' latency.
 
 The peer is SQLite summing the ledger's own rows, which also checks each view's total. It needs
-`nginx`, and about 8 GB of temporary space for ten million rows.
+`nginx`, and about 11 GB of temporary space for ten million rows.
 """
 
 import argparse
