@@ -96,7 +96,7 @@ def gateways(setting: Setting) -> None:
     folder, agent, text = setting.folder / "gateways", setting.agent, rule_text(1000)
     route = {"x-portkey-provider": "openai", "x-portkey-custom-host": servers.agent_url(agent)}
     with (
-        servers.usher(setting.binary, folder, servers.policy(agent)) as usher,
+        servers.usher(setting.binary, folder, servers.policy(agent), threads=1) as usher,
         servers.portkey(folder) as portkey,
         servers.litellm(folder, agent) as litellm,
     ):

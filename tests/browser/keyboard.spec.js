@@ -16,6 +16,8 @@ import { REFUND } from "./support/policy.js";
 test("the cost page is explored without a pointer", async ({ page, shop }) => {
   await shop.ask(REFUND);
   await open(page, shop, "cost");
+  await loaded(page, "Cost");
+  await expect(page.getByText("Nothing needs attention.")).toBeVisible();
   await activate(button(page, "Skip to content"));
   await page.keyboard.press("Tab");
   await expect(page.getByLabel("Range")).toBeFocused();

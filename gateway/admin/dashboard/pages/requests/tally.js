@@ -32,7 +32,7 @@ export async function readResults(query, signal) {
   const [listing, usage] = await Promise.all([
     readListing(query, signal),
     // The list is of use without its sum.
-    hasSum ? get("usage", query, signal).catch(() => null) : null,
+    hasSum ? get("usage", { ...query, status: undefined }, signal).catch(() => null) : null,
   ]);
   return { listing, usage: usage?.total, asOf };
 }
