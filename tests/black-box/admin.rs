@@ -145,10 +145,10 @@ fn budgets_and_agents_show_what_is_in_flight_and_then_what_it_came_to() {
         pick(&budget(), ["name", "spent", "held", "left", "share"]),
         json!(["app", "0.25", "0", "0.75", 0.25])
     );
-    // A quarter went in at most a quarter of an hour, so the rest goes in three times that.
+    // A quarter went in the first quarter of an hour, so the rest goes in three times that.
     let runs_out: jiff::Timestamp = budget()["runs_out"].as_str().unwrap().parse().unwrap();
     assert!(
-        (1..=55).contains(&runs_out.duration_since(jiff::Timestamp::now()).as_mins()),
+        (44..=55).contains(&runs_out.duration_since(jiff::Timestamp::now()).as_mins()),
         "{runs_out}"
     );
     assert_eq!(

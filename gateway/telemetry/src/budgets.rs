@@ -12,6 +12,8 @@ use utoipa::ToSchema;
 
 /// While its last refusal is this recent, a budget that also admits smaller calls counts as refusing.
 const RECENT_REFUSAL: SignedDuration = SignedDuration::from_mins(15);
+/// Spend is dated only to its quarter of an hour. Over less, a new gateway's first call is a flood.
+const SHORTEST_PACE: SignedDuration = SignedDuration::from_mins(15);
 
 /// One limit of one budget, in its current window. Amounts are decimals in its `unit`.
 #[derive(Clone, Serialize, ToSchema)]
@@ -94,7 +96,7 @@ pub(crate) async fn forecast(
     let spends = store.spent(windows.clone()).await?;
     let paces = windows.iter().zip(spends).map(|((_, window), spend)| Pace {
         spend,
-        over: now.duration_since(window.start).max(SignedDuration::from_mins(1)),
+        over: now.duration_since(window.start).max(SHORTEST_PACE),
         until: now,
     });
     let keys = standings.iter().map(|one| budget_refusals::key(&one.scope, &one.budget));
