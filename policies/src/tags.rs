@@ -62,6 +62,11 @@ impl Tags {
         }
     }
 
+    /// These, less those whose names `others` have.
+    pub fn without(&self, others: &Self) -> Self {
+        self.iter().filter(|(name, _)| others.get(name).is_none()).collect()
+    }
+
     fn of(tags: BTreeMap<String, String>) -> Self {
         Self((!tags.is_empty()).then(|| Arc::new(tags)))
     }

@@ -142,3 +142,16 @@ fn every_call_is_exported_and_tags_past_the_limit_count_as_other() {
         usher.read(&format!("calls?tag:job=(other)&before={}", first["next"].as_str().unwrap()));
     assert_eq!((rest["calls"].as_array().unwrap().len(), &rest["next"]), (1, &Value::Null));
 }
+
+#[test]
+fn stray_metadata_leaves_room_for_deliberate_tags() {
+    let usher = Usher::start(&cast(&Agent::wrapping(), &["small"], ""));
+    for request in 0..14 {
+        let keys = (0..10).map(|key| (format!("stray{request}-{key}"), json!("x")));
+        let metadata = Value::Object(keys.collect());
+        usher.chat(&ask_with("x", json!({"model": "small", "metadata": metadata}))).ok();
+    }
+    usher.chat_with(&[(TAGS, "project=atlas")], &to("small", "x")).ok();
+    assert_eq!(costs(&usher, "tag:project"), table([("-", "14"), ("atlas", "1")]));
+    assert_eq!(costs(&usher, "tag:(other)"), table([("-", "7"), ("(other)", "8")]));
+}

@@ -1,7 +1,7 @@
 //! The `ledger` and `ledger_details` tables, with a row for each attempt and each correction.
 
 use anyhow::Result;
-use usher_policies::{Usd, Window};
+use usher_policies::{Tags, Usd, Window};
 use usher_protocol::Usage;
 use usher_store::driver::{Db, Row, Value, named, placeholders, values};
 
@@ -175,6 +175,7 @@ pub(crate) fn read_record(row: &Row<'_>) -> Result<Record> {
             .map(serde_json::from_str)
             .transpose()?
             .unwrap_or_default(),
+        metadata_tags: Tags::default(),
         agent: row.get("agent")?,
         model: row.get("model")?,
         skill: row.get("skill")?,

@@ -37,6 +37,9 @@ pub struct Record {
     pub key: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Tags::is_empty")]
     pub tags: Tags,
+    /// Those from a request's `metadata`. They join `tags` when the record is stored.
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    pub metadata_tags: Tags,
     pub agent: Arc<str>,
     /// The model that the agent was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -221,7 +224,7 @@ impl Record {
 
     /// Whether this is a question to the judge, or the correction of one. The ids of those, unlike
     /// an attempt's, have a 0 after the request's id.
-    fn is_judges(&self) -> bool {
+    pub(crate) fn is_judges(&self) -> bool {
         let is_numbered_so = || self.id[self.request_id().len()..].starts_with(".0");
         self.kind == Kind::Judge
             || (self.kind.is_correction() && self.stage == Kind::Judge.name() && is_numbered_so())

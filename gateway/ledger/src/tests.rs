@@ -67,6 +67,7 @@ on_both! {
     the_declared_tables_are_those_of_the_migrated_schema,
     a_record_counts_once_however_often_it_is_folded,
     an_open_call_is_charged_only_when_its_own_replica_is_retired,
+    calls_that_are_folded_together_keep_their_own_budgets,
     sums_equal_the_rows_before_and_after_tidying,
     charges_equal_the_rows_by_any_labels_even_those_that_predate_them,
     a_written_off_replicas_lease_stays_spent_until_its_journal_turns_up,
@@ -97,6 +98,7 @@ fn call(caller: &str, at_ms: i64, cost: i64) -> Record {
         issuer: None,
         key: None,
         tags: Default::default(),
+        metadata_tags: Default::default(),
         model: Some("small".into()),
         id: format!("{root}.1"),
         kind: Kind::Call,
@@ -235,6 +237,17 @@ async fn an_open_call_is_charged_only_when_its_own_replica_is_retired(store: &St
     assert_eq!(store.retire(Some("dead".into())).await.unwrap(), [opening(&lost)]);
     fold(store, "live", &[running]).await;
     assert_eq!(spent(store, "app", Window::FOREVER).await, 999 + 2 + 4);
+}
+
+async fn calls_that_are_folded_together_keep_their_own_budgets(store: &Store) {
+    let at_ms = now_ms();
+    let judges = Record { kind: Kind::Judge, ..call("app", at_ms, 1) };
+    let verified = Record { issuer: Some("idp".into()), ..call("app", at_ms, 20) };
+    let user = Scope::user("app", verified.user.as_deref());
+    fold(store, "a", &[judges, verified, call("app", at_ms, 300)]).await;
+    let scopes = [Scope::judge(), user.clone().of_issuer(Some("idp")), user];
+    let spends = store.spent(scopes.map(|scope| (scope, Window::FOREVER)).into()).await.unwrap();
+    assert_eq!(Vec::from_iter(spends.iter().map(|spend| spend.usd.nanos())), [1, 20, 301]);
 }
 
 async fn sums_equal_the_rows_before_and_after_tidying(store: &Store) {

@@ -190,8 +190,8 @@ impl Report<'_> {
         if record.charge.is_none() {
             reasons.key.clone_from(&record.key);
             // A rate limit refuses a request before its header is read.
-            reasons.tags =
-                record.tags.or(&crate::tags::in_header(context.headers).unwrap_or_default());
+            let in_header = crate::tags::in_header(context.headers).unwrap_or_default();
+            reasons.tags = record.tags.deliberate.or(&record.tags.from_metadata).or(&in_header);
         }
         let request = LoggedRequest {
             id: Arc::clone(self.log.id()),

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use http::HeaderMap;
 use percent_encoding::percent_decode;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use usher_guards::{Action, Check, Detector, Direction, Screen};
 use usher_policies::{Policy, Tags};
@@ -19,6 +20,16 @@ static SECRETS: LazyLock<Vec<Check>> = LazyLock::new(|| {
     let checks = Check::all(&"tags".into(), Action::Redact, &[Detector::Secret], [].into_iter());
     checks.unwrap_or_default()
 });
+
+/// A request's tags by their source, since the ledger gives those from `metadata` less room.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct GivenTags {
+    /// From the policy and the header. They win over the others.
+    #[serde(rename = "tags", default, skip_serializing_if = "Tags::is_empty")]
+    pub(crate) deliberate: Tags,
+    #[serde(rename = "metadata_tags", default, skip_serializing_if = "Tags::is_empty")]
+    pub(crate) from_metadata: Tags,
+}
 
 pub(crate) fn in_header(headers: &HeaderMap) -> Result<Tags, Error> {
     let items =

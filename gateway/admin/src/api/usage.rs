@@ -182,7 +182,7 @@ pub(super) struct FailureQuery {
 
 /// How many requests ended in an error for their callers, whether or not they reached an agent
 ///
-/// It cannot be filtered by `model`, `user`, `key` or a tag. `/api/requests?count=true` can.
+/// It cannot be filtered by `model`, `user`, `key` or a tag. `/api/requests?count=true` can, by all but `model`.
 #[utoipa::path(get, path = "/api/failures", tag = "usage", params(FailureQuery, SelectionQuery), responses((status = OK, body = Failures)))]
 pub(super) async fn failures(
     admin: State,

@@ -12,7 +12,9 @@ use usher_store::driver::{Db, values};
 
 use crate::record::Record;
 
-const MAX_NAMES: i64 = 64;
+const MAX_NAMES: i64 = 128;
+/// Clients fill `metadata` with keys of their own, which must leave room for the deliberate tags.
+const MAX_NAMES_FOR_METADATA: i64 = 64;
 const MAX_VALUES: i64 = 1000;
 /// The name under which `tag_values` lists the names.
 const NAMES: &str = "";
@@ -20,30 +22,36 @@ const NAMES: &str = "";
 /// A month's start, a caller, and the name of a tag.
 type List = (i64, Arc<str>, String);
 
-/// Replaces the tags that are past their caller's limits.
+/// Merges each record's tags with those of its `metadata`, and replaces the ones that are past
+/// their caller's limits.
 pub(crate) fn apply(db: Db<'_>, records: &mut [&mut Record]) -> Result<()> {
     let months = Calendar { period: Period::Month, zone: TimeZone::UTC };
     let mut tagged = Vec::new();
-    for record in records.iter_mut().filter(|record| !record.tags.is_empty()) {
+    for record in records {
+        let all = record.tags.or(&std::mem::take(&mut record.metadata_tags));
+        if all.is_empty() {
+            continue;
+        }
         let month = months.window(Timestamp::from_millisecond(record.at_ms)?).start;
         // A tree's tags are its root's, and must not use up the limits of the agents that it calls.
         let caller = Arc::clone(record.payer.as_ref().map_or(&record.caller, |root| &root.caller));
-        tagged.push((month.as_millisecond(), caller, &mut record.tags));
+        tagged.push((month.as_millisecond(), caller, all, &mut record.tags));
     }
     let mut lists = Lists { db, known: HashMap::new(), lengths: HashMap::new() };
-    let pairs = tagged.iter().flat_map(|(month, caller, tags)| {
-        let members = tags.iter().flat_map(|(name, value)| [(NAMES, name), (name, value)]);
+    let pairs = tagged.iter().flat_map(|(month, caller, all, _)| {
+        let members = all.iter().flat_map(|(name, value)| [(NAMES, name), (name, value)]);
         members.map(|(list, member)| {
             ((*month, Arc::clone(caller), list.to_owned()), member.to_owned())
         })
     });
     lists.load(pairs)?;
 
-    for (month, caller, tags) in tagged {
+    for (month, caller, all, tags) in tagged {
         let list = |name: &str| (month, Arc::clone(&caller), name.to_owned());
         let mut bounded = Vec::new();
-        for (name, value) in tags.iter() {
-            let has_name = lists.admit(list(NAMES), name, MAX_NAMES)?;
+        for (name, value) in all.iter() {
+            let most = if tags.get(name).is_some() { MAX_NAMES } else { MAX_NAMES_FOR_METADATA };
+            let has_name = lists.admit(list(NAMES), name, most)?;
             let has_value = has_name && lists.admit(list(name), value, MAX_VALUES)?;
             let or_other = |is_kept, text| if is_kept { text } else { Tags::OTHER };
             bounded.push((or_other(has_name, name), or_other(has_value, value)));

@@ -25,7 +25,9 @@ pub(crate) fn by_scope(records: &[&Record]) -> Spends {
             record.caller_id.as_ref().unwrap_or(&record.caller),
             &record.team,
             &record.user,
+            &record.issuer,
             &record.agent,
+            record.is_judges(),
             &record.payer,
         );
         let (_, spend) = payers.entry(key).or_insert((record, Spend::default()));

@@ -205,7 +205,7 @@ impl AccessLog {
         record.team = identity.team.as_ref().map(|team| Arc::clone(&team.scope.name));
         record.user.clone_from(&identity.verified_user);
         record.key.clone_from(&identity.key);
-        record.tags = identity.caller.tags.clone();
+        record.tags.deliberate = identity.caller.tags.clone();
     }
 
     pub(crate) fn note_work(&self) {

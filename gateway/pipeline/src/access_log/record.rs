@@ -12,12 +12,13 @@ use usher_guards::Hit;
 use usher_ledger::requests::Recording;
 use usher_ledger::{Kind, Outcome};
 use usher_limiter::{Gauge, Gauges};
-use usher_policies::{Tags, Usd};
+use usher_policies::Usd;
 use usher_protocol::{Metered, Usage};
 use usher_router::{Decision, Part, Target};
 
 use crate::Error;
 use crate::headers::{ESCAPED, REQUEST_ID};
+use crate::tags::GivenTags;
 
 /// A header's name, parsed at compile time rather than for each request.
 macro_rules! header {
@@ -32,7 +33,7 @@ pub(crate) struct AccessRecord {
     pub(crate) team: Option<Arc<str>>,
     pub(crate) user: Option<Arc<str>>,
     pub(crate) key: Option<Arc<str>>,
-    pub(crate) tags: Tags,
+    pub(crate) tags: GivenTags,
     pub(crate) decision: Option<Decision>,
     pub(crate) target: Option<Target>,
     /// The agent that was chosen, when another took over.
@@ -136,12 +137,12 @@ impl AccessRecord {
         if let Some(Gauge { limit, remaining, reset }) = self.gauges.requests {
             set(header!("x-ratelimit-limit-requests"), &limit);
             set(header!("x-ratelimit-remaining-requests"), &remaining);
-            set(header!("x-ratelimit-reset-requests"), &go_duration(reset));
+            set(header!("x-ratelimit-reset-requests"), &GoDuration(reset));
         }
         if let Some(Gauge { limit, remaining, reset }) = self.gauges.tokens {
             set(header!("x-ratelimit-limit-tokens"), &limit);
             set(header!("x-ratelimit-remaining-tokens"), &remaining);
-            set(header!("x-ratelimit-reset-tokens"), &go_duration(reset));
+            set(header!("x-ratelimit-reset-tokens"), &GoDuration(reset));
         }
         headers.extend(self.more_headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         headers
@@ -186,12 +187,16 @@ impl Display for Score {
 }
 
 /// OpenAI writes these as Go does: `20ms`, `1.5s`, `6m0s`.
-fn go_duration(duration: Duration) -> String {
-    let milliseconds = duration.as_micros().div_ceil(1000);
-    let seconds = (milliseconds % 60_000) as f64 / 1000.0;
-    match milliseconds / 60_000 {
-        0 if milliseconds < 1000 => format!("{milliseconds}ms"),
-        0 => format!("{seconds}s"),
-        minutes => format!("{minutes}m{seconds}s"),
+struct GoDuration(Duration);
+
+impl Display for GoDuration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let milliseconds = self.0.as_micros().div_ceil(1000) as u64;
+        let seconds = (milliseconds % 60_000) as f64 / 1000.0;
+        match milliseconds / 60_000 {
+            0 if milliseconds < 1000 => write!(f, "{milliseconds}ms"),
+            0 => write!(f, "{seconds}s"),
+            minutes => write!(f, "{minutes}m{seconds}s"),
+        }
     }
 }

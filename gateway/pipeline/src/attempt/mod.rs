@@ -371,6 +371,7 @@ fn new_record(context: Context<'_>, call: &Candidate<'_>, at: Timestamp, id: &Ar
     let Route { kind, sender, target, .. } = route;
     let identity = &sender.identity;
     let tree = sender.tree.as_ref();
+    let tags = sender.tags();
     Record {
         id: route.record_id(id),
         kind: *kind,
@@ -388,7 +389,8 @@ fn new_record(context: Context<'_>, call: &Candidate<'_>, at: Timestamp, id: &Ar
         user: identity.user(route.user).map(Arc::from),
         issuer: identity.user_issuer().cloned(),
         key: identity.key.clone(),
-        tags: sender.tags(),
+        tags: tags.deliberate,
+        metadata_tags: tags.from_metadata,
         agent: Arc::clone(&target.agent),
         model: prepared.model.name().cloned(),
         skill: target.skill.clone(),

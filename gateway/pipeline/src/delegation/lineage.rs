@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use usher_ledger::Payer;
-use usher_policies::{Identity, Tags, Token};
+use usher_policies::{Identity, Token};
 
 use super::{Root, Sender, find};
+use crate::tags::GivenTags;
 use crate::{Error, Owner, Snapshot};
 
 /// A sender as a task stores it: by name, so that it always has its current rights.
@@ -23,8 +24,8 @@ pub struct Lineage {
     token: Option<Token>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     key: Option<Arc<str>>,
-    #[serde(default, skip_serializing_if = "Tags::is_empty")]
-    tags: Tags,
+    #[serde(flatten)]
+    tags: GivenTags,
     /// That of its root.
     #[serde(default)]
     person: Option<Arc<str>>,
@@ -77,8 +78,8 @@ impl Lineage {
             path: self.path.clone(),
             deadline: Some(deadline),
             is_task: true,
-            tags: self.tags.clone(),
-            metadata_tags: Tags::default().into(),
+            tags: self.tags.deliberate.clone(),
+            metadata_tags: self.tags.from_metadata.clone().into(),
         })
     }
 }

@@ -21,7 +21,8 @@ use usher_store::time::{ms_after, time_until};
 
 pub use self::lineage::Lineage;
 use crate::replicas::{Lock, Peers};
-use crate::{Error, Owner, Snapshot, tags};
+use crate::tags::{self, GivenTags};
+use crate::{Error, Owner, Snapshot};
 
 const HEADER: &str = "x-usher-call-path";
 const BAGGAGE_KEY: &str = "usher.call_path";
@@ -42,7 +43,7 @@ pub(crate) struct Root {
     /// The [`Owner::person_key`] of its sender.
     person: Arc<str>,
     accounts: Vec<Account>,
-    tags: Tags,
+    tags: GivenTags,
     deadline: Instant,
 }
 
@@ -53,8 +54,8 @@ struct SharedRoot {
     payer: Payer,
     #[serde(default)]
     person: Option<Arc<str>>,
-    #[serde(default)]
-    tags: Tags,
+    #[serde(flatten)]
+    tags: GivenTags,
     deadline_ms: i64,
 }
 
@@ -79,7 +80,7 @@ impl Root {
         key: &Arc<str>,
         payer: Payer,
         person: Arc<str>,
-        tags: Tags,
+        tags: GivenTags,
         deadline: Instant,
     ) -> Result<Self, Error> {
         let workflows = payer.workflows.iter().filter_map(|name| snapshot.target(name));
@@ -250,7 +251,7 @@ impl Sender {
         let root = root.filter(|root| Instant::now() < root.deadline);
         let root = root.ok_or_else(|| refuse("has expired, since its root request has ended"))?;
         let deadline = deadline.into_iter().chain([root.deadline]).min();
-        let tags = root.tags.or(&tags);
+        let tags = root.tags.deliberate.or(&tags.without(&root.tags.from_metadata));
         Ok(Self {
             tree: Some((root, parent)),
             path: agents,
@@ -262,11 +263,18 @@ impl Sender {
 
     /// Takes tags from its first request, which is its own. Any later one is Usher's, on its behalf.
     pub(crate) fn note_metadata(&self, request: &Request, policy: &Policy) {
-        self.metadata_tags.get_or_init(|| tags::in_metadata(request, policy));
+        self.metadata_tags
+            .get_or_init(|| self.roots_metadata().or(&tags::in_metadata(request, policy)));
     }
 
-    pub(crate) fn tags(&self) -> Tags {
-        self.tags.or(self.metadata_tags.get().unwrap_or(&Tags::default()))
+    fn roots_metadata(&self) -> Tags {
+        self.tree.as_ref().map(|(root, _)| root.tags.from_metadata.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn tags(&self) -> GivenTags {
+        let from_metadata =
+            self.metadata_tags.get().cloned().unwrap_or_else(|| self.roots_metadata());
+        GivenTags { deliberate: self.tags.clone(), from_metadata }
     }
 
     pub(crate) fn last_agent(&self) -> Option<&str> {

@@ -81,7 +81,8 @@ impl<'a> EncoderMeter<'a> {
             user: identity.user(claimed_user).map(Arc::from),
             issuer: identity.user_issuer().cloned(),
             key: identity.key.clone(),
-            tags: sender.tags(),
+            tags: sender.tags().deliberate,
+            metadata_tags: sender.tags().from_metadata,
             ..gateways_record(policy)
         };
         meter.origin = Origin {
@@ -314,6 +315,7 @@ fn gateways_record(policy: &Policy) -> Record {
         issuer: None,
         key: None,
         tags: Default::default(),
+        metadata_tags: Default::default(),
         agent: ENCODER.into(),
         model: policy.routing.model.as_deref().map(Arc::from),
         skill: None,
