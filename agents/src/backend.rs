@@ -157,11 +157,13 @@ impl Call<'_> {
         self.frames.send(Frame::Checkpoint(Box::new(self.affinity.clone()))).await
     }
 
-    pub(crate) async fn wait<T>(
+    /// `step` is boxed at once, since each `async fn` that passed it on would have room for a copy.
+    pub(crate) fn wait<T>(
         &self,
         step: impl Future<Output = Result<T, AgentError>>,
-    ) -> Result<T, CallError> {
-        Ok(self.cancellation.wait(step).await??)
+    ) -> impl Future<Output = Result<T, CallError>> {
+        let step = Box::pin(step);
+        async move { Ok(self.cancellation.wait(step).await??) }
     }
 
     /// Whether the caller speaks the agent's own protocol.

@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
-use serde_json::Value;
 
 use crate::json_body::{MAX_ITEMS, must_be};
 use crate::{File, InvalidRequest, JsonBody, Message, Part, Speaker, json, text_of, tokens};
@@ -128,11 +127,12 @@ impl Index {
 
     pub(crate) fn of_messages(messages: &[Message]) -> Self {
         let mut index = Self::default();
-        let mut json = String::new();
+        let mut json = Vec::new();
         for Message { speaker, parts } in messages {
             let mut add_text = |index: &mut Self, text: &str| {
                 let start = json.len();
-                json.push_str(&Value::from(text).to_string());
+                // A string written to memory cannot fail.
+                drop(serde_json::to_writer(&mut json, text));
                 index.add(PieceKind::Text, start..json.len());
             };
             if *speaker == Speaker::User && parts.iter().any(|part| matches!(part, Part::File(_))) {
@@ -277,7 +277,7 @@ impl Index {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::openai::Chat;

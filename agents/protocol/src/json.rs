@@ -53,9 +53,10 @@ pub(crate) fn text_of(value: Option<&RawValue>) -> Option<Cow<'_, str>> {
     text(value?.get().as_bytes())
 }
 
-/// A field that may be absent, or `None` if it has another shape.
+/// A field that may be absent, or `None` if it has another shape. For a string, use [`text_of`].
 pub(crate) fn parsed<'a, T: Deserialize<'a>>(value: Option<&'a RawValue>) -> Option<T> {
-    serde_json::from_str(value?.get()).ok()
+    // serde would unescape a string, and then quote all of it in an error.
+    serde_json::from_str(value.filter(|value| !value.get().starts_with('"'))?.get()).ok()
 }
 
 /// A whole number, which some peers write as `12.0`.

@@ -1,7 +1,11 @@
 //! Token counts for text that no agent has counted.
 
+use std::hash::BuildHasher;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
+use foldhash::quality::RandomState;
 use tiktoken_rs::CoreBPE;
 
 /// Past this many bytes, a sample is counted and the result scaled, so the work is bounded.
@@ -13,6 +17,46 @@ const TYPICAL_BYTES_PER_TOKEN: u64 = 4;
 /// Loaded on first use: it is large, and a gateway whose agents all report usage may never need it.
 static TOKENIZER: LazyLock<Option<CoreBPE>> = LazyLock::new(|| tiktoken_rs::o200k_base().ok());
 
+/// The counts of recent words. The tokenizer's pattern takes some thirty times as long as a look-up.
+struct WordCounts {
+    hasher: RandomState,
+    /// Each has a word's hash, with its count in the lowest byte. A newer word replaces an older.
+    slots: Box<[AtomicU64]>,
+}
+
+static WORD_COUNTS: LazyLock<WordCounts> = LazyLock::new(|| WordCounts {
+    hasher: RandomState::default(),
+    slots: (0..1 << 16).map(|_| AtomicU64::new(0)).collect(),
+});
+
+impl WordCounts {
+    fn count(&self, word: &str, tokenizer: &CoreBPE) -> usize {
+        let hash = self.hasher.hash_one(word);
+        let slot = &self.slots[hash as usize % self.slots.len()];
+        let known = slot.load(Relaxed);
+        if known >> 8 == hash >> 8 {
+            return usize::from(known as u8);
+        }
+        let count = tokenizer.count_ordinary(word);
+        if let Ok(small) = u8::try_from(count) {
+            slot.store(hash >> 8 << 8 | u64::from(small), Relaxed);
+        }
+        count
+    }
+}
+
+/// Cuts before each space that follows a visible character. No token spans such a place.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    let is_cut = |at: &usize| text[..*at].ends_with(|c: char| !c.is_whitespace());
+    let cuts = memchr::memchr_iter(b' ', text.as_bytes()).filter(is_cut).chain([text.len()]);
+    cuts.scan(0, |start, end| Some(&text[std::mem::replace(start, end)..end]))
+}
+
+/// Whether [`count`] would start at once.
+pub fn is_loaded() -> bool {
+    LazyLock::get(&TOKENIZER).is_some()
+}
+
 /// Loads the tokenizer now, and not when it is first needed. This blocks.
 pub fn load() {
     LazyLock::force(&TOKENIZER);
@@ -23,7 +67,7 @@ pub fn rough(bytes: u64) -> u64 {
     bytes.div_ceil(TYPICAL_BYTES_PER_TOKEN)
 }
 
-/// Counts `texts` with the `o200k_base` tokenizer. This blocks, so call it off the I/O threads.
+/// Counts `texts` with the `o200k_base` tokenizer. This blocks for long texts, and until it is loaded.
 pub fn count<'a>(texts: impl IntoIterator<Item = &'a str>) -> u64 {
     let pieces: Vec<&str> = texts.into_iter().flat_map(pieces).collect();
     let total: usize = pieces.iter().map(|piece| piece.len()).sum();
@@ -37,7 +81,7 @@ pub fn count<'a>(texts: impl IntoIterator<Item = &'a str>) -> u64 {
     for piece in pieces {
         if (position / PIECE).is_multiple_of(stride) {
             bytes += piece.len();
-            tokens += tokenizer.count_ordinary(piece);
+            tokens += words(piece).map(|word| WORD_COUNTS.count(word, tokenizer)).sum::<usize>();
         }
         position += piece.len();
     }
@@ -71,6 +115,22 @@ mod tests {
         assert_eq!(count(["Hello, world!"]), 4);
         assert_eq!(count([""]), 0);
         assert_eq!(count([" word".repeat(3000).as_str()]), 3000);
+    }
+
+    #[test]
+    fn counting_word_by_word_changes_nothing() {
+        let tokenizer = TOKENIZER.as_ref().unwrap();
+        let long = "𓀀".repeat(70);
+        let pieces = [
+            " ", " ", " ", "\n", "\r\n", "\t", "\u{a0}", "\u{85}", "a", "The", "'s", "42", ".",
+            "/", "é", "退款", "\u{301}", &long,
+        ];
+        let mut random = fastrand::Rng::with_seed(21);
+        for _ in 0..2000 {
+            let text: String =
+                (0..random.usize(..8)).map(|_| random.choice(pieces).unwrap()).collect();
+            assert_eq!(count([text.as_str()]), tokenizer.count_ordinary(&text) as u64, "{text:?}");
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Reads and edits JSON of any shape. `value[key] = …` panics on all but objects, and peers send anything.
 
+use bytes::Bytes;
 use serde_json::Value;
 
 /// The most values in a request that is read as a tree. Each costs some hundred bytes to hold, and
@@ -26,6 +27,11 @@ pub fn parse(json: &[u8], most: usize) -> Result<Value, Unreadable> {
         return Err(Unreadable::TooMany(most));
     }
     Ok(serde_json::from_slice(json)?)
+}
+
+/// `value` as JSON. `to_string` would pass each fragment through a formatter.
+pub fn to_bytes(value: &Value) -> Bytes {
+    serde_json::to_vec(value).unwrap_or_default().into()
 }
 
 /// About how many values `json` has, found without building any.

@@ -160,7 +160,7 @@ impl Follower<'_, '_> {
             };
         }
         drop(updates);
-        self.poll().await
+        Box::pin(self.poll()).await
     }
 
     async fn poll(&mut self) -> Result<Answer, CallError> {

@@ -102,7 +102,7 @@ impl McpBackend {
             let mut held = reservation.slot.lock().await;
             // No health check looks at this session, so its next call does.
             if let Some(session) = held.as_ref() {
-                session.retire_if_stuck(options, PROBE_WAIT.min(patience)).await;
+                Box::pin(session.retire_if_stuck(options, PROBE_WAIT.min(patience))).await;
             }
             if let Some(session) = held.as_ref().filter(|session| session.is_open()) {
                 return Ok(Arc::clone(session));

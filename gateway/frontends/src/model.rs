@@ -10,7 +10,7 @@ use usher_agents::{Frame, Response};
 use usher_limiter::Slot;
 use usher_pipeline::headers::CONVERSATION_HEADERS;
 use usher_pipeline::{AccessLog, Context, Error, Sender, Thread, Turn};
-use usher_protocol::{Answer, AnswerState, Api, Delta, Encoder, Envelope, Request};
+use usher_protocol::{Answer, AnswerState, Api, Delta, Encoder, Envelope, Request, value};
 
 use crate::frontend::{Frontend, Head};
 use crate::keyed::{self, Keyed};
@@ -137,7 +137,7 @@ impl AnswerEncoder<'_> {
         }
         match self.request.stream {
             true => self.encoder(log).finish(answer, log.usage()),
-            false => self.encoder(log).whole(answer, log.usage()).to_string().into(),
+            false => value::to_bytes(&self.encoder(log).whole(answer, log.usage())),
         }
     }
 }

@@ -249,7 +249,7 @@ impl Request {
                 let mut prompt = self.prompt(api.title())?;
                 prompt.messages.splice(..0, instructions.map(Message::system));
                 let written = api.write_prompt(&prompt, self);
-                written.map_err(|fault| fault.refusal_for(api.title()))?.to_string().into()
+                crate::value::to_bytes(&written.map_err(|fault| fault.refusal_for(api.title()))?)
             }
         };
         api.decode(body).map(Cow::Owned)
@@ -267,7 +267,9 @@ impl Request {
         let settings =
             Self { model: self.model.clone(), output_cap, choices: 1, ..Self::default() };
         let written = api.write_prompt(prompt, &settings);
-        api.decode(written.map_err(|fault| fault.refusal_for(api.title()))?.to_string().into())
+        api.decode(crate::value::to_bytes(
+            &written.map_err(|fault| fault.refusal_for(api.title()))?,
+        ))
     }
 
     /// See [`Api::has_long_cache`].

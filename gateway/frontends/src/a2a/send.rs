@@ -59,7 +59,7 @@ impl Job for SendJob {
 
         let live = Arc::clone(&running.live);
         let options = TaskOptions { is_attended, callback, id: None };
-        let accepted = background::begin(&exchange, &live, message, options).await?;
+        let accepted = Box::pin(background::begin(&exchange, &live, message, options)).await?;
         claim.keep(Ok(StoredResponse::Task(live.id.clone())), reply.log());
         drop(running);
         live.services().kv.share().await;
@@ -68,7 +68,7 @@ impl Job for SendJob {
         }
         // A task that is not attended takes a slot for itself.
         let _slot = is_attended.then_some(slot);
-        follow(&live, &responder, mode, reply).await
+        Box::pin(follow(&live, &responder, mode, reply)).await
     }
 }
 
@@ -150,7 +150,7 @@ pub(super) async fn send(
         Claimed::Repeat(StoredResponse::Task(id)) => {
             drop(slot);
             let live = caller.task(&id).await?;
-            return follow(&live, &responder, mode, reply).await;
+            return Box::pin(follow(&live, &responder, mode, reply)).await;
         }
         Claimed::Repeat(StoredResponse::Result(result)) => {
             return responder.update(result, streams.then_some(true), reply).await;
@@ -159,7 +159,7 @@ pub(super) async fn send(
     };
 
     let resumed = match message.text("taskId") {
-        Some(id) => Some(resumable(caller, id, message.text("contextId")).await?),
+        Some(id) => Some(Box::pin(resumable(caller, id, message.text("contextId"))).await?),
         None => None,
     };
     let given = resumed.as_ref().map(|live| live.context.as_str()).or(message.text("contextId"));

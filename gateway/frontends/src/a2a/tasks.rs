@@ -342,7 +342,10 @@ impl LiveTask {
                 && !state.is_terminal()
                 && state != TaskState::InputRequired
         };
-        if is_unattended() && self.ask_agent(Method::Get).await.is_none() && is_unattended() {
+        if is_unattended()
+            && Box::pin(self.ask_agent(Method::Get)).await.is_none()
+            && is_unattended()
+        {
             self.end(
                 TaskState::Failed,
                 Some("the gateway or the agent stopped before the task ended"),
@@ -368,7 +371,7 @@ impl LiveTask {
             return Err(too_late());
         }
         if self.is_background() {
-            let canceled = self.tasks.background.cancel(&self.id, None).await;
+            let canceled = Box::pin(self.tasks.background.cancel(&self.id, None)).await;
             let task = canceled
                 .map_err(|e| if matches!(e, Error::WrongState(_)) { too_late() } else { e })?;
             self.show(&task).await;
@@ -377,7 +380,7 @@ impl LiveTask {
         if let Some(runner) = runner {
             return self.cancel_at(&runner).await;
         }
-        match self.ask_agent(Method::Cancel).await {
+        match Box::pin(self.ask_agent(Method::Cancel)).await {
             Some(asked) => asked?,
             None => self.end(TaskState::Canceled, None),
         }

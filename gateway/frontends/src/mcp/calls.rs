@@ -97,7 +97,9 @@ pub(super) async fn answer(
                 Claimed::First(claim) => Some(claim),
                 Claimed::Repeat(StoredResponse::Result(result)) => return Ok(Some(result)),
                 Claimed::Repeat(StoredResponse::Task(id)) => {
-                    return task_api::repeat(&id, is_background, reply).await.map(|()| None);
+                    return Box::pin(task_api::repeat(&id, is_background, reply))
+                        .await
+                        .map(|()| None);
                 }
                 Claimed::Repeat(_) => {
                     return Err(Error::Conflict("it was no MCP request".to_owned()));
@@ -107,7 +109,8 @@ pub(super) async fn answer(
         None => None,
     };
     if let Some(options) = options {
-        let submitted = task_api::submit(&job.sender, &job.call.turn, options, claim, reply);
+        let submitted =
+            Box::pin(task_api::submit(&job.sender, &job.call.turn, options, claim, reply));
         return submitted
             .await
             .map(|()| None)
@@ -179,7 +182,9 @@ async fn decode(
                     return own_tools::connect(catalog, sender).map(Err);
                 }
                 None if name == own_tools::FIND && catalog.agent.is_none() => {
-                    return own_tools::find(catalog, sender, &params, reply).await.map(Err);
+                    return Box::pin(own_tools::find(catalog, sender, &params, reply))
+                        .await
+                        .map(Err);
                 }
                 None => {
                     return Err(RpcError::new(

@@ -106,9 +106,16 @@ impl<'a> Reply<'a> {
     }
 
     /// Waits for `work`, unless the caller leaves or cancels, or its time or the gateway's is up.
-    pub(crate) async fn wait<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
-        let cancellation = self.cancellation();
-        Ok(self.watch(cancellation.wait(work)).await?)
+    /// `work` is boxed at once, since each `async fn` that passed it on would have room for a copy.
+    pub(crate) fn wait<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+    ) -> impl Future<Output = Result<T, Error>> {
+        let work = Box::pin(work);
+        async move {
+            let cancellation = self.cancellation();
+            Ok(self.watch(cancellation.wait(work)).await?)
+        }
     }
 
     /// The same for a read of something stored that may be large, in its caller's turn.
@@ -121,7 +128,7 @@ impl<'a> Reply<'a> {
             let _turn = OptionFuture::from(place.as_deref().map(Place::turn_to_read)).await;
             read.await
         };
-        self.wait(Box::pin(in_turn)).await?
+        self.wait(in_turn).await?
     }
 
     fn cancellation(&self) -> Cancellation<'a> {

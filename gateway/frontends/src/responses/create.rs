@@ -69,7 +69,10 @@ impl Frontend for Create {
         }
         let new = NewResponse { label, record, position, is_stored };
         match is_background {
-            true => background::submit(request, new, preferred, claim, first_event, reply).await,
+            true => {
+                Box::pin(background::submit(request, new, preferred, claim, first_event, reply))
+                    .await
+            }
             false => {
                 keyed::run(Foreground(request, new), claim, first_event.is_some(), reply).await
             }

@@ -159,14 +159,15 @@ impl<'a> Rights<'a> {
                 false => Ok(()),
             };
         }
+        if model == "auto" {
+            return Ok(());
+        }
         let agents = snapshot.policy.agents.iter().enumerate();
         let mut own =
             agents.filter(|(index, _)| self.agents().contains(*index)).map(|(_, agent)| agent);
         let names = own.clone().map(|agent| &**agent.name());
         let meant = misspelt(model.split('/').next().unwrap_or(model), names);
-        match meant
-            .filter(|_| model != "auto" && own.all(|agent| agent.usual_model() != Some(model)))
-        {
+        match meant.filter(|_| own.all(|agent| agent.usual_model() != Some(model))) {
             Some(meant) => Err(Error::NotFound(format!(
                 "there is no agent or model `{model:.200}`; did you mean `{meant}`?"
             ))),
