@@ -51,7 +51,7 @@ impl Drop for Candidate {
     }
 }
 
-fn is_successor() -> bool {
+pub(crate) fn is_successor() -> bool {
     std::env::var_os(VARIABLE).is_some()
 }
 

@@ -1,7 +1,9 @@
 //! Keeps the store and the process small, and reports quick.
 
+use std::ffi::c_long;
 use std::time::Duration;
 
+use mimalloc::sys::mi_option_purge_delay;
 use usher_ledger::LedgerStore;
 use usher_pipeline::Services;
 use usher_store::Cutoffs;
@@ -17,6 +19,24 @@ pub(crate) async fn keep_small() {
     loop {
         tokio::time::sleep(INTERVAL).await;
         drop(tokio::task::spawn_blocking(|| mimalloc::collect(true)).await);
+    }
+}
+
+/// While this lives, freed memory goes back to the system at once. A start frees as much as it keeps,
+/// and what is reused before it has gone back stays resident, however little of it is needed.
+pub(crate) struct EagerPurging(c_long);
+
+impl EagerPurging {
+    pub(crate) fn begin() -> Self {
+        let usual = mimalloc::option_get(mi_option_purge_delay);
+        mimalloc::option_set(mi_option_purge_delay, 0);
+        Self(usual)
+    }
+}
+
+impl Drop for EagerPurging {
+    fn drop(&mut self) {
+        mimalloc::option_set(mi_option_purge_delay, self.0);
     }
 }
 

@@ -64,6 +64,7 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) async fn start(path: &Path, is_policy_read_only: bool) -> anyhow::Result<Self> {
+        let _purging = housekeeping::EagerPurging::begin();
         let (hangups, upgrades) =
             (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
         let (inherited, mut inputs) = (InheritedFds::inherit()?, Inputs::default());
@@ -107,6 +108,10 @@ impl Server {
             snapshot.map(|snapshot| (snapshot, ledger))
         };
         let (snapshot, ledger) = spawn_blocking(build).await??;
+        // The process that this one replaces can route by meaning meanwhile.
+        while handover::is_successor() && snapshot.router.is_indexing() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
         let services = Arc::new(
             Services::new(snapshot, store, ledger, audit, health_checker, registry).await?,
         );

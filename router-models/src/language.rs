@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tokenizers::Tokenizer;
 use unicode_script::{Script, UnicodeScript};
 use usher_router_config::is_unspaced;
 use whatlang::{Detector, Lang};
 
-use crate::lexicon::{Lexicon, words};
+use crate::lexicon::{Lexicon, Tokens, words};
 
 /// English vocabularies hold a few hundred stray characters of other scripts. A model that was
 /// trained on a script has many more tokens of it.
@@ -32,38 +31,36 @@ const FOREIGN_WORDS: &str = "der das den dem des ein eine einen einem einer und 
 const JUDGED_WORDS: usize = 32;
 
 /// The scripts and languages that a model supports.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct LanguageSupport {
     /// `None` for a model that cannot be inspected, which is taken to read everything.
     scripts: Option<Vec<Script>>,
     /// The tokenizer of a model that reads only English.
-    english: Option<Arc<Tokenizer>>,
+    english: Option<Arc<dyn Tokens>>,
 }
 
 impl LanguageSupport {
     /// Inferred from the tokenizer's vocabulary.
-    pub(crate) fn of(tokenizer: &Arc<Tokenizer>) -> Self {
+    pub(crate) fn of(tokenizer: Arc<dyn Tokens>) -> Self {
         let mut tokens = HashMap::<Script, usize>::new();
-        for token in
-            (0..tokenizer.get_vocab_size(false) as u32).filter_map(|id| tokenizer.id_to_token(id))
-        {
+        for token in tokenizer.all() {
             if let Some(letter) = token.chars().find(|c| c.is_alphabetic()) {
                 *tokens.entry(script(letter)).or_default() += 1;
             }
         }
         // A byte-level vocabulary spells everything in Latin letters, and so says nothing.
-        if tokenizer.token_to_id("Ġthe").is_some() {
+        if tokenizer.id_of("Ġthe").is_some() {
             return Self::default();
         }
         tokens.retain(|_, count| *count >= TOKENS_OF_A_KNOWN_SCRIPT);
         let scripts: Vec<Script> = tokens.into_keys().collect();
         // To know only the Latin script and "the" means English in practice.
-        let is_english = scripts == [Script::Latin] && tokenizer.token_to_id("the").is_some();
-        Self { scripts: Some(scripts), english: is_english.then(|| Arc::clone(tokenizer)) }
+        let is_english = scripts == [Script::Latin] && tokenizer.id_of("the").is_some();
+        Self { scripts: Some(scripts), english: is_english.then_some(tokenizer) }
     }
 
     /// The vocabulary of a model that reads only English.
-    pub(crate) fn english(&self) -> Option<&Arc<Tokenizer>> {
+    pub(crate) fn english(&self) -> Option<&Arc<dyn Tokens>> {
         self.english.as_ref()
     }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tokenizers::Tokenizer;
+use tokenizers::{Decoder, Model, Normalizer, PostProcessor, PreTokenizer, TokenizerImpl};
 
 /// A longer word is no typo of one in the vocabulary.
 const MAX_WORD_BYTES: usize = 20;
@@ -26,8 +26,33 @@ const MIN_LETTERS_FOR_ANY_EDIT: usize = 7;
 const KEYBOARD: [&str; 3] = ["qwertyuiop", "asdfghjkl", "zxcvbnm"];
 const VOWELS: &[u8] = b"aeiouy";
 
+/// A tokenizer's vocabulary, whatever its model.
+pub(crate) trait Tokens: Send + Sync {
+    fn id_of(&self, token: &str) -> Option<u32>;
+
+    fn all(&self) -> Box<dyn Iterator<Item = String> + '_>;
+}
+
+impl<M, N, Pre, Post, D> Tokens for TokenizerImpl<M, N, Pre, Post, D>
+where
+    Self: Send + Sync,
+    M: Model,
+    N: Normalizer,
+    Pre: PreTokenizer,
+    Post: PostProcessor,
+    D: Decoder,
+{
+    fn id_of(&self, token: &str) -> Option<u32> {
+        self.token_to_id(token)
+    }
+
+    fn all(&self) -> Box<dyn Iterator<Item = String> + '_> {
+        Box::new((0..self.get_vocab_size(false) as u32).filter_map(|id| self.id_to_token(id)))
+    }
+}
+
 pub(crate) struct Lexicon {
-    tokenizer: Arc<Tokenizer>,
+    tokenizer: Arc<dyn Tokens>,
     /// How often the policy's texts have each word, in lower case.
     policy_words: HashMap<String, u32>,
 }
@@ -53,7 +78,10 @@ pub(crate) fn words(text: &str) -> impl Iterator<Item = Word<'_>> {
 }
 
 impl Lexicon {
-    pub(crate) fn new<'a>(tokenizer: Arc<Tokenizer>, texts: impl Iterator<Item = &'a str>) -> Self {
+    pub(crate) fn new<'a>(
+        tokenizer: Arc<dyn Tokens>,
+        texts: impl Iterator<Item = &'a str>,
+    ) -> Self {
         let mut policy_words = HashMap::<String, u32>::new();
         for word in texts.flat_map(|text| text.split(|c: char| !c.is_alphabetic())) {
             if word.is_ascii() {
@@ -83,7 +111,7 @@ impl Lexicon {
     }
 
     pub(crate) fn token(&self, word: &str) -> Option<u32> {
-        self.tokenizer.token_to_id(word)
+        self.tokenizer.id_of(word)
     }
 
     /// Whether `word` is two everyday words, as "payslip" is.
@@ -202,8 +230,12 @@ mod tests {
     fn lexicon() -> Lexicon {
         let files =
             ModelFiles::find("sentence-transformers/all-MiniLM-L6-v2", Path::new("")).unwrap();
-        let tokenizer = Tokenizer::from_file(files.required("tokenizer.json").unwrap()).unwrap();
-        Lexicon::new(Arc::new(tokenizer), ["Refund my invoice", "Reactivate the VPN"].into_iter())
+        let tokenizer =
+            tokenizers::Tokenizer::from_file(files.required("tokenizer.json").unwrap()).unwrap();
+        Lexicon::new(
+            Arc::new(tokenizer.into_inner()),
+            ["Refund my invoice", "Reactivate the VPN"].into_iter(),
+        )
     }
 
     #[test]

@@ -4,38 +4,89 @@ use std::ops::Range;
 
 use rten_simd::ops::NumOps;
 use rten_simd::{Isa, SimdOp};
+use rten_vecmath::MinMax;
 
-/// Vectors of one length.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Vectors {
+/// Vectors of one length, as small integers with a scale for each row. A scan is bound by memory.
+/// In `i16` a product moves by about a hundred-thousandth, and in `i8` by half a thousandth.
+#[derive(Default)]
+pub(crate) struct Vectors<T> {
     dimensions: usize,
-    values: Vec<f32>,
+    values: Vec<T>,
+    scales: Vec<f32>,
 }
 
-impl Vectors {
-    pub(crate) fn from_rows<'a>(rows: impl IntoIterator<Item = &'a [f32]>) -> Self {
-        let mut vectors = Self::default();
-        for row in rows {
-            vectors.dimensions = row.len();
-            vectors.values.extend_from_slice(row);
-        }
-        vectors.values.shrink_to_fit();
-        vectors
+pub(crate) trait Element: Copy + Into<f32> {
+    const MAX: Self;
+
+    fn truncate(value: f32) -> Self;
+}
+
+impl Element for i8 {
+    const MAX: Self = Self::MAX;
+
+    fn truncate(value: f32) -> Self {
+        value as Self
+    }
+}
+
+impl Element for i16 {
+    const MAX: Self = Self::MAX;
+
+    fn truncate(value: f32) -> Self {
+        value as Self
+    }
+}
+
+impl<T: Element> Vectors<T> {
+    pub(crate) fn with_capacity(rows: usize, dimensions: usize) -> Self {
+        let values = Vec::with_capacity(rows * dimensions);
+        Self { dimensions, values, scales: Vec::with_capacity(rows) }
     }
 
-    pub(crate) fn row(&self, row: usize) -> &[f32] {
+    pub(crate) fn push(&mut self, row: &[f32]) {
+        self.dimensions = row.len();
+        self.values.extend(quantise::<T>(row));
+        self.scales.push(step_of::<T>(row));
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.scales.len()
+    }
+
+    pub(crate) fn dimensions(&self) -> usize {
+        self.dimensions
+    }
+
+    fn values(&self, row: usize) -> &[T] {
         &self.values[row * self.dimensions..][..self.dimensions]
     }
 
-    pub(crate) fn rows(&self) -> impl Iterator<Item = &[f32]> {
-        self.values.chunks_exact(self.dimensions.max(1))
+    pub(crate) fn row(&self, row: usize) -> Vec<f32> {
+        self.sum(row..row + 1)
+    }
+
+    pub(crate) fn dot(&self, vector: &[f32], row: usize) -> f32 {
+        let values = self.values(row);
+        let sum = vectorised(
+            #[inline(always)]
+            || mixed_dot(vector, values),
+        );
+        sum * self.scales[row]
     }
 
     pub(crate) fn sum(&self, rows: Range<usize>) -> Vec<f32> {
         let mut sum = vec![0.0; self.dimensions];
-        for row in rows {
-            sum.iter_mut().zip(self.row(row)).for_each(|(sum, value)| *sum += value);
-        }
+        vectorised(
+            #[inline(always)]
+            || {
+                for row in rows {
+                    let scale = self.scales[row];
+                    for (sum, value) in sum.iter_mut().zip(self.values(row)) {
+                        *sum += (*value).into() * scale;
+                    }
+                }
+            },
+        );
         sum
     }
 
@@ -45,6 +96,27 @@ impl Vectors {
         normalize(&mut centre);
         centre
     }
+}
+
+/// A compiler may not reorder a sum of floats, so the lanes are spelt out for it.
+#[inline(always)]
+fn mixed_dot<T: Element>(a: &[f32], b: &[T]) -> f32 {
+    const LANES: usize = 64;
+    let (a, a_rest) = a.as_chunks::<LANES>();
+    let (b, b_rest) = b.as_chunks::<LANES>();
+    let mut sums = [0.0; LANES];
+    for (a, b) in a.iter().zip(b) {
+        for lane in 0..LANES {
+            sums[lane] += a[lane] * b[lane].into();
+        }
+    }
+    for width in [32, 16, 8, 4] {
+        for lane in 0..width {
+            sums[lane] += sums[lane + width];
+        }
+    }
+    let rest: f32 = a_rest.iter().zip(b_rest).map(|(a, b)| a * (*b).into()).sum();
+    rest + sums[..4].iter().sum::<f32>()
 }
 
 /// Scales `vector` to length 1, so that a dot product is a cosine.
@@ -73,47 +145,17 @@ pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
     Work(work).dispatch()
 }
 
-/// Vectors of length at most 1, in 16 bits a value. A scan is bound by memory, so this halves its
-/// time, and moves a product by about a hundred-thousandth.
-pub(crate) struct CompactVectors {
-    dimensions: usize,
-    values: Vec<i16>,
-}
-
-const ONE: f32 = i16::MAX as f32;
-
-impl CompactVectors {
-    pub(crate) fn from_rows<'a>(rows: impl Iterator<Item = &'a [f32]> + Clone) -> Self {
-        let dimensions = rows.clone().next().map_or(0, <[f32]>::len);
-        let mut values = Vec::with_capacity(rows.clone().count() * dimensions);
-        rows.for_each(|row| values.extend(compact(row)));
-        Self { dimensions, values }
-    }
-
-    pub(crate) fn row(&self, row: usize) -> &[i16] {
-        &self.values[row * self.dimensions..][..self.dimensions]
-    }
-}
-
-pub(crate) fn compact(vector: &[f32]) -> impl Iterator<Item = i16> {
-    vector.iter().map(|value| (value * ONE).round() as i16)
-}
-
-/// The product of two vectors of length 1 is at most `ONE²`, and so fits.
-pub(crate) fn compact_dot(a: &[i16], b: &[i16]) -> f32 {
-    let sum = vectorised(
-        #[inline(always)]
-        || sum_of_products(a, b),
-    );
-    sum / (ONE * ONE)
-}
-
-/// `vector` in one byte a value, scaled so that its largest value fills the byte.
-pub(crate) fn quantise(vector: &[f32]) -> impl Iterator<Item = i8> {
-    let largest = vector.iter().fold(f32::EPSILON, |largest, value| largest.max(value.abs()));
-    let scale = f32::from(i8::MAX) / largest;
+/// `vector` as integers, scaled so that its largest value is the largest that fits.
+pub(crate) fn quantise<T: Element>(vector: &[f32]) -> impl Iterator<Item = T> {
+    let scale = step_of::<T>(vector).recip();
     // Adding a half and truncating rounds, without a call into the C library for each value.
-    vector.iter().map(move |value| (value * scale + 0.5_f32.copysign(*value)) as i8)
+    vector.iter().map(move |value| T::truncate(value * scale + 0.5_f32.copysign(*value)))
+}
+
+/// What 1 stands for once `vector` is quantised.
+fn step_of<T: Element>(vector: &[f32]) -> f32 {
+    let (low, high) = MinMax::new(vector).dispatch();
+    high.max(-low).max(f32::EPSILON) / T::MAX.into()
 }
 
 pub(crate) fn byte_dot(a: &[i8], b: &[i8]) -> f32 {
@@ -147,10 +189,10 @@ pub(crate) fn hamming_distances(signs: &[u64], rows: &[u64]) -> Vec<u32> {
 }
 
 #[inline(always)]
-fn sum_of_products<T: Copy + Into<i32>>(a: &[T], b: &[T]) -> f32 {
+fn sum_of_products(a: &[i8], b: &[i8]) -> f32 {
     let mut sum = 0_i32;
     for (a, b) in a.iter().zip(b) {
-        sum = sum.wrapping_add((*a).into().wrapping_mul((*b).into()));
+        sum = sum.wrapping_add(i32::from(*a) * i32::from(*b));
     }
     sum as f32
 }
@@ -186,14 +228,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_compact_product_is_the_same_to_four_places() {
+    fn a_stored_vector_keeps_its_products() {
+        fn error<T: Element + Default>(a: &[f32], b: &[f32]) -> f32 {
+            let mut stored = Vectors::<T>::default();
+            stored.push(b);
+            assert!((stored.dot(a, 0) - dot(a, &stored.row(0))).abs() < 1e-5);
+            (stored.dot(a, 0) - dot(a, b)).abs()
+        }
         let mut random = fastrand::Rng::with_seed(1);
-        let mut vectors = [(); 2].map(|()| Vec::from_iter((0..768).map(|_| random.f32() - 0.3)));
-        vectors.iter_mut().for_each(|vector| normalize(vector));
-        let stored = CompactVectors::from_rows(vectors.iter().map(Vec::as_slice));
-        for (a, b) in [(0, 0), (0, 1)] {
-            let error = compact_dot(stored.row(a), stored.row(b)) - dot(&vectors[a], &vectors[b]);
-            assert!(error.abs() < 1e-4, "{error}");
+        for length in [100, 384, 768] {
+            let [mut a, mut b] =
+                [(); 2].map(|()| Vec::from_iter((0..length).map(|_| random.f32() - 0.3)));
+            normalize(&mut a);
+            normalize(&mut b);
+            for other in [&a, &b] {
+                assert!(error::<i16>(&a, other) < 1e-5 && error::<i8>(&a, other) < 2e-3);
+            }
         }
     }
 

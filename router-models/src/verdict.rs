@@ -18,7 +18,7 @@ pub struct Sample {
 
 impl Sample {
     pub(crate) fn new(model: &Arc<str>, meaning: &[f32], detail: &[f32]) -> Self {
-        let values = quantise(meaning).chain(quantise(detail)).collect();
+        let values = quantise::<i8>(meaning).chain(quantise(detail)).collect();
         Self::of_values(Arc::clone(model), values, meaning.len())
     }
 

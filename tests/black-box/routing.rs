@@ -205,3 +205,24 @@ fn a_model_that_cannot_be_had_or_run_is_refused_with_the_cause() {
     foreign.write("mpnet/config.json", r#"{"model_type": "mpnet"}"#);
     assert!(foreign.fail(&["check"]).contains("model_type is \"mpnet\""));
 }
+
+#[test]
+fn rules_are_served_while_a_large_policy_is_embedded() {
+    let agent = Agent::ok();
+    let skill = |number| {
+        let triggers = Vec::from_iter((0..1000).map(|own| format!("{number}{own:03}")));
+        (format!("s{number}"), json!({"triggers": triggers}))
+    };
+    let mut skills = Value::Object((0..10).map(skill).collect());
+    skills["refund"] = json!({"triggers": ["I want my money back"]});
+    let policy = simple(&agent, "", &format!("skills: {skills}"));
+    let rules = "routing: {rules: [{keywords: [invoice], to: echo}]}";
+    let usher = Usher::start(&format!("{}\n{rules}", policy.split("routing:").next().unwrap()));
+    assert_eq!(usher.say("an invoice").ok().route(), "echo by rule");
+    let by_meaning = usher.say("I want my money back");
+    assert!(by_meaning.error(503, "unavailable").contains("still embedding"));
+    assert!(usher.get("/readyz").error(503, "unavailable").contains("still being embedded"));
+
+    eventually(|| usher.get("/readyz").status == 200);
+    assert_eq!(usher.say("I want my money back").ok().route(), "echo/refund by similarity");
+}

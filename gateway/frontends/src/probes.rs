@@ -39,6 +39,9 @@ impl Frontend for Readiness {
             true => None,
             false if services.shutdown.draining.is_cancelled() => Some("the gateway is draining"),
             false if !services.ledger.is_writable() => Some("the journal cannot be written"),
+            false if head.context.snapshot.router.is_indexing() => {
+                Some("the triggers are still being embedded")
+            }
             false => Some("the store is not answering"),
         };
         let (code, status) = match (obstacle, is_redis_up) {

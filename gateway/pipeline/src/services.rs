@@ -230,6 +230,7 @@ impl Services {
         let is_outage_shared = self.store.is_shared() && !self.peers.is_cut_off.load(SeqCst);
         !self.shutdown.draining.is_cancelled()
             && self.ledger.is_writable()
+            && !self.snapshot().router.is_indexing()
             && (self.is_store_up() || is_outage_shared)
     }
 

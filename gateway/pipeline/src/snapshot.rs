@@ -20,6 +20,8 @@ use crate::credentials::FirstIssuers;
 use usher_fleet::LiveCatalogue;
 use usher_fleet::{HealthChecker, Toolbox, pins};
 
+/// Embedding more triggers than this would keep the port closed for many seconds.
+const MAX_TEXTS_AT_START: usize = 10_000;
 /// How long a new agent has to say what it offers, before the snapshot is built without that.
 const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 const LATER_PATIENCE: Duration = Duration::from_secs(3);
@@ -84,8 +86,13 @@ impl Snapshot {
     pub fn build(policy: Arc<Policy>, sources: Sources<'_>) -> Result<Self, BuildError> {
         // Rules alone are better than no gateway, but worse than the last good policy.
         let is_first = sources.previous.is_none();
-        let setup =
-            Setup { tolerates_outage: is_first, defers_downloads: !is_first, ..Setup::default() };
+        let lacks_routes = sources.previous.is_none_or(|previous| previous.router.is_indexing());
+        let setup = Setup {
+            tolerates_outage: is_first,
+            defers_downloads: !is_first,
+            max_new_texts: lacks_routes.then_some(MAX_TEXTS_AT_START),
+            ..Setup::default()
+        };
         // These agents seldom report usage, and the first call must not wait for the tokenizer.
         if policy.agents.iter().any(|agent| !agent.protocol.is_model() && agent.workflow.is_none())
         {

@@ -68,6 +68,11 @@ pub trait Encoder: Send + Sync {
     fn concurrency(&self) -> usize {
         threads::cores()
     }
+
+    /// How many bytes of requests' texts are worth embedding in one call.
+    fn batch_bytes(&self) -> usize {
+        0
+    }
 }
 
 /// Why there are no vectors.
@@ -84,6 +89,9 @@ pub enum EncoderError {
     /// The model would have to be downloaded, and the caller cannot wait for that.
     #[error("the model has not been downloaded yet")]
     NotOnDisk,
+    /// There are too many new triggers to wait for.
+    #[error("the triggers are still being embedded")]
+    Indexing,
     /// A remote encoder is not answering, for now.
     #[error("the embeddings endpoint failed: {0}")]
     Down(String),

@@ -71,7 +71,7 @@ impl Onnx {
         let options = InitOptionsUserDefined::new().with_max_length(MAX_TOKENS);
         let model = TextEmbedding::try_new_from_user_defined(model, options)
             .map_err(|error| files.error(error))?;
-        let language_support = LanguageSupport::of(&Arc::new(model.tokenizer.clone()));
+        let language_support = LanguageSupport::of(Arc::new(model.tokenizer.clone().into_inner()));
         Ok(Self { language_support, model: Mutex::new(model), fingerprint })
     }
 }

@@ -29,6 +29,9 @@ pub struct Setup<'a> {
     /// Whether a model that is not on disk is fetched in the background, so that the build need not
     /// wait. Until it is there, the previous router's model is used.
     pub defers_downloads: bool,
+    /// With more texts than this to embed, a local model embeds them in the background. Until it is
+    /// done, only names and rules route.
+    pub max_new_texts: Option<usize>,
     /// Whether a text waits for the encoder however long that takes, as suits a batch. Otherwise
     /// it is shed after a second, as suits a server. The same goes for the multilingual model.
     pub is_patient: bool,
@@ -84,6 +87,7 @@ impl Router {
                 has_classifier: settings.confidence.is_some(),
                 verdicts: router.learns().then_some(&router.verdicts),
                 defers_downloads: setup.defers_downloads,
+                max_new_texts: setup.max_new_texts,
                 is_batch: setup.is_patient,
                 meter: setup.meter,
             };
@@ -113,6 +117,11 @@ impl Router {
     /// Whether it was built during an outage of its remote encoder, and should be built again.
     pub fn lacks_index(&self) -> bool {
         self.semantic.is_none() && !self.catalog.skills.is_empty()
+    }
+
+    /// Whether it is still embedding what [`Setup::max_new_texts`] left to the background.
+    pub fn is_indexing(&self) -> bool {
+        self.semantic.as_ref().is_some_and(Semantic::is_indexing)
     }
 
     /// Every agent's name, in the order given.

@@ -3,20 +3,22 @@
 //! Nearest neighbours ask only which trigger is closest. The regression also weighs what sets a
 //! skill's triggers apart from all the others, and from talk that belongs to no skill.
 
+use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
+use super::cache_file::{self, from_bytes, to_bytes};
 use super::cholesky::Cholesky;
 use super::index::{Index, Probe, Similarities};
-use super::vector_cache::{file_stem, from_bytes, read_checked, to_bytes, write_checked};
+use super::lexical::Postings;
 use crate::encoder::threads;
 use crate::vectors::dot;
 
 /// Raise this with any change that moves a fit, so that saved ones are not used.
-const VERSION: u32 = 2;
-const ROWS_BETWEEN_YIELDS: usize = 256;
+const VERSION: u32 = 3;
+const ROWS_BETWEEN_YIELDS: usize = 1024;
 const REGULARISATION: f32 = 0.02;
 const KERNEL_SHARPNESS: f32 = 1.5;
 /// The weights in a fit of the regression, the skill's centre and its nearest example.
@@ -41,6 +43,7 @@ pub(super) struct Classifier {
     rows: Vec<usize>,
     /// Each skill, and its positions in `rows`.
     skills: Vec<(usize, Range<usize>)>,
+    spellings: Postings,
     /// For each skill: the length of its examples' sum, and then a weight for each row.
     parameters: Vec<f32>,
 }
@@ -52,6 +55,8 @@ pub(super) struct SkillFit {
     pub(super) fit: f32,
     /// The regression's part of the fit.
     pub(super) regression: f32,
+    /// That of the example which is spelt most like the text.
+    pub(super) spelling: f32,
 }
 
 impl Classifier {
@@ -62,19 +67,20 @@ impl Classifier {
         background: impl Iterator<Item = usize>,
         cache: Option<(&Path, &str)>,
     ) -> Self {
-        let mut classifier = Self { rows: Vec::new(), skills: Vec::new(), parameters: Vec::new() };
-        for (skill, rows) in examples {
-            classifier
-                .skills
-                .push((skill, classifier.rows.len()..classifier.rows.len() + rows.len()));
-            classifier.rows.extend(rows);
+        let mut rows = Vec::new();
+        let mut skills = Vec::new();
+        for (skill, own) in examples {
+            skills.push((skill, rows.len()..rows.len() + own.len()));
+            rows.extend(own);
         }
         let is_unclaimed = |row: &usize| {
-            let nearest = index.nearest(index.meanings.row(*row), classifier.rows.iter().copied());
+            let nearest = index.nearest(&index.meanings.row(*row), rows.iter().copied());
             nearest.is_none_or(|(_, cosine)| index.above_baseline(cosine) < CLAIMED_BACKGROUND)
         };
         let unclaimed: Vec<usize> = background.filter(is_unclaimed).collect();
-        classifier.rows.extend(unclaimed);
+        rows.extend(unclaimed);
+        let spellings = Postings::of(rows.iter().map(|row| &index.spellings[*row]));
+        let mut classifier = Self { rows, skills, spellings, parameters: Vec::new() };
         classifier.parameters = match cache {
             Some((folder, encoder)) => classifier.solve_or_read(index, folder, encoder),
             None => classifier.solve(index),
@@ -87,11 +93,12 @@ impl Classifier {
             "{VERSION} {encoder} {:?} {:?} {:?}",
             index.texts, self.rows, self.skills
         ));
-        let path = folder.join(format!("{}.fit", file_stem(encoder)));
-        if let Some(saved) =
-            read_checked(&path).as_ref().and_then(|saved| saved.strip_prefix(&inputs[..]))
+        let path = cache_file::path(folder, encoder, "fit");
+        let mut saved = Vec::new();
+        if cache_file::open(&path).is_some_and(|mut file| file.read_to_end(&mut saved).is_ok())
+            && let Some(parameters) = saved.strip_prefix(&inputs[..])
         {
-            return from_bytes(saved);
+            return from_bytes(parameters);
         }
         let started = std::time::Instant::now();
         let parameters = self.solve(index);
@@ -101,7 +108,7 @@ impl Classifier {
             "fitted the classifier"
         );
         if let Err(error) =
-            write_checked(&path, inputs.into_iter().chain(to_bytes(&parameters)).collect())
+            cache_file::write(&path, [inputs.to_vec(), to_bytes(&parameters).collect()].map(Ok))
         {
             tracing::warn!(path = %path.display(), %error, "cannot save the classifier");
         }
@@ -111,9 +118,8 @@ impl Classifier {
     fn solve(&self, index: &Index) -> Vec<f32> {
         let mut factor = Cholesky::default();
         let mut squared_lengths = vec![0.0; self.skills.len()];
-        index.for_each_probe(&self.rows, |position, probe| {
-            let similarities: Vec<Similarities> =
-                self.rows[..=position].iter().map(|row| index.similarity(probe, *row)).collect();
+        for (position, row) in self.rows.iter().enumerate() {
+            let similarities = self.similarities(index, &index.probe_of(*row), position + 1);
             let own = self.skills.partition_point(|(_, rows)| rows.end <= position);
             if let Some((_, rows)) = self.skills.get(own) {
                 let with_earlier: f32 = similarities[rows.start..position]
@@ -125,7 +131,7 @@ impl Classifier {
             let mut row: Vec<f32> = similarities.into_iter().map(Similarities::kernel).collect();
             row[position] += REGULARISATION;
             factor.push(row);
-        });
+        }
 
         let mut parameters = Vec::with_capacity(self.skills.len() * (1 + self.rows.len()));
         for ((_, rows), squared_length) in self.skills.iter().zip(squared_lengths) {
@@ -142,19 +148,29 @@ impl Classifier {
         self.rows.iter().copied()
     }
 
+    /// How alike `probe` is to each of its first `count` rows.
+    fn similarities(&self, index: &Index, probe: &Probe, count: usize) -> Vec<Similarities> {
+        let spellings = probe.spelling.as_ref().map(|own| self.spellings.similarities(own, count));
+        let similarity = |(position, row): (usize, &usize)| {
+            if (position + 1).is_multiple_of(ROWS_BETWEEN_YIELDS) {
+                threads::yield_now();
+            }
+            index.similarity(probe, *row, spellings.as_ref().map(|all| all[position]))
+        };
+        self.rows[..count].iter().enumerate().map(similarity).collect()
+    }
+
     pub(super) fn classify(&self, index: &Index, probe: &Probe) -> Vec<SkillFit> {
-        let mut similarities = Vec::with_capacity(self.rows.len());
-        for rows in self.rows.chunks(ROWS_BETWEEN_YIELDS) {
-            threads::yield_now();
-            similarities.extend(rows.iter().map(|row| index.similarity(probe, *row)));
-        }
+        let similarities = self.similarities(index, probe, self.rows.len());
         let kernel: Vec<f32> = similarities.iter().map(|similarity| similarity.kernel()).collect();
         let skill_fit = |((skill, rows), parameters): (&(usize, Range<usize>), &[f32])| {
             let own = || similarities[rows.clone()].iter();
             let regression = dot(&kernel, &parameters[1..]);
             let centre = own().map(|similarity| similarity.plain()).sum::<f32>() / parameters[0];
             let closest = own().map(|similarity| similarity.plain()).fold(f32::MIN, f32::max);
-            SkillFit { skill: *skill, fit: dot(&MIX, &[regression, centre, closest]), regression }
+            let fit = dot(&MIX, &[regression, centre, closest]);
+            let spelling = own().map(|similarity| similarity.spelling).fold(0.0, f32::max);
+            SkillFit { skill: *skill, fit, regression, spelling }
         };
         self.skills
             .iter()

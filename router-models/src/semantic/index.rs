@@ -7,10 +7,10 @@ use std::sync::Arc;
 use usher_router_config::{Catalog, Skill};
 
 use super::lexical::{Sparse, Vocabulary};
-use super::vector_cache;
+use super::vector_cache::VectorCache;
 use crate::Sample;
 use crate::encoder::{Embedding, Encoder, EncoderError};
-use crate::vectors::{CompactVectors, Vectors, compact, compact_dot, dot, normalize};
+use crate::vectors::{Vectors, dot, normalize};
 
 /// What people say that belongs to no skill. It teaches the classifier what to ignore, even in a
 /// policy with a single skill. These lists were written by a language model.
@@ -23,6 +23,9 @@ const TOPICS: &str = include_str!("topics.txt");
 
 /// The weights of the detail's mean and maximum, whose squares add up to 1.
 const DETAIL_WEIGHTS: [f32; 2] = [0.745, 0.667];
+
+/// Texts whose vectors are held at full precision at once.
+const EMBEDDED_AT_ONCE: usize = 512;
 
 /// Which rows are one skill's.
 #[derive(Debug, Clone)]
@@ -42,10 +45,10 @@ pub(super) struct Index {
     /// Empty when the classifier is off, as is `follow_ups`, with which it starts.
     pub(super) background: Range<usize>,
     pub(super) follow_ups: Range<usize>,
-    pub(super) meanings: Vectors,
-    topics: Vectors,
-    details: CompactVectors,
-    spellings: Vec<Sparse>,
+    pub(super) meanings: Vectors<i16>,
+    topics: Vectors<i16>,
+    details: Vectors<i8>,
+    pub(super) spellings: Vec<Sparse>,
     vocabulary: Vocabulary,
     mean_detail: Vec<f32>,
     /// The cosine of unrelated texts. It is near 0 for some models and 0.7 for others.
@@ -55,9 +58,9 @@ pub(super) struct Index {
 /// One text, ready to be compared with many rows.
 pub(super) struct Probe {
     pub(super) meaning: Vec<f32>,
-    detail: Vec<i16>,
-    /// Dense, so that a row's few n-grams can be looked up directly. Empty if the text is unknown.
-    spelling: Vec<f32>,
+    detail: Vec<f32>,
+    /// `None` if the text is unknown.
+    pub(super) spelling: Option<Sparse>,
 }
 
 /// How alike two texts are in each view, from about 0 for unrelated ones to 1.
@@ -69,12 +72,14 @@ pub(super) struct Similarities {
 }
 
 impl Index {
+    /// Fails with [`EncoderError::Indexing`] if more than `max_new_texts` are not in the `cache`.
     pub(super) fn build(
         catalog: &Catalog,
         model: &str,
         encoder: &dyn Encoder,
         has_classifier: bool,
         cache: Option<&Path>,
+        max_new_texts: Option<usize>,
     ) -> Result<Self, EncoderError> {
         let mut texts = Vec::<Arc<str>>::new();
         let mut add = |new: &mut dyn Iterator<Item = &str>| {
@@ -101,27 +106,41 @@ impl Index {
         let background = follow_ups.start..remarks.end;
 
         let all: Vec<&str> = texts.iter().map(AsRef::as_ref).collect();
-        let topics = TOPICS.lines().filter(|_| has_classifier);
-        let with_topics: Vec<&str> = all.iter().copied().chain(topics).collect();
-        let mut embeddings = vector_cache::embed(encoder, &with_topics, cache)?;
-        let topics = embeddings.split_off(all.len());
-        let mean_detail = mean(
-            embeddings[follow_ups.start..small_talk.end]
-                .iter()
-                .map(|embedding| &embedding.detail[..]),
-        );
-        embeddings.iter_mut().for_each(|embedding| centre(&mut embedding.detail, &mean_detail));
+        let topic_texts: Vec<&str> = TOPICS.lines().filter(|_| has_classifier).collect();
+        let mut cache = VectorCache::open(encoder, &[&all[..], &topic_texts].concat(), cache);
+        if max_new_texts.is_some_and(|most| cache.missing() > most) {
+            return Err(EncoderError::Indexing);
+        }
+        tracing::info!(embedded = cache.missing(), cached = cache.cached(), "indexing triggers");
+
+        let talk = cache.embed(&all[follow_ups.start..small_talk.end])?;
+        let mean_detail = mean(talk.iter().map(|embedding| &embedding.detail[..]));
         let unrelated =
-            embeddings[small_talk].windows(4).map(|near| dot(&near[0].meaning, &near[3].meaning));
+            talk[follow_ups.len()..].windows(4).map(|near| dot(&near[0].meaning, &near[3].meaning));
         let baseline = unrelated.clone().sum::<f32>() / unrelated.count().max(1) as f32;
+
+        let dimensions = talk.first().map_or(0, |first| first.meaning.len());
+        let mut meanings = Vectors::with_capacity(all.len(), dimensions);
+        let mut details = Vectors::with_capacity(all.len(), mean_detail.len());
+        let mut add_row = |Embedding { meaning, mut detail }| {
+            centre(&mut detail, &mean_detail);
+            meanings.push(&meaning);
+            details.push(&detail);
+        };
+        for texts in all[..follow_ups.start].chunks(EMBEDDED_AT_ONCE) {
+            cache.embed(texts)?.into_iter().for_each(&mut add_row);
+        }
+        talk.into_iter().chain(cache.embed(&all[remarks])?).for_each(add_row);
+        let mut topics = Vectors::with_capacity(topic_texts.len(), dimensions);
+        cache.embed(&topic_texts)?.iter().for_each(|topic| topics.push(&topic.meaning));
+        cache.save();
+
         let vocabulary = Vocabulary::of(if has_classifier { &all } else { &[] });
         Ok(Self {
             model: model.into(),
-            meanings: Vectors::from_rows(embeddings.iter().map(|embedding| &embedding.meaning[..])),
-            topics: Vectors::from_rows(topics.iter().map(|topic| &topic.meaning[..])),
-            details: CompactVectors::from_rows(
-                embeddings.iter().map(|embedding| &embedding.detail[..]),
-            ),
+            meanings,
+            topics,
+            details,
             spellings: all.iter().map(|text| vocabulary.weigh(text)).collect(),
             baseline: baseline.min(0.95),
             texts,
@@ -135,15 +154,7 @@ impl Index {
 
     pub(super) fn probe(&self, text: &str, Embedding { meaning, mut detail }: Embedding) -> Probe {
         centre(&mut detail, &self.mean_detail);
-        Probe { meaning, detail: compact(&detail).collect(), spelling: self.spelling_of(text) }
-    }
-
-    fn spelling_of(&self, text: &str) -> Vec<f32> {
-        let mut spelling = vec![0.0; self.vocabulary.len()];
-        for (gram, weight) in self.vocabulary.weigh(text) {
-            spelling[gram as usize] = weight;
-        }
-        spelling
+        Probe { meaning, detail, spelling: Some(self.vocabulary.weigh(text)) }
     }
 
     /// A request whose vectors were kept, with its text if that is known.
@@ -151,21 +162,15 @@ impl Index {
         let [meaning, detail] = [sample.meaning(), sample.detail()].map(|(values, scale)| {
             values.iter().map(|value| f32::from(*value) * scale).collect::<Vec<f32>>()
         });
-        let spelling = text.map(|text| self.spelling_of(text)).unwrap_or_default();
-        Probe { meaning, detail: compact(&detail).collect(), spelling }
+        Probe { meaning, detail, spelling: text.map(|text| self.vocabulary.weigh(text)) }
     }
 
     pub(super) fn sample_of(&self, probe: &Probe) -> Sample {
-        self.sample(&probe.meaning, &probe.detail)
+        Sample::new(&self.model, &probe.meaning, &probe.detail)
     }
 
     pub(super) fn sample_of_row(&self, row: usize) -> Sample {
-        self.sample(self.meanings.row(row), self.details.row(row))
-    }
-
-    fn sample(&self, meaning: &[f32], detail: &[i16]) -> Sample {
-        let detail: Vec<f32> = detail.iter().copied().map(f32::from).collect();
-        Sample::new(&self.model, meaning, &detail)
+        Sample::new(&self.model, &self.meanings.row(row), &self.details.row(row))
     }
 
     /// The skill that `row` is a text of. The background belongs to none.
@@ -180,42 +185,19 @@ impl Index {
 
     /// The text of `row`, as if it were a request.
     pub(super) fn probe_of(&self, row: usize) -> Probe {
-        let mut spelling = vec![0.0; self.vocabulary.len()];
-        self.spellings[row].iter().for_each(|(gram, weight)| spelling[*gram as usize] = *weight);
-        Probe {
-            meaning: self.meanings.row(row).to_vec(),
-            detail: self.details.row(row).to_vec(),
-            spelling,
-        }
+        let spelling = Some(self.spellings[row].clone());
+        Probe { meaning: self.meanings.row(row), detail: self.details.row(row), spelling }
     }
 
     /// The everyday subject that is nearest to `meaning`, and how near.
     pub(super) fn nearest_topic(&self, meaning: &[f32]) -> Option<(&'static str, f32)> {
-        let cosines = self.topics.rows().map(|topic| dot(meaning, topic)).enumerate();
+        let cosines = (0..self.topics.len()).map(|row| (row, self.topics.dot(meaning, row)));
         let (position, cosine) = cosines.max_by(|a, b| a.1.total_cmp(&b.1))?;
         Some((TOPICS.lines().nth(position)?, self.above_baseline(cosine.max(0.0))))
     }
 
-    /// Calls `visit` with each of `rows` as a probe, and its position among them.
-    pub(super) fn for_each_probe(&self, rows: &[usize], mut visit: impl FnMut(usize, &Probe)) {
-        let mut spelling = vec![0.0; self.vocabulary.len()];
-        for (position, &row) in rows.iter().enumerate() {
-            self.spellings[row]
-                .iter()
-                .for_each(|(gram, weight)| spelling[*gram as usize] = *weight);
-            let probe = Probe {
-                meaning: self.meanings.row(row).to_vec(),
-                detail: self.details.row(row).to_vec(),
-                spelling,
-            };
-            visit(position, &probe);
-            spelling = probe.spelling;
-            self.spellings[row].iter().for_each(|(gram, _)| spelling[*gram as usize] = 0.0);
-        }
-    }
-
     pub(super) fn cosine(&self, meaning: &[f32], row: usize) -> f32 {
-        dot(meaning, self.meanings.row(row))
+        self.meanings.dot(meaning, row)
     }
 
     /// The row nearest to `meaning`, and its cosine.
@@ -232,18 +214,20 @@ impl Index {
         (cosine - self.baseline) / (1.0 - self.baseline)
     }
 
-    pub(super) fn similarity(&self, probe: &Probe, row: usize) -> Similarities {
+    /// `spelling` is how alike the two are spelt, if the probe's text is known.
+    pub(super) fn similarity(
+        &self,
+        probe: &Probe,
+        row: usize,
+        spelling: Option<f32>,
+    ) -> Similarities {
         let meaning = self.above_baseline(self.cosine(&probe.meaning, row));
         let detail = match probe.detail.is_empty() {
             true => meaning,
-            false => compact_dot(&probe.detail, self.details.row(row)),
+            false => self.details.dot(&probe.detail, row),
         };
-        let shared = |(gram, weight): &(u32, f32)| weight * probe.spelling[*gram as usize];
-        let spelling = match probe.spelling.is_empty() {
-            // Near the triggers, this is the best estimate of a spelling that was not kept.
-            true => detail.max(0.0).powi(2),
-            false => self.spellings[row].iter().map(shared).sum(),
-        };
+        // Near the triggers, this is the best estimate of a spelling that was not kept.
+        let spelling = spelling.unwrap_or_else(|| detail.max(0.0).powi(2));
         Similarities { meaning, detail, spelling }
     }
 }

@@ -57,7 +57,7 @@ pub(super) fn warnings(ranker: &Ranker, has_multilingual: bool) -> Vec<Mistake> 
         .flat_map(|(skill, rows)| rows.triggers.clone().map(move |row| (skill, row)))
         .collect();
     for &(skill, row) in triggers.iter().take(MAX_COMPARISONS / triggers.len().max(1)) {
-        let meaning = index.meanings.row(row);
+        let meaning = &index.meanings.row(row);
         let text = &index.texts[row];
         let scaled = |nearest: Option<(usize, f32)>| {
             nearest.map_or(0.0, |(_, cosine)| index.above_baseline(cosine))

@@ -1,6 +1,7 @@
 //! Ranks skills by meaning: the models behind their queues, the index, the classifier, and a cache
 //! of rankings.
 
+mod cache_file;
 mod cholesky;
 mod classifier;
 mod confidence;
@@ -24,6 +25,7 @@ mod verdict_index;
 mod weights;
 mod workers;
 
+use std::cell::Cell;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -39,7 +41,7 @@ pub(crate) use self::ranking::{Ranking, SHOWN_CANDIDATES};
 pub use self::samples::{Cluster, HeldOutAccuracy};
 use self::trigger_texts::TriggerTexts;
 pub use self::validation::Validation;
-use crate::encoder::{Downloads, EncoderError, IndexMeter, Source};
+use crate::encoder::{Downloads, Embedding, EncoderError, IndexMeter, Source};
 use crate::language::Triggers;
 use crate::message::{Message, Passage, Reliance, Transition};
 use crate::verdict::VerdictSet;
@@ -81,6 +83,7 @@ pub(crate) struct BuildOptions<'a> {
     /// `None` if the router does not learn.
     pub(crate) verdicts: Option<&'a SharedVerdicts>,
     pub(crate) defers_downloads: bool,
+    pub(crate) max_new_texts: Option<usize>,
     /// Whether texts wait for the encoder without a limit, instead of being shed.
     pub(crate) is_batch: bool,
     pub(crate) meter: Option<IndexMeter<'a>>,
@@ -92,6 +95,8 @@ pub(crate) struct Semantic {
     multilingual: Option<Arc<LazyRanker>>,
     /// Uses the previous policy's model while the main one is being downloaded.
     interim: Option<Arc<LazyRanker>>,
+    /// Whether a ranker had too many texts to embed at once.
+    is_deferred: bool,
     triggers: TriggerTexts,
     verdicts: SharedVerdicts,
     rankings: Cache<RankingKey, Arc<Ranking>>,
@@ -123,13 +128,18 @@ impl Semantic {
         };
         let downloads =
             if options.defers_downloads { Downloads::Refused } else { Downloads::Allowed };
-        let build = |lazy: &Arc<LazyRanker>| match lazy.build(downloads, options.meter) {
-            Err(EncoderError::NotOnDisk) => {
-                lazy.build_in_background();
-                Ok(())
-            }
-            built => built,
-        };
+        // The background thread has no meter, so a paid encoder's work is never left to it.
+        let max_new_texts = options.max_new_texts.filter(|_| config.engine != Engine::Remote);
+        let is_deferred = Cell::new(false);
+        let build =
+            |lazy: &Arc<LazyRanker>| match lazy.build(downloads, options.meter, max_new_texts) {
+                Err(cause @ (EncoderError::NotOnDisk | EncoderError::Indexing)) => {
+                    is_deferred.update(|was| was || matches!(cause, EncoderError::Indexing));
+                    lazy.build_in_background();
+                    Ok(())
+                }
+                built => built,
+            };
 
         let source = Source::new(config, options.base_folder, spec.has_english_triggers);
         let main = LazyRanker::new(model(source), spec.clone());
@@ -147,8 +157,10 @@ impl Semantic {
         interim.iter().try_for_each(build)?;
 
         let source = Source::multilingual(config, options.base_folder);
-        let reads_more =
-            main.get().is_some_and(|(main, _)| main.encoder.language_support().english().is_none());
+        let reads_more = main
+            .model
+            .loaded()
+            .is_some_and(|main| main.encoder.language_support().english().is_none());
         // A policy that names its model may run offline, so a second model needs `languages`.
         let is_wanted = config.expects_other_languages().unwrap_or(config.model.is_none());
         let is_of_use =
@@ -170,7 +182,9 @@ impl Semantic {
         let triggers = TriggerTexts::of(&catalog);
         let verdicts = options.verdicts.cloned().unwrap_or_default();
         let rankings = Cache::new(CACHED_RANKINGS);
-        let semantic = Self { main, multilingual, interim, triggers, verdicts, rankings };
+        let is_deferred = is_deferred.get();
+        let semantic =
+            Self { main, multilingual, interim, is_deferred, triggers, verdicts, rankings };
         semantic.index_verdicts();
         Ok(semantic)
     }
@@ -190,6 +204,10 @@ impl Semantic {
             .into_iter()
             .chain(interim)
             .find(|(_, lazy)| lazy.get().is_some())
+    }
+
+    pub(crate) fn is_indexing(&self) -> bool {
+        self.is_deferred && self.rankers().any(|lazy| lazy.get().is_none() && lazy.model.is_busy())
     }
 
     pub(crate) fn model_name(&self) -> &str {
@@ -277,7 +295,9 @@ impl Semantic {
         allowed: &AgentSet,
     ) -> Result<Arc<Ranking>, RouteError> {
         self.main.request().await;
-        let (origin, first) = self.ready().ok_or(EncoderError::NotOnDisk)?;
+        let unready =
+            if self.is_deferred { EncoderError::Indexing } else { EncoderError::NotOnDisk };
+        let (origin, first) = self.ready().ok_or(unready)?;
         let verdicts = self.verdicts();
         let key = |origin| RankingKey {
             origin,
@@ -321,18 +341,28 @@ impl Semantic {
         };
         let ranker = Arc::clone(ranker);
         let verdicts = Arc::clone(verdicts);
-        let work = move || {
-            let verdicts = &ranker.verdict_index(&verdicts);
-            let teaching = Teaching { verdicts, scope: key.scope.as_deref(), holds_out: false };
-            let ranking = match earlier {
-                Some((sample, text)) => {
-                    ranker.rank_sample(&sample, text.as_deref(), &key.allowed, teaching)
-                }
-                None => ranker.rank(&key.text, &key.allowed, teaching, charge)?,
+        let bytes = key.text.len();
+        let prepare = move || {
+            let prepared = ranker.prepare(&key.text);
+            let text = earlier.is_none().then(|| prepared.text.clone());
+            let finish = move |embedding: Option<Embedding>| {
+                let verdicts = &ranker.verdict_index(&verdicts);
+                let teaching = Teaching { verdicts, scope: key.scope.as_deref(), holds_out: false };
+                let ranking = match earlier {
+                    Some((sample, text)) => {
+                        ranker.rank_sample(&sample, text.as_deref(), &key.allowed, teaching)
+                    }
+                    None => {
+                        let embedding =
+                            embedding.map_or_else(|| ranker.embed(&prepared.text, charge), Ok)?;
+                        ranker.rank(prepared, embedding, &key.allowed, teaching)?
+                    }
+                };
+                Ok((Arc::new(ranking), key))
             };
-            Ok((Arc::new(ranking), key))
+            (text, finish)
         };
-        let (ranking, key) = workers.run(query.caller.unwrap_or_default(), work).await?;
+        let (ranking, key) = workers.run(query.caller.unwrap_or_default(), bytes, prepare).await?;
         self.rankings.insert(key, Arc::clone(&ranking));
         Ok(ranking)
     }

@@ -25,7 +25,7 @@ pub(super) struct Model {
 }
 
 pub(super) struct Loaded {
-    encoder: Arc<dyn Encoder>,
+    pub(super) encoder: Arc<dyn Encoder>,
     pub(super) workers: Workers,
 }
 
@@ -55,7 +55,12 @@ impl Model {
 
     /// Whether it is loaded or being loaded.
     pub(super) fn is_in_use(&self) -> bool {
-        self.loaded().is_some() || self.background.lock().is_running
+        self.loaded().is_some() || self.is_busy()
+    }
+
+    /// Whether its background thread is loading it, or building a ranker.
+    pub(super) fn is_busy(&self) -> bool {
+        self.background.lock().is_running
     }
 
     pub(super) fn has_failed(&self) -> bool {
@@ -74,7 +79,7 @@ impl Model {
             return Ok(loaded);
         }
         let encoder = self.source.load(self.remote.as_ref(), downloads)?;
-        let workers = Workers::start(encoder.concurrency(), self.is_batch)?;
+        let workers = Workers::start(&encoder, self.is_batch)?;
         Ok(self.loaded.get_or_init(|| Loaded { encoder, workers }))
     }
 
@@ -89,7 +94,7 @@ impl Model {
             let Some(next) = next else { return };
             // A policy that is replaced during the download is not kept alive for it.
             let built = self.load(Downloads::Allowed).and_then(|_| {
-                next.upgrade().map_or(Ok(()), |lazy| lazy.build(Downloads::Allowed, None))
+                next.upgrade().map_or(Ok(()), |lazy| lazy.build(Downloads::Allowed, None, None))
             });
             if let Err(error) = built {
                 return self.record_failure(&error);
@@ -132,11 +137,13 @@ impl LazyRanker {
         &self,
         downloads: Downloads,
         meter: Option<IndexMeter<'_>>,
+        max_new_texts: Option<usize>,
     ) -> Result<(), EncoderError> {
         let encoder = Arc::clone(&self.model.load(downloads)?.encoder);
         let _guard = self.building.lock();
         if self.ranker.get().is_none() {
-            let ranker = Ranker::build(&self.spec, &self.model.source.model, encoder, meter)?;
+            let ranker =
+                Ranker::build(&self.spec, &self.model.source.model, encoder, meter, max_new_texts)?;
             self.ranker.get_or_init(|| Arc::new(ranker));
         }
         Ok(())
@@ -152,7 +159,7 @@ impl LazyRanker {
         }
         let lazy = Arc::clone(self);
         let build = move || {
-            if let Err(error) = lazy.build(Downloads::Allowed, None) {
+            if let Err(error) = lazy.build(Downloads::Allowed, None, None) {
                 lazy.model.record_failure(&error);
             }
         };

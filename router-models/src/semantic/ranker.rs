@@ -1,6 +1,5 @@
 //! Ranks the allowed skills for one text.
 
-use std::borrow::Cow;
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,7 +17,7 @@ use super::shortlist::{Shortlister, nearest_rows};
 use super::statistics::{SkillStatistics, cohesion};
 use super::twins::Twins;
 use super::verdict_index::VerdictIndex;
-use crate::encoder::{Charge, Encoder, EncoderError, IndexMeter, Metered};
+use crate::encoder::{Charge, Embedding, Encoder, EncoderError, IndexMeter, Metered};
 use crate::lexicon::Lexicon;
 use crate::message::Transition;
 use crate::vectors::dot;
@@ -60,6 +59,12 @@ pub(super) struct RankerSpec {
     pub(super) cache_folder: Option<PathBuf>,
 }
 
+/// A request's text, as the encoder gets it.
+pub(super) struct PreparedText {
+    pub(super) text: String,
+    is_foreign: bool,
+}
+
 pub(super) struct Ranker {
     pub(super) index: Index,
     pub(super) catalog: Arc<Catalog>,
@@ -83,6 +88,7 @@ impl Ranker {
         model: &str,
         encoder: Arc<dyn Encoder>,
         meter: Option<IndexMeter<'_>>,
+        max_new_texts: Option<usize>,
     ) -> Result<Self, EncoderError> {
         let RankerSpec { catalog, has_classifier, is_for_foreign_text, .. } = spec.clone();
         let cache = spec.cache_folder.as_deref();
@@ -92,11 +98,12 @@ impl Ranker {
             &Metered { encoder: &*encoder, meter },
             has_classifier,
             cache,
+            max_new_texts,
         )?;
         let english = encoder.language_support().english().filter(|_| spec.has_english_triggers);
         let policy_texts = || index.texts[..index.background.start].iter().map(AsRef::as_ref);
         let ranker = Self {
-            shortlister: Shortlister::new(&index),
+            shortlister: Shortlister::new(&index.meanings),
             twins: Twins::of(&catalog),
             verdicts: Mutex::default(),
             classifiers: Cache::new(CACHED_CLASSIFIERS),
@@ -125,28 +132,34 @@ impl Ranker {
         Arc::clone(&known)
     }
 
-    /// This blocks.
-    pub(super) fn rank(
-        &self,
-        text: &str,
-        allowed: &AgentSet,
-        teaching: Teaching<'_>,
-        charge: Option<Box<dyn Charge>>,
-    ) -> Result<Ranking, EncoderError> {
-        let has_letters = text.contains(char::is_alphabetic);
-        let is_foreign = has_letters
+    /// Finds the language of `text`, and corrects its typos.
+    pub(super) fn prepare(&self, text: &str) -> PreparedText {
+        let is_foreign = text.contains(char::is_alphabetic)
             && (!self.encoder.language_support().reads(text)
                 || self
                     .lexicon
                     .as_ref()
                     .is_some_and(|words| language::is_foreign_request(text, words)));
         let text = match &self.lexicon {
-            Some(lexicon) if !is_foreign => lexicon.correct_typos(text),
-            _ => Cow::Borrowed(text),
+            Some(lexicon) if !is_foreign => lexicon.correct_typos(text).into_owned(),
+            _ => text.to_owned(),
         };
-        let probe = self.embed(&text, charge)?;
+        PreparedText { text, is_foreign }
+    }
+
+    pub(super) fn rank(
+        &self,
+        PreparedText { text, is_foreign }: PreparedText,
+        embedding: Embedding,
+        allowed: &AgentSet,
+        teaching: Teaching<'_>,
+    ) -> Result<Ranking, EncoderError> {
+        if embedding.meaning.len() != self.index.meanings.dimensions() {
+            return Err(EncoderError::Failed("its vectors have changed in length".to_owned()));
+        }
+        let probe = self.index.probe(&text, embedding);
         let ranking = self.rank_probe(&probe, Some(&text), allowed, teaching);
-        Ok(match is_foreign || !has_letters {
+        Ok(match is_foreign || !text.contains(char::is_alphabetic) {
             true => Ranking { is_foreign, sample: None, ..ranking.barred(UNREADABLE) },
             false => ranking,
         })
@@ -209,16 +222,17 @@ impl Ranker {
         Ranking { ranked: with_twins.collect(), ..ranking }
     }
 
-    fn embed(&self, text: &str, charge: Option<Box<dyn Charge>>) -> Result<Probe, EncoderError> {
+    /// This blocks.
+    pub(super) fn embed(
+        &self,
+        text: &str,
+        charge: Option<Box<dyn Charge>>,
+    ) -> Result<Embedding, EncoderError> {
         let (embeddings, call) = self.encoder.embed_metered(&[text]);
         if let (Some(charge), Some(call)) = (charge, call) {
             charge.settle(call);
         }
-        let embedding = embeddings?.pop().unwrap_or_default();
-        if embedding.meaning.len() != self.index.meanings.row(0).len() {
-            return Err(EncoderError::Failed("its vectors have changed in length".to_owned()));
-        }
-        Ok(self.index.probe(text, embedding))
+        Ok(embeddings?.pop().unwrap_or_default())
     }
 
     fn is_small(&self, skills: &[usize]) -> bool {
@@ -365,12 +379,12 @@ impl Ranker {
         let examples = index.skills[suited.skill].examples.clone();
         let summaries = examples.start + config.triggers.len()..examples.end;
         let to_summary = index.nearest(&probe.meaning, summaries).map(|(_, cosine)| cosine);
-        let to_centre = dot(&probe.meaning, &index.meanings.centre(examples.clone()));
+        let to_centre = dot(&probe.meaning, &index.meanings.centre(examples));
         Evidence {
             fit: suited.fit,
             to_centre: index.above_baseline(to_centre),
             to_summary: index.above_baseline(to_summary.unwrap_or(to_centre)),
-            spelling: examples.map(|row| index.similarity(probe, row).spelling).fold(0.0, f32::max),
+            spelling: suited.spelling,
             triggers: config.triggers.len(),
             is_described: config.description.is_some(),
             cohesion: cohesion(index, &self.catalog, suited.skill).unwrap_or(0.0),

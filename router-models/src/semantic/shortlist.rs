@@ -1,90 +1,56 @@
 //! In a large policy, finds the few skills that are worth ranking.
 
-use hnsw_rs::prelude::{Distance, Hnsw};
-
 use super::index::Index;
-use crate::vectors::{Vectors, dot};
+use crate::vectors::{Vectors, hamming_distances, quantise, signs};
 
-/// Up to this many rows, an exact scan is as quick as the graph.
+/// Up to this many rows, each is compared exactly.
 const MAX_SCANNED_ROWS: usize = 10_000;
+/// Of more, only this many are: those whose signs are most like the text's.
+const RESCORED: usize = 1000;
 const NEIGHBOURS: usize = 64;
-const SEARCH_WIDTH: usize = 96;
 const SKILLS: usize = 10;
-const SKILLS_BY_CENTRE: usize = SKILLS / 2;
-
-/// The library's own `DistDot` panics when rounding takes a dot product above 1.
-struct Cosine;
-
-impl Distance<f32> for Cosine {
-    fn eval(&self, a: &[f32], b: &[f32]) -> f32 {
-        (1.0 - dot(a, b)).max(0.0)
-    }
-}
 
 pub(super) struct Shortlister {
-    graph: Option<Hnsw<'static, f32, Cosine>>,
-    /// The skill of each row that is an example of one.
-    owners: Vec<Option<usize>>,
-    /// Each skill's centre, if there is a graph and the skills are few enough to scan. A search of
-    /// the graph often misses a skill that is unlike the bulk of the policy.
-    centres: Option<Vectors>,
+    /// The mean of all rows. Some models' vectors are so alike that their own signs say little.
+    origin: Vec<f32>,
+    /// Each row in one bit a dimension, so that 50,000 fit in a processor's cache.
+    signs: Vec<u64>,
 }
 
 impl Shortlister {
-    pub(super) fn new(index: &Index) -> Self {
-        let mut owners = vec![None; index.texts.len()];
-        index
-            .skills
-            .iter()
-            .enumerate()
-            .for_each(|(skill, rows)| owners[rows.examples.clone()].fill(Some(skill)));
-        let rows = (0..owners.len()).filter(|row| owners[*row].is_some());
-        let points: Vec<(&[f32], usize)> = rows.map(|row| (index.meanings.row(row), row)).collect();
-        let graph = (points.len() > MAX_SCANNED_ROWS).then(|| {
-            let mut graph = Hnsw::new(16, points.len(), 16, 100, Cosine);
-            // Triggers come in tight clusters, which pruning would disconnect from the graph.
-            graph.set_keeping_pruned(true);
-            graph.parallel_insert_slice(&points);
-            graph.set_searching_mode(true);
-            graph
-        });
-        let centres = (graph.is_some() && index.skills.len() <= MAX_SCANNED_ROWS).then(|| {
-            let centres: Vec<_> = index
-                .skills
-                .iter()
-                .map(|rows| index.meanings.centre(rows.examples.clone()))
-                .collect();
-            Vectors::from_rows(centres.iter().map(Vec::as_slice))
-        });
-        Self { graph, owners, centres }
+    pub(super) fn new(meanings: &Vectors<i16>) -> Self {
+        let rows = 0..meanings.len();
+        let origin = meanings.sum(rows.clone()).iter().map(|sum| sum / rows.len() as f32).collect();
+        let mut shortlister = Self { origin, signs: Vec::new() };
+        if rows.len() > MAX_SCANNED_ROWS {
+            shortlister.signs =
+                rows.flat_map(|row| shortlister.signs_of(&meanings.row(row))).collect();
+        }
+        shortlister
     }
 
-    /// Those of `allowed`, which is sorted, that have the examples nearest to `meaning`.
+    fn signs_of(&self, meaning: &[f32]) -> Vec<u64> {
+        let offset = Vec::from_iter(meaning.iter().zip(&self.origin).map(|(a, b)| a - b));
+        signs(&Vec::from_iter(quantise(&offset))).collect()
+    }
+
+    /// Leaves those of `rows` that are worth comparing exactly.
+    fn narrow(&self, meaning: &[f32], rows: &mut Vec<usize>) {
+        if rows.len() > MAX_SCANNED_ROWS {
+            let distances = hamming_distances(&self.signs_of(meaning), &self.signs);
+            rows.select_nth_unstable_by_key(RESCORED, |row| distances[*row]);
+            rows.truncate(RESCORED);
+        }
+    }
+
+    /// Those of `allowed` that have the examples nearest to `meaning`, in order.
     pub(super) fn skills(&self, index: &Index, meaning: &[f32], allowed: &[usize]) -> Vec<usize> {
-        let rows = || allowed.iter().flat_map(|skill| index.skills[*skill].examples.clone());
-        let is_allowed = |row: &usize| {
-            self.owners[*row].is_some_and(|skill| allowed.binary_search(&skill).is_ok())
-        };
+        let mut rows = Vec::with_capacity(index.meanings.len());
+        allowed.iter().for_each(|skill| rows.extend(index.skills[*skill].examples.clone()));
+        self.narrow(meaning, &mut rows);
+        let nearest = nearest_rows(index, meaning, rows, NEIGHBOURS).into_iter();
         let mut skills = Vec::new();
-        let near: Vec<usize> = match &self.graph {
-            Some(graph) if rows().nth(MAX_SCANNED_ROWS).is_some() => {
-                if let Some(centres) = &self.centres {
-                    let cosine = |skill| dot(meaning, centres.row(skill));
-                    skills = highest(allowed.iter().copied(), cosine, SKILLS_BY_CENTRE);
-                }
-                let filter = (allowed.len() < index.skills.len()).then_some(&is_allowed as _);
-                graph
-                    .search_filter(meaning, NEIGHBOURS, SEARCH_WIDTH, filter)
-                    .iter()
-                    .map(|found| found.d_id)
-                    .collect()
-            }
-            _ => rows().collect(),
-        };
-        for skill in nearest_rows(index, meaning, near, NEIGHBOURS)
-            .into_iter()
-            .filter_map(|row| self.owners[row])
-        {
+        for skill in nearest.filter_map(|row| index.skill_of(row)) {
             if skills.len() < SKILLS && !skills.contains(&skill) {
                 skills.push(skill);
             }
@@ -117,4 +83,29 @@ pub(super) fn highest(
     }
     scored.sort_unstable_by(nearer);
     scored.into_iter().map(|(_, row)| row).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::vectors::normalize;
+
+    #[test]
+    fn the_signs_find_a_near_row_among_vectors_that_are_all_alike() {
+        let mut random = fastrand::Rng::with_seed(21);
+        let mut near = |centre: &[f32], spread: f32| {
+            let mut vector =
+                Vec::from_iter(centre.iter().map(|value| value + spread * (random.f32() - 0.5)));
+            normalize(&mut vector);
+            vector
+        };
+        let mut meanings = Vectors::default();
+        (0..2 * MAX_SCANNED_ROWS).for_each(|_| meanings.push(&near(&[0.05; 384], 0.08)));
+        let shortlister = Shortlister::new(&meanings);
+        for wanted in (0..meanings.len()).step_by(499) {
+            let mut rows = Vec::from_iter(0..meanings.len());
+            shortlister.narrow(&near(&meanings.row(wanted), 0.1), &mut rows);
+            assert!(rows.len() == RESCORED && rows.contains(&wanted), "{wanted}");
+        }
+    }
 }

@@ -19,7 +19,7 @@ pub(super) struct SkillStatistics {
 
 impl SkillStatistics {
     pub(super) fn of(index: &Index, catalog: &Catalog, skills: &[usize]) -> Self {
-        let mut sum = vec![0.0; index.meanings.row(0).len()];
+        let mut sum = vec![0.0; index.meanings.dimensions()];
         for skill in skills {
             let centre = index.meanings.centre(index.skills[*skill].examples.clone());
             sum.iter_mut().zip(centre).for_each(|(sum, value)| *sum += value);

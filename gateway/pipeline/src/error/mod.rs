@@ -387,6 +387,9 @@ impl From<RouteError> for Error {
             RouteError::Encoder(EncoderError::NotOnDisk) => Self::Unavailable(
                 "the router's model is not loaded yet; name an agent in `model`, or try again",
             ),
+            RouteError::Encoder(EncoderError::Indexing) => Self::Unavailable(
+                "the router is still embedding its triggers; name an agent in `model`, or try again",
+            ),
             // The meter that refused has the true cause, and gives that instead.
             RouteError::Encoder(EncoderError::Refused) => {
                 Self::Unavailable("the router's encoder may not be used")

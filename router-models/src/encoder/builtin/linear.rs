@@ -13,6 +13,9 @@ use rten_vecmath::MinMax;
 use crate::encoder::threads;
 use crate::vectors::vectorised;
 
+/// So that a long text or a batch gives way to the server as often as a short text does.
+const TOKENS_AT_ONCE: usize = 32;
+
 type Gemm = GemmExecutor<u8, i8, i32>;
 
 /// The largest weight. Without VNNI, x86 adds pairs of products in 16 bits, and 255 × 127 × 2
@@ -75,6 +78,14 @@ impl Linear {
         output: &mut Vec<f32>,
         scratch: &mut Scratch,
     ) -> Result<(), String> {
+        let outputs = self.bias.len();
+        output.resize(input.len() / self.inputs * outputs, 0.0);
+        let inputs = input.chunks(TOKENS_AT_ONCE * self.inputs);
+        let mut steps = inputs.zip(output.chunks_mut(TOKENS_AT_ONCE * outputs));
+        steps.try_for_each(|(input, output)| self.step(input, output, scratch))
+    }
+
+    fn step(&self, input: &[f32], output: &mut [f32], scratch: &mut Scratch) -> Result<(), String> {
         let Scratch { gemm, quantized, scales, zero_points, sums } = scratch;
         let tokens = input.len() / self.inputs;
         let outputs = self.bias.len();
@@ -103,7 +114,6 @@ impl Linear {
             )
             .map_err(|error| error.to_string())?;
 
-        output.resize(sums.len(), 0.0);
         let rows = sums.chunks_exact(outputs).zip(output.chunks_exact_mut(outputs));
         for ((sums, results), token_scale) in rows.zip(scales.iter().copied()) {
             let scales = &self.scales[..outputs];

@@ -5,14 +5,17 @@ mod bert;
 mod linear;
 #[cfg(test)]
 mod tests;
+mod tokenizer;
+mod unigram;
 mod weights;
 
 use std::sync::Arc;
 
 use serde::Deserialize;
-use tokenizers::{Tokenizer, TruncationParams};
+use tokenizers::TruncationParams;
 
 use self::bert::{Bert, BertConfig};
+use self::tokenizer::Tokenizer;
 use self::weights::Weights;
 use super::{Embedding, Encoder, EncoderError, LanguageSupport, ModelFiles};
 use crate::vectors::normalize;
@@ -69,7 +72,7 @@ impl Builtin {
         let bert = Bert::load(config, weights).map_err(bad_weights)?;
         let tokenizer = Arc::new(tokenizer);
         Ok(Self {
-            language_support: LanguageSupport::of(&tokenizer),
+            language_support: LanguageSupport::of(tokenizer.clone()),
             tokenizer,
             bert,
             pooling,
@@ -140,6 +143,11 @@ impl Encoder for Builtin {
 
     fn fingerprint(&self) -> &str {
         &self.fingerprint
+    }
+
+    /// About a dozen short requests. More would save nothing, and keep the first waiting.
+    fn batch_bytes(&self) -> usize {
+        512
     }
 }
 
