@@ -80,6 +80,9 @@ fn script(letter: char) -> Script {
 
 /// A name or a quoted word in another script does not count against a sentence.
 fn is_mostly_in(text: &str, scripts: &[Script]) -> bool {
+    if text.is_ascii() && scripts.contains(&Script::Latin) {
+        return true;
+    }
     let mut known = 0;
     let mut unknown = 0;
     for letter in text.chars().filter(|c| c.is_alphabetic() && c.script() != Script::Common) {

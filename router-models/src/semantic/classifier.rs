@@ -18,7 +18,7 @@ use crate::vectors::dot;
 
 /// Raise this with any change that moves a fit, so that saved ones are not used.
 const VERSION: u32 = 3;
-const ROWS_BETWEEN_YIELDS: usize = 1024;
+const ROWS_BETWEEN_YIELDS: usize = 512;
 const REGULARISATION: f32 = 0.02;
 const KERNEL_SHARPNESS: f32 = 1.5;
 /// The weights in a fit of the regression, the skill's centre and its nearest example.

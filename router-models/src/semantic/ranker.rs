@@ -103,7 +103,7 @@ impl Ranker {
         let english = encoder.language_support().english().filter(|_| spec.has_english_triggers);
         let policy_texts = || index.texts[..index.background.start].iter().map(AsRef::as_ref);
         let ranker = Self {
-            shortlister: Shortlister::new(&index.meanings),
+            shortlister: Shortlister::new(&index),
             twins: Twins::of(&catalog),
             verdicts: Mutex::default(),
             classifiers: Cache::new(CACHED_CLASSIFIERS),

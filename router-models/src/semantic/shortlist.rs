@@ -9,24 +9,31 @@ const MAX_SCANNED_ROWS: usize = 10_000;
 const RESCORED: usize = 1000;
 const NEIGHBOURS: usize = 64;
 const SKILLS: usize = 10;
+/// Among very many rows, the nearest few are often there by chance. A skill's centre seldom is.
+const SKILLS_BY_CENTRE: usize = SKILLS / 2;
 
 pub(super) struct Shortlister {
+    signs: SignIndex,
+    /// Each skill's, if there are too many rows to scan and few enough skills.
+    centres: Option<Vectors<i8>>,
+}
+
+struct SignIndex {
     /// The mean of all rows. Some models' vectors are so alike that their own signs say little.
     origin: Vec<f32>,
     /// Each row in one bit a dimension, so that 50,000 fit in a processor's cache.
     signs: Vec<u64>,
 }
 
-impl Shortlister {
-    pub(super) fn new(meanings: &Vectors<i16>) -> Self {
+impl SignIndex {
+    fn new(meanings: &Vectors<i16>) -> Self {
         let rows = 0..meanings.len();
         let origin = meanings.sum(rows.clone()).iter().map(|sum| sum / rows.len() as f32).collect();
-        let mut shortlister = Self { origin, signs: Vec::new() };
+        let mut index = Self { origin, signs: Vec::new() };
         if rows.len() > MAX_SCANNED_ROWS {
-            shortlister.signs =
-                rows.flat_map(|row| shortlister.signs_of(&meanings.row(row))).collect();
+            index.signs = rows.flat_map(|row| index.signs_of(&meanings.row(row))).collect();
         }
-        shortlister
+        index
     }
 
     fn signs_of(&self, meaning: &[f32]) -> Vec<u64> {
@@ -42,14 +49,35 @@ impl Shortlister {
             rows.truncate(RESCORED);
         }
     }
+}
+
+impl Shortlister {
+    pub(super) fn new(index: &Index) -> Self {
+        let has_centres =
+            index.meanings.len() > MAX_SCANNED_ROWS && index.skills.len() <= MAX_SCANNED_ROWS;
+        let centres = has_centres.then(|| {
+            let mut centres =
+                Vectors::with_capacity(index.skills.len(), index.meanings.dimensions());
+            index
+                .skills
+                .iter()
+                .for_each(|rows| centres.push(&index.meanings.centre(rows.examples.clone())));
+            centres
+        });
+        Self { signs: SignIndex::new(&index.meanings), centres }
+    }
 
     /// Those of `allowed` that have the examples nearest to `meaning`, in order.
     pub(super) fn skills(&self, index: &Index, meaning: &[f32], allowed: &[usize]) -> Vec<usize> {
         let mut rows = Vec::with_capacity(index.meanings.len());
         allowed.iter().for_each(|skill| rows.extend(index.skills[*skill].examples.clone()));
-        self.narrow(meaning, &mut rows);
+        let by_centre = |centres: &Vectors<i8>| {
+            highest(allowed.iter().copied(), |skill| centres.dot(meaning, skill), SKILLS_BY_CENTRE)
+        };
+        let centres = self.centres.as_ref().filter(|_| rows.len() > MAX_SCANNED_ROWS);
+        let mut skills = centres.map(by_centre).unwrap_or_default();
+        self.signs.narrow(meaning, &mut rows);
         let nearest = nearest_rows(index, meaning, rows, NEIGHBOURS).into_iter();
-        let mut skills = Vec::new();
         for skill in nearest.filter_map(|row| index.skill_of(row)) {
             if skills.len() < SKILLS && !skills.contains(&skill) {
                 skills.push(skill);
@@ -101,10 +129,10 @@ mod tests {
         };
         let mut meanings = Vectors::default();
         (0..2 * MAX_SCANNED_ROWS).for_each(|_| meanings.push(&near(&[0.05; 384], 0.08)));
-        let shortlister = Shortlister::new(&meanings);
+        let index = SignIndex::new(&meanings);
         for wanted in (0..meanings.len()).step_by(499) {
             let mut rows = Vec::from_iter(0..meanings.len());
-            shortlister.narrow(&near(&meanings.row(wanted), 0.1), &mut rows);
+            index.narrow(&near(&meanings.row(wanted), 0.1), &mut rows);
             assert!(rows.len() == RESCORED && rows.contains(&wanted), "{wanted}");
         }
     }

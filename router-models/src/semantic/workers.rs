@@ -65,6 +65,7 @@ impl Queue {
 /// A panic in a library fails its one request, whose reply channel closes.
 fn run_batch(jobs: Vec<Job>, encoder: &dyn Encoder) {
     fn unless_it_panics<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
+        threads::yield_now();
         catch_unwind(AssertUnwindSafe(work)).ok().flatten()
     }
     let start = |job: Job| unless_it_panics(|| (job.start)(true));
@@ -75,6 +76,7 @@ fn run_batch(jobs: Vec<Job>, encoder: &dyn Encoder) {
     let mut embeddings = together.into_iter().flatten();
     for Started { text, finish } in started {
         let embedding = text.and_then(|_| embeddings.next());
+        threads::yield_now();
         drop(catch_unwind(AssertUnwindSafe(|| finish(embedding))));
     }
 }

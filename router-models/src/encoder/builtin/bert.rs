@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::attention::Attention;
-use super::linear::{Linear, Scratch};
+use super::linear::{Linear, Scratch, TOKENS_AT_ONCE};
 use super::weights::{Tensor, Weights};
+use crate::encoder::threads;
 
 #[derive(Deserialize)]
 pub(super) struct BertConfig {
@@ -155,13 +156,17 @@ impl Bert {
                 let end = start + sentence.len() * width;
                 attention.apply(&wide[3 * start..3 * end], &mut attended[start..end])?;
                 start = end;
+                threads::yield_now();
             }
             layer.attention_output.apply(&attended, &mut update, scratch)?;
             add(&mut states, &update);
             layer.attention_norm.apply(&mut states);
 
             layer.expand.apply(&states, &mut wide, scratch)?;
-            Gelu {}.map_mut(&mut wide);
+            for values in wide.chunks_mut(TOKENS_AT_ONCE * self.config.intermediate_size) {
+                threads::yield_now();
+                Gelu {}.map_mut(values);
+            }
             layer.contract.apply(&wide, &mut update, scratch)?;
             add(&mut states, &update);
             layer.output_norm.apply(&mut states);
@@ -173,6 +178,7 @@ impl Bert {
         let mut states = Vec::new();
         for sentence in sentences {
             let start = states.len();
+            threads::yield_now();
             for &token in *sentence {
                 self.weights.append_row(&self.words, token as usize, self.width(), &mut states)?;
             }

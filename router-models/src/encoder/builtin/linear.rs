@@ -14,7 +14,7 @@ use crate::encoder::threads;
 use crate::vectors::vectorised;
 
 /// So that a long text or a batch gives way to the server as often as a short text does.
-const TOKENS_AT_ONCE: usize = 32;
+pub(super) const TOKENS_AT_ONCE: usize = 24;
 
 type Gemm = GemmExecutor<u8, i8, i32>;
 
