@@ -1,5 +1,7 @@
 """Measures Usher beside its peers, and prints each figure with its target."""
 
+from pathlib import Path
+
 import deciding
 import forwarding
 import serving
@@ -12,11 +14,14 @@ CASES = [
     forwarding.other_protocols,
     forwarding.threads,
     forwarding.gateways,
+    forwarding.compiled_gateway,
     serving.latency,
     deciding.decisions,
     deciding.encoders,
+    serving.saturation,
     serving.repeats,
     serving.memory,
+    serving.multilingual_memory,
     serving.start,
     forwarding.growth,
 ]
@@ -28,6 +33,9 @@ def main() -> None:
     parser.add_argument("--split", choices=["valid", "test"], default="test", help="tune on valid")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2, help="of load in a round")
+    parser.add_argument(
+        "--earlier", type=Path, help="a binary that does not batch, for `saturation`"
+    )
     options = parser.parse_args()
     with prepared(options) as setting:
         setting.split, setting.rounds, setting.seconds = (
@@ -35,6 +43,7 @@ def main() -> None:
             options.rounds,
             options.seconds,
         )
+        setting.earlier = options.earlier and options.earlier.resolve()
         table.head()
         for name in options.only:
             cases[name](setting)

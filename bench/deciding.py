@@ -73,7 +73,7 @@ def decisions(setting: Setting) -> None:
         worker([PYTHON, BENCH / "peers/semantic.py", MODEL, skills], folder) as peer,
     ):
         ours, theirs = compare(setting, [json.dumps({"text": text}) for text in texts], usher, peer)
-    table.cpu_row("A decision by meaning", ours, "semantic-router", theirs, 1 / 3)
+    table.cpu_row("A decision by meaning", ours, "semantic-router", theirs, 1 / 10)
 
 
 def encoders(setting: Setting) -> None:

@@ -8,7 +8,7 @@ from statistics import median
 import protocols
 import servers
 import table
-from load import Trial, chat, rule_text
+from load import Trial, chat, rule_text, send
 from servers import Json, Server
 from setting import Setting
 
@@ -109,6 +109,24 @@ def gateways(setting: Setting) -> None:
         table.cpu_row("Rule-routed, 1 KB", our_cpu, "Portkey", portkeys, 1 / 15)
         table.cpu_row("Rule-routed, 1 KB", our_cpu, "LiteLLM", litellms, 1 / 200)
         setting.check_ledger(folder, ours.served())
+
+
+def compiled_gateway(setting: Setting) -> None:
+    folder, agent = setting.folder / "compiled", setting.agent
+    with (
+        servers.usher(setting.binary, folder, servers.policy(agent)) as usher,
+        servers.smg(folder, agent) as smg,
+    ):
+        # It listens before it has registered the agent.
+        if not any(send(smg, [chat("Hello")], seconds=0.2).count("200") for _ in range(100)):
+            raise SystemExit("SMG serves nothing")
+        served = 0
+        for name, size in [("1 KB", 1000), ("100 KB", 100_000)]:
+            ours, theirs = (Trial(server, [chat(rule_text(size))]) for server in (usher, smg))
+            our_cpu, their_cpu = setting.compare(ours, theirs)
+            table.cpu_row(f"Rule-routed, {name}", our_cpu, "SMG", their_cpu, 1)
+            served += ours.served()
+        setting.check_ledger(folder, served)
 
 
 def grown(agent: Server, sizes: dict[str, int]) -> tuple[Json, list[Json]]:

@@ -164,6 +164,17 @@ def litellm(folder: Path, agent: Server) -> AbstractContextManager[Server]:
     return running("LiteLLM", command, folder, port, LITELLM_LOG="ERROR", **offline)
 
 
+def smg(folder: Path, agent: Server) -> AbstractContextManager[Server]:
+    """Shepherd Model Gateway, compiled from Rust. It parses each request, and forwards it."""
+    port = free_port()
+    command = [str(PEERS / "smg/bin/smg"), "launch", "--host=127.0.0.1", f"--port={port}"]
+    command += ["--prometheus-host=127.0.0.1", f"--prometheus-port={free_port()}"]
+    command += ["--backend=openai", f"--worker-urls={agent_url(agent)}", "--log-level=error"]
+    command += ["--policy=round_robin"]
+    command += ["--disable-health-check", "--disable-tokenizer-autoload"]
+    return running("SMG", command, folder, port)
+
+
 def agent_section(agent: Server, manner: str = "quick", **keys: object) -> Json:
     price = {"input_per_million": 2.5, "output_per_million": 10}
     return {"openai": {"url": agent_url(agent, manner), "model": "bench"}, "price": price} | keys

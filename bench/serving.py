@@ -8,7 +8,7 @@ from urllib.request import urlopen
 
 import servers
 import table
-from load import Trial, chat, interleave, rule_text, send, sending
+from load import Trial, chat, interleave, median_ratio, rule_text, send, sending
 from servers import Server
 from setting import Setting
 
@@ -74,6 +74,29 @@ def latency(setting: Setting) -> None:
         table.row(case, table.duration(median(ours)), beside, result, "≤ 1 ms", added <= 1000)
 
 
+def saturation(setting: Setting) -> None:
+    """Each text is new, so that no cache can help."""
+    texts = [chat(f"{case['text']} {{n}}") for case in setting.cases()]
+    policy, seconds = setting.semantic_policy(), 2 * setting.seconds
+
+    def decisions_a_second(usher: Server) -> float:
+        return send(usher, texts, connections=32, seconds=seconds).only("200").count() / seconds
+
+    case = "Decisions a second, saturated"
+    with gateway(setting, warm_folder(setting, "saturation")) as usher:
+        if not setting.earlier:
+            [rates] = interleave(setting.rounds, lambda: decisions_a_second(usher))
+            return print(f"| {case} | {median(rates):.0f} | | | | |", flush=True)
+        with servers.usher(setting.earlier, setting.folder / "earlier", policy) as earlier:
+            ours, theirs = interleave(
+                setting.rounds,
+                lambda: decisions_a_second(usher),
+                lambda: decisions_a_second(earlier),
+            )
+    ratio, beside = median_ratio(ours, theirs), f"Before batching, {median(theirs):.0f}"
+    table.row(case, f"{median(ours):.0f}", beside, table.times(ratio), "≥ 2×", ratio >= 2)
+
+
 def repeats(setting: Setting) -> None:
     folder, text = warm_folder(setting, "repeats"), "how do i change the pin of my bank account"
     with gateway(setting, folder, threads=1) as usher:
@@ -98,8 +121,21 @@ def memory(setting: Setting) -> None:
             raise SystemExit(f"only {streams.count()} streams were open")
         time.sleep(2)
         setting.check_ledger(folder, served + STREAMS)
-    table.row("Memory, idle", f"{idle / 1e6:.0f} MB", "", "", "≤ 100 MB", idle <= 100e6)
+    table.row("Memory, idle", f"{idle / 1e6:.0f} MB", "", "", "≤ 65 MB", idle <= 65e6)
     table.row("For each of 5,000 streams", f"{each / 1e3:.0f} KB", "", "", "≤ 64 KB", each <= 64e3)
+
+
+def multilingual_memory(setting: Setting) -> None:
+    policy = setting.semantic_policy()
+    policy["routing"]["languages"] = ["en", "de"]
+    texts = [chat(case["text"]) for case in setting.cases()[:50]]
+    texts += [chat("Ich möchte {n} Euro auf mein Konto überweisen")] * 50
+    with servers.usher(setting.binary, warm_folder(setting, "multilingual"), policy) as usher:
+        send(usher, texts, connections=4, rate=100, seconds=1).only("200")
+        time.sleep(3)
+        idle = usher.resident_bytes()
+    case = "Idle, with the multilingual model too"
+    table.row(case, f"{idle / 1e6:.0f} MB", "", "", "≤ 200 MB", idle <= 200e6)
 
 
 def start(setting: Setting) -> None:

@@ -32,6 +32,7 @@ class Setting:
     split: str = "test"
     rounds: int = 5
     seconds: float = 2
+    earlier: Path | None = None
 
     def skills(self) -> list[Json]:
         return read(self.data / "clinc150/skills.jsonl")

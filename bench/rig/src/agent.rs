@@ -56,7 +56,10 @@ fn converse(socket: TcpStream, lists: bool) -> Result<()> {
         let mut body = Vec::new();
         connection.body(&head, |piece| {
             body.extend_from_slice(if is_rpc { piece } else { &[] });
-            streams |= str::from_utf8(piece).is_ok_and(|text| text.contains(r#""stream""#));
+            let asks = |text: &str| {
+                [r#""stream":true"#, r#""stream": true"#].iter().any(|field| text.contains(field))
+            };
+            streams |= str::from_utf8(piece).is_ok_and(asks);
             true
         })?;
         if lists && !head.request_id.is_empty() {
