@@ -212,3 +212,19 @@ fn a_tools_result_is_not_routed_as_the_users_words() {
     let reply = usher.messages(&[], &capped(json!({"messages": messages}))).ok();
     assert_eq!(reply.header("x-usher-agent"), "billing");
 }
+
+#[test]
+fn a_chat_agents_tool_call_keeps_its_arguments_or_fails() {
+    let agent = Agent::new(|call, wire| {
+        let function = json!({"name": "save", "arguments": call.json()["messages"][0]["content"]});
+        let calls = json!([{"id": "c1", "type": "function", "function": function}]);
+        let choice = json!({"message": {"tool_calls": calls}, "finish_reason": "tool_calls"});
+        wire.reply(200, "", json!({"choices": [choice]}));
+    });
+    let usher = Usher::start(&simple(&agent, "", ""));
+    let calling_with =
+        |arguments| usher.messages(&[], &ask_with(arguments, json!({"max_tokens": 100})));
+    let half_an_emoji = calling_with(r#"{"text": "cut \ud83d"}"#).ok();
+    assert_eq!(half_an_emoji.json()["content"][0]["input"], json!({"text": "cut \u{fffd}"}));
+    assert_eq!(calling_with(r#"{"number": 1e400}"#).status, 502);
+}

@@ -118,3 +118,25 @@ fn a_tool_call_in_the_background_outlasts_the_first_byte_timeout() {
     let id = Reply::from(call.bearer_auth(KEY).header(BACKGROUND.0, BACKGROUND.1)).accepted();
     assert_eq!(usher.task_once(&id, "completed")["result"], said("done"));
 }
+
+#[test]
+fn half_an_emoji_in_a_result_is_replaced() {
+    for is_streamed in [false, true] {
+        let server = Agent::new(move |call, wire| {
+            if !call.body.contains("tools/call") {
+                return wire.serve_mcp(call, "", |_, _| json!({"tools": [tool("find")]}));
+            }
+            let reply = json!({"jsonrpc": "2.0", "id": call.json()["id"], "result": said("cut *")});
+            let reply = reply.to_string().replace('*', r"\ud83d");
+            if is_streamed {
+                wire.start_stream("");
+                wire.event(reply);
+            } else {
+                wire.reply(200, "", reply);
+            }
+        });
+        let usher = serving(&[("docs", &server)], "");
+        let reply = usher.call_tool("docs__find", json!({"text": "any"}));
+        assert_eq!(reply.result(), said("cut \u{fffd}"));
+    }
+}

@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
-use serde_json::value::RawValue;
-
 use crate::message::{Part, text_of};
+use crate::value::{self, MAX_ANSWER_VALUES};
 use crate::{Answer, AnswerState, Delta, StopReason};
 
 /// An answer, as far as it has come.
@@ -99,8 +98,9 @@ impl Draft {
             Part::ToolCall(call) => Some(call.arguments.trim()),
             _ => None,
         });
-        let is_object =
-            |json: &str| json.starts_with('{') && serde_json::from_str::<&RawValue>(json).is_ok();
+        let is_object = |json: &str| {
+            value::parse(json.as_bytes(), MAX_ANSWER_VALUES).is_ok_and(|tree| tree.is_object())
+        };
         let has_calls = calls.clone().next().is_some();
         if self.stop != StopReason::Length && calls.any(|json| !json.is_empty() && !is_object(json))
         {

@@ -1,13 +1,20 @@
 //! Reads and edits JSON of any shape. `value[key] = …` panics on all but objects, and peers send anything.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use serde_json::Value;
+
+use crate::json;
 
 /// The most values in a request that is read as a tree. Each costs some hundred bytes to hold, and
 /// only two to send.
 pub const MAX_REQUEST_VALUES: usize = 100_000;
 /// The same for an agent's answer, which is held once and has been paid for.
 pub const MAX_ANSWER_VALUES: usize = 1_000_000;
+
+/// serde_json reads the string under this key as JSON.
+const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
 
 /// Why bytes were not read as a tree.
 #[derive(Debug, thiserror::Error)]
@@ -20,13 +27,38 @@ pub enum Unreadable {
     NotJson(#[from] serde_json::Error),
 }
 
-/// Reads JSON of at most `most` values.
+/// Reads JSON of at most `most` values, as [`well_formed`] leaves it.
 pub fn parse(json: &[u8], most: usize) -> Result<Value, Unreadable> {
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
     if json.len() > most && count_values(json) > most {
         return Err(Unreadable::TooMany(most));
     }
-    Ok(serde_json::from_slice(json)?)
+    Ok(serde_json::from_slice(json).or_else(|_| serde_json::from_slice(&well_formed(json)))?)
+}
+
+/// `json` with a replacement character for each lone surrogate, which serde_json refuses.
+/// JavaScript writes one when it cuts an emoji in half.
+pub fn well_formed(json: &[u8]) -> Cow<'_, [u8]> {
+    let code_unit = |at: usize| {
+        let digits = json.get(at..at + 6)?.strip_prefix(br"\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let mut mended = Cow::Borrowed(json);
+    let mut next = 0;
+    for at in memchr::memchr_iter(b'\\', json) {
+        if at < next {
+            continue;
+        }
+        next = at + 2;
+        match code_unit(at) {
+            Some(0xD800..0xDC00) if matches!(code_unit(at + 6), Some(0xDC00..0xE000)) => {
+                next = at + 12;
+            }
+            Some(0xD800..0xE000) => mended.to_mut()[at..at + 6].copy_from_slice(br"\ufffd"),
+            _ => {}
+        }
+    }
+    mended
 }
 
 /// `value` as JSON. `to_string` would pass each fragment through a formatter.
@@ -41,8 +73,17 @@ pub(crate) fn count_values(mut json: &[u8]) -> usize {
         let quote = memchr::memchr(b'"', json).unwrap_or(json.len());
         count += json[..quote].iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
         let Some(rest) = json.get(quote + 1..).and_then(after_string) else { return count };
+        if is_raw_value_key(&json[quote..json.len() - rest.len()]) {
+            return count + rest.len();
+        }
         json = rest;
     }
+}
+
+fn is_raw_value_key(string: &[u8]) -> bool {
+    // An escape takes six bytes.
+    matches!(string, [_, b'$' | b'\\', rest @ ..] if rest.len() <= 6 * RAW_VALUE_KEY.len())
+        && json::text(string).as_deref() == Some(RAW_VALUE_KEY)
 }
 
 /// What follows the string that `json` starts within.
@@ -136,6 +177,34 @@ impl Edit for Value {
         match self.get_mut(key) {
             Some(Value::Array(items)) => items.push(item),
             _ => self.set(key, vec![item]),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn values_that_hide_in_a_string_are_counted() {
+        for key in [RAW_VALUE_KEY, r"\u0024serde_json::private::R\u0061wValue"] {
+            let json = format!(r#"{{"{key}": "[{}0]"}}"#, "0,".repeat(100));
+            assert!(matches!(parse(json.as_bytes(), 50), Err(Unreadable::TooMany(50))), "{key}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn only_lone_surrogates_are_replaced(
+            units in prop::collection::vec(prop::sample::select(&[0xD83D, 0xDE00, 0x5C, 0xE9][..]), 0..8),
+        ) {
+            let escapes: String = units.iter().map(|unit| format!(r"\u{unit:04x}")).collect();
+            let read = parse(format!(r#""\\ud83d{escapes}""#).as_bytes(), 100).unwrap();
+            prop_assert_eq!(read, format!(r"\ud83d{}", String::from_utf16_lossy(&units)));
         }
     }
 }

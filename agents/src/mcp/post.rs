@@ -1,6 +1,7 @@
 //! Posts one call to a server. rmcp's own client would hide the status of a reply that holds a
 //! JSON-RPC error, and most of its advice on retrying.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +18,7 @@ use serde_json::Value;
 use sse_stream::{Sse, SseStream};
 use usher_policies::backend::AgentCredentials;
 use usher_protocol::memory::{Overflow, answer_footprint};
-use usher_protocol::value::Edit;
+use usher_protocol::value::{Edit, well_formed};
 use usher_protocol::{AgentError, Refusal, as_error_object};
 
 use super::ServerMessage;
@@ -79,7 +80,7 @@ impl Post<'_> {
         let body = buffer.finish();
         let decode = || {
             memory.reserve_for_answer(answer_footprint(&body))?;
-            Ok(serde_json::from_slice::<ServerJsonRpcMessage>(&body))
+            Ok(serde_json::from_slice::<ServerJsonRpcMessage>(&well_formed(&body)))
         };
         match without_stalling(&body, decode).map_err(too_large)? {
             Ok(JsonRpcMessage::Error(sent))
@@ -151,6 +152,11 @@ impl Post<'_> {
             let footprint = answer_footprint(event.data.as_deref().unwrap_or_default().as_bytes());
             if let Err(overflow) = memory.reserve_for_answer(footprint) {
                 event.data = Some(no_room_error(&id, overflow));
+            }
+            if let Some(Cow::Owned(mended)) =
+                event.data.as_ref().map(|data| well_formed(data.as_bytes()))
+            {
+                event.data = String::from_utf8(mended).ok();
             }
             pass_on_log(&event, &tap);
             with_own_id(event, &id)

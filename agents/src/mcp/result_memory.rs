@@ -10,6 +10,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::task::block_in_place;
 use usher_protocol::memory::{Overflow, UNCOUNTED_BYTES, answer_footprint};
+use usher_protocol::value::well_formed;
 
 use super::tap::{Tap, is_same_id};
 
@@ -53,7 +54,7 @@ impl WaitingCalls {
         }
         let footprint = answer_footprint(message);
         if footprint <= UNCOUNTED_BYTES {
-            return message.into();
+            return well_formed(message);
         }
         let result = serde_json::from_slice::<Envelope>(message).ok();
         let call = result.filter(|sent| sent.method.is_none()).and_then(|sent| {
@@ -64,7 +65,7 @@ impl WaitingCalls {
         match call.map(|(id, memory)| (id, memory.reserve_for_answer(footprint))) {
             Some((id, Err(overflow))) => no_room_error(&id, overflow).into_bytes().into(),
             None if footprint > MAX_OTHER_FOOTPRINT => Cow::default(),
-            _ => message.into(),
+            _ => well_formed(message),
         }
     }
 }

@@ -23,4 +23,4 @@ pub use detectors::Detector;
 pub use request::RequestTexts;
 pub use scanner::{BadPattern, Scanner};
 pub use screen::{Action, Check, Direction, Hit, Screen};
-pub use texts::{Origin, Texts, Visitor, parse_json};
+pub use texts::{Origin, Texts, Visitor};

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 use usher_protocol::openai::embeddings;
-use usher_protocol::value::{Edit, MAX_REQUEST_VALUES};
+use usher_protocol::value::{self, Edit, MAX_REQUEST_VALUES};
 use usher_protocol::{A2aSend, InvalidRequest, McpCall, Message, Part, Request, Wire, a2a};
 
-use crate::{Texts, Visitor, parse_json};
+use crate::{Texts, Visitor};
 
 /// A copy of all that a request says.
 #[derive(Debug)]
@@ -24,7 +24,7 @@ impl RequestTexts {
         let mut messages = request.kept_messages().unwrap_or_default().to_vec();
         let own_form = match &request.wire {
             Wire::Model(_, body) | Wire::Embeddings(body) => {
-                parse_json(body.bytes(), MAX_REQUEST_VALUES).map_err(unreadable)?
+                value::parse(body.bytes(), MAX_REQUEST_VALUES).map_err(unreadable)?
             }
             Wire::A2a(A2aSend { params, .. }) | Wire::Mcp(McpCall { params, .. }) => {
                 messages.pop();

@@ -1,13 +1,9 @@
 //! Visits every text of a message. A field that is not known to be an id or bytes counts as text, so
 //! that a new field of any protocol is read.
 
-use std::sync::LazyLock;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use regex::bytes::{Captures, Regex};
 use serde_json::{Map, Value};
-use usher_protocol::value::{self, Unreadable};
 use usher_protocol::{AgentError, Answer, Message, Part, Source};
 
 /// Ids, names, addresses and signatures, which are of no use once they are changed.
@@ -322,15 +318,4 @@ impl<T: Texts> Texts for Option<T> {
     fn visit(&mut self, visitor: &mut Visitor<'_>) {
         self.as_mut_slice().visit(visitor);
     }
-}
-
-/// Reads JSON of at most `most` values. JavaScript clients that cut an emoji in half send a lone
-/// surrogate, which becomes a replacement character.
-pub fn parse_json(json: &[u8], most: usize) -> Result<Value, Unreadable> {
-    const ESCAPE: &str = r"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)";
-    static ESCAPES: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(ESCAPE).ok());
-    value::parse(json, most).or_else(|error| {
-        let mended = |found: &Captures<'_>| found.get(1).map_or(&found[0], |_| br"\ufffd").to_vec();
-        value::parse(&ESCAPES.as_ref().ok_or(error)?.replace_all(json, mended), most)
-    })
 }

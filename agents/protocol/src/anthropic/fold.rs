@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::write_event;
 use crate::sse::Parser;
-use crate::value::Edit;
+use crate::value::{self, Edit, MAX_ANSWER_VALUES};
 use crate::{Fragment, Fragments};
 
 /// The type of each delta that is text, its key, and the block's field that it continues.
@@ -34,11 +34,13 @@ pub(super) fn fold(events: &[u8]) -> Value {
     let mut message = json!({});
     // No event is larger than all of them, so this cannot fail.
     drop(Parser::new(events.len()).push(events, |event| {
-        add(&mut message, serde_json::from_slice(event.data).unwrap_or_default());
+        add(&mut message, value::parse(event.data, MAX_ANSWER_VALUES).unwrap_or_default());
     }));
     for block in message.each_mut("content") {
         let json = block.remove("partial_json");
-        if let Some(Ok(input)) = json.as_str().map(serde_json::from_str::<Value>) {
+        if let Some(Ok(input)) =
+            json.as_str().map(|json| value::parse(json.as_bytes(), MAX_ANSWER_VALUES))
+        {
             block.set("input", input);
         }
     }

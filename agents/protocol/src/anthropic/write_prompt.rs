@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Number, Value, json};
 
 use crate::index::TEXT_MEDIA_TYPES;
-use crate::value::Edit;
+use crate::value::{self, Edit, MAX_ANSWER_VALUES};
 use crate::{
     Effort, File, Part, Prompt, Request, ResponseFormat, Source, Speaker, Tool, ToolCall,
     ToolChoice, Untranslatable,
@@ -141,7 +141,7 @@ fn write_blocks(parts: &[Part]) -> Result<Vec<Value>, Untranslatable> {
 pub(super) fn write_call(ToolCall { id, name, arguments }: &ToolCall) -> Option<Value> {
     let input = match arguments.trim() {
         "" => json!({}),
-        json => serde_json::from_str(json).ok().filter(Value::is_object)?,
+        json => value::parse(json.as_bytes(), MAX_ANSWER_VALUES).ok().filter(Value::is_object)?,
     };
     Some(json!({"type": "tool_use", "id": legal_id(id), "name": name, "input": input}))
 }

@@ -3,12 +3,12 @@
 use bytes::{Bytes, BytesMut};
 use serde_json::Value;
 use usher_protocol::sse::{Event, Parser};
-use usher_protocol::value::{Edit, MAX_ANSWER_VALUES};
+use usher_protocol::value::{self, Edit, MAX_ANSWER_VALUES};
 use usher_protocol::{Api, Fragment, Fragments};
 
 use super::MAX_OPEN_TEXTS;
+use crate::Screen;
 use crate::screen::OpenText;
-use crate::{Screen, parse_json};
 
 const SEQUENCE: &str = "sequence_number";
 
@@ -50,7 +50,7 @@ impl EventFilter {
     pub fn flush(&mut self, screen: &mut Screen<'_>, last: &[u8]) -> Bytes {
         let mut next = Value::Null;
         drop(Parser::new(last.len()).push(last, |event| {
-            next = parse_json(event.data, MAX_ANSWER_VALUES).unwrap_or_default();
+            next = value::parse(event.data, MAX_ANSWER_VALUES).unwrap_or_default();
         }));
         let mut passed = BytesMut::new();
         self.end_texts(screen, |_| true, &next, &mut passed);
@@ -58,7 +58,7 @@ impl EventFilter {
     }
 
     fn pass_one(&mut self, screen: &mut Screen<'_>, event: Event<'_>, passed: &mut BytesMut) {
-        let Ok(mut data) = parse_json(event.data, MAX_ANSWER_VALUES) else {
+        let Ok(mut data) = value::parse(event.data, MAX_ANSWER_VALUES) else {
             let mut text = String::from_utf8_lossy(event.data).into_owned();
             screen.apply(&mut text);
             return Event { data: text.as_bytes(), ..event }.write_to(passed);

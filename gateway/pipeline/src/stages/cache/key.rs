@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use usher_guards::{Direction, parse_json};
+use usher_guards::Direction;
 use usher_policies::file::CacheSection;
-use usher_protocol::value::{Edit, MAX_REQUEST_VALUES};
+use usher_protocol::value::{self, Edit, MAX_REQUEST_VALUES};
 use usher_protocol::{Api, Request, Wire};
 
 use crate::Exchange;
@@ -78,7 +78,7 @@ fn what_is_asked(request: &Request) -> Option<Value> {
     };
     let own_form = match &request.wire {
         Wire::Model(_, body) | Wire::Embeddings(body) => {
-            without(parse_json(body.bytes(), MAX_REQUEST_VALUES).ok()?, &INCIDENTAL)
+            without(value::parse(body.bytes(), MAX_REQUEST_VALUES).ok()?, &INCIDENTAL)
         }
         Wire::Mcp(call) => json!([without(call.params.clone(), &["_meta"]), call.is_modern]),
         Wire::A2a(send) if !send.references.is_empty() => return None,

@@ -9,10 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use usher_agents::{Frame, Polled, Response};
-use usher_guards::parse_json;
 use usher_ledger::Outcome;
 use usher_policies::Spend;
-use usher_protocol::value::{Edit, MAX_ANSWER_VALUES};
+use usher_protocol::value::{self, Edit, MAX_ANSWER_VALUES};
 use usher_protocol::{Answer, AnswerState, Draft, Envelope, Part, Request, StopReason, Usage};
 
 use crate::answer_cache::CachedAnswer;
@@ -171,7 +170,7 @@ impl Stored {
         };
         let mut reply = match request.api().filter(|_| request.stream) {
             Some(api) => api.fold(&[events, last].concat()),
-            None => parse_json(last, MAX_ANSWER_VALUES).ok()?,
+            None => value::parse(last, MAX_ANSWER_VALUES).ok()?,
         };
         let Some(api) = request.api() else {
             reply.set("usage", json!({"prompt_tokens": 0, "total_tokens": 0}));

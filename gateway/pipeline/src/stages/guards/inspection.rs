@@ -4,9 +4,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use serde_json::Value;
 use usher_agents::Response;
-use usher_guards::{Direction, parse_json};
+use usher_guards::Direction;
 use usher_protocol::memory::answer_footprint;
-use usher_protocol::value::MAX_ANSWER_VALUES;
+use usher_protocol::value::{self, MAX_ANSWER_VALUES};
 use usher_protocol::{AgentError, text_of};
 
 use super::{Guards, applicable};
@@ -90,6 +90,6 @@ pub(super) fn read_reply(reply: &[u8], exchange: &Exchange<'_>) -> Result<Value,
         .memory
         .reserve_for_answer(answer_footprint(reply))
         .map_err(|cause| unusable(cause.to_string()))?;
-    parse_json(reply, MAX_ANSWER_VALUES)
+    value::parse(reply, MAX_ANSWER_VALUES)
         .map_err(|cause| unusable(format!("a guard cannot read it: {cause}")))
 }
