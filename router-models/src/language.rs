@@ -85,7 +85,8 @@ fn is_mostly_in(text: &str, scripts: &[Script]) -> bool {
     }
     let mut known = 0;
     let mut unknown = 0;
-    for letter in text.chars().filter(|c| c.is_alphabetic() && c.script() != Script::Common) {
+    let has_script = |c: &char| !matches!(c.script(), Script::Common | Script::Inherited);
+    for letter in text.chars().filter(|c| c.is_alphabetic()).filter(has_script) {
         let weight = if is_unspaced(letter) { 3 } else { 1 };
         *(if scripts.contains(&script(letter)) { &mut known } else { &mut unknown }) += weight;
     }
@@ -157,37 +158,26 @@ pub(crate) fn is_foreign(text: &str) -> bool {
         .is_some_and(|verdict| verdict.lang() != Lang::Eng && verdict.is_reliable())
 }
 
-/// The languages of a policy's triggers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Triggers {
-    English,
-    /// An English model can find each skill, and some skills have other triggers too.
-    Mixed,
-    Foreign,
+/// Whether an English model can find nearly every skill by its triggers. Those of each skill are also
+/// read together, since more text is easier to tell.
+pub(crate) fn are_mostly_english<'a>(skills: impl Iterator<Item = Vec<&'a str>>) -> bool {
+    let mut total = 0;
+    let mut foreign = 0;
+    // A sample is enough to find a share, however large the policy.
+    for triggers in skills.take(2000) {
+        let sample = &triggers[..triggers.len().min(10)];
+        let in_latin = sample.iter().filter(|text| is_mostly_in(text, &[Script::Latin]));
+        let together = in_latin.copied().collect::<Vec<_>>().join(" ");
+        total += 1;
+        foreign += usize::from(sample.iter().all(|text| is_foreign(text)) || is_foreign(&together));
+    }
+    (foreign as f32) < FOREIGN_SHARE * total as f32
 }
 
-impl Triggers {
-    /// Each skill's triggers are also read together, since more text is easier to tell.
-    pub(crate) fn of<'a>(skills: impl Iterator<Item = Vec<&'a str>>) -> Self {
-        let mut total = 0;
-        let mut wholly_foreign = 0;
-        let mut has_foreign = false;
-        // A sample is enough to find a share, however large the policy.
-        for triggers in skills.take(2000) {
-            let sample = &triggers[..triggers.len().min(10)];
-            let foreign = sample.iter().filter(|trigger| is_foreign(trigger)).count();
-            let in_latin = sample.iter().filter(|text| is_mostly_in(text, &[Script::Latin]));
-            let together = in_latin.copied().collect::<Vec<_>>().join(" ");
-            total += 1;
-            wholly_foreign += usize::from(foreign == sample.len() || is_foreign(&together));
-            has_foreign |= foreign > 0;
-        }
-        match wholly_foreign as f32 >= FOREIGN_SHARE * total as f32 {
-            true => Self::Foreign,
-            false if has_foreign => Self::Mixed,
-            false => Self::English,
-        }
-    }
+/// Arabic and Hebrew are nearly always written without their vowel points, so models do not know those.
+pub(crate) fn is_vowel_point(c: char) -> bool {
+    matches!(c, '\u{591}'..='\u{5bd}' | '\u{5bf}' | '\u{5c1}' | '\u{5c2}' | '\u{5c7}')
+        || matches!(c, '\u{64b}'..='\u{652}' | '\u{670}')
 }
 
 #[cfg(test)]

@@ -51,6 +51,7 @@ fn a_gateway_loads_the_multilingual_model_at_its_first_need_and_keeps_it() {
     let agent = Agent::ok();
     let policy = shop(&agent, "fallback: travel");
     let usher = Usher::start(&policy);
+    usher.reload(&policy.replace("Change my seat", "Change my seat, 换座位"));
     usher.say("I was chraged twcie").ok();
     assert!(usher.logged("loading a model", 0).is_empty());
 
@@ -66,6 +67,10 @@ fn a_listed_language_routes_from_the_first_request() {
     let agent = Agent::ok();
     let usher = Usher::start(&shop(&agent, "languages: [en, de]"));
     assert_eq!(usher.say(GERMAN).header("x-usher-agent"), "billing");
+    for pointed in ["أُرِيدُ اسْتِرْدَادَ نُقُودِي", "אֲנִי רוֹצֶה אֶת הַכֶּסֶף שֶׁלִּי בַּחֲזָרָה"]
+    {
+        assert_eq!(usher.say(pointed).ok().header("x-usher-agent"), "billing");
+    }
 }
 
 #[test]
@@ -74,9 +79,9 @@ fn no_request_or_edit_waits_for_a_hub_that_hangs() {
     let hub = Agent::new(|_, wire| wire.wait_for_hangup());
     let policy = shop(&agent, "threshold: 0.75");
     let usher = Usher::serve(with_hub(&policy, &hub));
-    assert!(usher.say(GERMAN).error(422, "no_route").contains("no agent fits"));
+    assert!(usher.say(GERMAN).error(503, "unavailable").contains("not loaded yet"));
     hub.wait_for_calls(1);
-    assert!(usher.say(GERMAN).text.contains("the multilingual model is still loading"));
+    assert_eq!(usher.say(GERMAN).header("retry-after"), "1");
 
     let chinese = policy.replace("Book me a flight to Paris, Change my seat", "帮我订一张机票");
     for edited in [shop(&agent, "languages: [de]"), chinese] {

@@ -222,7 +222,12 @@ fn rules_are_served_while_a_large_policy_is_embedded() {
     let by_meaning = usher.say("I want my money back");
     assert!(by_meaning.error(503, "unavailable").contains("still embedding"));
     assert!(usher.get("/readyz").error(503, "unavailable").contains("still being embedded"));
+    assert_eq!(usher.read("overview")["is_indexing"], true);
 
     eventually(|| usher.get("/readyz").status == 200);
     assert_eq!(usher.say("I want my money back").ok().route(), "echo/refund by similarity");
+    assert_eq!(usher.logged("the model is ready", 1).len(), 1);
+    // The multilingual model now has all the triggers to embed.
+    usher.say("Ich möchte bitte mein Geld zurück").error(503, "unavailable");
+    usher.get("/readyz").ok();
 }

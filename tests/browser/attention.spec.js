@@ -95,6 +95,7 @@ test("a store that is down hides nothing else, and nothing passes for well", asy
   await gateway.startTask("publish", "Hello", { key: KEYS.nightly });
   await expect.poll(async () => (await gateway.admin("tasks")).counts.input_required).toBe(1);
   const json = { ...(await gateway.admin("overview")), is_store_up: false, unrouted: null };
+  json.is_indexing = true;
   await page.route("**/api/overview", (route) => route.fulfill({ json }));
   const error = { code: "unavailable", message: "the store is failing" };
   await page.route("**/api/budgets", (route) => route.fulfill({ status: 503, json: { error } }));
@@ -103,6 +104,7 @@ test("a store that is down hides nothing else, and nothing passes for well", asy
     /^The store is not answering/,
     /^Stale: budgets could not be checked/,
     /^1 task waits for approval or an answer/,
+    /^The triggers are still being embedded/,
   ]);
   await attention(page).getByRole("link").click();
   await expect(rows(page, "Tasks")).toHaveCount(1);

@@ -9,7 +9,7 @@ use super::{Router, parts};
 use crate::conversation::{Belief, Observation, clear_choice};
 use crate::encoder::EncoderError;
 use crate::message::Transition;
-use crate::semantic::Ranking;
+use crate::semantic::{LOADING, Ranking};
 use crate::{
     AgentSet, Candidate, Decision, Part, Query, RouteError, Settings, Stage, Target, text,
 };
@@ -67,6 +67,10 @@ impl Router {
             );
             decision.stage = Stage::Fallback;
             decision.target = Some(fallback);
+        }
+        let is_too_early = decision.candidates.iter().any(|one| one.barred == Some(LOADING));
+        if decision.target.is_none() && is_too_early {
+            return Err(EncoderError::NotOnDisk.into());
         }
         Ok(decision)
     }

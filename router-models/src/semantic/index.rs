@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use usher_router_config::{Catalog, Skill};
 
@@ -26,6 +27,7 @@ const DETAIL_WEIGHTS: [f32; 2] = [0.745, 0.667];
 
 /// Texts whose vectors are held at full precision at once.
 const EMBEDDED_AT_ONCE: usize = 512;
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Which rows are one skill's.
 #[derive(Debug, Clone)]
@@ -109,6 +111,10 @@ impl Index {
         let topic_texts: Vec<&str> = TOPICS.lines().filter(|_| has_classifier).collect();
         let mut cache = VectorCache::open(encoder, &[&all[..], &topic_texts].concat(), cache);
         if max_new_texts.is_some_and(|most| cache.missing() > most) {
+            tracing::warn!(
+                texts = cache.missing(),
+                "embedding the triggers in the background; until the model is ready, only names and rules route"
+            );
             return Err(EncoderError::Indexing);
         }
         tracing::info!(embedded = cache.missing(), cached = cache.cached(), "indexing triggers");
@@ -127,7 +133,16 @@ impl Index {
             meanings.push(&meaning);
             details.push(&detail);
         };
-        for texts in all[..follow_ups.start].chunks(EMBEDDED_AT_ONCE) {
+        let mut reported = Instant::now();
+        for (number, texts) in all[..follow_ups.start].chunks(EMBEDDED_AT_ONCE).enumerate() {
+            if reported.elapsed() >= PROGRESS_INTERVAL {
+                tracing::info!(
+                    done = number * EMBEDDED_AT_ONCE,
+                    total = all.len(),
+                    "still indexing"
+                );
+                reported = Instant::now();
+            }
             cache.embed(texts)?.into_iter().for_each(&mut add_row);
         }
         talk.into_iter().chain(cache.embed(&all[remarks])?).for_each(add_row);

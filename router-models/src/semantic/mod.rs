@@ -25,7 +25,6 @@ mod verdict_index;
 mod weights;
 mod workers;
 
-use std::cell::Cell;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -42,7 +41,7 @@ pub use self::samples::{Cluster, HeldOutAccuracy};
 use self::trigger_texts::TriggerTexts;
 pub use self::validation::Validation;
 use crate::encoder::{Downloads, Embedding, EncoderError, IndexMeter, Source};
-use crate::language::Triggers;
+use crate::language::are_mostly_english;
 use crate::message::{Message, Passage, Reliance, Transition};
 use crate::verdict::VerdictSet;
 use crate::{AgentSet, Engine, Mistake, Query, RouteError, RoutingConfig, Settings};
@@ -50,7 +49,7 @@ use crate::{AgentSet, Engine, Mistake, Query, RouteError, RoutingConfig, Setting
 /// Rankings kept for repeated texts and for a conversation's earlier turns. Each holds one bounded text.
 const CACHED_RANKINGS: usize = 8192;
 
-const LOADING: &str = "the multilingual model is still loading";
+pub(crate) const LOADING: &str = "the multilingual model is still loading";
 const NOT_LOADED: &str = "the multilingual model could not be loaded";
 
 /// Which of a policy's rankers a ranking is from.
@@ -95,8 +94,8 @@ pub(crate) struct Semantic {
     multilingual: Option<Arc<LazyRanker>>,
     /// Uses the previous policy's model while the main one is being downloaded.
     interim: Option<Arc<LazyRanker>>,
-    /// Whether a ranker had too many texts to embed at once.
-    is_deferred: bool,
+    /// Those that had too many texts to embed at once.
+    deferred: Vec<Arc<LazyRanker>>,
     triggers: TriggerTexts,
     verdicts: SharedVerdicts,
     rankings: Cache<RankingKey, Arc<Ranking>>,
@@ -108,14 +107,12 @@ impl Semantic {
         catalog: Arc<Catalog>,
         options: &BuildOptions<'_>,
     ) -> Result<Self, EncoderError> {
-        let triggers = match config.expects_other_languages() {
-            Some(false) => Triggers::English,
-            _ => Triggers::of(catalog.skills.iter().map(|skill| skill.triggers().collect())),
-        };
+        let has_english_triggers = config.expects_other_languages() == Some(false)
+            || are_mostly_english(catalog.skills.iter().map(|skill| skill.triggers().collect()));
         let spec = RankerSpec {
             catalog: Arc::clone(&catalog),
             has_classifier: options.has_classifier,
-            has_english_triggers: triggers != Triggers::Foreign,
+            has_english_triggers,
             is_for_foreign_text: false,
             cache_folder: options.cache_folder.map(Into::into),
         };
@@ -130,20 +127,21 @@ impl Semantic {
             if options.defers_downloads { Downloads::Refused } else { Downloads::Allowed };
         // The background thread has no meter, so a paid encoder's work is never left to it.
         let max_new_texts = options.max_new_texts.filter(|_| config.engine != Engine::Remote);
-        let is_deferred = Cell::new(false);
-        let build =
+        let mut deferred = Vec::new();
+        let mut build =
             |lazy: &Arc<LazyRanker>| match lazy.build(downloads, options.meter, max_new_texts) {
                 Err(cause @ (EncoderError::NotOnDisk | EncoderError::Indexing)) => {
-                    is_deferred.update(|was| was || matches!(cause, EncoderError::Indexing));
+                    deferred
+                        .extend(matches!(cause, EncoderError::Indexing).then(|| Arc::clone(lazy)));
                     lazy.build_in_background();
                     Ok(())
                 }
                 built => built,
             };
 
-        let source = Source::new(config, options.base_folder, spec.has_english_triggers);
+        let source = Source::new(config, options.base_folder, has_english_triggers);
         let main = LazyRanker::new(model(source), spec.clone());
-        if config.model.is_none() && triggers == Triggers::Foreign && !main.model.is_in_use() {
+        if config.model.is_none() && !has_english_triggers && !main.model.is_in_use() {
             tracing::warn!(
                 model = main.model.source.model,
                 "the triggers are not English, so the multilingual model is used; set `routing.model` to choose"
@@ -154,7 +152,7 @@ impl Semantic {
         let last_model = last_model.filter(|(_, last)| !last.model.source.is_remote());
         let interim =
             last_model.map(|(_, last)| LazyRanker::new(Arc::clone(&last.model), spec.clone()));
-        interim.iter().try_for_each(build)?;
+        interim.iter().try_for_each(&mut build)?;
 
         let source = Source::multilingual(config, options.base_folder);
         let reads_more = main
@@ -166,25 +164,19 @@ impl Semantic {
         let is_of_use =
             config.engine != Engine::Remote && source != main.model.source && !reads_more;
         let multilingual = (is_wanted && is_of_use).then(|| {
-            let is_for_foreign_text = spec.has_english_triggers;
+            let is_for_foreign_text = has_english_triggers;
             LazyRanker::new(model(source), RankerSpec { is_for_foreign_text, ..spec })
         });
-        match &multilingual {
-            Some(lazy) if config.expects_other_languages().is_some() || lazy.model.is_in_use() => {
-                build(lazy)?
-            }
-            Some(lazy) if triggers == Triggers::Mixed && options.defers_downloads => {
-                lazy.build_in_background()
-            }
-            _ => {}
-        }
+        let is_listed = config.expects_other_languages().is_some();
+        multilingual
+            .iter()
+            .filter(|lazy| is_listed || lazy.model.is_in_use())
+            .try_for_each(build)?;
 
         let triggers = TriggerTexts::of(&catalog);
         let verdicts = options.verdicts.cloned().unwrap_or_default();
         let rankings = Cache::new(CACHED_RANKINGS);
-        let is_deferred = is_deferred.get();
-        let semantic =
-            Self { main, multilingual, interim, is_deferred, triggers, verdicts, rankings };
+        let semantic = Self { main, multilingual, interim, deferred, triggers, verdicts, rankings };
         semantic.index_verdicts();
         Ok(semantic)
     }
@@ -207,7 +199,7 @@ impl Semantic {
     }
 
     pub(crate) fn is_indexing(&self) -> bool {
-        self.is_deferred && self.rankers().any(|lazy| lazy.get().is_none() && lazy.model.is_busy())
+        self.deferred.iter().any(|lazy| lazy.get().is_none() && lazy.model.is_busy())
     }
 
     pub(crate) fn model_name(&self) -> &str {
@@ -296,7 +288,7 @@ impl Semantic {
     ) -> Result<Arc<Ranking>, RouteError> {
         self.main.request().await;
         let unready =
-            if self.is_deferred { EncoderError::Indexing } else { EncoderError::NotOnDisk };
+            if self.deferred.is_empty() { EncoderError::NotOnDisk } else { EncoderError::Indexing };
         let (origin, first) = self.ready().ok_or(unready)?;
         let verdicts = self.verdicts();
         let key = |origin| RankingKey {

@@ -92,6 +92,9 @@ impl Model {
                 next
             };
             let Some(next) = next else { return };
+            if next.upgrade().is_some_and(|lazy| lazy.get().is_some()) {
+                continue;
+            }
             // A policy that is replaced during the download is not kept alive for it.
             let built = self.load(Downloads::Allowed).and_then(|_| {
                 next.upgrade().map_or(Ok(()), |lazy| lazy.build(Downloads::Allowed, None, None))

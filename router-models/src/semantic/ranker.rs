@@ -142,7 +142,7 @@ impl Ranker {
                     .is_some_and(|words| language::is_foreign_request(text, words)));
         let text = match &self.lexicon {
             Some(lexicon) if !is_foreign => lexicon.correct_typos(text).into_owned(),
-            _ => text.to_owned(),
+            _ => text.replace(language::is_vowel_point, ""),
         };
         PreparedText { text, is_foreign }
     }

@@ -52,7 +52,7 @@
  * @typedef {{requests: number, unrouted: number}} UnroutedShare
  * @typedef {{
  *   is_store_up: boolean, is_redis_up: boolean | null, is_policy_refused: boolean,
- *   dead_replicas: number,
+ *   is_indexing: boolean, dead_replicas: number,
  *   unrouted: {
  *     since: string, recent: UnroutedShare, earlier: UnroutedShare, is_rising: boolean,
  *   } | null,

@@ -29,6 +29,8 @@ pub(super) struct Overview {
     is_redis_up: Option<bool>,
     /// Whether the policy file has an edit that is not in force.
     is_policy_refused: bool,
+    /// Whether the triggers are still being embedded, so that only names and rules route.
+    is_indexing: bool,
     dead_replicas: usize,
     /// Null if the store does not answer.
     unrouted: Option<UnroutedTrend>,
@@ -80,6 +82,7 @@ pub(super) async fn show(admin: State) -> Json<Overview> {
         is_store_up: services.is_store_up(),
         is_redis_up: services.is_redis_up(),
         is_policy_refused: admin.keeper.is_policy_refused(),
+        is_indexing: services.snapshot().router.is_indexing(),
         dead_replicas: services.peers.count(ReplicaState::Dead),
         unrouted: timeout(STORE_WAIT, unrouted(services)).await.ok().and_then(Result::ok),
     })

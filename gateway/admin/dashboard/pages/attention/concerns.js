@@ -58,7 +58,11 @@ function ofGateway({ is_store_up, is_redis_up, is_policy_refused, dead_replicas:
 }
 
 /** @param {Overview} overview */
-function ofRouting({ unrouted }) {
+function ofRouting({ is_indexing, unrouted }) {
+  if (is_indexing) {
+    const detail = "Until that is done, only names and rules route.";
+    return concern("warn", "The triggers are still being embedded", detail);
+  }
   if (!unrouted?.is_rising) return null;
   const { since, recent, earlier } = unrouted;
   const usual =
