@@ -1,7 +1,7 @@
 """The traffic that `packaging/pgo` takes its profile from.
 
-It routes by rules alone. The encoder's loops would outnumber all other counts, and make the code
-that serves a request look cold.
+It routes by rules and names. A decision by meaning is mostly matrix products, which a profile
+does not speed up, and their counts would make the code that serves a request look cold.
 """
 
 import argparse
