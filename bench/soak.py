@@ -26,6 +26,8 @@ REPORTING_NOTHING = ["a2a", "mcp", "http", "openapi"]
 
 def policy_of(setting: Setting, folder: Path) -> Json:
     policy = setting.semantic_policy()
+    # Otherwise the first text that looks foreign would load the second model in mid-run.
+    policy["routing"]["languages"] = ["en", "de"]
     caller = policy["callers"]["bench"]
     caller["rate"] = caller["rate"] | {"concurrent": SLOTS}
     for manner in ["faulty", "wordy", "held"]:
