@@ -374,3 +374,13 @@ fn only_the_headers_that_an_agent_gets_are_stored_and_a_finished_task_expires() 
     });
     eventually(|| !usher.stores("some private words"));
 }
+
+#[test]
+fn an_answer_with_half_an_emoji_is_kept() {
+    let agent = Agent::new(|_, wire| {
+        wire.reply(200, "", completion("cut *", usage(1, 1)).to_string().replace('*', r"\ud83d"));
+    });
+    let usher = Usher::start(&simple(&agent, "", ""));
+    let task = usher.task_once(&usher.submit(&ask("hello")), "completed");
+    assert_eq!(task["result"]["choices"][0]["message"]["content"], "cut \u{fffd}", "{task}");
+}

@@ -27,13 +27,18 @@ pub enum Unreadable {
     NotJson(#[from] serde_json::Error),
 }
 
-/// Reads JSON of at most `most` values, as [`well_formed`] leaves it.
+/// [`read`], for JSON of at most `most` values.
 pub fn parse(json: &[u8], most: usize) -> Result<Value, Unreadable> {
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
     if json.len() > most && count_values(json) > most {
         return Err(Unreadable::TooMany(most));
     }
-    Ok(serde_json::from_slice(json).or_else(|_| serde_json::from_slice(&well_formed(json)))?)
+    Ok(read(json)?)
+}
+
+/// Reads JSON as [`well_formed`] leaves it. Its size must be bounded already.
+pub fn read(json: &[u8]) -> serde_json::Result<Value> {
+    serde_json::from_slice(json).or_else(|_| serde_json::from_slice(&well_formed(json)))
 }
 
 /// `json` with a replacement character for each lone surrogate, which serde_json refuses.

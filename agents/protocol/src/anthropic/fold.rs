@@ -87,7 +87,7 @@ fn merge(whole: &mut Value, news: &Value) {
 }
 
 pub(super) fn unfold(reply: &[u8]) -> BytesMut {
-    let mut message: Value = serde_json::from_slice(reply).unwrap_or_default();
+    let mut message = value::read(reply).unwrap_or_default();
     let blocks = message.remove("content");
     message.set("content", json!([]));
     let mut events = BytesMut::new();

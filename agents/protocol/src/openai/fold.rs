@@ -4,7 +4,7 @@ use bytes::BytesMut;
 use serde_json::{Value, json};
 
 use crate::sse::{Event, Parser};
-use crate::value::Edit;
+use crate::value::{self, Edit};
 
 /// These are sent whole, and some agents repeat them in every chunk.
 const LABELS: [&str; 5] = ["role", "id", "type", "name", "finish_reason"];
@@ -14,7 +14,7 @@ pub(super) fn fold_stream(events: &[u8]) -> Value {
     let mut completion = json!({"choices": []});
     // No event is larger than all of them, so this cannot fail.
     drop(Parser::new(events.len()).push(events, |event| {
-        let Ok(Value::Object(chunk)) = serde_json::from_slice(event.data) else { return };
+        let Ok(Value::Object(chunk)) = value::read(event.data) else { return };
         for (key, value) in chunk.into_iter().filter(|(_, value)| !value.is_null()) {
             match key.as_str() {
                 "choices" => add(&mut completion["choices"], value),
@@ -62,7 +62,7 @@ fn add(whole: &mut Value, piece: Value) {
 
 /// The chunks for a whole completion.
 pub(super) fn unfold(completion: &[u8], wants_usage: bool) -> BytesMut {
-    let mut chunk: Value = serde_json::from_slice(completion).unwrap_or_default();
+    let mut chunk = value::read(completion).unwrap_or_default();
     chunk.set("object", "chat.completion.chunk");
     let usage = chunk.remove("usage");
     for choice in chunk.each_mut("choices") {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use usher_agents::{Affinity, Frame, Interrupt, Polled, Response};
 use usher_pipeline::{AccessLog, Error, ResponseStream};
-use usher_protocol::{Answer, AnswerState, Delta, Draft, Envelope, Part, Request, a2a};
+use usher_protocol::{Answer, AnswerState, Delta, Draft, Envelope, Part, Request, a2a, value};
 use usher_store::TaskState;
 
 use super::Activity;
@@ -138,9 +138,7 @@ impl<'a, 'r> Checkpointer<'a, 'r> {
                         self.events.extend_from_slice(&reply);
                         Content::of_reply(api, api.fold(&self.events))
                     }
-                    false => {
-                        Content::of_reply(api, serde_json::from_slice(&reply).unwrap_or_default())
-                    }
+                    false => Content::of_reply(api, value::read(&reply).unwrap_or_default()),
                 });
                 (Answer::default(), content)
             }

@@ -5,7 +5,7 @@ use memchr::memmem;
 use serde_json::{Value, json};
 
 use crate::sse::{Event, Parser};
-use crate::value::Edit;
+use crate::value::{self, Edit};
 use crate::{Fragment, Fragments};
 
 /// Writes events, and numbers them.
@@ -212,7 +212,7 @@ pub(super) fn fold(events: &[u8]) -> Value {
     let mut last = Vec::new();
     // No event is larger than all of them, so this cannot fail.
     drop(Parser::new(events.len()).push(events, |event| event.data.clone_into(&mut last)));
-    serde_json::from_slice::<Value>(&last).unwrap_or_default().remove("response")
+    value::read(&last).unwrap_or_default().remove("response")
 }
 
 /// The API documents the fields at the top, but OpenAI's own client raises only for an `error`.

@@ -25,6 +25,7 @@ pub use self::events::{Sent, opening_event, replay};
 pub use self::label::{Label, response_id};
 use super::Chat;
 use crate::sse::Event;
+use crate::value;
 use crate::{
     AgentError, Api, ApiError, Draft, Encoder, Envelope, EventKind, Fragments, InvalidRequest,
     JsonBody, Meter, Overrides, Prompt, Protocol, Request, Surcharge, Untranslatable,
@@ -118,7 +119,7 @@ impl Api for Responses {
     }
 
     fn unfold(&self, reply: &[u8], _wants_usage: bool) -> BytesMut {
-        replay(&serde_json::from_slice(reply).unwrap_or_default(), 0)
+        replay(&value::read(reply).unwrap_or_default(), 0)
     }
 
     fn encoder(&self, envelope: Envelope<'_>) -> Box<dyn Encoder> {
@@ -130,7 +131,7 @@ impl Api for Responses {
     }
 
     fn write_error_event(&self, error: &[u8], events: &mut BytesMut) {
-        let reply: Value = serde_json::from_slice(error).unwrap_or_default();
+        let reply = value::read(error).unwrap_or_default();
         events::write_error(&reply["error"], 0, events);
     }
 }
