@@ -70,6 +70,7 @@ impl<'a> EncoderMeter<'a> {
             }
         }
         meter.accounts = accounts.iter().map(budgets_of).collect();
+        let tags = sender.tags();
         meter.template = Record {
             id: request_id.to_string(),
             root: Arc::clone(sender.tree.as_ref().map_or(request_id, |(root, _)| &root.id)),
@@ -81,8 +82,8 @@ impl<'a> EncoderMeter<'a> {
             user: identity.user(claimed_user).map(Arc::from),
             issuer: identity.user_issuer().cloned(),
             key: identity.key.clone(),
-            tags: sender.tags().deliberate,
-            metadata_tags: sender.tags().from_metadata,
+            tags: tags.deliberate,
+            metadata_tags: tags.from_metadata,
             ..gateways_record(policy)
         };
         meter.origin = Origin {
