@@ -376,6 +376,19 @@ fn only_the_headers_that_an_agent_gets_are_stored_and_a_finished_task_expires() 
 }
 
 #[test]
+fn expired_text_that_a_reader_kept_in_the_log_goes_once_the_reader_has_left() {
+    let agent = Agent::ok();
+    let usher = Usher::start(&(simple(&agent, "", "") + "tasks: {retention: 1s}"));
+    let reader = usher.database();
+    reader.execute_batch("BEGIN; SELECT count(*) FROM tasks").unwrap();
+    usher.submit(&ask("some private words"));
+    eventually(|| stored(&usher, "payloads") == 0);
+    assert!(usher.stores("some private words"));
+    drop(reader);
+    eventually(|| !usher.stores("some private words"));
+}
+
+#[test]
 fn an_answer_with_half_an_emoji_is_kept() {
     let agent = Agent::new(|_, wire| {
         wire.reply(200, "", completion("cut *", usage(1, 1)).to_string().replace('*', r"\ud83d"));

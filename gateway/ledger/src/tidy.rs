@@ -16,29 +16,31 @@ const SPEND_DETAIL_MS: i64 = 40 * 24 * 3600 * 1000;
 pub(crate) async fn tidy(store: &Store, cutoffs: Cutoffs) -> Result<bool> {
     let now_ms = cutoffs.now_ms;
     // A fold may be renewing a key-value entry, so this takes the ledger's lock.
-    let expired = store
+    let has_more_expired = store
         .write_exclusive(LockKey::Ledger, move |db| prune(db, Retention::UntilExpiry, cutoffs))
         .await?;
 
     // Rows this old have no other writer, so folds need not wait for these.
     let mut cursor = store.spend_cursor.lock().clone();
-    let (cursor, ledger, text) = store
+    let (cursor, has_more_old) = store
         .write(move |db| {
             spend::prune(db, &mut cursor, now_ms - SPEND_DETAIL_MS)?;
-            let ledger = prune(db, Retention::Ledger, cutoffs)?;
-            let text = prune(db, Retention::Text, cutoffs)?;
-            Ok((cursor, ledger, text))
+            let has_more_ledger = prune(db, Retention::Ledger, cutoffs)?;
+            let has_more_text = prune(db, Retention::Text, cutoffs)?;
+            Ok((cursor, has_more_ledger || has_more_text))
         })
         .await?;
     *store.spend_cursor.lock() = cursor;
 
-    let tasks = store.write_exclusive(LockKey::Tasks, move |db| prune_tasks(db, now_ms)).await?;
-    if (text.has_deleted || tasks.has_deleted) && !store.is_shared() {
+    let has_more_tasks =
+        store.write_exclusive(LockKey::Tasks, move |db| prune_tasks(db, now_ms)).await?;
+    // On every pass: a reader can prevent it, and other code and other processes delete text too.
+    if !store.is_shared() {
         store.checkpoint().await?;
     }
 
     // Last, so that a sum that cannot be decoded keeps nothing past its retention.
     let merge = move |db: Db<'_>| Ok(sums::merge(db, bucket_of(now_ms))? | backfill::advance(db)?);
     let has_more_sums = store.write_exclusive(LockKey::Ledger, merge).await?;
-    Ok(has_more_sums || [expired, ledger, text, tasks].iter().any(|pruned| pruned.has_more))
+    Ok(has_more_sums || has_more_expired || has_more_old || has_more_tasks)
 }

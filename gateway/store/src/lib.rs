@@ -48,7 +48,7 @@ pub use self::kv::{KvEntry, Listing, TaskFilter, TaskPage, hash_key};
 pub use self::locks::LockRow;
 pub use self::payloads::Payload;
 pub use self::policy::{PolicyVersion, Publish};
-pub use self::prune::{Cutoffs, Pruned};
+pub use self::prune::Cutoffs;
 pub use self::registrations::Registration;
 pub use self::replicas::{Replica, ReplicaState};
 pub use self::revisions::Revisions;

@@ -15,27 +15,18 @@ pub struct Cutoffs {
     pub text_ms: i64,
 }
 
-/// What one pass of pruning did.
-#[derive(Default)]
-pub struct Pruned {
-    pub has_deleted: bool,
-    /// Whether a batch was full, so that another pass may find more.
-    pub has_more: bool,
-}
-
-/// Deletes one batch from each table that has this retention.
-pub fn prune(db: Db<'_>, retention: Retention, cutoffs: Cutoffs) -> Result<Pruned> {
-    let mut pruned = Pruned::default();
+/// Deletes one batch from each table that has this retention, and says whether more may be left.
+pub fn prune(db: Db<'_>, retention: Retention, cutoffs: Cutoffs) -> Result<bool> {
+    let mut has_more = false;
     for table in TABLES.iter().filter(|table| table.retention == Some(retention)) {
         let deleted = match retention {
             Retention::UntilExpiry => delete_expired(db, table, cutoffs.now_ms)?,
             Retention::Ledger => delete_before(db, table, cutoffs.ledger_ms)?,
             Retention::Text => erase_before(db, table, cutoffs.text_ms)?,
         };
-        pruned.has_deleted |= deleted > 0;
-        pruned.has_more |= deleted == BATCH_ROWS;
+        has_more |= deleted == BATCH_ROWS;
     }
-    Ok(pruned)
+    Ok(has_more)
 }
 
 fn delete_expired(db: Db<'_>, Table { name, key, .. }: &Table, now_ms: i64) -> Result<u64> {

@@ -9,7 +9,6 @@ use usher_policies::TaskCapacity;
 use crate::callbacks::{self, Callback};
 use crate::driver::{Access, Db, Fields, LockKey, Row, values};
 use crate::payloads::{self, Payload};
-use crate::prune::Pruned;
 use crate::store::Store;
 use crate::task_state::TaskState;
 
@@ -298,13 +297,14 @@ fn delete_belongings(db: Db<'_>, ids: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Deletes one batch each of expired tasks, callbacks and kept outputs.
-pub fn prune_tasks(db: Db<'_>, now_ms: i64) -> Result<Pruned> {
+/// Deletes one batch each of expired tasks, callbacks and kept outputs, and says whether more may
+/// be left.
+pub fn prune_tasks(db: Db<'_>, now_ms: i64) -> Result<bool> {
     let delete = "DELETE FROM tasks WHERE id IN \
                   (SELECT id FROM tasks WHERE phase = 'ended' AND due_ms <= ? LIMIT ?) RETURNING id";
     let ids: Vec<String> = db.column(delete, values![now_ms, DELETED_AT_ONCE])?;
     delete_belongings(db, &ids)?;
     callbacks::delete_expired(db, now_ms, DELETED_AT_ONCE)?;
     let deleted = payloads::delete_expired(db, now_ms, DELETED_AT_ONCE)?.max(ids.len() as u64);
-    Ok(Pruned { has_deleted: deleted > 0, has_more: deleted == DELETED_AT_ONCE })
+    Ok(deleted == DELETED_AT_ONCE)
 }
