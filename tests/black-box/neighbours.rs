@@ -60,6 +60,25 @@ fn silent_connections_give_way() {
 }
 
 #[test]
+fn a_connection_that_gives_way_before_its_request_arrives_is_still_answered() {
+    let agent = Agent::ok();
+    let usher = Usher::start(&(simple(&agent, "", "") + "limits: {max_connections: 2}"));
+    let status_line = |socket: &mut std::net::TcpStream| {
+        let mut line = [0; 12];
+        socket.write_all(b"GET /readyz HTTP/1.1\r\nhost: usher\r\n\r\n")?;
+        socket.read_exact(&mut line).map(|()| line)
+    };
+    // Tried again, since a busy machine may take longer than the second that a connection has.
+    eventually(|| {
+        let mut sockets = Vec::from_iter((0..3).map(|_| usher.connect()));
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        let mut lines = Vec::from_iter(sockets.iter_mut().flat_map(status_line));
+        lines.sort();
+        lines == [*b"HTTP/1.1 200", *b"HTTP/1.1 200", *b"HTTP/1.1 503"]
+    });
+}
+
+#[test]
 fn a_caller_that_holds_its_connections_leaves_some_for_others() {
     let (agent, gate) = Agent::gated(1, 1);
     let usher =

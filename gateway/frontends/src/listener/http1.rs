@@ -6,44 +6,38 @@ use std::time::Duration;
 use pingora_core::ErrorType;
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::ServerSession;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use super::{IDLE_TIMEOUT, Listener, Seniority};
+use super::Listener;
+use super::standing::Standing;
 use crate::downstream::Peer;
 
-/// `deadline` is that of the first head.
 pub(super) async fn serve(
     listener: &Listener,
     mut stream: Stream,
-    peer: &Peer,
-    mut deadline: Instant,
+    mut peer: Peer,
+    mut standing: Standing,
 ) {
     let mut read_ahead = None;
-    let mut seniority = Seniority::of_new(peer.is_one_too_many);
     loop {
         let mut http = Box::new(ServerSession::new_http1(stream));
         // Otherwise any byte after a body, even a stray line end, reads as the caller leaving.
         http.set_pipelining_enabled(true);
         read_ahead.into_iter().for_each(|bytes| http.set_pipelined_prefix(bytes));
-        if !read_head(listener, &mut http, deadline, seniority).await {
+        if !read_head(listener, &mut http, &mut standing).await {
             return;
         }
-        let Some(next) = listener.answer(http, peer).await else { return };
+        peer.is_one_too_many = standing.is_excess();
+        let Some(next) = listener.answer(http, &peer).await else { return };
         (stream, read_ahead) = next;
-        deadline = Instant::now() + IDLE_TIMEOUT;
-        seniority = Seniority::Used;
+        standing = Standing::used();
     }
 }
 
-/// `deadline` covers the whole head, so dripping it byte by byte buys no time.
-async fn read_head(
-    listener: &Listener,
-    http: &mut ServerSession,
-    deadline: Instant,
-    seniority: Seniority,
-) -> bool {
+/// One deadline covers the whole head, so dripping it byte by byte buys no time.
+async fn read_head(listener: &Listener, http: &mut ServerSession, standing: &mut Standing) -> bool {
     http.set_read_timeout(None);
-    let read = listener.await_caller(deadline, seniority, pin!(http.read_request())).await;
+    let read = listener.await_caller(standing, pin!(http.read_request())).await;
     match read {
         Some(Ok(has_request)) => has_request,
         // The error itself quotes the headers, so it is never logged.

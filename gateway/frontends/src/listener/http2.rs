@@ -14,7 +14,8 @@ use pingora_http::RequestHeader;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{IDLE_TIMEOUT, Listener, Seniority};
+use super::Listener;
+use super::standing::{IDLE_TIMEOUT, Standing};
 use crate::downstream::Peer;
 use crate::transport::{MAX_HEADER_BYTES, MAX_STREAMS};
 
@@ -33,19 +34,18 @@ const CLOSE_DELAY: Duration = Duration::from_secs(1);
 
 struct Connection<'a> {
     listener: &'a Arc<Listener>,
-    peer: &'a Peer,
+    peer: Peer,
     h2: h2::server::Connection<Stream, Bytes>,
     requests: JoinSet<()>,
     refusals: u32,
     has_said_goodbye: bool,
 }
 
-/// `deadline` is that of the first request.
 pub(super) async fn serve(
     listener: &Arc<Listener>,
     stream: Stream,
-    peer: &Peer,
-    deadline: Instant,
+    mut peer: Peer,
+    mut standing: Standing,
 ) {
     let mut options = H2Options::new();
     options
@@ -56,12 +56,12 @@ pub(super) async fn serve(
         .initial_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
     let greeting = Box::pin(handshake(stream, Some(options)));
-    let seniority = Seniority::of_new(peer.is_one_too_many);
-    let Some(Ok(h2)) = listener.await_caller(deadline, seniority, greeting).await else { return };
+    let Some(Ok(h2)) = listener.await_caller(&mut standing, greeting).await else { return };
+    peer.is_one_too_many = standing.is_excess();
     let requests = JoinSet::new();
     let mut connection =
         Connection { listener, peer, h2, requests, refusals: 0, has_said_goodbye: false };
-    connection.accept_requests(deadline).await;
+    connection.accept_requests(standing.deadline).await;
     connection.close().await;
 }
 

@@ -6,6 +6,7 @@
 mod http1;
 mod http2;
 mod idle;
+mod standing;
 
 use std::net::TcpListener;
 use std::os::fd::IntoRawFd;
@@ -21,20 +22,17 @@ use pingora_core::protocols::http::ServerSession;
 use pingora_core::server::{Fds, ShutdownWatch};
 use pingora_core::services::Service as _;
 use pingora_core::services::listening::Service;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{sleep, timeout_at};
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use usher_pipeline::Services;
 
 use self::idle::IdleConnections;
+use self::standing::{Seniority, Standing};
 use crate::Frontends;
 use crate::downstream::{Downstream, Peer};
 use crate::transport::{self, Opened, Tls};
 
-/// Longer than the 60 s of common load balancers, so that they close first.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
-/// How long a connection beyond `max_connections` has to ask for its 503.
-const EXCESS_PATIENCE: Duration = Duration::from_secs(1);
 /// A request that is already on the wire when a drain starts gets this long to arrive.
 const DRAIN_GRACE: Duration = Duration::from_millis(50);
 /// Sessions read into buffers of their own. This takes up a stray line end after a body: closing a
@@ -42,22 +40,6 @@ const DRAIN_GRACE: Duration = Duration::from_millis(50);
 const READ_BUFFER_BYTES: usize = 64;
 /// Enough for a head and a short body in one system call.
 const WRITE_BUFFER_BYTES: usize = 4096;
-
-/// Decides when an idle connection gives way to another.
-#[derive(Clone, Copy, PartialEq)]
-enum Seniority {
-    /// It is beyond `max_connections`, and so has no place to give.
-    Excess,
-    /// It has had no request.
-    New,
-    Used,
-}
-
-impl Seniority {
-    fn of_new(is_one_too_many: bool) -> Self {
-        if is_one_too_many { Self::Excess } else { Self::New }
-    }
-}
 
 struct Listener {
     services: Arc<Services>,
@@ -108,21 +90,21 @@ pub async fn serve(
 impl ServerApp for Listener {
     async fn process_new(self: &Arc<Self>, stream: Stream, _: &ShutdownWatch) -> Option<Stream> {
         let (_counted, is_one_too_many) = self.count();
-        let patience = if is_one_too_many { EXCESS_PATIENCE } else { self.caller_timeout() };
-        // One deadline covers the handshakes and the first head.
-        let deadline = Instant::now() + patience;
+        let mut standing = Standing::new(self.caller_timeout());
+        if is_one_too_many {
+            standing.lose_place();
+        }
         let socket = stream.get_socket_digest();
         let address = socket.and_then(|socket| Some(socket.peer_addr()?.as_inet()?.ip()));
         // pingora's listener is given no TLS, since its own cannot change authorities in place.
         let opening = transport::open(stream.into_any().downcast().ok()?, self.tls.as_ref());
-        let Opened { stream, is_http2, certificate } = self
-            .await_caller(deadline, Seniority::of_new(is_one_too_many), Box::pin(opening))
-            .await??;
+        let Opened { stream, is_http2, certificate } =
+            self.await_caller(&mut standing, Box::pin(opening)).await??;
         let peer = Peer { address, certificate, is_one_too_many };
         if is_http2 {
-            Box::pin(http2::serve(self, stream, &peer, deadline)).await;
+            Box::pin(http2::serve(self, stream, peer, standing)).await;
         } else {
-            http1::serve(self, stream, &peer, deadline).await;
+            http1::serve(self, stream, peer, standing).await;
         }
         None
     }
@@ -133,8 +115,12 @@ impl Listener {
     /// is one too many.
     fn count(&self) -> (TaskTrackerToken, bool) {
         let counted = self.open.token();
-        let is_full = self.open.len() > self.services.snapshot().policy.edge.max_connections;
+        let is_full = self.open.len() > self.max_connections();
         (counted, is_full && !self.idle.evict_one())
+    }
+
+    fn max_connections(&self) -> usize {
+        self.services.snapshot().policy.edge.max_connections
     }
 
     fn caller_timeout(&self) -> Duration {
@@ -150,15 +136,23 @@ impl Listener {
     /// or keeping out a new connection.
     async fn await_caller<F: Future + Unpin>(
         &self,
-        deadline: Instant,
-        seniority: Seniority,
-        next: F,
+        standing: &mut Standing,
+        mut next: F,
     ) -> Option<F::Output> {
-        tokio::select! {
-            biased;
-            next = timeout_at(deadline, next) => next.ok(),
-            () = self.drained() => None,
-            () = self.idle.evicted(seniority == Seniority::Used), if seniority != Seniority::Excess => None,
+        loop {
+            let is_used = standing.seniority == Seniority::Used;
+            tokio::select! {
+                biased;
+                next = timeout_at(standing.deadline, &mut next) => return next.ok(),
+                () = self.drained() => return None,
+                () = self.idle.evicted(is_used), if !standing.is_excess() => {}
+            }
+            // A new connection's request may be on its way, and a client does not send that again
+            // if it meets a closed socket. Only a flood of connections is closed at once.
+            if is_used || self.open.len() > self.max_connections().saturating_mul(2) {
+                return None;
+            }
+            standing.lose_place();
         }
     }
 
