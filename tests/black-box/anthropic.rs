@@ -222,9 +222,11 @@ fn a_chat_agents_tool_call_keeps_its_arguments_or_fails() {
         wire.reply(200, "", json!({"choices": [choice]}));
     });
     let usher = Usher::start(&simple(&agent, "", ""));
+    let too_deep = format!(r#"{{"list": {}{}}}"#, "[".repeat(200), "]".repeat(200));
     let calling_with =
         |arguments| usher.messages(&[], &ask_with(arguments, json!({"max_tokens": 100})));
     let half_an_emoji = calling_with(r#"{"text": "cut \ud83d"}"#).ok();
     assert_eq!(half_an_emoji.json()["content"][0]["input"], json!({"text": "cut \u{fffd}"}));
-    assert_eq!(calling_with(r#"{"number": 1e400}"#).status, 502);
+    assert!(calling_with(r#"{"number": 1e+400}"#).ok().text.contains(r#"{"number":1e+400}"#));
+    assert_eq!(calling_with(&too_deep).status, 502);
 }

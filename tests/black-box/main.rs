@@ -56,6 +56,7 @@ mod mcp_sessions;
 mod migrations;
 mod models;
 mod neighbours;
+mod numbers;
 mod oauth;
 mod openapi;
 mod operating_tasks;

@@ -61,6 +61,9 @@ fn issuer_audience_times_and_algorithm_are_all_checked() {
     let usher = Usher::start(&(simple(&agent, "", "") + &jwt));
     usher.chat_as(&shared(json!({"aud": ["other", "usher"]})), &ask("hi")).ok();
     assert!(!agent.last_call().headers.contains_key("authorization"));
+    // PyJWT writes `time.time()` as it is.
+    let fractions = json!({"exp": 4_000_000_000.25, "nbf": 1_700_000_000.25});
+    usher.chat_as(&shared(fractions), &ask("hi")).ok();
 
     let wrong_secret = SECRET.replace('0', "1");
     let unsigned = format!("eyJhbGciOiJub25lIn0.{}.", shared(json!({})).split('.').nth(1).unwrap());
@@ -71,6 +74,10 @@ fn issuer_audience_times_and_algorithm_are_all_checked() {
         (shared(json!({"exp": 1_700_000_000})), "expired"),
         (shared(json!({"exp": null})), "`exp`"),
         (shared(json!({"nbf": 4_000_000_000_u64})), "not valid yet"),
+        (shared(json!({"exp": 1_700_000_000.25})), "expired"),
+        (shared(json!({"exp": "4000000000"})), "`exp`"),
+        (shared(json!({"nbf": 4_000_000_000.25})), "not valid yet"),
+        (shared(json!({"nbf": "now"})), "`nbf`"),
         (hmac_token("HS512", SECRET, &claims(json!({}))), "algorithm"),
         (hmac_token("HS256", &wrong_secret, &claims(json!({}))), "wrong signature"),
         (unsigned, "algorithm"),

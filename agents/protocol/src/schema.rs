@@ -44,3 +44,25 @@ impl Schema {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(json: &str) -> Value {
+        serde_json::from_str(json).unwrap()
+    }
+
+    #[test]
+    fn a_number_is_checked_by_its_value_however_it_is_written() {
+        let passes =
+            |schema, data| Schema::new(&read(schema)).unwrap().check(Some(&read(data))).is_ok();
+        assert!(passes(r#"{"const": 1.5}"#, "1.50"));
+        assert!(passes(r#"{"type": "integer"}"#, "340282366920938463463374607431768211457"));
+        assert!(passes(r#"{"maximum": 1e400}"#, "5"));
+        assert!(!passes(r#"{"maximum": 10}"#, "1e400"));
+        assert!(!passes(r#"{"minimum": 0}"#, "-1e400"));
+        assert!(!passes(r#"{"enum": [1, 2]}"#, "1e400"));
+        assert!(!passes(r#"{"uniqueItems": true}"#, "[1e400, 1.0, 1.00]"));
+    }
+}

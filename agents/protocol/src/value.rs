@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::json;
@@ -69,6 +70,12 @@ pub fn well_formed(json: &[u8]) -> Cow<'_, [u8]> {
 /// `value` as JSON. `to_string` would pass each fragment through a formatter.
 pub fn to_bytes(value: &Value) -> Bytes {
     serde_json::to_vec(value).unwrap_or_default().into()
+}
+
+/// Reads `value` as a `T`. `from_value` would refuse an integer of 65 to 128 bits wherever serde
+/// buffers it, as in a tagged enum.
+pub fn convert<T: DeserializeOwned>(value: &Value) -> serde_json::Result<T> {
+    serde_json::from_slice(&to_bytes(value))
 }
 
 /// About how many values `json` has, found without building any.

@@ -5,7 +5,7 @@ use rmcp::model::{Prompt, Resource, ResourceTemplate, Tool};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use usher_protocol::Manifest;
-use usher_protocol::value::Edit;
+use usher_protocol::value::{Edit, convert};
 
 /// Without the rest, an item can still be used.
 const ESSENTIAL_KEYS: [&str; 5] = ["name", "uri", "uriTemplate", "inputSchema", "arguments"];
@@ -37,7 +37,7 @@ fn repair_all<T: DeserializeOwned>(
     kind: &str,
     mend: impl Fn(&mut Value),
 ) -> Vec<String> {
-    let is_valid = |item: &Value| serde_json::from_value::<T>(item.clone()).is_ok();
+    let is_valid = |item: &Value| convert::<T>(item).is_ok();
     let mut problems = Vec::new();
     items.retain_mut(|item| {
         drop_nulls(item);

@@ -22,9 +22,10 @@ pub use self::key_set::{PublishedKey, is_signed_by, read_key_set};
 use crate::backend::Remote;
 
 /// How far an issuer's clock may be from ours.
-const LEEWAY_SECONDS: u64 = 30;
+const LEEWAY_SECONDS: f64 = 30.0;
 const MAX_USER_BYTES: usize = 256;
 const WRONG_ALGORITHM: &str = "is signed with an algorithm that is not accepted";
+const WRONG_AUDIENCE: &str = "is for another audience";
 
 /// The names of claims. A dot reaches into an object.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -51,6 +52,33 @@ pub enum TokenError {
 
 fn invalid(cause: &str) -> TokenError {
     TokenError::Invalid(cause.to_owned())
+}
+
+fn lacks(claim: &str) -> TokenError {
+    invalid(&format!("has no valid `{claim}` claim"))
+}
+
+fn refusal(error: &ErrorKind) -> TokenError {
+    match error {
+        ErrorKind::InvalidAudience => invalid(WRONG_AUDIENCE),
+        ErrorKind::InvalidAlgorithm => invalid(WRONG_ALGORITHM),
+        ErrorKind::MissingRequiredClaim(name) => lacks(name),
+        ErrorKind::InvalidSignature => invalid("has a wrong signature"),
+        _ => invalid("is malformed, or does not suit the issuer's key"),
+    }
+}
+
+/// A time may have a fraction, which jsonwebtoken cannot read with serde_json's
+/// `arbitrary_precision`.
+fn check_times(claims: &Value, now_seconds: f64) -> Result<(), TokenError> {
+    let time = |claim: &str| claims[claim].as_f64().ok_or_else(|| lacks(claim));
+    if time("exp")? < now_seconds - LEEWAY_SECONDS {
+        return Err(invalid("has expired"));
+    }
+    if claims.get("nbf").is_some() && time("nbf")? > now_seconds + LEEWAY_SECONDS {
+        return Err(invalid("is not valid yet"));
+    }
+    Ok(())
 }
 
 /// What a token says of itself, before any of it is checked.
@@ -163,38 +191,28 @@ impl Issuer {
         validation.set_audience(&self.audiences);
         validation.validate_aud = self.audience_claim.is_none();
         validation.set_required_spec_claims(if validation.validate_aud {
-            &["exp", "iss", "aud"]
+            &["iss", "aud"]
         } else {
-            &["exp", "iss"]
+            &["iss"]
         });
-        validation.validate_nbf = true;
-        validation.leeway = LEEWAY_SECONDS;
-        match jsonwebtoken::decode::<Value>(token.text, key, &validation) {
-            Ok(token) if validation.validate_aud => Ok(token.claims),
-            Ok(token) => {
-                let named = names(&token.claims, self.audience_claim.as_deref());
-                let is_ours = named.iter().any(|audience| self.audiences.contains(audience));
-                is_ours.then_some(token.claims).ok_or_else(|| invalid("is for another audience"))
-            }
-            Err(error) => Err(match error.kind() {
-                ErrorKind::ExpiredSignature => invalid("has expired"),
-                ErrorKind::ImmatureSignature => invalid("is not valid yet"),
-                ErrorKind::InvalidAudience => invalid("is for another audience"),
-                ErrorKind::InvalidAlgorithm => invalid(WRONG_ALGORITHM),
-                ErrorKind::MissingRequiredClaim(name) => {
-                    invalid(&format!("has no valid `{name}` claim"))
-                }
-                ErrorKind::InvalidSignature => invalid("has a wrong signature"),
-                _ => invalid("is malformed, or does not suit the issuer's key"),
-            }),
+        validation.validate_exp = false;
+        let decoded = jsonwebtoken::decode::<Value>(token.text, key, &validation);
+        let claims = decoded.map_err(|error| refusal(error.kind()))?.claims;
+        check_times(&claims, jsonwebtoken::get_current_timestamp() as f64)?;
+        let is_ours = |audience: &String| self.audiences.contains(audience);
+        if !validation.validate_aud
+            && !names(&claims, self.audience_claim.as_deref()).iter().any(is_ours)
+        {
+            return Err(invalid(WRONG_AUDIENCE));
         }
+        Ok(claims)
     }
 
     pub(crate) fn user(&self, claims: &Value) -> Result<String, TokenError> {
         let claim = self.claims.user.as_deref().unwrap_or("sub");
         let user = names(claims, Some(claim)).into_iter().next();
         let user = user.filter(|user| user.len() <= MAX_USER_BYTES);
-        user.ok_or_else(|| invalid(&format!("has no valid `{claim}` claim")))
+        user.ok_or_else(|| lacks(claim))
     }
 
     /// Whether any of its tokens can act as the caller of that name.

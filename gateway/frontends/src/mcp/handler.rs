@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot, watch};
 use usher_protocol::rpc::RpcError;
+use usher_protocol::value::convert;
 
 use super::Catalog;
 
@@ -43,7 +44,7 @@ impl McpHandler {
         let handler = Self {
             requests,
             instructions: catalog.instructions(),
-            tool: tool.and_then(|tool| serde_json::from_value(tool.clone()).ok()),
+            tool: tool.and_then(|tool| convert(tool).ok()),
             installs: catalog.context.services.installs.subscribe(),
         };
         // Origins and sizes have been checked, and any host name may stand in front of a gateway.
@@ -61,12 +62,12 @@ impl McpHandler {
         drop(self.requests.send(result_sender).await);
         let result =
             result.await.map_err(|_| ErrorData::internal_error("the request ended", None))?;
-        result.map_err(|error| typed(json!(error)).unwrap_or_else(|unreadable| unreadable))
+        result.map_err(|error| typed(&json!(error)).unwrap_or_else(|unreadable| unreadable))
     }
 }
 
-fn typed<T: DeserializeOwned>(result: Value) -> Result<T, ErrorData> {
-    serde_json::from_value(result)
+fn typed<T: DeserializeOwned>(result: &Value) -> Result<T, ErrorData> {
+    convert(result)
         .map_err(|_| ErrorData::internal_error("the server's result is not valid MCP", None))
 }
 
@@ -74,7 +75,7 @@ fn typed<T: DeserializeOwned>(result: Value) -> Result<T, ErrorData> {
 macro_rules! plain {
     ($($method:ident($params:ty) -> $result:ty;)*) => {$(
         async fn $method(&self, _: $params, _: Context) -> Result<$result, ErrorData> {
-            typed(self.result().await?)
+            typed(&self.result().await?)
         }
     )*};
 }
@@ -85,8 +86,8 @@ macro_rules! asking {
         async fn $method(&self, _: $params, _: Context) -> Result<$response, ErrorData> {
             let result = self.result().await?;
             match result["resultType"] == "input_required" {
-                true => typed(result).map($response::InputRequired),
-                false => typed(result).map($response::Complete),
+                true => typed(&result).map($response::InputRequired),
+                false => typed(&result).map($response::Complete),
             }
         }
     )*};
@@ -129,7 +130,7 @@ impl ServerHandler for McpHandler {
             "completions": {},
             "logging": {},
         });
-        let mut info = ServerConfig::new(typed(capabilities).unwrap_or_default());
+        let mut info = ServerConfig::new(typed(&capabilities).unwrap_or_default());
         info.server_info = Implementation::new("usher", env!("CARGO_PKG_VERSION"));
         info.instructions.clone_from(&self.instructions);
         info
