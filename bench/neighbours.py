@@ -76,6 +76,8 @@ def heavy_callers() -> Iterator[tuple[str, Heavy]]:
     )
     yield "40 A2A messages of 30,000 objects", flood(40, a2a({"data": rows(30_000)}))
     yield "16 tool results of 50,000 rows", flood(16, tool_call({"rows": 50_000}))
+    fractions = tool_call({"rows": 50_000, "has_fractions": True})
+    yield "16 tool results of 50,000 rows with fractions", flood(16, fractions)
     yield "16 tool results of 24 MB of rows", flood(16, tool_call({"rows": 3_000_000}))
     yield "Background requests of 10 MiB", flood(16, background(10 * MIB))
 

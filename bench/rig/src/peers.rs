@@ -22,6 +22,8 @@ struct Params {
 struct Arguments {
     /// How many small objects the result is to have.
     rows: usize,
+    /// Whether each holds a fraction, which costs more to decode than an integer.
+    has_fractions: bool,
 }
 
 /// The status and body with which `protocol` answers `body`. `None` if it is none of these.
@@ -63,7 +65,8 @@ fn answer_mcp(Rpc { id, method, params }: Rpc) -> (&'static str, String) {
         "initialize" => r#""result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"bench","version":"1"}}"#.to_owned(),
         "tools/list" => r#""result":{"tools":[{"name":"dump","inputSchema":{"type":"object"}}]}"#.to_owned(),
         "tools/call" => {
-            let rows = r#"{"a":1},"#.repeat(params.arguments.rows);
+            let row = if params.arguments.has_fractions { r#"{"a":0.5},"# } else { r#"{"a":1},"# };
+            let rows = row.repeat(params.arguments.rows);
             format!(r#""result":{{"content":[],"structuredContent":{{"rows":[{rows}0]}}}}"#)
         }
         _ => r#""error":{"code":-32601,"message":"no such method"}"#.to_owned(),
