@@ -49,6 +49,7 @@ fn requests_are_searched_filtered_and_paged_and_text_is_for_admins_alone() {
     let found = |query: &str| each(&usher.read(&format!("requests?{query}"))["requests"], "id");
     assert_eq!(found("q=%25+%3CB%3E%C3%BCn"), json!([listed[0]["id"]]));
     assert_eq!(found("status=rate_limited"), json!([listed[3]["id"]]));
+    usher.admin_get("/api/requests?status=429", ADMIN_KEY).error(400, "invalid_request");
     assert_eq!(
         [found("agent=nobody"), found("to=2020-01-01"), found("q='+OR+1=1--")],
         [json!([]), json!([]), json!([])]

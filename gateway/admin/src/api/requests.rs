@@ -155,6 +155,11 @@ pub(super) async fn list(
     Extension(operator): Extension<Operator>,
     Params(query, range): Params<RequestQuery, SelectionQuery>,
 ) -> Answer<Requests> {
+    let is_word = |status: &str| status.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'_'));
+    if !query.status.as_deref().is_none_or(is_word) {
+        let cause = "`status` is a word such as `ok`, `failed` or `refused`, or an error's code such as `rate_limited`";
+        return Err(ApiError::invalid(cause));
+    }
     let selection = admin.select_any_time(range).await?;
     let filter = RequestFilter {
         window: selection.window,
