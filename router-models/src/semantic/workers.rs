@@ -64,20 +64,19 @@ impl Queue {
 
 /// A panic in a library fails its one request, whose reply channel closes.
 fn run_batch(jobs: Vec<Job>, encoder: &dyn Encoder) {
-    fn unless_it_panics<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
+    fn unless_it_panics<T>(work: impl FnOnce() -> T) -> Option<T> {
         threads::yield_now();
-        catch_unwind(AssertUnwindSafe(work)).ok().flatten()
+        catch_unwind(AssertUnwindSafe(work)).ok()
     }
-    let start = |job: Job| unless_it_panics(|| (job.start)(true));
+    let start = |job: Job| unless_it_panics(|| (job.start)(true)).flatten();
     let started: Vec<Started> = jobs.into_iter().filter_map(start).collect();
     let texts: Vec<&str> = started.iter().filter_map(|job| job.text.as_deref()).collect();
     // If the batch fails, each job embeds its own text, and only the one at fault fails.
     let together = unless_it_panics(|| (texts.len() > 1).then(|| encoder.embed(&texts))?.ok());
-    let mut embeddings = together.into_iter().flatten();
+    let mut embeddings = together.flatten().into_iter().flatten();
     for Started { text, finish } in started {
         let embedding = text.and_then(|_| embeddings.next());
-        threads::yield_now();
-        drop(catch_unwind(AssertUnwindSafe(|| finish(embedding))));
+        unless_it_panics(|| finish(embedding));
     }
 }
 
