@@ -146,8 +146,5 @@ fn a_close_call_is_recorded_without_its_text() {
         (1, &json!(reply.header("x-usher-request-id")))
     );
     assert!(usher.run(&["usage", "close-calls"]).contains("echo/a  echo/b"));
-    assert!(
-        !String::from_utf8_lossy(&std::fs::read(usher.path("usher.db-wal")).unwrap())
-            .contains("Zanzibar")
-    );
+    assert!(!usher.stores("Zanzibar"));
 }

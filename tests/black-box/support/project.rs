@@ -61,8 +61,9 @@ impl Project {
 
     /// Whether `text` is anywhere in the database's files.
     pub(crate) fn stores(&self, text: &str) -> bool {
+        // The log first, since a checkpoint may move its pages between the two reads.
         let files =
-            ["usher.db", "usher.db-wal"].map(|name| fs::read(self.path(name)).unwrap_or_default());
+            ["usher.db-wal", "usher.db"].map(|name| fs::read(self.path(name)).unwrap_or_default());
         files.iter().any(|bytes| String::from_utf8_lossy(bytes).contains(text))
     }
 
