@@ -86,3 +86,17 @@ fn a_restore_does_not_bring_a_forgotten_user_back() {
     project.run(&["restore", "backup.db"]);
     assert!(!project.stores("secret-ann") && project.stores("secret-bob"));
 }
+
+#[test]
+fn text_that_a_reader_holds_is_reported_and_goes_at_the_next_try() {
+    let (_agent, usher) = with_traces();
+    let project = usher.stop(Signal::TERM);
+    let warning = || String::from_utf8(project.output(&["forget", "--user", "ann"], "").stderr);
+    let reader = project.database();
+    reader.execute_batch("BEGIN; SELECT count(*) FROM tasks").unwrap();
+    assert!(warning().unwrap().contains("run this again"));
+    assert!(project.stores("secret-ann"));
+    reader.execute_batch("COMMIT").unwrap();
+    assert!(!warning().unwrap().contains("run this again"));
+    assert!(!project.stores("secret-ann"));
+}

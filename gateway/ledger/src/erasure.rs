@@ -2,6 +2,7 @@
 //! and stay.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -14,6 +15,8 @@ use utoipa::ToSchema;
 use crate::audit::Audit;
 
 const ROWS_AT_ONCE: usize = 2000;
+const CHECKPOINT_ATTEMPTS: usize = 50;
+const CHECKPOINT_PAUSE: Duration = Duration::from_millis(100);
 
 /// How many of each were erased.
 #[derive(Debug, Default, Serialize, ToSchema)]
@@ -28,6 +31,9 @@ pub struct Erased {
     pub verdicts: u64,
     /// Accounts at MCP servers.
     pub connections: u64,
+    /// Whether a long read keeps the text in SQLite's files until a later checkpoint.
+    #[serde(skip)]
+    pub is_held_by_reader: bool,
 }
 
 impl Erased {
@@ -58,10 +64,19 @@ pub async fn erase(store: &Store, user: &EndUser, connections: u64) -> Result<Er
     store
         .write(|db| ["verdicts", "erasures"].into_iter().try_for_each(|own| bump_revision(db, own)))
         .await?;
-    if !store.is_shared() {
-        store.checkpoint().await?;
-    }
+    erased.is_held_by_reader = !store.is_shared() && !checkpoint_patiently(store).await?;
     Ok(erased)
+}
+
+/// Outlasts a short read, such as a gateway makes all the time.
+async fn checkpoint_patiently(store: &Store) -> Result<bool> {
+    for _ in 0..CHECKPOINT_ATTEMPTS {
+        if store.checkpoint().await? {
+            return Ok(true);
+        }
+        tokio::time::sleep(CHECKPOINT_PAUSE).await;
+    }
+    Ok(false)
 }
 
 /// The ids of the user's recordings, samples and verdicts.

@@ -54,6 +54,12 @@ pub(super) async fn run(config: &Path, options: Options) -> Result<()> {
             "the policy has no caller `{caller}`"
         );
     }
+    if erased.is_held_by_reader {
+        eprintln!(
+            "A long read of the store keeps the text in its files. A running Usher overwrites it \
+             when that read ends. With none running, run this again then."
+        );
+    }
     if options.json {
         return say!("{:#}", json!(erased));
     }

@@ -141,8 +141,8 @@ impl Store {
         Ok(())
     }
 
-    /// Moves SQLite's write-ahead log into the main file. The log stays while a reader needs it.
-    pub async fn checkpoint(&self) -> Result<()> {
+    /// Moves SQLite's write-ahead log into the main file. Returns false if a reader still needs it.
+    pub async fn checkpoint(&self) -> Result<bool> {
         self.writers.run(Access::Autocommit, empty_write_ahead_log).await
     }
 }

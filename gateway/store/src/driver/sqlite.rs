@@ -36,14 +36,13 @@ pub(super) fn connect(path: &Path, is_writable: bool) -> Result<rusqlite::Connec
     Ok(connection)
 }
 
-/// Deleted text would otherwise stay in the log until it is overwritten. The log is not emptied
-/// while a reader needs it.
-pub(crate) fn empty_write_ahead_log(db: Db<'_>) -> Result<()> {
-    let pragma = |text: &str| db.script(&format!("PRAGMA {text}"));
-    pragma("busy_timeout = 0")?;
-    let emptied = pragma("wal_checkpoint(TRUNCATE)");
-    pragma(&format!("busy_timeout = {}", BUSY_TIMEOUT.as_millis()))?;
-    emptied
+/// Deleted text would otherwise stay in the log until it is overwritten. Returns false if a reader
+/// still needs the log, since waiting for one would hold up every writer.
+pub(crate) fn empty_write_ahead_log(db: Db<'_>) -> Result<bool> {
+    db.script("PRAGMA busy_timeout = 0")?;
+    let is_busy = db.column::<i64>("PRAGMA wal_checkpoint(TRUNCATE)", Vec::new());
+    db.script(&format!("PRAGMA busy_timeout = {}", BUSY_TIMEOUT.as_millis()))?;
+    Ok(is_busy? == [0])
 }
 
 impl ToSql for Value<'_> {
