@@ -57,8 +57,11 @@ pub(crate) fn add(
 
 /// Parses a registered agent's section, which may not name a command, a file or a variable.
 fn read(name: &str, text: &str) -> Result<AgentSection, Vec<Problem>> {
-    let not_keys = |_| vec![Problem::with_file("expected an agent's keys, such as `a2a`")];
-    let mut document = Document::parse(text).map_err(not_keys)?;
+    // Only a mistake of syntax has a line. The other message is about a whole policy.
+    let mut document = Document::parse(text).map_err(|problem| match problem.line {
+        0 => vec![Problem::with_file("expected an agent's keys, such as `a2a`")],
+        _ => vec![Problem::with_file(problem.message)],
+    })?;
     let leaves = document.leaves();
     let forbidden = leaves.iter().find(|leaf| {
         let path = [&["agents", name], &leaf.keys()[..]].concat();

@@ -82,3 +82,19 @@ fn a_translated_tool_call_keeps_its_numbers() {
     assert_whole(&usher.messages(&[], &request).ok().text, 1);
     assert_whole(&agent.last_call().body, 1);
 }
+
+#[test]
+fn a_registered_template_keeps_its_numbers() {
+    let agent = Agent::new(|_, wire| wire.reply(200, "", json!({"answer": "ok"})));
+    let usher = Usher::start(&simple(&agent, "", ""));
+    let register = |body: &Value| {
+        let http = json!({"url": agent.url(), "body": body, "answer": "{{reply.answer}}"});
+        usher.api("PUT agents/sums", json!({"http": http, "price": "free"}))
+    };
+    assert!(register(&data()).error(422, "invalid_policy").contains("not a finite number"));
+
+    let finite = data().to_string().replace(",1e+400", "");
+    assert_eq!(register(&finite.parse().unwrap()).status, 201);
+    usher.chat(&to("sums", "hi")).ok();
+    assert_eq!(agent.last_call().body, finite);
+}

@@ -218,6 +218,14 @@ impl<'de> Visitor<'de> for AnyValue {
         Ok(Parsed::Typed)
     }
 
+    fn visit_i128<E>(self, _: i128) -> Result<Parsed, E> {
+        Ok(Parsed::Typed)
+    }
+
+    fn visit_u128<E>(self, _: u128) -> Result<Parsed, E> {
+        Ok(Parsed::Typed)
+    }
+
     fn visit_f64<E>(self, _: f64) -> Result<Parsed, E> {
         Ok(Parsed::Typed)
     }
