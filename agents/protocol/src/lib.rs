@@ -8,6 +8,7 @@ pub mod a2a;
 pub mod anthropic;
 pub mod mcp;
 pub mod memory;
+pub mod number;
 pub mod openai;
 pub mod openapi;
 pub mod rpc;

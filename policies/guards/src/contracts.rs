@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 use usher_protocol::Manifest;
+use usher_protocol::number::normalize_numbers;
 use usher_protocol::value::Edit;
 
 use crate::schemas::{Flow, incompatibility};
@@ -64,8 +65,11 @@ pub fn changes(pinned: &Manifest, live: &Manifest, allowed: impl Fn(&str) -> boo
 type Item = (&'static str, String, Value);
 
 fn items(manifest: &Manifest) -> Vec<Item> {
-    let named =
-        |kind, item: &Value| (kind, item.text("name").unwrap_or_default().to_owned(), item.clone());
+    let named = |kind, item: &Value| {
+        let mut item = item.clone();
+        normalize_numbers(&mut item);
+        (kind, item.text("name").unwrap_or_default().to_owned(), item)
+    };
     // A server's skills only repeat its tools.
     let skills = manifest.skills.iter().filter(|_| manifest.tools.is_empty());
     (manifest.tools.iter().map(|tool| named("tool", tool)))

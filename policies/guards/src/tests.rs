@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 use usher_protocol::anthropic::Messages;
 use usher_protocol::openai::Chat;
 use usher_protocol::openai::responses::Responses;
-use usher_protocol::{Answer, Api, Delta, Draft, Envelope, Part, ToolCall, Usage};
+use usher_protocol::{Answer, Api, Delta, Draft, Envelope, Manifest, Part, ToolCall, Usage};
 
 use crate::Detector::{Card, Email, Iban, Instructions, Invisible, Phone, Secret};
+use crate::contracts::changes;
 use crate::screen::OpenText;
 use crate::stream::{DeltaFilter, EventFilter, UpdateFilter};
 use crate::{Action, Check, Direction, Screen};
@@ -230,4 +231,23 @@ proptest! {
         let expected: Value = json!([{"text": redacted(&pieces.concat())}]);
         prop_assert_eq!(&task.0["artifacts"][0]["parts"], &expected);
     }
+}
+
+#[test]
+fn a_card_is_found_in_a_number_however_that_is_written() {
+    let json =
+        r#"{"arguments": [4111111111111111, 4.111111111111111E15, 4111111111111111e0, 4.5e3]}"#;
+    let mut data: Value = serde_json::from_str(json).unwrap();
+    screen().apply(&mut data);
+    assert_eq!(data["arguments"].to_string(), r#"["[CARD]","[CARD]","[CARD]",4.5e+3]"#);
+}
+
+#[test]
+fn a_number_that_is_only_spelt_otherwise_is_no_change() {
+    let offering = |step: &str| {
+        let tool = format!(r#"{{"name": "t", "inputSchema": {{"multipleOf": {step}}}}}"#);
+        Manifest { tools: vec![serde_json::from_str(&tool).unwrap()], ..Manifest::default() }
+    };
+    let changed = |step| changes(&offering("0.000001"), &offering(step), |_| true).len();
+    assert_eq!(["1e-06", "0.0000010", "2e-06"].map(changed), [0, 0, 1]);
 }

@@ -3,7 +3,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 use usher_protocol::{AgentError, Answer, Message, Part, Source};
 
 /// Ids, names, addresses and signatures, which are of no use once they are changed.
@@ -125,7 +125,7 @@ impl<'a> Visitor<'a> {
         match data {
             Value::String(text) => self.text(text),
             Value::Number(number) => {
-                if let Some(new) = self.replacement(&number.to_string(), Origin::Structure) {
+                if let Some(new) = self.replacement(&without_exponent(number), Origin::Structure) {
                     *data = new.into();
                 }
             }
@@ -147,7 +147,7 @@ impl<'a> Visitor<'a> {
         let label = format!("{key}: \"");
         let field = match &value {
             Value::String(text) if text.len() <= MAX_FIELD_BYTES => format!("{label}{text}\""),
-            Value::Number(number) => format!("{label}{number}\""),
+            Value::Number(number) => format!("{label}{}\"", without_exponent(number)),
             _ => return,
         };
         let new = self.replacement(&field, Origin::Field);
@@ -318,4 +318,11 @@ impl<T: Texts> Texts for Option<T> {
     fn visit(&mut self, visitor: &mut Visitor<'_>) {
         self.as_mut_slice().visit(visitor);
     }
+}
+
+/// Java writes a card number that it holds in a double as `4.111111111111111E15`.
+fn without_exponent(number: &Number) -> String {
+    let is_short_enough = |double: &f64| (1.0..1e21).contains(&double.abs());
+    let double = number.as_str().contains(['e', 'E']).then(|| number.as_f64()).flatten();
+    double.filter(is_short_enough).map_or_else(|| number.to_string(), |double| double.to_string())
 }

@@ -62,7 +62,8 @@ pub(super) fn write(prompt: &Prompt, request: &Request) -> Result<Value, Untrans
         body.set("thinking", json!({"type": "adaptive"}));
     } else {
         // Chat's temperature goes up to 2.
-        let at_most_one = |given: Number| if given.as_f64() > Some(1.0) { 1.into() } else { given };
+        let at_most_one =
+            |given: Number| if given.as_f64().is_none_or(|n| n > 1.0) { 1.into() } else { given };
         body.set("temperature", sampling.temperature.clone().map(at_most_one));
         body.set("top_p", sampling.top_p.clone());
     }

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use usher_pipeline::{Claimed, Error, IdempotencyKey, Owner, Sender, StoredResponse};
+use usher_protocol::number::canonicalize;
 use usher_protocol::value::Edit;
 
 use crate::a2a::tasks::A2aCaller;
@@ -21,7 +22,7 @@ pub(super) async fn claim(
     let owner = Owner::from(&sender.identity);
     if let Some(key) = IdempotencyKey::header(caller.context.headers) {
         let body =
-            sorted(json!([target, message["parts"], message["taskId"], message["contextId"]]));
+            canonical(json!([target, message["parts"], message["taskId"], message["contextId"]]));
         return reply
             .claim(IdempotencyKey::new(owner, PROTOCOL, &key, body.as_bytes()), is_background)
             .await;
@@ -43,7 +44,11 @@ pub(super) async fn claim(
 /// their messages from 1, and an agent may pass their ids on.
 fn scope_of(sender: &Sender, message: &Value) -> Option<String> {
     if sender.identity.visitor.is_some() {
-        return Some(sorted(json!([message["parts"], message["contextId"], message["metadata"]])));
+        return Some(canonical(json!([
+            message["parts"],
+            message["contextId"],
+            message["metadata"]
+        ])));
     }
     sender.identity.caller.acts_as.as_ref().map(|_| sender.person(None).to_string())
 }
@@ -60,8 +65,8 @@ async fn was_kept_under(caller: A2aCaller<'_>, key: &str, message: &Value) -> Re
     Ok(first.map_or(caller.identity.visitor.is_none(), |first| first["parts"] == message["parts"]))
 }
 
-/// A repeat need not list its keys in the same order.
-fn sorted(mut value: Value) -> String {
-    value.sort_all_objects();
+/// A repeat need not list its keys in the same order, or spell its numbers alike.
+fn canonical(mut value: Value) -> String {
+    canonicalize(&mut value);
     value.to_string()
 }

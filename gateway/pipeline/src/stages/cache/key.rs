@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use usher_guards::Direction;
 use usher_policies::file::CacheSection;
+use usher_protocol::number::canonicalize;
 use usher_protocol::value::{self, Edit, MAX_REQUEST_VALUES};
 use usher_protocol::{Api, Request, Wire};
 
@@ -53,7 +54,7 @@ pub(super) fn key(exchange: &Exchange<'_>, route: &Route<'_>, is_shared: bool) -
         |name| Vec::from_iter(context.headers.get_all(name).iter().map(|value| value.as_bytes()));
 
     let mut asked = what_is_asked(&turn.request)?;
-    asked.sort_all_objects();
+    canonicalize(&mut asked);
     let circumstances = json!([
         (!is_shared).then(|| sender.session_key(route.user)),
         route.target.to_string(),
