@@ -11,6 +11,7 @@ from harness.bodies import CHAT, answer, chat
 from harness.httpx_client import client_for
 from harness.mcp_server import McpServer
 from harness.openai_agent import OpenAiAgent
+from harness.policy import ADMIN
 from harness.processes import reserve_port, spawn, temporary_folder
 from harness.tls import SERVER, SERVERS, server_context
 from harness.transport_case import TransportCase
@@ -48,12 +49,16 @@ class ThroughAProxy(TransportCase):
         agents["mcp"]["skills"] = {"echo": {"text_argument": "text"}}
         agents = json.loads(json.dumps(agents).replace("127.0.0.1", HOST))
         agents["local"] = self.agent.section()
-        self.gateway = self.new_gateway(self.stack, agents=agents)
+        self.gateway = self.new_gateway(self.stack, agents=agents, admin=ADMIN)
         inherited = self.gateway.environment.items()
         self.gateway.environment = {k: v for k, v in inherited if not k.lower().endswith("_proxy")}
 
     def ask(self, model):
         return client_for(self.gateway).post(CHAT, json=chat("hi", model))
+
+    def health_of(self, name):
+        agents = self.gateway.read("agents")["agents"]
+        return next(agent for agent in agents if agent["name"] == name)["endpoints"][0]["health"]
 
     def requests_for(self, peer):
         address = f"{HOST}:{peer.host.partition(':')[2]}"
@@ -62,11 +67,15 @@ class ThroughAProxy(TransportCase):
 
     def test_each_protocol_goes_through_it_and_a_tunnel_is_reused(self):
         self.gateway.start(HTTPS_PROXY=self.proxy, http_proxy=self.proxy)
-        for model in ["openai", "openai", "a2a", "mcp/echo", "plain", "local"]:
+        # The first health probe opens a tunnel too, which must not be counted as a call's.
+        self.gateway.wait_for(lambda: self.health_of("openai") == "healthy", "the first probe")
+        self.assert_echo(self.ask("openai"), "hi")
+        tunnels = self.requests_for(self.peers["openai"])
+        for model in ["openai", "a2a", "mcp/echo", "plain", "local"]:
             self.assert_echo(self.ask(model), "hi")
         for peer in self.peers.values():
             self.assertTrue(self.requests_for(peer), peer)
-        self.assertEqual(len(self.requests_for(self.peers["openai"])), 1)
+        self.assertEqual(self.requests_for(self.peers["openai"]), tunnels)
         self.assertNotIn(self.agent.host, self.proxy_log.read_text())
         self.assertNotIn("proxy-authorization", self.peers["openai"].calls[0].headers)
 
