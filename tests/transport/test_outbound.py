@@ -67,15 +67,14 @@ class ThroughAProxy(TransportCase):
 
     def test_each_protocol_goes_through_it_and_a_tunnel_is_reused(self):
         self.gateway.start(HTTPS_PROXY=self.proxy, http_proxy=self.proxy)
-        # The first health probe opens a tunnel too, which must not be counted as a call's.
+        # The first health probe opens a tunnel of its own, which no call reuses.
         self.gateway.wait_for(lambda: self.health_of("openai") == "healthy", "the first probe")
-        self.assert_echo(self.ask("openai"), "hi")
-        tunnels = self.requests_for(self.peers["openai"])
-        for model in ["openai", "a2a", "mcp/echo", "plain", "local"]:
+        probes = len(self.requests_for(self.peers["openai"]))
+        for model in ["openai", "openai", "a2a", "mcp/echo", "plain", "local"]:
             self.assert_echo(self.ask(model), "hi")
         for peer in self.peers.values():
             self.assertTrue(self.requests_for(peer), peer)
-        self.assertEqual(self.requests_for(self.peers["openai"]), tunnels)
+        self.assertEqual(len(self.requests_for(self.peers["openai"])) - probes, 1)
         self.assertNotIn(self.agent.host, self.proxy_log.read_text())
         self.assertNotIn("proxy-authorization", self.peers["openai"].calls[0].headers)
 
