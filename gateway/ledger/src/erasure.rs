@@ -64,7 +64,7 @@ pub async fn erase(store: &Store, user: &EndUser, connections: u64) -> Result<Er
     store
         .write(|db| ["verdicts", "erasures"].into_iter().try_for_each(|own| bump_revision(db, own)))
         .await?;
-    erased.is_held_by_reader = !store.is_shared() && !checkpoint_patiently(store).await?;
+    erased.is_held_by_reader = !checkpoint_patiently(store).await?;
     Ok(erased)
 }
 

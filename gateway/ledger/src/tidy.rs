@@ -35,9 +35,7 @@ pub(crate) async fn tidy(store: &Store, cutoffs: Cutoffs) -> Result<bool> {
     let has_more_tasks =
         store.write_exclusive(LockKey::Tasks, move |db| prune_tasks(db, now_ms)).await?;
     // On every pass: a reader can prevent it, and other code and other processes delete text too.
-    if !store.is_shared() {
-        store.checkpoint().await?;
-    }
+    store.checkpoint().await?;
 
     // Last, so that a sum that cannot be decoded keeps nothing past its retention.
     let merge = move |db: Db<'_>| Ok(sums::merge(db, bucket_of(now_ms))? | backfill::advance(db)?);

@@ -142,7 +142,11 @@ impl Store {
     }
 
     /// Moves SQLite's write-ahead log into the main file. Returns false if a reader still needs it.
+    /// PostgreSQL's log is the server's own business.
     pub async fn checkpoint(&self) -> Result<bool> {
+        if self.is_shared() {
+            return Ok(true);
+        }
         self.writers.run(Access::Autocommit, empty_write_ahead_log).await
     }
 }
