@@ -2,10 +2,11 @@
 
 use serde_json::{Number, Value};
 
-/// Gives equal JSON one form, to be hashed.
-pub fn canonicalize(value: &mut Value) {
+/// One text for equal JSON, whatever the order of its keys and the spelling of its numbers.
+pub fn canonical(mut value: Value) -> String {
     value.sort_all_objects();
-    normalize_numbers(value);
+    normalize_numbers(&mut value);
+    value.to_string()
 }
 
 /// Writes each fraction or exponent in a double's shortest form, unless that would lose a digit.

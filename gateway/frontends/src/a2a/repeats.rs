@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use usher_pipeline::{Claimed, Error, IdempotencyKey, Owner, Sender, StoredResponse};
-use usher_protocol::number::canonicalize;
+use usher_protocol::number::canonical;
 use usher_protocol::value::Edit;
 
 use crate::a2a::tasks::A2aCaller;
@@ -62,11 +62,6 @@ async fn was_kept_under(caller: A2aCaller<'_>, key: &str, message: &Value) -> Re
     };
     let task = live.map(|live| live.task().0).unwrap_or_default();
     let first = task.each("history").iter().find(|sent| sent["messageId"] == message["messageId"]);
-    Ok(first.map_or(caller.identity.visitor.is_none(), |first| first["parts"] == message["parts"]))
-}
-
-/// A repeat need not list its keys in the same order, or spell its numbers alike.
-fn canonical(mut value: Value) -> String {
-    canonicalize(&mut value);
-    value.to_string()
+    let parts = |message: &Value| canonical(message["parts"].clone());
+    Ok(first.map_or(caller.identity.visitor.is_none(), |first| parts(first) == parts(message)))
 }

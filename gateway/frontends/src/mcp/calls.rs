@@ -6,7 +6,7 @@ use http::HeaderValue;
 use serde_json::{Value, json};
 use usher_pipeline::{Claimed, Context, Error, IdempotencyKey, Sender, StoredResponse, Turn};
 use usher_protocol::mcp::CLIENT_CAPABILITIES;
-use usher_protocol::number::canonicalize;
+use usher_protocol::number::canonical;
 use usher_protocol::rpc::{INVALID_PARAMS, RpcError};
 use usher_protocol::value::Edit;
 use usher_protocol::{McpCall, Part, Wire};
@@ -66,9 +66,8 @@ pub(super) async fn answer(
     params.respell(&["name", "arguments", "uri", "ref"]);
     let mut meta = params.remove("_meta");
     let fingerprint = IdempotencyKey::header(context.headers).map(|key| {
-        let mut sent = json!([method, catalog.agent.as_ref().map(ToString::to_string), params]);
-        canonicalize(&mut sent);
-        (key, sent.to_string())
+        let sent = json!([method, catalog.agent.as_ref().map(ToString::to_string), params]);
+        (key, canonical(sent))
     });
     session.complete_meta(&mut meta);
     if options.is_some() {

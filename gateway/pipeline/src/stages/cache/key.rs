@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use usher_guards::Direction;
 use usher_policies::file::CacheSection;
-use usher_protocol::number::canonicalize;
+use usher_protocol::number::canonical;
 use usher_protocol::value::{self, Edit, MAX_REQUEST_VALUES};
 use usher_protocol::{Api, Request, Wire};
 
@@ -53,8 +53,7 @@ pub(super) fn key(exchange: &Exchange<'_>, route: &Route<'_>, is_shared: bool) -
     let values =
         |name| Vec::from_iter(context.headers.get_all(name).iter().map(|value| value.as_bytes()));
 
-    let mut asked = what_is_asked(&turn.request)?;
-    canonicalize(&mut asked);
+    let asked = canonical(what_is_asked(&turn.request)?);
     let circumstances = json!([
         (!is_shared).then(|| sender.session_key(route.user)),
         route.target.to_string(),
@@ -64,12 +63,7 @@ pub(super) fn key(exchange: &Exchange<'_>, route: &Route<'_>, is_shared: bool) -
         Vec::from_iter(names.map(values)),
         Vec::from_iter(applicable(exchange, Direction::Answer).map(|guard| &guard.name)),
     ]);
-    Some(
-        Sha256::new_with_prefix(circumstances.to_string())
-            .chain_update(asked.to_string())
-            .finalize()
-            .into(),
-    )
+    Some(Sha256::new_with_prefix(circumstances.to_string()).chain_update(asked).finalize().into())
 }
 
 fn what_is_asked(request: &Request) -> Option<Value> {
